@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# tools/bazel from an empty cache, with all that can go wrong on the way.
+
+mkdir "$work/a checkout"
+git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$work/a checkout"
+cd "$work/a checkout" || exit
+export ZENDNNL_CACHE_DIR=$work/cache
+
+# expect passes|fails TEXT COMMAND...
+expect() {
+  local outcome=passes
+  "${@:3}" >"$work/log" 2>&1 || outcome=fails
+  if [[ $outcome != "$1" ]] || ! grep -qF -- "$2" "$work/log"; then
+    cat "$work/log"
+    die "expected that '${*:3}' $1, and says: $2"
+  fi
+  echo "ok: $2"
+}
+
+expect passes "build //a b" env BAZEL_REAL=/bin/echo tools/bazel build "//a b"
+expect fails "or Bazelisk" env PATH=/usr/bin:/bin tools/bazel version
+
+# Killed in the middle of the first step.
+expect fails "1/5" timeout --signal=KILL 8 tools/bazel version
+
+mkdir "$work/mirror"
+expect fails "cannot read a signed index" env ZENDNNL_DEBIAN_MIRROR="file:$work/mirror" tools/bazel version
+
+sed -i -E 's/^(bazel-skylib +[^ ]+ +)./\1x/' third_party/pins.txt
+expect fails "but its pin says" tools/bazel version
+
+sed -i -E 's/^(bazel-skylib +)[^ ]+/\10.1-1/' third_party/pins.txt
+expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
+
+tools/bazel version >"$work/first" 2>&1 &
+sleep 2
+expect passes "waiting for another set-up" tools/bazel version
+wait $!
+expect passes "warning: bazel-skylib is pinned at 0.1-1" cat "$work/first"
+expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
+
+tools/bazel shutdown
+expect passes "Build completed successfully" \
+  unshare --net --map-root-user tools/bazel --batch build //zendnnl/base

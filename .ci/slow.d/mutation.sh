@@ -1,0 +1,15 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# A kernel that drops the last steps of K must fail both the Rust and the GoogleTest suite.
+
+git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$work"
+cd "$work" || exit
+kernel=zendnnl/kernels/src/gemm/micro.rs
+sed -i 's/in 0\.\.\(.*\) % UNROLL/in 1..\1 % UNROLL/' "$kernel"
+cmp -s "$kernel" "$root/$kernel" && die "the mutation no longer applies to $kernel"
+
+for suite in //tests:operators //tests/gtest:matmul_test; do
+  status=0
+  tools/bazel test --test_output=summary "$suite" || status=$?
+  [[ $status == 3 ]] || die "$suite exited with $status; 3 means that it was built and failed"
+done
+tools/bazel clean --expunge

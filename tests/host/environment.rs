@@ -1,0 +1,55 @@
+use zendnnl::{Config, Context, Isa};
+
+use crate::{alone, assert_multiplies};
+
+#[test]
+fn variables_cap_the_level_and_the_threads() {
+    alone(&[("ZENDNNL_MAX_ISA", "Portable"), ("ZENDNNL_NUM_THREADS", " 3")], || {
+        let execution = assert_multiplies(&Context::new().unwrap(), 1.0);
+        assert_eq!((execution.isa(), execution.threads()), (Isa::Portable, 3));
+        assert!(execution.kernel().starts_with("portable_f32"));
+
+        let overridden = Context::with_config(Config::from_env().unwrap().threads(1)).unwrap();
+        assert_eq!((overridden.isa(), overridden.threads()), (Isa::Portable, 1));
+    });
+}
+
+#[test]
+fn empty_variables_count_as_unset() {
+    alone(&[("ZENDNNL_MAX_ISA", ""), ("ZENDNNL_NUM_THREADS", "")], || {
+        let (from_env, default) = (Context::new().unwrap(), Context::with_config(Config::default()).unwrap());
+        assert_eq!((from_env.isa(), from_env.threads()), (default.isa(), default.threads()));
+    });
+}
+
+#[test]
+fn a_bad_level_is_named() {
+    alone(&[("ZENDNNL_MAX_ISA", "avx1024")], || {
+        let message = Context::new().unwrap_err().to_string();
+        assert!(message.starts_with("invalid ZENDNNL_MAX_ISA: expected one of portable, "), "{message}");
+        assert!(message.ends_with("found \"avx1024\""), "{message}");
+    });
+}
+
+#[test]
+fn a_bad_thread_count_is_named() {
+    alone(&[("ZENDNNL_NUM_THREADS", "-2")], || {
+        assert_eq!(
+            Context::new().unwrap_err().to_string(),
+            "invalid ZENDNNL_NUM_THREADS: expected a whole number from 1 to 4096, found \"-2\""
+        );
+    });
+}
+
+#[test]
+fn the_default_thread_count_follows_the_affinity_mask() {
+    alone(&[], || {
+        // SAFETY: the set is initialised, and has the size that is given.
+        unsafe {
+            let mut one_cpu: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_cpu);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&one_cpu), &one_cpu), 0);
+        }
+        assert_eq!(Context::new().unwrap().threads(), 1);
+    });
+}

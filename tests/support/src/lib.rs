@@ -1,0 +1,42 @@
+//! Guarded buffers and generated cases for zendnnl's tests.
+
+mod guarded;
+pub mod matmul;
+mod stored;
+
+use std::fmt::Debug;
+use std::io::Write;
+
+pub use guarded::Guarded;
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+pub use stored::{Layout, Stored, random_values};
+
+/// Runs `test` on `cases` values, the same ones every time, and shrinks the first that fails.
+/// `PROPTEST_RNG_SEED` chooses other values.
+pub fn check_property<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value))
+where
+    S::Value: Debug,
+{
+    let mut config = Config { cases, failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    let outcome = TestRunner::new(config).run(&strategy, |value| {
+        test(value);
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+}
+
+/// Says that a level went untested. This bypasses the harness, which hides what passing tests print.
+pub fn report_skipped(level: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "SKIPPED: this CPU lacks {level}");
+}
+
+/// The bits of each value, for comparisons that tell zeros and NaNs apart.
+pub fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}

@@ -1,0 +1,219 @@
+//! Timing calls, and setting the times against the machine's limits.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use zendnnl::{Config, Context, Execution};
+use zendnnl_limits::{BEYOND_CACHES, Memory};
+
+use crate::cli::{CacheMode, Cli, Iterations};
+use crate::progress::Progress;
+use crate::report::Row;
+
+/// The multiplications that checking one result against the reference may take.
+pub const CHECK_BUDGET: usize = 1 << 27;
+
+/// The most copies that `--cache_mode=warm` makes unasked, however small the weights are.
+const MAX_COPIES: usize = 4096;
+
+/// What the cases of one run share.
+pub struct Bench {
+    pub context: Context,
+    pub progress: Progress,
+    cache_mode: CacheMode,
+    weight_copies: Option<usize>,
+    /// What is read to flush the caches.
+    flusher: Option<Memory>,
+}
+
+/// One step of a case: a call, and what must happen around it off the clock.
+pub trait Step {
+    /// Puts the output into the state in which the call expects it.
+    fn prepare(&mut self) -> Result<()>;
+
+    /// Makes the `index`th call.
+    fn call(&mut self, context: &Context, index: usize) -> Result<Execution>;
+
+    /// Checks the first result against the reference, and each later one against the first.
+    fn check(&mut self) -> Result<()>;
+}
+
+/// What one call has to do.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub operations: f64,
+    /// The bytes that must be read, of weights or of whatever else the operator is bound by.
+    pub bytes: usize,
+    /// The bytes of that kind that the calls of the case go through before they start again.
+    pub footprint: usize,
+}
+
+/// The timed calls of one step.
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    pub calls: usize,
+    pub total: Duration,
+    pub execution: Option<Execution>,
+}
+
+/// The least time that a call could take, by each of the two limits, in seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Limit {
+    pub arithmetic: f64,
+    pub memory: f64,
+}
+
+impl Bench {
+    pub fn new(cli: &Cli) -> Result<Self> {
+        let config = Config::from_env()?;
+        let config = if cli.num_threads == 0 { config } else { config.threads(cli.num_threads) };
+        Ok(Self {
+            context: Context::with_config(config)?,
+            progress: Progress::new(),
+            cache_mode: cli.cache_mode,
+            weight_copies: cli.num_weight_buffers,
+            flusher: (cli.cache_mode == CacheMode::Cold).then(|| Memory::new(BEYOND_CACHES)).transpose()?,
+        })
+    }
+
+    /// The copies of weights of this size that the calls are to take turns with.
+    pub fn weight_copies(&self, bytes: usize) -> usize {
+        match self.cache_mode {
+            CacheMode::Warm => {
+                self.weight_copies.unwrap_or(BEYOND_CACHES.div_ceil(bytes.max(1)).min(MAX_COPIES))
+            }
+            CacheMode::Hot | CacheMode::Cold => 1,
+        }
+    }
+
+    /// Runs `round` once for each iteration, after one more whose results meet the reference.
+    pub fn repeat(
+        &mut self,
+        iterations: Iterations,
+        steps: usize,
+        mut round: impl FnMut(&mut Clock<'_>) -> Result<()>,
+    ) -> Result<Vec<Timing>> {
+        let (untimed, mut timings) = (1 + iterations.warmup, vec![Timing::default(); steps]);
+        for index in 0..untimed + iterations.timed {
+            round(&mut Clock {
+                bench: self,
+                index,
+                is_timed: index >= untimed,
+                timings: timings.iter_mut(),
+            })?;
+            self.progress.update(index, untimed + iterations.timed - 1);
+        }
+        Ok(timings)
+    }
+
+    /// Measures the limits now, with the level and the threads of a call.
+    pub fn limit(&self, work: Work, timing: &Timing) -> Result<Limit> {
+        let execution = timing.execution.context("no call was made")?;
+        let read_rate = match &self.flusher {
+            Some(memory) => memory.read_rate(execution.threads()),
+            None => Memory::new(work.footprint.min(4 * BEYOND_CACHES))?.read_rate(execution.threads()),
+        };
+        let arithmetic = work.operations / zendnnl_limits::flops(execution.isa(), execution.threads());
+        Ok(Limit { arithmetic, memory: work.bytes as f64 / read_rate })
+    }
+}
+
+/// Times the steps of one round, in order.
+pub struct Clock<'a> {
+    bench: &'a Bench,
+    index: usize,
+    is_timed: bool,
+    timings: std::slice::IterMut<'a, Timing>,
+}
+
+impl Clock<'_> {
+    pub fn time(&mut self, step: &mut dyn Step) -> Result<()> {
+        let timing = self.timings.next().context("a round has more steps than it declared")?;
+        step.prepare()?;
+        if let Some(flusher) = self.bench.flusher.as_ref().filter(|_| self.is_timed) {
+            flusher.sweep();
+        }
+        let start = Instant::now();
+        let execution = step.call(&self.bench.context, self.index)?;
+        let elapsed = start.elapsed();
+        if self.is_timed {
+            *timing =
+                Timing { calls: timing.calls + 1, total: timing.total + elapsed, execution: Some(execution) };
+        }
+        step.check().context("WRONG RESULT")
+    }
+}
+
+impl Timing {
+    pub fn total_ms(&self) -> f64 {
+        self.total.as_secs_f64() * 1e3
+    }
+
+    pub fn mean_ms(&self) -> f64 {
+        self.total_ms() / self.calls.max(1) as f64
+    }
+
+    /// Billions of `things` a second, where one call does that many.
+    pub fn giga_rate(&self, things: f64) -> f64 {
+        things / self.mean_ms() / 1e6
+    }
+
+    pub fn kernel(&self) -> String {
+        self.execution.map(|execution| execution.kernel()).unwrap_or_default()
+    }
+}
+
+/// What every operator reports beyond ZenDNN's columns.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    pub timing: Timing,
+    pub limit: Limit,
+    /// The elements that met the reference, and all the elements.
+    pub checked: (usize, usize),
+}
+
+impl Outcome {
+    /// Adds the closing columns. An outcome with no calls gives the widest cells.
+    pub fn append_to(&self, row: &mut Row) {
+        let Limit { arithmetic, memory } = self.limit;
+        let share = format!("{:.0}", 1e5 * arithmetic.max(memory) / self.timing.mean_ms());
+        let bound = if memory > arithmetic { "memory" } else { "arithmetic" };
+        let threads =
+            self.timing.execution.map_or(String::new(), |execution| execution.threads().to_string());
+        let checked = match self.checked {
+            (checked, all) if checked == all => "ok".to_owned(),
+            (checked, _) => format!("ok ({checked} sampled)"),
+        };
+        row.show("% of limit", &share).show("Bound by", bound).show("Threads", &threads);
+        row.show("Kernel", format_args!("{:30}", self.timing.kernel())).show("Check", &checked);
+        row.save("Threads", threads).save("% of Limit", share).save("Bound by", bound).save("Check", checked);
+    }
+}
+
+/// Refuses a case whose operands would push the machine into swapping, or have the process killed.
+pub fn ensure_memory(bytes: f64) -> Result<()> {
+    let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let available_kib = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok());
+    let (needed, available) =
+        (bytes / f64::from(1 << 30), available_kib.unwrap_or(f64::MAX) / f64::from(1 << 20));
+    ensure!(
+        needed <= available,
+        "the case needs {needed:.1} GiB of memory, and {available:.1} GiB is available"
+    );
+    Ok(())
+}
+
+impl fmt::Display for Bench {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (isa, threads) = (self.context.isa(), self.context.threads());
+        let mode = format!("{:?}", self.cache_mode).to_lowercase();
+        write!(
+            f,
+            "zendnnl {}, instruction set: {isa}, threads: {threads}, caches: {mode}",
+            env!("CARGO_PKG_VERSION")
+        )
+    }
+}

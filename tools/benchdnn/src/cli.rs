@@ -1,0 +1,121 @@
+//! The command line. Flags keep ZenDNN's spellings.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser, ValueEnum};
+
+use crate::fields::{boolean, count, list, positive};
+use crate::matmul;
+
+const AFTER_HELP: &str = "\
+With no file and no shape, a short list of real models' layers runs.
+
+Examples:
+  benchdnn --m=128 --k=768 --n=3072 --bias=true --post_ops=gelu_erf
+  benchdnn --op=matmul --input_model_file=layers.txt --m=16 --iters=5
+
+ZENDNNL_MAX_ISA caps the instruction set, and ZENDNNL_NUM_THREADS sets the threads.
+docs/benchdnn.md describes the files and the columns.";
+
+/// Times zendnnl's operators, checks every result, and compares each time with this machine's limit.
+#[derive(Parser, Debug)]
+#[command(name = "benchdnn", version, rename_all = "snake_case", after_help = AFTER_HELP, args_override_self = true)]
+pub struct Cli {
+    /// The operator
+    #[arg(long, default_value = "matmul", ignore_case = true)]
+    pub op: Op,
+
+    /// A file of complete cases, one to a line
+    #[arg(long, value_name = "FILE", conflicts_with = "input_model_file")]
+    pub input_file: Option<PathBuf>,
+
+    /// A file of named shapes, one to a line; the flags give the rest
+    #[arg(long, value_name = "FILE")]
+    pub input_model_file: Option<PathBuf>,
+
+    /// Only these lines of the file, such as 3,10-20
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = line_range)]
+    pub lines: Vec<RangeInclusive<usize>>,
+
+    /// Print the cases, and run none
+    #[arg(long)]
+    pub list: bool,
+
+    /// Timed calls for each case, in place of the file's [default: 100]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub iters: Option<usize>,
+
+    /// Untimed calls before those, in place of the file's [default: a fifth of --iters]
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub warmup_iters: Option<usize>,
+
+    /// The most threads for one call; 0 means the default
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    pub num_threads: usize,
+
+    /// What the caches hold when a timed call starts
+    #[arg(long, default_value = "hot", ignore_case = true)]
+    pub cache_mode: CacheMode,
+
+    /// Copies of the weights for --cache_mode=warm [default: as many as fill 256 MiB]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub num_weight_buffers: Option<usize>,
+
+    /// Accepted, with no effect: both of ZenDNN's APIs run the same kernels here
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = boolean)]
+    pub lowoha: Option<bool>,
+
+    /// Accepted, with no effect: use `perf stat`
+    #[arg(
+        long = "perf-counters",
+        value_name = "SET",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "cache",
+        value_parser = ["cache", "tlb", "stalls"]
+    )]
+    pub perf_counters: Option<String>,
+
+    #[command(flatten, next_help_heading = "Matmul")]
+    pub matmul: matmul::Flags,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Op {
+    Matmul,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum CacheMode {
+    /// Whatever the last call left
+    Hot,
+    /// Not the weights: calls take turns with several copies
+    Warm,
+    /// Nothing: the caches are flushed before each call
+    Cold,
+}
+
+/// How often a case runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Iterations {
+    pub timed: usize,
+    pub warmup: usize,
+}
+
+impl Cli {
+    /// The flags win over what a file asks for.
+    pub fn iterations(&self, timed: usize, warmup: Option<usize>) -> Iterations {
+        let (timed, warmup) = self.iters.map_or((timed, warmup), |timed| (timed, None));
+        Iterations { timed, warmup: self.warmup_iters.or(warmup).unwrap_or(timed / 5) }
+    }
+}
+
+fn line_range(text: &str) -> Result<RangeInclusive<usize>, String> {
+    match list(&text.replace('-', ":"), positive).as_deref() {
+        Ok(&[line]) => Ok(line..=line),
+        Ok(&[first, last]) if first <= last => Ok(first..=last),
+        _ => Err("expected a line number, or a range such as 10-20".into()),
+    }
+}

@@ -1,0 +1,49 @@
+//! Times and verifies zendnnl's operators, from ZenDNN's benchmark flags and files.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod cli;
+mod fields;
+mod input;
+mod matmul;
+mod operand;
+mod progress;
+mod report;
+mod suite;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Op};
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    match run(&cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("benchdnn: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: &Cli) -> anyhow::Result<()> {
+    // `bazel run` starts programs in a folder of its own, but paths are meant from where the user stands.
+    if let Some(folder) = std::env::var_os("BUILD_WORKING_DIRECTORY") {
+        std::env::set_current_dir(folder)?;
+    }
+    if cli.perf_counters.is_some() {
+        eprintln!("benchdnn: warning: --perf-counters has no effect; run this command under `perf stat`");
+    }
+    match cli.op {
+        Op::Matmul => suite::run::<matmul::Case>(cli),
+    }
+}

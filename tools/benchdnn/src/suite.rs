@@ -1,0 +1,111 @@
+//! Running a list of cases of any operator: a failure is reported, and the rest still run.
+
+use std::fmt::Display;
+use std::io::{Write, stdout};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::bench::Bench;
+use crate::cli::Cli;
+use crate::fields::Fields;
+use crate::input::{self, Line};
+use crate::report::{Report, Row};
+
+/// Where the cases come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// `--input_file`.
+    Full,
+    /// `--input_model_file`.
+    Model,
+    /// The operator's own list, whose lines are those of a model file.
+    BuiltIn,
+}
+
+/// One benchmark of one operator. It displays as a line of `--list`.
+pub trait Case: Display + Sized {
+    /// The lines that run when the user names none.
+    const BUILT_IN: &str;
+
+    /// The case that the shape flags describe, if there are any.
+    fn from_flags(cli: &Cli) -> Result<Option<Self>>;
+
+    /// The names of the leading columns of a line that has these fields.
+    fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str>;
+
+    fn parse(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<Self>;
+
+    /// A row with every column of this case's results, as wide as those will be.
+    fn sample_row(&self) -> Row;
+
+    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>>;
+}
+
+pub fn run<C: Case>(cli: &Cli) -> Result<()> {
+    let (mut cases, mut failures) = (Vec::new(), 0);
+    for (place, case) in gather::<C>(cli)? {
+        match case {
+            Ok(case) => cases.push((place, case)),
+            Err(error) => {
+                eprintln!("{place}: {error:#}");
+                failures += 1;
+            }
+        }
+    }
+    let total = cases.len() + failures;
+
+    if cli.list {
+        cases.iter().try_for_each(|(_, case)| writeln!(stdout(), "{case}"))?;
+    } else if !cases.is_empty() {
+        let mut bench = Bench::new(cli)?;
+        writeln!(stdout(), "{bench}\n")?;
+        let mut report = Report::start(cases.iter().map(|(_, case)| case.sample_row()))?;
+        for (index, (place, case)) in cases.iter().enumerate() {
+            bench.progress.begin(format!("case {} of {}", index + 1, cases.len()));
+            let outcome = case.run(&mut bench);
+            bench.progress.clear();
+            match outcome {
+                Ok(rows) => rows.iter().try_for_each(|row| report.add(row))?,
+                Err(error) => {
+                    eprintln!("{place}: {error:#}");
+                    failures += 1;
+                }
+            }
+        }
+        report.finish()?;
+    }
+    ensure!(failures == 0, "{failures} of {total} cases failed");
+    Ok(())
+}
+
+/// Each case or its error, with the place that it came from.
+fn gather<C: Case>(cli: &Cli) -> Result<Vec<(String, Result<C>)>> {
+    let file = cli.input_file.as_ref().map(|path| (Format::Full, path));
+    let (format, name, mut lines) = match file
+        .or(cli.input_model_file.as_ref().map(|path| (Format::Model, path)))
+    {
+        Some((format, path)) => {
+            (format, path.display().to_string(), input::read(path, |fields| C::columns(cli, format, fields))?)
+        }
+        None => match C::from_flags(cli)? {
+            Some(case) => return Ok(vec![("the command line".into(), Ok(case))]),
+            None => (Format::BuiltIn, "the built-in list".into(), input::split(C::BUILT_IN)),
+        },
+    };
+    if !cli.lines.is_empty() {
+        let last = lines.last().context("there are no lines")?.number;
+        lines.retain(|line| cli.lines.iter().any(|range| range.contains(&line.number)));
+        if lines.is_empty() {
+            bail!("--lines selects no case of {name}, whose last is on line {last}");
+        }
+    }
+    let parse = |Line { number, fields }| {
+        let case = fields.and_then(|texts| {
+            let mut fields = Fields::new(&texts);
+            let case = C::parse(cli, format, &mut fields)?;
+            fields.finish().map(|()| case)
+        });
+        (format!("{name}:{number}"), case)
+    };
+    Ok(lines.into_iter().map(parse).collect())
+}

@@ -1,0 +1,205 @@
+//! benchdnn as a user runs it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const MODELS: &str = "Tiny,5,17\nWide,3,33,70\nFused,8,9,relu:binary_add,true\n";
+const FULL_LINE: &str = "3, 20, 17, 4, f32:f32:f32, true, f32, gelu_erf:binary_mul, f32, aocl_dlp, false, true, true, 2.0, 0.5, none, 0, f32";
+
+/// An empty folder to run in.
+struct Folder(PathBuf);
+
+struct Run {
+    succeeded: bool,
+    out: String,
+    err: String,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let test = std::thread::current().name().unwrap().to_owned();
+        let path = std::env::temp_dir().join(format!("benchdnn-{}-{test}", std::process::id()));
+        fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+
+    fn with_file(self, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.join("in.txt"), contents).unwrap();
+        self
+    }
+
+    /// Runs as under `bazel run`: somewhere else, and told where the user stands.
+    fn run(&self, arguments: &str) -> Run {
+        let program = Path::new(env!("CARGO_BIN_EXE_benchdnn")).canonicalize().unwrap();
+        let mut command = Command::new(program);
+        let output = command
+            .args(arguments.split_whitespace())
+            .env("BUILD_WORKING_DIRECTORY", &self.0)
+            .output()
+            .unwrap();
+        assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Run { succeeded: output.status.success(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    /// The cells of one column of the only CSV file.
+    fn column(&self, name: &str) -> Vec<String> {
+        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(self.csv_file()).unwrap();
+        let index = reader.headers().unwrap().iter().position(|header| header == name).unwrap();
+        reader.records().map(|record| record.unwrap()[index].to_owned()).collect()
+    }
+
+    fn csv_file(&self) -> PathBuf {
+        let paths = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path());
+        let [path] = &paths.filter(|path| path.extension().unwrap() == "csv").collect::<Vec<_>>()[..] else {
+            panic!("there is not exactly one CSV file")
+        };
+        path.clone()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).unwrap();
+    }
+}
+
+#[test]
+fn a_model_file_gives_a_checked_row_for_each_line() {
+    let folder = Folder::new().with_file(MODELS);
+    let run = folder.run("--op=matmul --input_model_file=in.txt --m=16 --iters=5");
+    assert!(run.succeeded, "{}", run.err);
+    assert_eq!(run.out.lines().filter(|line| line.ends_with(" ok")).count(), 3);
+    assert_eq!(folder.column("Model_Name"), ["Tiny", "Wide", "Fused"]);
+    assert_eq!(
+        [folder.column("M"), folder.column("K"), folder.column("N")],
+        [["16", "3", "16"], ["5", "33", "8"], ["17", "70", "9"]]
+    );
+    assert_eq!(folder.column("Post Operation"), ["", "", "relu:binary_add"]);
+    assert_eq!(folder.column("Bias Enabled"), ["0", "0", "1"]);
+    assert_eq!(folder.column("Warmup iterations"), ["1"; 3]);
+}
+
+#[test]
+fn the_csv_file_starts_with_zendnns_columns() {
+    let folder = Folder::new().with_file(FULL_LINE);
+    assert!(folder.run("--input_file=in.txt").succeeded);
+    let csv = fs::read_to_string(folder.csv_file()).unwrap();
+    assert!(csv.starts_with(
+        "M, K, N, Iterations, Data type, Bias Enabled, Bias Data type, Post Operation, PostOp Data type, Kernel name, \
+         isWeightsConst, isTransA, isTransB, Alpha, Beta, Weight Scale Granularity, Weight Group Size, \
+         Weight Scale Data type, Warmup iterations, Src Dynamic Quant, Src Scale Granularity, Src Group Size, \
+         Src Scale Data type, Total time (ms) (all iters), Avg time (ms), GFLOPS, "
+    ));
+    assert!(csv.contains("\n3, 20, 17, 4, f32:f32:f32, 1, f32, gelu_erf:binary_mul, f32, "), "{csv}");
+    assert!(csv.contains("_packing, 0, 1, 1, 2, 0.5, none, 0, f32, 0, "), "{csv}");
+}
+
+#[test]
+fn a_listed_case_is_the_flags_that_run_it() {
+    let folder = Folder::new().with_file(FULL_LINE);
+    let listed = folder.run("--input_file=in.txt --list").out;
+    assert!(listed.starts_with("--m=3 --k=20 --n=17 --iters=4 "));
+    assert_eq!(folder.run(&format!("{listed} --list")).out, listed);
+}
+
+#[test]
+fn a_chain_has_a_row_for_each_layer_and_a_summary() {
+    let folder = Folder::new();
+    assert!(folder.run("--m=4 --k=9 --n=20:30:7 --iters=2 --post_ops=tanh --isTransA=true").succeeded);
+    assert_eq!(folder.column("Layer Number"), ["Layer_0", "Layer_1", "Layer_2", "Summary"]);
+    assert_eq!(folder.column("K"), ["9", "20", "30", "9"]);
+    assert_eq!(folder.column("% of Total")[3], "100.0");
+}
+
+#[test]
+fn every_cache_mode_runs() {
+    for mode in
+        ["hot", "cold", "warm --num_weight_buffers=3", "warm --num_weight_buffers=2 --is_weights_const=false"]
+    {
+        let folder = Folder::new();
+        assert!(folder.run(&format!("--m=2 --k=30 --n=40 --iters=4 --cache_mode={mode}")).succeeded);
+        assert_eq!(folder.column("Check"), ["ok"]);
+    }
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_files_cases() {
+    let list =
+        |contents: &[u8]| Folder::new().with_file(contents).run("--input_model_file=in.txt --m=2 --list");
+    let utf16: Vec<u8> = format!("\u{feff}{MODELS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", MODELS.replace(',', ", ").replace('\n', "\r\n")),
+        MODELS.replace('\n', "\r"),
+        MODELS.replace(',', ";"),
+        MODELS.replace(',', "\t"),
+        MODELS.replace('\n', ",,\n,,,\n\n"),
+        MODELS.replace("Tiny,5", "\"Tiny\", \"5.0\"").replace("relu", "ReLU").replace("true", "TRUE"),
+        format!("Layers of 2026\n\n# a comment\nModel,K,N\n{}", MODELS.trim_end()),
+    ];
+    let clean = list(MODELS.as_bytes()).out;
+    assert_eq!(clean.lines().count(), 3);
+    for contents in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        let run = list(&contents);
+        assert!(run.succeeded && run.out == clean, "{contents:?}: {}{}", run.out, run.err);
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_the_rest_still_run() {
+    let folder = Folder::new()
+        .with_file("First,4,4\nBad,4,x\nWorse,4,4,elu2\n\nShort,4\nHuge,2000000000,2000000000\nLast,5,5\n");
+    let run = folder.run("--input_model_file=in.txt --m=2 --iters=1");
+    assert!(!run.succeeded);
+    for message in [
+        "in.txt:2: field 3 (n): expected a whole number from 1 to 2147483647, found \"x\"",
+        "in.txt:3: field 4 (post_ops): expected one of relu, ",
+        "in.txt:5: field 3 (n): the line ends before it",
+        "in.txt:6: the case needs ",
+        "4 of 6 cases failed",
+    ] {
+        assert!(run.err.contains(message), "{message} is not in {}", run.err);
+    }
+    assert_eq!(folder.column("Model_Name"), ["First", "Last"]);
+}
+
+#[test]
+fn what_cannot_run_at_all_names_its_cause() {
+    let cases: [(&[u8], &str, &str); 9] = [
+        (b"", "--input_file=absent.txt", "cannot read absent.txt"),
+        (b"\n", "--input_file=in.txt", "in.txt has no cases"),
+        (b"Caf\xe9,4,4", "--input_model_file=in.txt --m=1", "in.txt is not UTF-8"),
+        (
+            b"name,n,k\nA,4,8",
+            "--input_model_file=in.txt --m=1",
+            "in.txt:1: field 2: the header has \"n\" here",
+        ),
+        (b"A,4,8", "--input_model_file=in.txt", "--m is needed"),
+        (b"A,4,8", "--input_model_file=in.txt --m=1 --lines=2-5", "--lines selects no case"),
+        (b"1,2,3,4,,0,,,,,,0,0", "--input_file=in.txt", "field 14: the line ends before it"),
+        (b"", "--m=1 --k=2", "all of --m, --k and --n"),
+        (b"", "--colour=red", "unexpected argument '--colour'"),
+    ];
+    for (contents, arguments, message) in cases {
+        let run = Folder::new().with_file(contents).run(arguments);
+        assert!(!run.succeeded && run.err.contains(message), "{arguments}: {}", run.err);
+    }
+}
+
+#[test]
+fn a_models_name_stays_text() {
+    let folder = Folder::new().with_file("=1+1,2,2\n\"a, \"\"b\"\" c\",2,2\nbell\x07,2,2");
+    let run = folder.run("--input_model_file=in.txt --m=1 --iters=1");
+    assert!(run.succeeded && !run.out.contains('\x07'));
+    assert_eq!(folder.column("Model_Name"), ["'=1+1", "a, \"b\" c", "bell\\u{7}"]);
+}
+
+#[test]
+fn help_and_the_built_in_list_need_no_arguments() {
+    let folder = Folder::new();
+    assert!(folder.run("--help").out.contains("--input_model_file"));
+    assert!(folder.run("--list").out.lines().count() >= 8);
+    assert!(folder.run("--lines=1 --iters=1").succeeded);
+    assert_eq!(folder.column("Model_Name"), ["MiniLM-L6 up"]);
+}

@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# The steps that need cargo. It does all the downloading of crates; Bazel does none.
+# shellcheck disable=SC2154 # cache.sh sets $root and $cache
+
+# pinned_cargo TOOLS ARGUMENT...: the pinned cargo, deaf to the user's own Rust settings.
+pinned_cargo() {
+  local gcc=$1/bin/x86_64-conda-linux-gnu
+  env -u RUSTFLAGS -u RUSTC_WRAPPER -u CARGO_BUILD_TARGET -u CARGO_ENCODED_RUSTFLAGS \
+    CARGO_HOME="$cache/cargo" RUSTC="$1/bin/rustc" CC="$gcc-gcc" AR="$gcc-ar" \
+    CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER="$gcc-gcc" "$1/bin/cargo" "${@:2}"
+}
+
+# build_generator FOLDER TOOLS DEBS: rules_rust would download this program, cargo-bazel.
+build_generator() {
+  pinned_cargo "$2" build --locked --bin cargo-bazel --config profile.dev.debug=false \
+    --config profile.dev.incremental=false --target-dir "$1/target" \
+    --manifest-path "$3/usr/share/bazel/rules/rust/crate_universe/Cargo.toml"
+  mv "$1/target/debug/cargo-bazel" "$1"
+  rm -rf "$1/target"
+}
+
+# fetch_crates FOLDER TOOLS: Bazel looks in its repository cache, by checksum, before it downloads.
+fetch_crates() {
+  local index sha256 archive
+  mkdir "$1"
+  pinned_cargo "$2" fetch --quiet --locked --manifest-path "$root/Cargo.toml"
+  (cd "$1" && pinned_cargo "$2" info --quiet tinyjson@2.5.1 >/dev/null) # for rules_rust's process wrapper
+
+  # Cargo 1.85 renamed its index folder, and this cargo-bazel looks for the old name.
+  for index in "$cache"/cargo/registry/index/*-1949cf8c6b5b557f; do
+    ln -sfn "$index" "${index%-*}-6f17d22bba15001f"
+  done
+  sha256sum "$cache"/cargo/registry/cache/*/*.crate | while read -r sha256 archive; do
+    mkdir -p "$cache/repository-cache/content_addressable/sha256/$sha256"
+    cp --link --force "$archive" "$cache/repository-cache/content_addressable/sha256/$sha256/file"
+  done
+}

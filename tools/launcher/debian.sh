@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Debian's packages of the rule sets and GoogleTest: checked and unpacked, never installed.
+
+debian_suite=forky
+debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+
+debian_mirror() {
+  if [[ -n ${ZENDNNL_DEBIAN_MIRROR:-} ]]; then
+    echo "$ZENDNNL_DEBIAN_MIRROR"
+  else
+    # shellcheck disable=SC2016 # apt expands the field
+    apt-get indextargets --no-release-info --format '$(REPO_URI)' | awk '/\/debian\/$/ && !found++'
+  fi
+}
+
+# private_apt STATE COMMAND ARGUMENT...: apt with its own sources and lists, which needs no root.
+private_apt() {
+  "$2" -qq -o "Dir::Etc::sourcelist=$1/sources.list" -o "Dir::Etc::sourceparts=$1/empty" \
+    -o "Dir::Etc::preferencesparts=$1/empty" -o "Dir::State::lists=$1/lists" -o "Dir::State::status=/dev/null" \
+    -o "Dir::Cache=$1/cache" -o "APT::Sandbox::User=$(id -un)" -o APT::Default-Release= \
+    -o Acquire::Languages=none -o Acquire::Retries=3 "${@:3}"
+}
+
+pins_are_strict() {
+  case ${ZENDNNL_STRICT_PINS:-0} in
+    0) return 1 ;;
+    1) return 0 ;;
+    *) die "ZENDNNL_STRICT_PINS is '$ZENDNNL_STRICT_PINS'; expected 0 or 1" ;;
+  esac
+}
+
+# unpack_debian_packages FOLDER
+unpack_debian_packages() {
+  local folder=$1 state=$1/apt mirror name version sha256 offered found
+  mirror=$(debian_mirror)
+  [[ -n $mirror ]] || die "apt's sources name no Debian mirror. Set ZENDNNL_DEBIAN_MIRROR to the address of one."
+  [[ -r $debian_keyring ]] || die "$debian_keyring is missing. Install the package debian-archive-keyring."
+
+  mkdir -p "$state"/{lists/partial,cache/archives/partial,empty}
+  echo "deb [arch=amd64 target=Packages signed-by=$debian_keyring] $mirror $debian_suite main" >"$state/sources.list"
+  private_apt "$state" apt-get update --error-on=any ||
+    die "cannot read a signed index of Debian $debian_suite from $mirror. ZENDNNL_DEBIAN_MIRROR chooses another mirror."
+
+  while read -r name version sha256; do
+    offered=$(private_apt "$state" apt-cache madison "$name" | awk '{ print $3 }')
+    [[ -n $offered ]] || die "Debian $debian_suite has no package $name"
+    if grep -qxF "$version" <<<"$offered"; then
+      (cd "$state" && private_apt "$state" apt-get download "$name=$version")
+      found=$(sha256sum "$state/$name"_*.deb)
+      [[ ${found%% *} == "$sha256" ]] || die "$name $version has SHA-256 ${found%% *}, but its pin says $sha256"
+    else
+      echo "$name is pinned at $version, but Debian $debian_suite has moved on to ${offered%%$'\n'*}" >>"$folder/replaced"
+      if pins_are_strict; then report_replaced_pins "$folder"; fi
+      (cd "$state" && private_apt "$state" apt-get download "$name")
+    fi
+    dpkg-deb --extract "$state/$name"_*.deb "$folder"
+  done < <(pins debian)
+  rm -rf "$state"
+}
+
+# report_replaced_pins FOLDER: runs at every start, as an earlier and laxer one may have filled the folder.
+report_replaced_pins() {
+  local line strict=false
+  if pins_are_strict; then strict=true; fi
+  [[ -e $1/replaced ]] || return 0
+  while read -r line; do
+    if $strict; then die "$line, and ZENDNNL_STRICT_PINS=1 refuses it. Update third_party/pins.txt."; fi
+    say "warning: $line; using that, as signed by Debian"
+  done <"$1/replaced"
+}

@@ -1,0 +1,78 @@
+//! The one error type, and its constructors.
+
+use std::fmt::Display;
+
+/// Why a call was refused. Its output is untouched.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument or setting is wrong in itself, or does not fit another.
+    #[error("invalid {argument}: expected {expected}, found {found}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The argument or setting at fault.
+        argument: String,
+        /// What would be accepted.
+        expected: String,
+        /// What was given.
+        found: String,
+    },
+    /// The request makes sense, but nothing here can run it.
+    #[error("unsupported {argument}: expected {expected}, found {found}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The argument or setting at fault.
+        argument: String,
+        /// What would be accepted.
+        expected: String,
+        /// What was given.
+        found: String,
+    },
+    /// An allocation failed.
+    #[error("out of memory: cannot allocate {bytes} bytes for {purpose}")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// What the memory was for.
+        purpose: &'static str,
+        /// How much was asked for.
+        bytes: usize,
+    },
+}
+
+/// The result of a call that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Makes an [`Error::Invalid`].
+#[cold]
+pub fn invalid(argument: impl Display, expected: impl Display, found: impl Display) -> Error {
+    Error::Invalid {
+        argument: argument.to_string(),
+        expected: expected.to_string(),
+        found: found.to_string(),
+    }
+}
+
+/// Makes an [`Error::Unsupported`].
+#[cold]
+pub fn unsupported(argument: impl Display, expected: impl Display, found: impl Display) -> Error {
+    Error::Unsupported {
+        argument: argument.to_string(),
+        expected: expected.to_string(),
+        found: found.to_string(),
+    }
+}
+
+/// Makes an [`Error::OutOfMemory`].
+#[cold]
+pub fn out_of_memory(purpose: &'static str, bytes: usize) -> Error {
+    Error::OutOfMemory { purpose, bytes }
+}
+
+/// The choice that displays as `text`, in any letter case, or an error that lists them all.
+pub(crate) fn parse_name<T: Copy + Display>(argument: &str, choices: &[T], text: &str) -> Result<T> {
+    let names: Vec<_> = choices.iter().map(T::to_string).collect();
+    match names.iter().position(|name| name.eq_ignore_ascii_case(text.trim())) {
+        Some(index) => Ok(choices[index]),
+        None => Err(invalid(argument, format_args!("one of {}", names.join(", ")), format_args!("{text:?}"))),
+    }
+}

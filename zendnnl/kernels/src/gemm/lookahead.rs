@@ -1,0 +1,57 @@
+//! Fetching the next block of weights during the arithmetic on this one.
+//!
+//! Weights come from memory, and a block is then used by tile after tile. Left to itself the CPU
+//! would wait on memory through the first tile, and leave memory idle through the others.
+
+use zendnnl_simd::{CACHE_LINE, prefetch};
+
+/// A cursor over runs of memory, which micro-kernels move on by some cache lines in every round.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    next: *const u8,
+    run_end: *const u8,
+    /// The length of a run, in whole lines.
+    run_bytes: usize,
+    run_stride: usize,
+    lines_per_round: usize,
+    /// The lines that no tile has been given yet.
+    lines_left: usize,
+}
+
+impl Lookahead {
+    pub const NONE: Self = Self::over(std::ptr::null(), 0, 0, 0);
+
+    /// `runs` runs of `bytes` each, which start `stride` bytes apart.
+    #[inline]
+    pub const fn over(start: *const u8, runs: usize, bytes: usize, stride: usize) -> Self {
+        let run_bytes = bytes.next_multiple_of(CACHE_LINE);
+        let (run_end, lines_left) = (start.wrapping_add(run_bytes), runs * (run_bytes / CACHE_LINE));
+        Self { next: start, run_end, run_bytes, run_stride: stride, lines_per_round: 0, lines_left }
+    }
+
+    /// Sets the pace for the first of `tiles` tiles, each of which has `rounds` rounds.
+    #[inline]
+    pub fn pace(&mut self, tiles: usize, rounds: usize) {
+        self.lines_per_round = if self.lines_left < rounds / 2 + 1 || rounds == 0 {
+            0
+        } else {
+            ((self.lines_left + tiles * rounds / 2) / (tiles * rounds)).max(1)
+        };
+        self.lines_left = self.lines_left.saturating_sub(self.lines_per_round * rounds);
+    }
+
+    /// Fetches one round's lines, from each of `PANELS` panels.
+    #[inline(always)]
+    pub fn advance<const PANELS: usize>(&mut self, panel_stride: usize) {
+        for _ in 0..self.lines_per_round {
+            for panel in 0..PANELS {
+                prefetch(self.next.wrapping_add(panel * panel_stride));
+            }
+            self.next = self.next.wrapping_add(CACHE_LINE);
+            if self.next == self.run_end {
+                self.run_end = self.run_end.wrapping_add(self.run_stride);
+                self.next = self.run_end.wrapping_sub(self.run_bytes);
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Threads, scratch memory and CPU facts for zendnnl.
+//!
+//! This crate is internal: only what the `zendnnl` crate re-exports is stable.
+
+mod buffer;
+mod caches;
+mod crew;
+mod executor;
+mod float_mode;
+mod os;
+mod scratch;
+
+pub use buffer::AlignedBuffer;
+pub use caches::Caches;
+pub use executor::{Executor, ParallelFor, Tasks};

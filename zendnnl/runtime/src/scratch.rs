@@ -1,0 +1,38 @@
+//! Working memory that each thread keeps from call to call.
+
+use std::cell::Cell;
+
+use zendnnl_base::Result;
+
+use crate::AlignedBuffer;
+
+thread_local! {
+    static KEPT: Cell<Option<AlignedBuffer>> = const { Cell::new(None) };
+}
+
+/// A thread's buffer, on loan. A nested loan finds the place empty and gets a buffer of its own.
+pub struct Scratch(Option<AlignedBuffer>);
+
+impl Scratch {
+    /// Borrows at least `bytes`, and allocates only if this thread has never needed as much.
+    #[inline]
+    pub fn borrow(bytes: usize) -> Result<Self> {
+        // The thread-local is gone if the call comes from the destructor of another.
+        match KEPT.try_with(Cell::take).ok().flatten().filter(|kept| kept.size() >= bytes) {
+            None => Ok(Self(Some(AlignedBuffer::new(bytes, "scratch memory")?))),
+            kept => Ok(Self(kept)),
+        }
+    }
+
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.0.as_ref().map_or(std::ptr::null_mut(), AlignedBuffer::start)
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = KEPT.try_with(|kept| kept.set(self.0.take()));
+    }
+}

@@ -1,0 +1,120 @@
+//! Vectors of 256 bits.
+
+use std::arch::x86_64::*;
+
+use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
+use crate::x86::{intrinsics, operators, token};
+use crate::{Floats, MAX_LANES, Simd, Target};
+
+token! {
+    /// AVX2 with FMA and F16C: Haswell, Zen and later.
+    Avx2: "avx2", "fma", "f16c"
+}
+
+/// Eight `f32`.
+#[derive(Clone, Copy)]
+pub struct F32x8(__m256);
+
+operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl Avx2 {
+    intrinsics! {
+        fn first_lanes(self, count: usize) -> __m256i {
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+        }
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    type F32 = F32x8;
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        F32x8(unsafe { _mm256_loadu_ps(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> F32x8 {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        F32x8(unsafe { _mm256_maskload_ps(from, self.first_lanes(count)) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, vector: F32x8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_ps(to, vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, vector: F32x8, count: usize) {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        unsafe { _mm256_maskstore_ps(to, self.first_lanes(count), vector.0) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+
+        fn transpose(self, square: &mut [F32x8; MAX_LANES]) {
+            // Each 4x4 corner is transposed within its 128 bits; then the corners change places.
+            let mut corners = [_mm256_setzero_ps(); 8];
+            for i in [0, 4] {
+                let (a, b, c, d) = (square[i].0, square[i + 1].0, square[i + 2].0, square[i + 3].0);
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                corners[i] = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
+                corners[i + 1] = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
+                corners[i + 2] = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);
+                corners[i + 3] = _mm256_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            for i in 0..4 {
+                square[i].0 = _mm256_permute2f128_ps::<0x20>(corners[i], corners[i + 4]);
+                square[i + 4].0 = _mm256_permute2f128_ps::<0x31>(corners[i], corners[i + 4]);
+            }
+        }
+    }
+}
+
+impl Floats for F32x8 {
+    type Mask = Self;
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+
+        fn min(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
+
+        fn max(self, other: Self) -> Self { Self(_mm256_max_ps(self.0, other.0)) }
+
+        fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
+
+        fn copysign(self, sign: Self) -> Self {
+            Self(_mm256_or_ps(self.abs().0, _mm256_and_ps(_mm256_set1_ps(-0.0), sign.0)))
+        }
+
+        fn less_than(self, other: Self) -> Self { Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) }
+
+        fn select(mask: Self, if_set: Self, otherwise: Self) -> Self {
+            Self(_mm256_blendv_ps(otherwise.0, if_set.0, mask.0))
+        }
+
+        fn round(self) -> Self {
+            Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
+        }
+
+        fn pow2(self) -> Self {
+            let biased = _mm256_add_ps(self.0, _mm256_set1_ps(EXPONENT_IN_LOW_BITS));
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(biased))))
+        }
+
+        fn times_pow2(self, exponent: Self) -> Self {
+            times_pow2_in_halves(Avx2::assume(), self, exponent)
+        }
+
+        fn sum(self) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Vectors of 512 bits.
+
+use std::arch::x86_64::*;
+
+use crate::x86::{intrinsics, operators, token};
+use crate::{Floats, MAX_LANES, Simd};
+
+token! {
+    /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
+    Avx512: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"
+}
+
+/// Sixteen `f32`.
+#[derive(Clone, Copy)]
+pub struct F32x16(__m512);
+
+operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    type F32 = F32x16;
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        F32x16(unsafe { _mm512_loadu_ps(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> F32x16 {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        F32x16(unsafe { _mm512_maskz_loadu_ps(first_lanes(count), from) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, vector: F32x16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_storeu_ps(to, vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, vector: F32x16, count: usize) {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), vector.0) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+
+        fn transpose(self, square: &mut [F32x16; MAX_LANES]) {
+            // Each 4x4 block is transposed within its 128 bits; then the blocks change places.
+            let mut blocks = [_mm512_setzero_ps(); 16];
+            for i in [0, 4, 8, 12] {
+                let (a, b, c, d) = (square[i].0, square[i + 1].0, square[i + 2].0, square[i + 3].0);
+                let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                blocks[i] = _mm512_shuffle_ps::<0x44>(ab_low, cd_low);
+                blocks[i + 1] = _mm512_shuffle_ps::<0xee>(ab_low, cd_low);
+                blocks[i + 2] = _mm512_shuffle_ps::<0x44>(ab_high, cd_high);
+                blocks[i + 3] = _mm512_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            for i in 0..4 {
+                let (a, b, c, d) = (blocks[i], blocks[i + 4], blocks[i + 8], blocks[i + 12]);
+                let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
+                let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<0x88>(c, d), _mm512_shuffle_f32x4::<0xdd>(c, d));
+                square[i].0 = _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even);
+                square[i + 4].0 = _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd);
+                square[i + 8].0 = _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even);
+                square[i + 12].0 = _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd);
+            }
+        }
+    }
+}
+
+impl Floats for F32x16 {
+    type Mask = __mmask16;
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+
+        fn min(self, other: Self) -> Self { Self(_mm512_min_ps(self.0, other.0)) }
+
+        fn max(self, other: Self) -> Self { Self(_mm512_max_ps(self.0, other.0)) }
+
+        fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
+
+        fn copysign(self, sign: Self) -> Self {
+            Self(_mm512_or_ps(self.abs().0, _mm512_and_ps(_mm512_set1_ps(-0.0), sign.0)))
+        }
+
+        fn less_than(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+
+        fn select(mask: __mmask16, if_set: Self, otherwise: Self) -> Self {
+            Self(_mm512_mask_blend_ps(mask, otherwise.0, if_set.0))
+        }
+
+        fn round(self) -> Self {
+            Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0))
+        }
+
+        fn pow2(self) -> Self { Self(_mm512_scalef_ps(_mm512_set1_ps(1.0), self.0)) }
+
+        fn times_pow2(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
+
+        fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+    }
+}

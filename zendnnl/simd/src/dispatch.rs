@@ -1,0 +1,68 @@
+//! Choosing a level at run time.
+
+use zendnnl_base::Isa;
+
+#[cfg(target_arch = "x86_64")]
+use crate::{Avx2, Avx512};
+use crate::{Portable, Simd, Target};
+
+/// A level that this machine is known to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level(Isa);
+
+/// Code that is written once for every level.
+pub trait Routine {
+    /// What the code returns.
+    type Output;
+
+    /// The code. Implementations are `#[inline(always)]`.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+impl Level {
+    /// The level, if the CPU and the operating system allow it.
+    pub fn detect(isa: Isa) -> Option<Self> {
+        let present = match isa {
+            Isa::Portable => true,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => Avx2::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => Avx512::detect().is_some(),
+            _ => false,
+        };
+        present.then_some(Self(isa))
+    }
+
+    /// The best level here that does not come after `cap` in [`Isa::ALL`].
+    pub fn best(cap: Option<Isa>) -> Self {
+        let allowed = Isa::ALL.iter().rev().skip_while(|&&isa| cap.is_some_and(|cap| isa != cap));
+        allowed.copied().find_map(Self::detect).unwrap_or(Self(Isa::Portable))
+    }
+
+    /// Which level this is.
+    #[inline]
+    pub fn isa(self) -> Isa {
+        self.0
+    }
+
+    /// Runs a routine, compiled for this level.
+    pub fn dispatch<R: Routine>(self, routine: R) -> R::Output {
+        // SAFETY: a `Level` is made only by detection.
+        unsafe {
+            match self.0 {
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2 => enter(Avx2::assume(), routine),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512 => enter(Avx512::assume(), routine),
+                _ => enter(Portable::assume(), routine),
+            }
+        }
+    }
+}
+
+fn enter<S: Simd, R: Routine>(simd: S, routine: R) -> R::Output {
+    simd.run(
+        #[inline(always)]
+        || routine.run(simd),
+    )
+}

@@ -1,0 +1,49 @@
+//! The SIMD layer of zendnnl: a thin trait over `std::arch`, with one file for each instruction set.
+//!
+//! A *token* such as [`Avx2`] is a zero-sized proof that the CPU has a level. Only a token makes
+//! vectors, so arithmetic on them is safe. Generic code must be `#[inline(always)]` all the way up
+//! to a [`Target::run`], or its intrinsics become calls.
+//!
+//! This crate is internal: only what the `zendnnl` crate re-exports is stable.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod dispatch;
+mod lanes;
+pub mod math;
+#[cfg(target_arch = "x86_64")]
+mod sse2;
+mod traits;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub use avx512::Avx512;
+pub use dispatch::{Level, Routine};
+pub use lanes::Lanes;
+#[cfg(target_arch = "x86_64")]
+pub use sse2::Sse2 as Portable;
+pub use traits::{Floats, MAX_LANES, Simd, Target};
+
+/// The level that needs nothing beyond the baseline of the target.
+#[cfg(not(target_arch = "x86_64"))]
+pub type Portable = Lanes<4, false>;
+
+/// The bytes in a cache line.
+pub const CACHE_LINE: usize = 64;
+
+/// Asks for a cache line to be brought into the second-level cache. Any address is allowed.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,162 @@
+//! What every instruction set provides.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// The most 32-bit lanes that any level has.
+pub const MAX_LANES: usize = 16;
+
+/// A proof that the CPU and the operating system allow a set of instructions.
+pub trait Target: Copy + Send + Sync + 'static {
+    /// The proof, if it holds here.
+    fn detect() -> Option<Self>;
+
+    /// The proof, taken on trust.
+    ///
+    /// # Safety
+    /// [`Target::detect`] must succeed on this machine.
+    unsafe fn assume() -> Self;
+
+    /// Runs `body`, an `#[inline(always)]` closure, compiled with these instructions.
+    fn run<R>(self, body: impl FnOnce() -> R) -> R;
+}
+
+/// Makes, loads and stores the vectors of one level. Pointers need only their element's alignment.
+pub trait Simd: Target {
+    /// The 32-bit lanes in a vector.
+    const LANES: usize;
+
+    /// A vector of `f32`.
+    type F32: Floats;
+
+    /// `value` in every lane.
+    fn splat(self, value: f32) -> Self::F32;
+
+    /// Loads a vector.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable.
+    unsafe fn load(self, from: *const f32) -> Self::F32;
+
+    /// Loads the first `count` lanes, at most `LANES`, and zeroes the rest.
+    ///
+    /// # Safety
+    /// `count` values must be readable.
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> Self::F32 {
+        let mut padded = [0.0; MAX_LANES];
+        for (i, value) in padded.iter_mut().enumerate().take(Self::LANES) {
+            if i < count {
+                // SAFETY: the caller vouches for the first `count` values.
+                *value = unsafe { from.add(i).read() };
+            }
+        }
+        // SAFETY: the array holds a whole vector.
+        unsafe { self.load(padded.as_ptr()) }
+    }
+
+    /// Stores a vector.
+    ///
+    /// # Safety
+    /// `LANES` values must be writable.
+    unsafe fn store(self, to: *mut f32, vector: Self::F32);
+
+    /// Stores the first `count` lanes, at most `LANES`.
+    ///
+    /// # Safety
+    /// `count` values must be writable.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, vector: Self::F32, count: usize) {
+        let mut padded = [0.0; MAX_LANES];
+        // SAFETY: the array holds a whole vector.
+        unsafe { self.store(padded.as_mut_ptr(), vector) };
+        for (i, value) in padded.into_iter().enumerate().take(Self::LANES) {
+            if i < count {
+                // SAFETY: the caller vouches for the first `count` values.
+                unsafe { to.add(i).write(value) };
+            }
+        }
+    }
+
+    /// Transposes the square that the first `LANES` vectors form. Only bits are moved.
+    fn transpose(self, square: &mut [Self::F32; MAX_LANES]);
+
+    /// Loads the start of a slice, padded with zeros if it is short.
+    #[inline(always)]
+    fn load_slice(self, from: &[f32]) -> Self::F32 {
+        // SAFETY: neither load passes the end of the slice.
+        unsafe {
+            if from.len() >= Self::LANES {
+                self.load(from.as_ptr())
+            } else {
+                self.load_first(from.as_ptr(), from.len())
+            }
+        }
+    }
+
+    /// Stores as many lanes as fit at the start of a slice.
+    #[inline(always)]
+    fn store_slice(self, to: &mut [f32], vector: Self::F32) {
+        // SAFETY: neither store passes the end of the slice.
+        unsafe {
+            if to.len() >= Self::LANES {
+                self.store(to.as_mut_ptr(), vector);
+            } else {
+                self.store_first(to.as_mut_ptr(), vector, to.len());
+            }
+        }
+    }
+}
+
+/// Lane-wise arithmetic on a vector of `f32`.
+pub trait Floats:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    /// The outcome of a comparison.
+    type Mask: Copy;
+
+    /// `self * factor + addend`, rounded once on every level but the portable one.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The smaller value; `other` if they are equal or either is NaN.
+    fn min(self, other: Self) -> Self;
+
+    /// The larger value; `other` if they are equal or either is NaN.
+    fn max(self, other: Self) -> Self;
+
+    /// The magnitude.
+    fn abs(self) -> Self;
+
+    /// The magnitude of `self` with the sign of `sign`.
+    fn copysign(self, sign: Self) -> Self;
+
+    /// Where `self < other`, which is nowhere that either is NaN.
+    fn less_than(self, other: Self) -> Self::Mask;
+
+    /// `if_set` where the mask is set, and `otherwise` elsewhere.
+    fn select(mask: Self::Mask, if_set: Self, otherwise: Self) -> Self;
+
+    /// The nearest whole number, with ties to even, for magnitudes up to 2²².
+    fn round(self) -> Self;
+
+    /// 2 to the power of a whole number from -126 to 127.
+    fn pow2(self) -> Self;
+
+    /// `self` times 2 to the power of a whole number from -252 to 254, with gradual underflow.
+    fn times_pow2(self, exponent: Self) -> Self;
+
+    /// The sum of the lanes, added in an order that is fixed for each level.
+    fn sum(self) -> f32;
+}
+
+/// A sum with this has no room for a fraction, which rounds without a rounding instruction.
+pub(crate) const NO_FRACTION: f32 = (3 << 22) as f32;
+
+/// Adding this leaves a whole number, biased as an exponent, in the low bits of an `f32`.
+pub(crate) const EXPONENT_IN_LOW_BITS: f32 = NO_FRACTION + 127.0;
+
+/// [`Floats::times_pow2`] in two steps, each by a power that is a normal number.
+#[inline(always)]
+pub(crate) fn times_pow2_in_halves<S: Simd>(simd: S, value: S::F32, exponent: S::F32) -> S::F32 {
+    let half = (exponent * simd.splat(0.5)).round();
+    value * half.pow2() * (exponent - half).pow2()
+}

@@ -1,0 +1,88 @@
+//! Settings, from code and from the environment.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zendnnl_base::error::invalid;
+
+use crate::{Error, Isa, ParallelFor, Result};
+
+const THREADS_VARIABLE: &str = "ZENDNNL_NUM_THREADS";
+const MAX_ISA_VARIABLE: &str = "ZENDNNL_MAX_ISA";
+
+/// More threads than any machine has cores; a larger count is taken for a mistake.
+const MAX_THREADS: usize = 4096;
+
+/// The settings of a [`Context`](crate::Context). The default ignores the environment.
+///
+/// ```
+/// use zendnnl::{Config, Context, Isa};
+///
+/// let context = Context::with_config(Config::default().threads(1).max_isa(Isa::Portable))?;
+/// assert_eq!((context.threads(), context.isa()), (1, Isa::Portable));
+/// # Ok::<(), zendnnl::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Config {
+    pub(crate) threads: Option<usize>,
+    pub(crate) max_isa: Option<Isa>,
+    pub(crate) host: Option<Arc<dyn ParallelFor>>,
+}
+
+impl Config {
+    /// The default, changed by `ZENDNNL_NUM_THREADS` and `ZENDNNL_MAX_ISA`. An empty variable counts
+    /// as unset, and any other value that is not understood is an error.
+    pub fn from_env() -> Result<Self> {
+        let threads = variable(THREADS_VARIABLE).map(|text| match text.parse() {
+            Ok(threads) => check_threads(THREADS_VARIABLE, threads),
+            Err(_) => Err(bad_thread_count(THREADS_VARIABLE, format_args!("{text:?}"))),
+        });
+        let max_isa = variable(MAX_ISA_VARIABLE).map(|text| {
+            text.parse().map_err(|error| match error {
+                Error::Invalid { expected, found, .. } => invalid(MAX_ISA_VARIABLE, expected, found),
+                other => other,
+            })
+        });
+        Ok(Self { threads: threads.transpose()?, max_isa: max_isa.transpose()?, host: None })
+    }
+
+    /// The most threads that one call uses, counting the caller: from 1 to 4096. The default is the
+    /// number of CPUs that the affinity mask and the cgroup's quota allow. With 1, no thread is started.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Keeps every operator, packing included, from the levels after this one in [`Isa::ALL`].
+    pub fn max_isa(self, isa: Isa) -> Self {
+        Self { max_isa: Some(isa), ..self }
+    }
+
+    /// Runs parallel work on the host program's threads, so that none is started.
+    pub fn executor(self, host: Arc<dyn ParallelFor>) -> Self {
+        Self { host: Some(host), ..self }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    let text = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!text.is_empty()).then_some(text)
+}
+
+pub(crate) fn check_threads(argument: &str, threads: usize) -> Result<usize> {
+    if (1..=MAX_THREADS).contains(&threads) { Ok(threads) } else { Err(bad_thread_count(argument, threads)) }
+}
+
+fn bad_thread_count(argument: &str, found: impl fmt::Display) -> Error {
+    invalid(argument, format_args!("a whole number from 1 to {MAX_THREADS}"), found)
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("threads", &self.threads)
+            .field("max_isa", &self.max_isa)
+            .field("has_executor", &self.host.is_some())
+            .finish()
+    }
+}

@@ -1,0 +1,48 @@
+//! What operators run on.
+
+use std::sync::Arc;
+
+use zendnnl_kernels::Machine;
+use zendnnl_runtime::{Caches, Executor};
+use zendnnl_simd::Level;
+
+use crate::config::check_threads;
+use crate::{Config, Isa, Result};
+
+/// An instruction set and a group of threads. Make one and keep it: any number of threads may
+/// use it at once, and its clones share its threads.
+///
+/// Threads start with the first call that is large enough to need them, sleep while there is no
+/// work, and end when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub(crate) machine: Arc<Machine>,
+}
+
+impl Context {
+    /// A context with the settings of [`Config::from_env`].
+    pub fn new() -> Result<Self> {
+        Self::with_config(Config::from_env()?)
+    }
+
+    /// A context with exactly these settings.
+    pub fn with_config(config: Config) -> Result<Self> {
+        let threads = config.threads.map(|threads| check_threads("threads", threads)).transpose()?;
+        let executor = match config.host {
+            Some(host) => Executor::hosted(host, threads),
+            None => Executor::new(threads),
+        };
+        let machine = Machine { level: Level::best(config.max_isa), caches: Caches::detect(), executor };
+        Ok(Self { machine: Arc::new(machine) })
+    }
+
+    /// The best level that the CPU, the operating system and the settings all allow.
+    pub fn isa(&self) -> Isa {
+        self.machine.level.isa()
+    }
+
+    /// The most threads that one call uses, counting the caller.
+    pub fn threads(&self) -> usize {
+        self.machine.executor.threads()
+    }
+}
