@@ -12,6 +12,7 @@
 #include <tuple>
 #include <vector>
 
+#include "rust/cxx.h"
 #include "tests/gtest/bridge/bridge.h"
 
 namespace zendnnl::test {

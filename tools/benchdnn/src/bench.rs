@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use zendnnl::{Config, Context, Execution};
+use zendnnl::{Config, Context, Execution, Matmul, Matrix, MatrixMut};
 use zendnnl_limits::{BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
@@ -107,6 +107,24 @@ impl Bench {
         Ok(timings)
     }
 
+    /// Checking a result takes long enough for the helpers to fall asleep, which they would not do
+    /// between the operators of a model. This gives `threads` of them small products until they are back.
+    fn rouse(&self, threads: usize) -> Result<()> {
+        const SIDE: usize = 64;
+        const DEPTH: usize = 256;
+        static ZEROS: [f32; SIDE * DEPTH] = [0.0; SIDE * DEPTH];
+        if threads > 1 {
+            let (a, mut output) = (vec![0.0f32; threads * SIDE * DEPTH], vec![0.0f32; threads * SIDE * SIDE]);
+            let matmul =
+                Matmul::new(Matrix::new(&a, threads * SIDE, DEPTH)?, Matrix::new(&ZEROS, DEPTH, SIDE)?);
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(300) {
+                matmul.run(&self.context, MatrixMut::new(&mut output, threads * SIDE, SIDE)?)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Measures the limits now, with the level and the threads of a call.
     pub fn limit(&self, work: Work, timing: &Timing) -> Result<Limit> {
         let execution = timing.execution.context("no call was made")?;
@@ -134,12 +152,13 @@ impl Clock<'_> {
         if let Some(flusher) = self.bench.flusher.as_ref().filter(|_| self.is_timed) {
             flusher.sweep();
         }
+        self.bench.rouse(timing.execution.map_or(1, |execution| execution.threads()))?;
         let start = Instant::now();
         let execution = step.call(&self.bench.context, self.index)?;
         let elapsed = start.elapsed();
+        timing.execution = Some(execution);
         if self.is_timed {
-            *timing =
-                Timing { calls: timing.calls + 1, total: timing.total + elapsed, execution: Some(execution) };
+            (timing.calls, timing.total) = (timing.calls + 1, timing.total + elapsed);
         }
         step.check().context("WRONG RESULT")
     }

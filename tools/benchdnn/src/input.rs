@@ -56,8 +56,7 @@ pub fn read(path: &Path, columns: impl Fn(&[String]) -> Vec<&'static str>) -> Re
 /// The lines of some text, less blank ones and comments.
 pub fn split(text: &str) -> Vec<Line> {
     let text = text.replace("\r\n", "\n");
-    let lines =
-        || (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim_start().starts_with('#'));
+    let lines = || (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !is_comment(line));
     let lines_parted_by = |&separator: &u8| {
         lines().filter(|(_, line)| line.trim().bytes().filter(|&byte| byte == separator).count() >= 2).count()
     };
@@ -71,12 +70,20 @@ pub fn split(text: &str) -> Vec<Line> {
         .collect()
 }
 
+/// A spreadsheet's error in the first cell also starts with `#`, and must not hide its line.
+fn is_comment(line: &str) -> bool {
+    const CELL_ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    let line = line.trim_start();
+    line.starts_with('#') && !CELL_ERRORS.iter().any(|error| line.starts_with(error))
+}
+
 fn fields(line: &str, separator: u8) -> Result<Vec<String>> {
     ensure!(
         line.len() <= MAX_LINE_BYTES,
         "the line is longer than the limit of {} KiB",
         MAX_LINE_BYTES >> 10
     );
+    ensure!(line.matches('"').count().is_multiple_of(2), "a quote is not closed on this line");
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).delimiter(separator).from_reader(line.as_bytes());
     let record = reader.records().next().transpose()?.unwrap_or_default();

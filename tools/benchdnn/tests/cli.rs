@@ -166,7 +166,7 @@ fn a_bad_line_is_named_and_the_rest_still_run() {
 
 #[test]
 fn what_cannot_run_at_all_names_its_cause() {
-    let cases: [(&[u8], &str, &str); 9] = [
+    let cases: [(&[u8], &str, &str); 11] = [
         (b"", "--input_file=absent.txt", "cannot read absent.txt"),
         (b"\n", "--input_file=in.txt", "in.txt has no cases"),
         (b"Caf\xe9,4,4", "--input_model_file=in.txt --m=1", "in.txt is not UTF-8"),
@@ -178,6 +178,8 @@ fn what_cannot_run_at_all_names_its_cause() {
         (b"A,4,8", "--input_model_file=in.txt", "--m is needed"),
         (b"A,4,8", "--input_model_file=in.txt --m=1 --lines=2-5", "--lines selects no case"),
         (b"1,2,3,4,,0,,,,,,0,0", "--input_file=in.txt", "field 14: the line ends before it"),
+        (b"#REF!,2,3,4", "--input_file=in.txt", "in.txt:1: field 1 (m): expected a whole number"),
+        (b"\"two\nlines\",4,8", "--input_model_file=in.txt --m=1", "in.txt:1: a quote is not closed"),
         (b"", "--m=1 --k=2", "all of --m, --k and --n"),
         (b"", "--colour=red", "unexpected argument '--colour'"),
     ];
