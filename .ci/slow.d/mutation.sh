@@ -4,7 +4,7 @@
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$work"
 cd "$work" || exit
 kernel=zendnnl/kernels/src/gemm/micro.rs
-sed -i 's/in 0\.\.\(.*\) % UNROLL/in 1..\1 % UNROLL/' "$kernel"
+sed -i 's/in 0\.\.steps % /in 1..steps % /' "$kernel"
 cmp -s "$kernel" "$root/$kernel" && die "the mutation no longer applies to $kernel"
 
 for suite in //tests:operators //tests/gtest:matmul_test; do

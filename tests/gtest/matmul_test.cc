@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <functional>
 
 #include "tests/gtest/fixture.h"
@@ -133,6 +134,47 @@ TEST_P(Matmul, BinaryOperandsBroadcastAlongEitherAxis) {
         const double value = (sum.value + broadcast(term, row, col)) * broadcast(factor, row, col);
         return Sum{value, sum.tolerance + 0x1p-23 * std::abs(value)};
       }));
+    }
+  }
+}
+
+// Random bytes, and how to read them as each integer type.
+class Integers {
+ public:
+  Integers(std::string type, size_t rows, size_t cols)
+      : type_(std::move(type)), rows_(rows), cols_(cols), bytes_(rows * cols) {
+    std::generate(bytes_.begin(), bytes_.end(), std::mt19937(rows + cols));
+  }
+
+  int at(size_t row, size_t col) const {
+    const size_t i = row * cols_ + col;
+    const int bits = type_[1] - '0', code = bits == 8 ? bytes_[i] : bytes_[i / 2] >> (i % 2 * 4) & 15;
+    return type_[0] == 's' && code >> (bits - 1) ? code - (1 << bits) : code;
+  }
+
+  bridge::Bytes view() const { return {type_, {bytes_.data(), bytes_.size()}, rows_, cols_}; }
+
+ private:
+  std::string type_;
+  size_t rows_;
+  size_t cols_;
+  std::vector<uint8_t> bytes_;
+};
+
+TEST_P(Matmul, IntegersAreExactOverTheirWholeRange) {
+  for (const auto& [m, k, n] : {std::tuple<size_t, size_t, size_t>{1, 2501, 273}, {7, 67, 33}, {31, 2100, 65}}) {
+    for (const char* a_type : {"u8", "s8"}) {
+      for (const char* b_type : {"s8", "u8", "s4", "u4"}) {
+        const Integers a(a_type, m, k), b(b_type, k, n);
+        std::vector<int32_t> expected(m * n);
+        for (size_t i = 0; i < m * n * k; ++i) expected[i / k] += a.at(i / k / n, i % k) * b.at(i % k, i / k % n);
+
+        for (bool pack : {false, true}) {
+          std::vector<int32_t> c(m * n, -1);
+          context().integer_matmul(a.view(), b.view(), pack, {c.data(), c.size()});
+          ASSERT_EQ(c, expected) << a_type << " by " << b_type << ", " << m << " rows, pack " << pack;
+        }
+      }
     }
   }
 }

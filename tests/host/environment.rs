@@ -7,7 +7,7 @@ fn variables_cap_the_level_and_the_threads() {
     alone(&[("ZENDNNL_MAX_ISA", "Portable"), ("ZENDNNL_NUM_THREADS", " 3")], || {
         let execution = assert_multiplies(&Context::new().unwrap(), 1.0);
         assert_eq!((execution.isa(), execution.threads()), (Isa::Portable, 3));
-        assert!(execution.kernel().starts_with("portable_f32"));
+        assert!(execution.kernel().starts_with("portable:f32"));
 
         let overridden = Context::with_config(Config::from_env().unwrap().threads(1)).unwrap();
         assert_eq!((overridden.isa(), overridden.threads()), (Isa::Portable, 1));
@@ -44,12 +44,7 @@ fn a_bad_thread_count_is_named() {
 #[test]
 fn the_default_thread_count_follows_the_affinity_mask() {
     alone(&[], || {
-        // SAFETY: the set is initialised, and has the size that is given.
-        unsafe {
-            let mut one_cpu: libc::cpu_set_t = std::mem::zeroed();
-            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_cpu);
-            assert_eq!(libc::sched_setaffinity(0, size_of_val(&one_cpu), &one_cpu), 0);
-        }
+        crate::pin_this_thread();
         assert_eq!(Context::new().unwrap().threads(), 1);
     });
 }

@@ -42,3 +42,12 @@ fn assert_multiplies(context: &Context, value: f32) -> Execution {
     assert!(output.iter().all(|&sum| sum == 128.0 * value));
     execution
 }
+
+fn pin_this_thread() {
+    // SAFETY: the set is initialised, and has the size that is given.
+    unsafe {
+        let mut one_cpu: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_cpu);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one_cpu), &one_cpu), 0);
+    }
+}

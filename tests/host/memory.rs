@@ -1,7 +1,11 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use zendnnl::{Binary, Eltwise, Error, Matmul, Matrix, MatrixMut, PackedWeights, PostOp, Weights};
+use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
+use zendnnl::{
+    Binary, DataType, Eltwise, Error, Granularity, Matmul, Matrix, MatrixMut, PackedWeights, PostOp,
+    Quantization, Source, Weights,
+};
 
 use crate::context;
 
@@ -63,6 +67,53 @@ fn a_call_on_one_thread_allocates_a_few_mib_once() {
             assert!(c.iter().all(|&sum| sum == k as f32 + 2.0));
         }
     }
+}
+
+#[test]
+fn quantised_weights_are_never_widened_whole_and_warm_calls_allocate_nothing() {
+    let (context, k, n) = (context(1), 4096, 2048);
+    let (nibbles, scales) = (vec![0x11u8; k * n / 2], vec![0.5f32; k / 32 * n]);
+    let b = Matrix::from_bytes(DataType::S4, &nibbles, zendnnl::Layout::new(k, n)).unwrap();
+    let b = Weights::quantized(b, Quantization::new(Matrix::new(&scales, k / 32, n).unwrap()));
+    let packed = PackedWeights::new(&context, b).unwrap();
+    for m in [1, 30] {
+        let (a, mut c) = (vec![127.0f32; m * k], vec![0.0f32; m * n]);
+        let a = Source::new(Matrix::new(&a, m, k).unwrap());
+        for (a, b) in [a, a.quantize_dynamically(DataType::S8, Granularity::Group(32))]
+            .into_iter()
+            .flat_map(|a| [(a, b), (a, (&packed).into())])
+        {
+            let mut call = || {
+                allocated_by(|| drop(Matmul::new(a, b).run(&context, MatrixMut::new(&mut c, m, n).unwrap())))
+            };
+            let (cold, warm) = std::thread::scope(|scope| scope.spawn(|| (call(), call())).join().unwrap());
+            assert!(cold <= 4 << 20 && warm == 0, "{cold} and {warm} bytes");
+            assert!(c.iter().all(|&sum| sum == 63.5 * k as f32));
+        }
+    }
+}
+
+#[test]
+fn a_micro_kernel_never_allocates() {
+    let descriptor = Descriptor::new(5, 9, 20)
+        .types(DataType::U8, DataType::S8, DataType::F32)
+        .eltwise(Eltwise::Relu)
+        .d_scale();
+    let kernel = MicroKernel::new(&context(2), descriptor).unwrap();
+    let (mut b, mut scratch, mut d) =
+        (vec![0; kernel.transform().packed_size()], vec![0; kernel.scratch_size()], [0.0f32; 100]);
+    let allocated = allocated_by(|| {
+        kernel.transform().run(Matrix::new(&[3i8; 180], 9, 20).unwrap(), &mut b).unwrap();
+        kernel
+            .run(
+                Batch::new(&[2u8; 45], &b, &[(0, 0)]),
+                &mut d,
+                &mut scratch,
+                AttrParams::new().set_d_scale(2.0),
+            )
+            .unwrap();
+    });
+    assert_eq!((allocated, d), (0, [27.0; 100]));
 }
 
 #[test]

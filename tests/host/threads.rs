@@ -52,6 +52,26 @@ fn helpers_sleep_when_idle_and_end_with_their_context() {
     });
 }
 
+#[test]
+fn helpers_do_not_inherit_the_pinning_of_the_caller_that_starts_them() {
+    alone(&[], || {
+        let allowed =
+            |status: String| status.lines().find(|line| line.starts_with("Cpus_allowed:")).map(String::from);
+        let (context, everywhere) =
+            (context(2), allowed(fs::read_to_string("/proc/thread-self/status").unwrap()));
+        crate::pin_this_thread();
+        assert_multiplies(&context, 1.0);
+        eventually("the helper may run anywhere", || {
+            let tasks = fs::read_dir("/proc/self/task").unwrap();
+            let statuses = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
+            statuses
+                .filter(|status| status.starts_with("Name:\tzendnnl-"))
+                .map(allowed)
+                .eq([everywhere.clone()])
+        });
+    });
+}
+
 /// A host that makes `calls` of the calls that it is asked for, each on a thread of its own.
 struct Host {
     calls: usize,

@@ -1,10 +1,14 @@
 //! Every operator through the public API, on every level that this CPU has.
 
+mod group;
 mod matmul;
+mod micro_kernel;
+mod reorder;
 
 use std::sync::LazyLock;
 
-use zendnnl::{Config, Context, Isa};
+use zendnnl::{Config, Context, Execution, Isa, Quantization};
+use zendnnl_base::quantization::Tables;
 use zendnnl_test_support::report_skipped;
 
 /// Sizes that reach both the bodies and the tails of vectors and tiles.
@@ -26,4 +30,21 @@ static LEVELS: LazyLock<Vec<[Context; 3]>> = LazyLock::new(|| {
 
 fn contexts() -> impl Iterator<Item = &'static Context> {
     LEVELS.iter().flatten()
+}
+
+/// A kernel may be of a level below the context's, but never one with narrower vectors.
+fn assert_ran_on(context: &Context, execution: Execution) {
+    let allowed: &[Isa] = match context.isa() {
+        Isa::AvxVnni => &[Isa::Avx2, Isa::AvxVnni],
+        Isa::Avx512Vnni => &[Isa::Avx512, Isa::Avx512Vnni],
+        Isa::Avx512Bf16 => &[Isa::Avx512, Isa::Avx512Vnni, Isa::Avx512Bf16],
+        other => &[other],
+    };
+    assert!(allowed.contains(&execution.isa()), "{} ran on {}", execution.kernel(), context.isa());
+}
+
+fn quantization(tables: Tables<'_>) -> Quantization<'_> {
+    let scaled = tables.scales.map_or(Quantization::default(), Quantization::new);
+    let moved = tables.zero_points.map_or(scaled, |zero_points| scaled.zero_points(zero_points));
+    tables.offsets.map_or(moved, |offsets| moved.offsets(offsets))
 }

@@ -13,6 +13,15 @@ debian_mirror() {
   fi
 }
 
+# Says at once all that a system such as Ubuntu lacks.
+check_debian_access() {
+  local needs=""
+  [[ -n $(debian_mirror) ]] ||
+    needs+=$'\n'"apt's sources name no Debian mirror. Set ZENDNNL_DEBIAN_MIRROR to the address of one."
+  [[ -r $debian_keyring ]] || needs+=$'\n'"$debian_keyring is missing. Install the package debian-archive-keyring."
+  [[ -z $needs ]] || die "cannot fetch the rule sets from Debian.$needs"
+}
+
 # private_apt STATE COMMAND ARGUMENT...: apt with its own sources and lists, which needs no root.
 private_apt() {
   "$2" -qq -o "Dir::Etc::sourcelist=$1/sources.list" -o "Dir::Etc::sourceparts=$1/empty" \
@@ -33,8 +42,6 @@ pins_are_strict() {
 unpack_debian_packages() {
   local folder=$1 state=$1/apt mirror name version sha256 offered found
   mirror=$(debian_mirror)
-  [[ -n $mirror ]] || die "apt's sources name no Debian mirror. Set ZENDNNL_DEBIAN_MIRROR to the address of one."
-  [[ -r $debian_keyring ]] || die "$debian_keyring is missing. Install the package debian-archive-keyring."
 
   mkdir -p "$state"/{lists/partial,cache/archives/partial,empty}
   echo "deb [arch=amd64 target=Packages signed-by=$debian_keyring] $mirror $debian_suite main" >"$state/sources.list"

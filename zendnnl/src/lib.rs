@@ -14,7 +14,9 @@
 //! ```
 //!
 //! A [`Context`] holds the threads and the instruction set, which is chosen at run time. Weights that
-//! are used more than once are faster as [`PackedWeights`].
+//! are used more than once are faster as [`PackedWeights`]. [`Source`] and [`Weights`] describe quantised
+//! operands, and [`Reorder`] and [`DynamicQuantize`] make them. [`group`] runs several products at once, and
+//! [`micro_kernel`] serves loops of your own.
 //!
 //! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result
 //! has the same bits from run to run and at any thread count.
@@ -23,12 +25,23 @@
 
 mod config;
 mod context;
+mod execution;
+pub mod group;
 mod matmul;
+pub mod micro_kernel;
+mod reorder;
+mod source;
 mod weights;
 
 pub use config::Config;
 pub use context::Context;
-pub use matmul::{Execution, Matmul};
+pub use execution::Execution;
+pub use matmul::Matmul;
+pub use reorder::{DynamicQuantize, Reorder};
+pub use source::Source;
 pub use weights::{PackedWeights, Weights};
-pub use zendnnl_base::{Binary, DataType, Element, Eltwise, Error, Isa, Matrix, MatrixMut, PostOp, Result};
+pub use zendnnl_base::{
+    Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity, Isa, Layout, Matrix, MatrixMut,
+    PostOp, Quantization, Result, bf16, f16,
+};
 pub use zendnnl_runtime::ParallelFor;

@@ -3,11 +3,13 @@
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_kernels::gemm;
 
-use crate::{Context, Element, Isa, Matrix, MatrixMut, PostOp, Result, Weights};
+use crate::{Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
 
 /// `C = post_ops(alpha·A·B + beta·C + bias)`, where A is M×K, B is K×N and C is M×N.
 ///
 /// Any of the sizes may be zero. To transpose an operand, pass its [transposed](Matrix::transposed) view.
+/// With batches, product i takes matrix i of each operand, and the smaller batch starts again when it runs
+/// out, so its size must divide the other's.
 ///
 /// ```
 /// use zendnnl::{Context, Eltwise, Matmul, Matrix, MatrixMut, PackedWeights};
@@ -27,76 +29,60 @@ use crate::{Context, Element, Isa, Matrix, MatrixMut, PostOp, Result, Weights};
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is computed until `run`"]
-pub struct Matmul<'a> {
-    a: Matrix<'a>,
-    b: Weights<'a>,
-    epilogue: Epilogue<'a>,
-}
+pub struct Matmul<'a>(pub(crate) gemm::Request<'a>);
 
 impl<'a> Matmul<'a> {
-    /// The product of `a` and `b`, which is a [`Matrix`] or a reference to
+    /// The product of `a`, a [`Matrix`] or a [`Source`], and `b`, a [`Matrix`], [`Weights`] or a reference to
     /// [`PackedWeights`](crate::PackedWeights).
     #[inline]
-    pub fn new(a: Matrix<'a>, b: impl Into<Weights<'a>>) -> Self {
-        Self { a, b: b.into(), epilogue: Epilogue::default() }
+    pub fn new(a: impl Into<Source<'a>>, b: impl Into<Weights<'a>>) -> Self {
+        let Source { inner: a, follows } = a.into();
+        Self(gemm::Request { a, follows, b: b.into().0, epilogue: Epilogue::default() })
     }
 
     /// Multiplies the product, but not the bias. The default is 1.
     #[inline]
     pub fn alpha(mut self, alpha: f32) -> Self {
-        self.epilogue.alpha = alpha;
+        self.0.epilogue.alpha = alpha;
         self
     }
 
     /// Adds this multiple of what the output holds. The default is 0, which never reads it.
     #[inline]
     pub fn beta(mut self, beta: f32) -> Self {
-        self.epilogue.beta = beta;
+        self.0.epilogue.beta = beta;
         self
     }
 
-    /// Adds these N values to every row.
+    /// Adds a row of N values, of any [`Element`](crate::Element) type, to every row.
     #[inline]
-    pub fn bias<T: Element>(mut self, bias: &'a [T]) -> Self {
-        self.epilogue.bias = Some(Matrix::row(bias));
+    pub fn bias(mut self, bias: impl Into<Matrix<'a>>) -> Self {
+        self.0.epilogue.bias = Some(bias.into());
         self
     }
 
     /// Applies these steps after the bias, in order.
     #[inline]
     pub fn post_ops(mut self, post_ops: &'a [PostOp<'a>]) -> Self {
-        self.epilogue.post_ops = post_ops;
+        self.0.epilogue.post_ops = post_ops;
         self
     }
 
-    /// Computes the result into `output`.
+    /// Says what the stored output is to stand for: after the post-ops, a value is divided by its scale,
+    /// rounded if the output is an integer, and moved by its zero point. Tables are broadcast to M×N.
+    #[inline]
+    pub fn quantize_output(mut self, quantization: Quantization<'a>) -> Self {
+        self.0.epilogue.output = quantization.into();
+        self
+    }
+
+    /// Computes the result into `output`, which may be of any [`Element`](crate::Element) type.
     ///
     /// # Errors
-    /// If the shapes do not fit one another, a post-op's parameter is out of range, the weights were
-    /// packed for another instruction set, or scratch memory cannot be had. The output is then untouched.
+    /// If shapes or types do not fit one another, a post-op's parameter is out of range, the weights were
+    /// packed for another vector width, or scratch memory cannot be had. The output is then untouched.
     #[inline]
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
-        gemm::multiply(&context.machine, &self.a, &self.b.0, &self.epilogue, &mut output).map(Execution)
-    }
-}
-
-/// How a call was carried out.
-#[derive(Clone, Copy, Debug)]
-pub struct Execution(gemm::Ran);
-
-impl Execution {
-    /// The name of the kernel, for people to read. Names may change between releases.
-    pub fn kernel(&self) -> String {
-        self.0.to_string()
-    }
-
-    /// The instruction set of the kernel.
-    pub fn isa(&self) -> Isa {
-        self.0.isa
-    }
-
-    /// The threads that the work was cut for. Small calls use fewer than the context has.
-    pub fn threads(&self) -> usize {
-        self.0.threads
+        gemm::multiply(&context.machine, &self.0, &mut output).map(Execution)
     }
 }

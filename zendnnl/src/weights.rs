@@ -3,19 +3,30 @@
 use std::fmt;
 use std::sync::Arc;
 
+use zendnnl_base::error::invalid;
+use zendnnl_base::matmul::PlainWeights;
 use zendnnl_kernels::gemm;
 
-use crate::{Context, Matrix, Result};
+use crate::{Context, DataType, Matrix, Quantization, Result};
 
 /// The B of a [`Matmul`](crate::Matmul), with K rows and N columns. It is made, by `into`, from a
 /// [`Matrix`] or from a reference to [`PackedWeights`].
 #[derive(Clone, Copy, Debug)]
 pub struct Weights<'a>(pub(crate) gemm::Weights<'a>);
 
+impl<'a> Weights<'a> {
+    /// A matrix of s8, u8, s4 or u4, and what its elements stand for: by tensor, channel or group.
+    /// GGML's blocks hold their own scales, and need only `into`.
+    #[inline]
+    pub fn quantized(matrix: Matrix<'a>, quantization: Quantization<'a>) -> Self {
+        Self(gemm::Weights::Plain(PlainWeights { matrix, tables: quantization.into() }))
+    }
+}
+
 impl<'a> From<Matrix<'a>> for Weights<'a> {
     #[inline]
     fn from(matrix: Matrix<'a>) -> Self {
-        Self(gemm::Weights::Plain(matrix))
+        Self(gemm::Weights::Plain(matrix.into()))
     }
 }
 
@@ -28,7 +39,8 @@ impl<'a> From<&'a PackedWeights> for Weights<'a> {
 
 /// A copy of some weights, in the order in which the kernels read them.
 ///
-/// One copy serves every number of rows and threads, and a row of the product gets the same bits
+/// It is as narrow as its source, and includes the scales. One copy serves every type of activations and
+/// every number of rows and threads, and a row of the product gets the same bits
 /// whatever other rows share its call. The copy never changes, and clones share it.
 ///
 /// It lives in memory only: the format is private, and differs between instruction sets and releases.
@@ -38,18 +50,28 @@ pub struct PackedWeights(Arc<gemm::Packed>);
 impl PackedWeights {
     /// Packs a K×N matrix for contexts with the instruction set of this one. For weights that are
     /// stored N×K, as PyTorch's are, pass the [transpose](Matrix::transposed).
-    pub fn new(context: &Context, weights: Matrix<'_>) -> Result<Self> {
-        Ok(Self(Arc::new(gemm::pack(&context.machine, &weights)?)))
+    pub fn new<'a>(context: &Context, weights: impl Into<Weights<'a>>) -> Result<Self> {
+        match weights.into().0 {
+            gemm::Weights::Plain(plain) => Ok(Self(Arc::new(gemm::pack(&context.machine, &plain)?))),
+            gemm::Weights::Packed(_) => {
+                Err(invalid("weights", "plain weights", "weights that are packed already"))
+            }
+        }
     }
 
     /// K: the length of an input row.
     pub fn rows(&self) -> usize {
-        self.0.shape().0
+        self.0.info().k
     }
 
     /// N: the length of an output row.
     pub fn cols(&self) -> usize {
-        self.0.shape().1
+        self.0.info().n
+    }
+
+    /// The format of the weights that it was made from.
+    pub fn data_type(&self) -> DataType {
+        self.0.info().data_type
     }
 
     /// The memory that the copy takes.
@@ -60,6 +82,6 @@ impl PackedWeights {
 
 impl fmt::Debug for PackedWeights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PackedWeights({}x{} for {})", self.rows(), self.cols(), self.0.isa())
+        write!(f, "PackedWeights({}x{} {} for {})", self.rows(), self.cols(), self.data_type(), self.0.isa())
     }
 }

@@ -2,29 +2,20 @@
 
 use zendnnl::{Binary, Eltwise, Matmul, Matrix, MatrixMut, PackedWeights, PostOp};
 use zendnnl_reference::Data;
-use zendnnl_test_support::{Guarded, Layout, Stored, bits, random_values};
+use zendnnl_test_support::{Guarded, Storage, Stored, bits, random_values};
 
-use super::{matrix, output_of, with_each_form};
+use super::{contexts_and_shapes, matrix, output_of, tiled, with_each_form};
 use crate::{LEVELS, WIDTHS, contexts};
 
 const A: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 const B: [f32; 6] = [1.0, -1.0, 2.0, 0.0, 3.0, 1.0];
 const AB: [f32; 4] = [14.0, 2.0, 32.0, 2.0];
 
-/// Repeats a matrix of `cols` columns, downwards and sideways, to `m`×`n`.
-fn tiled(values: &[f32], cols: usize, m: usize, n: usize) -> Vec<f32> {
-    (0..m * n).map(|i| values[(i / n * cols + i % n % cols) % values.len()]).collect()
-}
-
-fn shapes() -> impl Iterator<Item = (usize, usize)> {
-    WIDTHS.into_iter().flat_map(|m| WIDTHS.map(|n| (m, n)))
-}
-
 #[test]
 fn multiplies_in_every_layout() {
-    for (context, (m, n)) in contexts().flat_map(|context| shapes().map(move |shape| (context, shape))) {
+    for (context, (m, n)) in contexts_and_shapes() {
         for transposed in [false, true] {
-            let a = Stored::new(&tiled(&A, 3, m, 3), m, 3, Layout { transposed, gap: 1 });
+            let a = Stored::new(&tiled(&A, 3, m, 3), m, 3, Storage { transposed, gap: 1 });
             with_each_form(context, &tiled(&B, 2, 3, n), 3, n, |b| {
                 assert_eq!(output_of(context, Matmul::new(a.view(), b), m, n), tiled(&AB, 2, m, n));
             });
@@ -34,10 +25,10 @@ fn multiplies_in_every_layout() {
 
 #[test]
 fn alpha_and_beta_are_numbers() {
-    for (context, (m, n)) in contexts().flat_map(|context| shapes().map(move |shape| (context, shape))) {
+    for (context, (m, n)) in contexts_and_shapes() {
         let a = tiled(&A, 3, m, 3);
         with_each_form(context, &tiled(&B, 2, 3, n), 3, n, |b| {
-            let mut c = Stored::new(&tiled(&[10.0, 20.0, 30.0, 40.0], 2, m, n), m, n, Layout::default());
+            let mut c = Stored::new(&tiled(&[10.0, 20.0, 30.0, 40.0], 2, m, n), m, n, Storage::default());
             Matmul::new(matrix(&a, m, 3), b).alpha(2.0).beta(0.5).run(context, c.view_mut()).unwrap();
             assert_eq!(c.values(), tiled(&[33.0, 14.0, 79.0, 24.0], 2, m, n));
         });
@@ -82,7 +73,7 @@ fn a_square_output_tells_a_row_operand_from_a_column() {
 
 #[test]
 fn an_empty_sum_leaves_the_bias_and_post_ops() {
-    for (context, (m, n)) in contexts().flat_map(|context| shapes().map(move |shape| (context, shape))) {
+    for (context, (m, n)) in contexts_and_shapes() {
         let bias = tiled(&[1.0, -2.0, 3.0], 3, 1, n);
         with_each_form(context, &[], 0, n, |b| {
             let matmul = Matmul::new(matrix(&[], m, 0), b);
@@ -115,12 +106,12 @@ fn an_empty_output_is_not_written_however_long_its_other_side() {
 
 #[test]
 fn nothing_past_k_is_read_and_no_earlier_call_leaks() {
-    for (context, (m, n)) in contexts().flat_map(|context| shapes().map(move |shape| (context, shape))) {
+    for (context, (m, n)) in contexts_and_shapes() {
         for k in [19, 67, 1100] {
             let nan = vec![f32::NAN; 80 * (k + 20)];
             let spoiler = Matmul::new(matrix(&nan, k + 20, 80).transposed(), matrix(&nan, k + 20, 80));
             let ramp: Vec<f32> = (1..=k).map(|i| i as f32).collect();
-            let a = Stored::new(&ramp.repeat(m), m, k, Layout { transposed: false, gap: 1 });
+            let a = Stored::new(&ramp.repeat(m), m, k, Storage { transposed: false, gap: 1 });
             output_of(context, spoiler, 80, 80);
             with_each_form(context, &vec![1.0; k * n], k, n, |b| {
                 assert_eq!(
@@ -202,8 +193,13 @@ fn the_error_stays_within_its_bound_over_a_long_sum() {
     let positive = |values: &[f32]| values.iter().map(|value| value.abs()).collect::<Vec<_>>();
     for (a, b, data) in [(positive(&a), positive(&b), Data::Any), (a, b, Data::ZeroMean)] {
         let (a, plain) = (matrix(&a, m, k), matrix(&b, k, n));
-        let reference =
-            zendnnl_reference::Matmul { a, b: plain, epilogue: Default::default(), old_output: a, data };
+        let reference = zendnnl_reference::Matmul {
+            a: a.into(),
+            b: plain.into(),
+            epilogue: Default::default(),
+            old_output: a,
+            data,
+        };
         for context in contexts() {
             with_each_form(context, &b, k, n, |b| {
                 reference.verify(&matrix(&output_of(context, Matmul::new(a, b), m, n), m, n)).unwrap();

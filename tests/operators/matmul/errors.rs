@@ -1,7 +1,9 @@
 //! Bad input is refused with its cause, and the output is left as it was.
 
+use zendnnl::DataType::{Q8_0, S4, S8, U8};
 use zendnnl::{
-    Binary, Config, Context, Eltwise, Error, Isa, Matmul, Matrix, MatrixMut, PackedWeights, PostOp,
+    Binary, Config, Context, Eltwise, Error, Granularity, Isa, Layout, Matmul, Matrix, MatrixMut,
+    PackedWeights, PostOp, Quantization, Source, Weights,
 };
 
 use super::matrix;
@@ -17,7 +19,7 @@ fn ones(rows: usize, cols: usize) -> Matrix<'static> {
 fn refusal(context: &Context, matmul: Matmul<'_>) -> String {
     let mut output = [7.0f32; 8];
     let error = matmul.run(context, MatrixMut::new(&mut output, 2, 4).unwrap()).unwrap_err();
-    assert!(matches!(error, Error::Invalid { .. }));
+    assert!(matches!(error, Error::Invalid { .. } | Error::Unsupported { .. }));
     assert_eq!(output, [7.0; 8]);
     error.to_string()
 }
@@ -39,7 +41,7 @@ fn views_are_checked_against_their_memory() {
     );
     assert_eq!(
         message(Matrix::with_stride(&ONES[..7], 2, 3, 5)),
-        "invalid matrix data: expected at least 8 elements for 2x3 with stride 5, found 7"
+        "invalid matrix data: expected at least 32 bytes for 2x3 with stride 5 of f32, found 28"
     );
     // Each of these wraps around to a size that would fit.
     assert!(Matrix::new(&ONES[..0], 1 << 32, 1 << 32).is_err());
@@ -57,7 +59,7 @@ fn a_stride_that_is_never_stepped_may_be_anything() {
 fn shapes_must_fit() {
     let context = &LEVELS[0][0];
     let packed = PackedWeights::new(context, ones(5, 4)).unwrap();
-    for b in [ones(5, 4).into(), zendnnl::Weights::from(&packed)] {
+    for b in [ones(5, 4).into(), Weights::from(&packed)] {
         assert_eq!(
             refusal(context, Matmul::new(ones(2, 3), b)),
             "invalid b: expected 3 rows, as a is 2x3, found 5x4"
@@ -69,7 +71,7 @@ fn shapes_must_fit() {
     );
     assert_eq!(
         refusal(context, Matmul::new(ones(2, 3), ones(3, 4)).bias(&ONES[..2])),
-        "invalid bias: expected 4 values, one for each column of b, found 2"
+        "invalid bias: expected a row of 4 values, one for each column of b, found 1x2"
     );
 }
 
@@ -91,6 +93,110 @@ fn a_bad_post_op_is_named_by_its_place() {
         let message = refusal(&LEVELS[0][0], Matmul::new(ones(2, 3), ones(3, 4)).post_ops(&post_ops));
         assert_eq!(message, format!("invalid post_ops[1]: expected {cause}"));
     }
+}
+
+#[test]
+fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
+    let bytes = |rows, cols| Matrix::with_stride(&[1i8; 64], rows, cols, cols).unwrap();
+    let scales = |rows, cols| Quantization::new(ones(rows, cols));
+    let (a, b) = (Source::new(bytes(2, 6)), bytes(6, 4));
+    let (floats, with_scales) =
+        (Source::new(ones(2, 6)), |rows, cols| Weights::quantized(b, scales(rows, cols)));
+    let blocks = Matrix::from_bytes(Q8_0, &[0; 4 * 34], Layout::new(4, 32)).unwrap();
+    let cases = [
+        (
+            Matmul::new(a, ones(6, 4)),
+            "unsupported type of b under s8 activations: expected s8, u8, s4, u4, q8_0 or q4_0, found f32",
+        ),
+        (
+            Matmul::new(Matrix::new(&[1i32; 12], 2, 6).unwrap(), b),
+            "unsupported type of a: expected f32, bf16, f16, s8 or u8, found s32",
+        ),
+        (
+            Matmul::new(a, with_scales(4, 4)),
+            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, found 4x4",
+        ),
+        (
+            Matmul::new(a, with_scales(4, 1)),
+            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, found 4x1",
+        ),
+        (
+            Matmul::new(a.quantized(scales(1, 2)), b),
+            "invalid a's scales: expected 1x1, 2x1, or 2xG where G divides 6, found 1x2",
+        ),
+        (
+            Matmul::new(a.quantized(scales(2, 2)), with_scales(3, 4)),
+            "invalid a's group size: expected that of b, 2, or no groups, found 3",
+        ),
+        (
+            Matmul::new(a, Weights::quantized(b, scales(2, 4).zero_points(bytes(3, 4)))),
+            "invalid b's zero points: expected no groups, or the same as the scales: 2x4, found 3x4",
+        ),
+        (
+            Matmul::new(a, Weights::quantized(b, Quantization::new(bytes(1, 1)))),
+            "unsupported type of b's scales: expected f32, bf16 or f16, found s8",
+        ),
+        (
+            Matmul::new(floats, Weights::quantized(ones(6, 4), scales(1, 1))),
+            "unsupported type of b with scales or zero points: expected s8, u8, s4 or u4, found f32",
+        ),
+        (
+            Matmul::new(floats.quantized(scales(1, 1)), b),
+            "unsupported type of a with scales or zero points: expected s8 or u8, found f32",
+        ),
+        (
+            Matmul::new(floats.quantize_dynamically(S4, Granularity::Token), b),
+            "unsupported type of a once quantised: expected s8 or u8, found s4",
+        ),
+        (
+            Matmul::new(a.quantize_dynamically(U8, Granularity::Token), b),
+            "unsupported type of a to be quantised: expected f32, bf16 or f16, found s8",
+        ),
+        (
+            Matmul::new(floats.quantize_dynamically(S8, Granularity::Group(4)), b),
+            "invalid a's group size: expected a divisor of its 6 columns, found 4",
+        ),
+        (
+            Matmul::new(floats.quantize_dynamically(S8, Granularity::Group(0)), b),
+            "invalid a's group size: expected a divisor of its 6 columns, found 0",
+        ),
+        (
+            Matmul::new(a, b).quantize_output(scales(1, 2)),
+            "invalid output's scales: expected 1x1, 1x4, 2x1 or 2x4, found 1x2",
+        ),
+        (
+            Matmul::new(ones(2, 4), blocks),
+            "invalid b: expected blocks that run along K: the transpose of the N x K matrix that GGML stores, found blocks that run along N",
+        ),
+        (
+            Matmul::new(Source::previous_output(), b),
+            "invalid a: expected a matrix, as no step comes before this one, found the previous output",
+        ),
+    ];
+    for (matmul, message) in cases {
+        assert_eq!(refusal(&LEVELS[0][0], matmul), message);
+    }
+    assert_eq!(
+        Matrix::from_bytes(Q8_0, &[0; 68], Layout::new(1, 40)).unwrap_err().to_string(),
+        "invalid matrix layout: expected rows and strides in whole q8_0 blocks of 32, found 1x40 with stride 40"
+    );
+}
+
+#[test]
+fn batches_must_fit() {
+    let batch = |count, rows, cols| Matrix::with_layout(&ONES, Layout::new(rows, cols).batch(count)).unwrap();
+    let refusal = |a, b| refusal(&LEVELS[0][0], Matmul::new(batch(a, 2, 3), batch(b, 3, 4)));
+    assert_eq!(
+        refusal(3, 2),
+        "invalid b: expected a batch that divides a's 3, or is a multiple of it, found 2"
+    );
+    assert_eq!(refusal(4, 2), "invalid output: expected a batch of 4, found 1");
+    assert_eq!(
+        MatrixMut::with_layout(&mut [0.0f32; 64], Layout::new(2, 4).batch(2).batch_stride(6))
+            .unwrap_err()
+            .to_string(),
+        "invalid matrix layout: expected outputs that do not overlap, found 2 times 2x4 with stride 4, 6 apart"
+    );
 }
 
 #[test]

@@ -3,53 +3,123 @@
 use std::cell::Cell;
 
 use proptest::prelude::*;
-use zendnnl::{Context, Matmul, PackedWeights};
-use zendnnl_test_support::matmul::Case;
-use zendnnl_test_support::{bits, check_property};
+use zendnnl::DataType::*;
+use zendnnl::{Context, Granularity, Matmul, PackedWeights, Source, Weights};
+use zendnnl_base::matmul::Encoding;
+use zendnnl_test_support::check_property;
+use zendnnl_test_support::formats::Spread::{Group, Line, Tensor};
+use zendnnl_test_support::formats::{Format, Formats};
+use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
-use crate::LEVELS;
+use crate::{LEVELS, assert_ran_on, quantization};
 
-/// The bits of the checked output, and the threads that it was cut for.
-fn check(case: &Case, context: &Context) -> (Vec<u32>, usize) {
-    let mut threads = 0;
-    let output = case.check(|operands, output| {
-        let packed = case.packed.then(|| PackedWeights::new(context, operands.b).unwrap());
-        let epilogue = operands.epilogue;
-        let matmul =
-            Matmul::new(operands.a, packed.as_ref().map_or(operands.b.into(), zendnnl::Weights::from));
+/// Checks that the contexts all give the same right answer, and returns the most threads that any used.
+fn check(case: &Case, contexts: &[Context]) -> usize {
+    let threads = Cell::new(0);
+    case.check(contexts, |context, operands, output| {
+        let (a, epilogue) = (Source::new(operands.a.matrix), operands.epilogue);
+        let a = match operands.a.encoding {
+            Encoding::AsStored => a.quantized(quantization(operands.a.tables)),
+            Encoding::Static(to) => a.quantize(to, quantization(operands.a.tables)),
+            Encoding::Dynamic(to, granularity) => a.quantize_dynamically(to, granularity),
+        };
+        let b = Weights::quantized(operands.b.matrix, quantization(operands.b.tables));
+        let packed = case.packed.then(|| PackedWeights::new(context, b).unwrap());
+
+        let matmul = Matmul::new(a, packed.as_ref().map_or(b, Weights::from))
+            .quantize_output(quantization(epilogue.output));
         let matmul = matmul.alpha(epilogue.alpha).beta(epilogue.beta).post_ops(epilogue.post_ops);
-        threads =
-            operands.bias.map_or(matmul, |bias| matmul.bias(bias)).run(context, output).unwrap().threads();
+        let execution = epilogue.bias.map_or(matmul, |bias| matmul.bias(bias)).run(context, output).unwrap();
+        assert_ran_on(context, execution);
+        threads.set(threads.get().max(execution.threads()));
     });
-    (bits(&output), threads)
+    threads.get()
+}
+
+fn check_on_one_thread(case: Case) {
+    LEVELS.iter().for_each(|contexts| _ = check(&case, &contexts[..1]));
 }
 
 #[test]
-fn small_products_match_the_reference() {
-    check_property(1500, Case::up_to(40, 150, 150), |case| {
-        for [context, ..] in LEVELS.iter() {
-            check(&case, context);
-        }
-    });
+fn small_f32_products_match_the_reference() {
+    check_property(800, Case::any(shapes_up_to(40, 150, 150), in_f32()), check_on_one_thread);
+}
+
+#[test]
+fn small_products_of_any_formats_match_it() {
+    check_property(2500, Case::any(shapes_up_to(40, 150, 150), Formats::any()), check_on_one_thread);
 }
 
 #[test]
 fn large_products_match_it_with_the_same_bits_at_any_thread_count() {
     let shapes = prop_oneof![
-        (1..30usize, 500..2500usize, 200..700usize),
-        (30..300usize, 100..1200usize, 20..300usize),
-        (300..1500usize, 1..40usize, 1..300usize),
+        (1..30usize, 500..2500usize, 200..500usize),
+        (30..200usize, 100..2500usize, 20..150usize),
+        (300..1500usize, 1..40usize, 1..200usize),
     ];
     let most_threads = Cell::new(0);
-    check_property(40, Case::with_shape(shapes), |case| {
-        for [single, others @ ..] in LEVELS.iter() {
-            let (expected, _) = check(&case, single);
-            for context in others {
-                let (actual, threads) = check(&case, context);
-                assert!(actual == expected, "{threads} threads changed the result on {}", context.isa());
-                most_threads.set(most_threads.get().max(threads));
-            }
+    check_property(60, Case::any(shapes, prop_oneof![1 => in_f32(), 3 => Formats::any()]), |mut case| {
+        case.batches = (case.batches.0.min(2), 1);
+        for contexts in LEVELS.iter() {
+            most_threads.set(most_threads.get().max(check(&case, contexts)));
         }
     });
     assert_eq!(most_threads.get(), 5);
+}
+
+/// The rows of the table in docs/matmul.md, in the forms that ZenDNN has.
+#[test]
+fn each_documented_mode_matches_it() {
+    let per_channel = Format::scaled(S8, F32, Line);
+    let requantized = |to| Format::scaled(to, F32, Tensor).zero_points(S32, Tensor);
+    let dynamic = |a, to, by, b: Format, output| Formats {
+        encoding: Encoding::Dynamic(to, by),
+        ..Formats::new(a, b, output)
+    };
+    let modes = [
+        Formats { bias: Bf16, ..Formats::new(Bf16, Bf16, Bf16) },
+        Formats::new(Bf16, Bf16, F32),
+        Formats { bias: F16, ..Formats::new(F16, F16, F16) },
+        Formats::new(F16, F16, F32),
+        Formats::new(F32, Bf16, F32),
+        Formats::new(F32, F16, F32),
+        Formats { bias: S32, ..Formats::new(U8, S8, S32) },
+        Formats { bias: S8, ..Formats::new(S8, S8, S32) },
+        Formats {
+            bias: U8,
+            ..Formats::new(requantized(U8), per_channel.zero_points(S8, Tensor), requantized(U8))
+        },
+        Formats::new(Format::scaled(S8, Bf16, Tensor), Format::scaled(S8, Bf16, Tensor), requantized(S8)),
+        Formats::new(Format::scaled(S8, F32, Line), per_channel, Bf16),
+        Formats::new(Format::scaled(S8, F32, Group), Format::scaled(S8, Bf16, Group), F32),
+        Formats { encoding: Encoding::Static(U8), ..Formats::new(requantized(Bf16), per_channel, Bf16) },
+        Formats {
+            encoding: Encoding::Static(S8),
+            ..Formats::new(Format::scaled(F32, F32, Tensor), per_channel, F32)
+        },
+        dynamic(F32, U8, Granularity::Tensor, per_channel, F32),
+        dynamic(Bf16, S8, Granularity::Token, per_channel, Bf16),
+        dynamic(Bf16, S8, Granularity::Group(32), Format::scaled(S8, Bf16, Group), Bf16),
+        Formats::new(Bf16, Format::scaled(S4, F32, Group), Bf16),
+        Formats::new(F16, Format::scaled(U4, F16, Group).zero_points(S8, Group), F16),
+        Formats::new(
+            Bf16,
+            Format {
+                offsets: Some((Bf16, Group)),
+                ..Format::scaled(U4, Bf16, Group).zero_points(S8, Tensor)
+            },
+            F32,
+        ),
+        Formats::new(F32, Format::scaled(S8, F32, Group), F32),
+        dynamic(Bf16, S8, Granularity::Group(32), Format::scaled(S4, Bf16, Group), Bf16),
+        dynamic(Bf16, S8, Granularity::Token, Format::scaled(S4, F32, Group), Bf16),
+        dynamic(F32, S8, Granularity::Group(32), Q8_0.into(), F32),
+        dynamic(F32, S8, Granularity::Group(32), Q4_0.into(), F32),
+        Formats::new(Format::scaled(S8, Bf16, Group), Q8_0, Bf16),
+        Formats::new(F32, Q8_0, F32),
+        Formats::new(F32, Q4_0, F32),
+    ];
+    for formats in modes {
+        check_property(25, Case::any(shapes_up_to(40, 200, 300), Just(formats)), check_on_one_thread);
+    }
 }

@@ -1,5 +1,6 @@
 //! Guarded buffers and generated cases for zendnnl's tests.
 
+pub mod formats;
 mod guarded;
 pub mod matmul;
 mod stored;
@@ -10,7 +11,7 @@ use std::io::Write;
 pub use guarded::Guarded;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-pub use stored::{Layout, Stored, random_values};
+pub use stored::{Shape, Storage, Stored, random_values};
 
 /// Runs `test` on `cases` values, the same ones every time, and shrinks the first that fails.
 /// `PROPTEST_RNG_SEED` chooses other values.

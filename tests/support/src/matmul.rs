@@ -1,11 +1,15 @@
 //! Random matrix products, checked against the reference.
 
+use std::fmt::Debug;
+
 use proptest::prelude::*;
-use zendnnl_base::matmul::Epilogue;
-use zendnnl_base::{Binary, Eltwise, Matrix, MatrixMut, PostOp};
+use zendnnl_base::DataType::{F32, Q4_0, Q8_0};
+use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
+use zendnnl_base::{Binary, Eltwise, Granularity, MatrixMut, PostOp};
 use zendnnl_reference::{Data, Matmul};
 
-use crate::{Layout, Stored};
+use crate::formats::{Formats, Spread};
+use crate::{Storage, Stored};
 
 /// One of each element-wise function.
 pub const FUNCTIONS: [Eltwise; 9] = [
@@ -24,18 +28,25 @@ pub const FUNCTIONS: [Eltwise; 9] = [
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Eltwise(Eltwise),
-    Binary { operation: Binary, one_row: bool, one_col: bool, layout: Layout },
+    Binary { operation: Binary, one_row: bool, one_col: bool, storage: Storage },
     BinaryWithOutput(Binary),
 }
 
 /// The description of a product.
 #[derive(Clone, Debug)]
 pub struct Case {
-    /// M, K and N.
+    /// M, K and N. K is rounded up to whole groups.
     pub shape: (usize, usize, usize),
     /// Whether B is to be packed.
     pub packed: bool,
-    layouts: (Layout, Layout),
+    /// The types and quantisations.
+    pub formats: Formats,
+    /// The matrices in A and in B.
+    pub batches: (usize, usize),
+    /// Whether tables and post-op operands have a matrix for each of a batch.
+    batches_tables: bool,
+    /// Of A, of B, and of their tables.
+    storage: [Storage; 3],
     output_gap: usize,
     alpha: f32,
     beta: f32,
@@ -47,101 +58,170 @@ pub struct Case {
 /// The operands of a case, ready to be multiplied.
 pub struct Operands<'a> {
     /// M×K.
-    pub a: Matrix<'a>,
+    pub a: Source<'a>,
     /// K×N.
-    pub b: Matrix<'a>,
-    /// The values of the epilogue's bias.
-    pub bias: Option<&'a [f32]>,
+    pub b: PlainWeights<'a>,
     /// What follows the sums.
     pub epilogue: Epilogue<'a>,
 }
 
-impl Case {
-    /// Any product with sizes up to these. Small sizes, where the special paths are, come often.
-    pub fn up_to(m: usize, k: usize, n: usize) -> impl Strategy<Value = Self> {
-        let size = |most: usize| prop_oneof![1 => 0..=most.min(9), 1 => 0..=most.min(40), 2 => 0..=most];
-        Self::with_shape((size(m), size(k), size(n)))
-    }
+/// Sizes up to these. Small ones, where the special paths are, come often.
+pub fn shapes_up_to(m: usize, k: usize, n: usize) -> impl Strategy<Value = (usize, usize, usize)> {
+    let size = |most: usize| prop_oneof![1 => 0..=most.min(9), 1 => 0..=most.min(40), 2 => 0..=most];
+    (size(m), size(k), size(n))
+}
 
-    /// Any product of these shapes.
-    pub fn with_shape(shape: impl Strategy<Value = (usize, usize, usize)>) -> impl Strategy<Value = Self> {
+/// Only f32.
+pub fn in_f32() -> impl Strategy<Value = Formats> {
+    Just(Formats::new(F32, F32, F32))
+}
+
+impl Case {
+    /// Any product of these shapes and formats. One in five is a batch.
+    pub fn any(
+        shape: impl Strategy<Value = (usize, usize, usize)>,
+        formats: impl Strategy<Value = Formats>,
+    ) -> impl Strategy<Value = Self> {
         let operation = || prop_oneof![Just(Binary::Add), Just(Binary::Mul)];
         let step = prop_oneof![
             4 => proptest::sample::select(&FUNCTIONS[..]).prop_map(Step::Eltwise),
-            3 => (operation(), any::<(bool, bool)>(), Layout::any())
-                .prop_map(|(operation, (one_row, one_col), layout)| Step::Binary { operation, one_row, one_col, layout }),
+            3 => (operation(), any::<(bool, bool)>(), Storage::any())
+                .prop_map(|(operation, (one_row, one_col), storage)| Step::Binary { operation, one_row, one_col, storage }),
             1 => operation().prop_map(Step::BinaryWithOutput),
         ];
+        let beta = prop_oneof![Just(0.0), Just(1.0), -2.0..2.0f32];
         let epilogue = prop_oneof![
             Just((1.0, 0.0, false, vec![])),
             (
                 prop_oneof![Just(1.0), -2.0..2.0f32],
-                prop_oneof![Just(0.0), Just(1.0), -2.0..2.0f32],
+                beta,
                 any::<bool>(),
                 proptest::collection::vec(step, 0..4)
             ),
         ];
-        (shape, any::<bool>(), (Layout::any(), Layout::any()), 0..3usize, epilogue, any::<u32>()).prop_map(
-            |(shape, packed, layouts, output_gap, (alpha, beta, has_bias, steps), seed)| Self {
+        let batches = prop_oneof![4 => Just((1, 1)), 1 => proptest::sample::select(&[(3, 3), (3, 1), (1, 2), (2, 4), (4, 2)][..])];
+        let storage = ([(); 3].map(|()| Storage::any()), 0..3usize);
+        (shape, formats, batches, any::<(bool, bool)>(), storage, epilogue, any::<u32>()).prop_map(
+            |(
                 shape,
-                packed,
-                layouts,
-                output_gap,
-                alpha,
-                beta,
-                has_bias,
-                steps,
-                seed: seed.into(),
+                formats,
+                batches,
+                (packed, batches_tables),
+                (storage, output_gap),
+                (alpha, beta, has_bias, steps),
+                seed,
+            )| {
+                let seed = u64::from(seed) << 8;
+                Self {
+                    shape,
+                    packed,
+                    formats,
+                    batches,
+                    batches_tables,
+                    storage,
+                    output_gap,
+                    alpha,
+                    beta,
+                    has_bias,
+                    steps,
+                    seed,
+                }
             },
         )
     }
 
-    /// Has `multiply` compute this case, panics unless the reference agrees, and returns the output.
-    pub fn check(&self, multiply: impl FnOnce(&Operands<'_>, MatrixMut<'_>)) -> Vec<f32> {
-        let (m, k, n) = self.shape;
-        let a = Stored::random(self.seed, m, k, self.layouts.0);
-        let b = Stored::random(self.seed + 1, k, n, self.layouts.1);
-        let bias = crate::Guarded::new(&crate::random_values(self.seed + 2, n));
-        let bias = self.has_bias.then_some(&*bias);
+    /// Has `multiply` compute this case in each of some `variants`. It panics unless the first agrees with
+    /// the reference, and the others have the same bits.
+    pub fn check<V: Debug>(
+        &self,
+        variants: impl IntoIterator<Item = V>,
+        multiply: impl Fn(&V, &Operands<'_>, MatrixMut<'_>),
+    ) {
+        let (&Self { formats, seed, shape: (m, k, n), batches: (a_batch, b_batch), .. }, batch) =
+            (self, self.batch());
+        let [a_storage, mut b_storage, table_storage] = self.storage;
+        b_storage.transposed |= matches!(formats.b.data_type, Q8_0 | Q4_0);
+        let k = if formats.has_groups() { k.next_multiple_of(formats.group) } else { k };
+        let encoding = match formats.encoding {
+            Encoding::Dynamic(to, Granularity::Group(_)) => {
+                Encoding::Dynamic(to, Granularity::Group(formats.group))
+            }
+            other => other,
+        };
+
+        let a = Stored::random(seed, formats.a.data_type, (a_batch, m, k), a_storage);
+        let b = Stored::random(seed + 1, formats.b.data_type, (b_batch, k, n), b_storage);
+        let bias = Stored::random(seed + 2, formats.bias, (1, 1, n), table_storage);
+        let items = |batch| if self.batches_tables { batch } else { 1 };
+        // The lines that have entries of their own, and the entries in each.
+        let entries = |spread, lines| match spread {
+            Spread::Tensor => (1, 1),
+            Spread::Line => (lines, 1),
+            Spread::Group => (lines, k / formats.group),
+        };
+        let by_rows = |batch, (lines, groups)| (items(batch), lines, groups);
+        let by_cols = |batch, (lines, groups)| (items(batch), groups, lines);
+        let mut a = Source { matrix: a.view(), encoding, tables: Default::default() };
+        let a_tables = formats
+            .a
+            .tables(seed + 4, a.compute_type(), table_storage, |spread| by_rows(a_batch, entries(spread, m)));
+        let b_tables = formats.b.tables(seed + 8, formats.b.data_type, table_storage, |spread| {
+            by_cols(b_batch, entries(spread, n))
+        });
+        let output_tables =
+            formats.output.tables(seed + 12, formats.output.data_type, table_storage, |spread| {
+                by_cols(batch, entries(spread, n))
+            });
+        a.tables = a_tables.view();
 
         let operand = |(step, seed): (&Step, u64)| match *step {
-            Step::Binary { one_row, one_col, layout, .. } => {
-                Stored::random(seed, if one_row { 1 } else { m }, if one_col { 1 } else { n }, layout)
+            Step::Binary { one_row, one_col, storage, .. } => {
+                let shape = (items(batch), if one_row { 1 } else { m }, if one_col { 1 } else { n });
+                Some(Stored::random(seed, formats.bias, shape, storage))
             }
-            _ => Stored::poisoned(0, 0, 0),
+            _ => None,
         };
-        let operands: Vec<_> = self.steps.iter().zip(self.seed + 4..).map(operand).collect();
+        let operands: Vec<_> = self.steps.iter().zip(seed + 16..).map(operand).collect();
         let post_ops: Vec<_> = std::iter::zip(&self.steps, &operands)
             .map(|(step, operand)| match *step {
                 Step::Eltwise(function) => PostOp::Eltwise(function),
-                Step::Binary { operation, .. } => PostOp::Binary(operation, operand.view()),
+                Step::Binary { operation, .. } => PostOp::Binary(operation, operand.as_ref().unwrap().view()),
                 Step::BinaryWithOutput(operation) => PostOp::BinaryWithOutput(operation),
             })
             .collect();
-        let epilogue =
-            Epilogue { alpha: self.alpha, beta: self.beta, bias: bias.map(Matrix::row), post_ops: &post_ops };
+        let (bias, output) = (self.has_bias.then(|| bias.view()), output_tables.view());
+        let epilogue = Epilogue { alpha: self.alpha, beta: self.beta, bias, post_ops: &post_ops, output };
+        let operands =
+            Operands { a, b: PlainWeights { matrix: b.view(), tables: b_tables.view() }, epilogue };
 
-        let (old_output, mut output) = (self.initial_output(), self.initial_output());
-        multiply(&Operands { a: a.view(), b: b.view(), bias, epilogue }, output.view_mut());
-        let reference = Matmul {
-            a: a.view(),
-            b: b.view(),
-            epilogue,
-            old_output: old_output.view(),
-            data: Data::ZeroMean,
-        };
-        if let Err(mismatch) = reference.verify(&output.view()) {
-            panic!("{mismatch}");
+        let mut outputs = variants.into_iter().map(|variant| {
+            let mut output = self.initial_output();
+            multiply(&variant, &operands, output.view_mut());
+            (variant, output)
+        });
+        let (old_output, (variant, first)) = (self.initial_output(), outputs.next().unwrap());
+        let reference =
+            Matmul { a, b: operands.b, epilogue, old_output: old_output.view(), data: Data::ZeroMean };
+        if let Err(mismatch) = reference.verify(&first.view()) {
+            panic!("{mismatch}, with {variant:?}");
         }
-        output.values()
+        first.assert_gaps_are_intact();
+        outputs.for_each(|(variant, output)| {
+            assert!(output.bytes() == first.bytes(), "other bits with {variant:?}")
+        });
+    }
+
+    fn batch(&self) -> usize {
+        self.batches.0.max(self.batches.1)
     }
 
     fn initial_output(&self) -> Stored {
-        let (m, _, n) = self.shape;
+        let (data_type, shape) = (self.formats.output.data_type, (self.batch(), self.shape.0, self.shape.2));
+        let storage = Storage { transposed: false, gap: self.output_gap };
         if self.beta != 0.0 || self.steps.iter().any(|step| matches!(step, Step::BinaryWithOutput(_))) {
-            Stored::random(self.seed + 3, m, n, Layout { transposed: false, gap: self.output_gap })
+            Stored::random(self.seed + 3, data_type, shape, storage)
         } else {
-            Stored::poisoned(m, n, self.output_gap)
+            Stored::poisoned(data_type, shape, storage)
         }
     }
 }

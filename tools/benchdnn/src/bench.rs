@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use zendnnl::{Config, Context, Execution, Matmul, Matrix, MatrixMut};
-use zendnnl_limits::{BEYOND_CACHES, Memory};
+use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
 use crate::progress::Progress;
@@ -21,6 +21,9 @@ const MAX_COPIES: usize = 4096;
 pub struct Bench {
     pub context: Context,
     pub progress: Progress,
+    config: Config,
+    /// Whether `--num_threads` overrides the cases' own.
+    threads_are_fixed: bool,
     cache_mode: CacheMode,
     weight_copies: Option<usize>,
     /// What is read to flush the caches.
@@ -30,23 +33,31 @@ pub struct Bench {
 /// One step of a case: a call, and what must happen around it off the clock.
 pub trait Step {
     /// Puts the output into the state in which the call expects it.
-    fn prepare(&mut self) -> Result<()>;
+    fn prepare(&mut self);
 
-    /// Makes the `index`th call.
-    fn call(&mut self, context: &Context, index: usize) -> Result<Execution>;
+    /// Makes the `index`th call, and gives its report if it has one.
+    fn call(&mut self, context: &Context, index: usize) -> Result<Option<Execution>>;
 
     /// Checks the first result against the reference, and each later one against the first.
-    fn check(&mut self) -> Result<()>;
+    fn check(&mut self, context: &Context) -> Result<()>;
 }
 
 /// What one call has to do.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     pub operations: f64,
+    pub arithmetic: Arithmetic,
     /// The bytes that must be read, of weights or of whatever else the operator is bound by.
     pub bytes: usize,
     /// The bytes of that kind that the calls of the case go through before they start again.
     pub footprint: usize,
+}
+
+impl Work {
+    /// For an operator that does little but read and write this much.
+    pub fn moving(bytes: usize) -> Self {
+        Self { bytes, footprint: bytes, ..Self::default() }
+    }
 }
 
 /// The timed calls of one step.
@@ -54,6 +65,7 @@ pub struct Work {
 pub struct Timing {
     pub calls: usize,
     pub total: Duration,
+    pub least: Duration,
     pub execution: Option<Execution>,
 }
 
@@ -69,12 +81,22 @@ impl Bench {
         let config = Config::from_env()?;
         let config = if cli.num_threads == 0 { config } else { config.threads(cli.num_threads) };
         Ok(Self {
-            context: Context::with_config(config)?,
+            context: Context::with_config(config.clone())?,
+            config,
+            threads_are_fixed: cli.num_threads > 0,
             progress: Progress::new(),
             cache_mode: cli.cache_mode,
             weight_copies: cli.num_weight_buffers,
             flusher: (cli.cache_mode == CacheMode::Cold).then(|| Memory::new(BEYOND_CACHES)).transpose()?,
         })
+    }
+
+    /// Takes the threads that a case asks for, where 0 means the default.
+    pub fn use_threads(&mut self, threads: usize) -> Result<()> {
+        let config = self.config.clone();
+        let config = if threads == 0 || self.threads_are_fixed { config } else { config.threads(threads) };
+        self.context = Context::with_config(config)?;
+        Ok(())
     }
 
     /// The copies of weights of this size that the calls are to take turns with.
@@ -85,6 +107,11 @@ impl Bench {
             }
             CacheMode::Hot | CacheMode::Cold => 1,
         }
+    }
+
+    /// Times a case of one step.
+    pub fn time(&mut self, iterations: Iterations, step: &mut dyn Step) -> Result<Timing> {
+        Ok(self.repeat(iterations, 1, |clock| clock.time(step))?[0])
     }
 
     /// Runs `round` once for each iteration, after one more whose results meet the reference.
@@ -127,12 +154,15 @@ impl Bench {
 
     /// Measures the limits now, with the level and the threads of a call.
     pub fn limit(&self, work: Work, timing: &Timing) -> Result<Limit> {
-        let execution = timing.execution.context("no call was made")?;
-        let read_rate = match &self.flusher {
-            Some(memory) => memory.read_rate(execution.threads()),
-            None => Memory::new(work.footprint.min(4 * BEYOND_CACHES))?.read_rate(execution.threads()),
+        let (isa, threads) = match timing.execution {
+            Some(execution) => (execution.isa(), execution.threads()),
+            None => (self.context.isa(), self.context.threads()),
         };
-        let arithmetic = work.operations / zendnnl_limits::flops(execution.isa(), execution.threads());
+        let read_rate = match &self.flusher {
+            Some(memory) => memory.read_rate(threads),
+            None => Memory::new(work.footprint.min(4 * BEYOND_CACHES))?.read_rate(threads),
+        };
+        let arithmetic = work.operations / work.arithmetic.rate(isa, threads);
         Ok(Limit { arithmetic, memory: work.bytes as f64 / read_rate })
     }
 }
@@ -148,7 +178,7 @@ pub struct Clock<'a> {
 impl Clock<'_> {
     pub fn time(&mut self, step: &mut dyn Step) -> Result<()> {
         let timing = self.timings.next().context("a round has more steps than it declared")?;
-        step.prepare()?;
+        step.prepare();
         if let Some(flusher) = self.bench.flusher.as_ref().filter(|_| self.is_timed) {
             flusher.sweep();
         }
@@ -156,11 +186,12 @@ impl Clock<'_> {
         let start = Instant::now();
         let execution = step.call(&self.bench.context, self.index)?;
         let elapsed = start.elapsed();
-        timing.execution = Some(execution);
+        timing.execution = execution;
         if self.is_timed {
+            timing.least = if timing.calls == 0 { elapsed } else { timing.least.min(elapsed) };
             (timing.calls, timing.total) = (timing.calls + 1, timing.total + elapsed);
         }
-        step.check().context("WRONG RESULT")
+        step.check(&self.bench.context).context("WRONG RESULT")
     }
 }
 
@@ -192,6 +223,20 @@ pub struct Outcome {
     pub checked: (usize, usize),
 }
 
+impl Row {
+    pub fn show_time(&mut self, timing: &Timing) -> &mut Self {
+        self.show("Avg ms", format_args!("{:9.4}", timing.mean_ms()))
+    }
+
+    pub fn show_bandwidth(&mut self, timing: &Timing, bytes: usize) -> &mut Self {
+        self.show("GB/s", format_args!("{:6.1}", timing.giga_rate(bytes as f64)))
+    }
+
+    pub fn save_ms(&mut self, column: &'static str, milliseconds: f64) -> &mut Self {
+        self.save(column, format_args!("{milliseconds:.6}"))
+    }
+}
+
 impl Outcome {
     /// Adds the closing columns. An outcome with no calls gives the widest cells.
     pub fn append_to(&self, row: &mut Row) {
@@ -205,7 +250,7 @@ impl Outcome {
             (checked, _) => format!("ok ({checked} sampled)"),
         };
         row.show("% of limit", &share).show("Bound by", bound).show("Threads", &threads);
-        row.show("Kernel", format_args!("{:30}", self.timing.kernel())).show("Check", &checked);
+        row.show("Kernel", format_args!("{:40}", self.timing.kernel())).show("Check", &checked);
         row.save("Threads", threads).save("% of Limit", share).save("Bound by", bound).save("Check", checked);
     }
 }

@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use clap::{ArgAction, Parser, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
 use crate::fields::{boolean, count, list, positive};
 use crate::matmul;
@@ -62,7 +63,7 @@ pub struct Cli {
     #[arg(long, value_name = "N", value_parser = positive)]
     pub num_weight_buffers: Option<usize>,
 
-    /// Accepted, with no effect: both of ZenDNN's APIs run the same kernels here
+    /// With false, --op=reorder packs weights. Elsewhere both of ZenDNN's APIs run the same kernels
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = boolean)]
     pub lowoha: Option<bool>,
 
@@ -79,12 +80,18 @@ pub struct Cli {
 
     #[command(flatten, next_help_heading = "Matmul")]
     pub matmul: matmul::Flags,
+
+    /// The flags that were given and that describe a case, without their dashes.
+    #[arg(skip)]
+    pub case_flags: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Op {
     Matmul,
+    GrpMatmul,
+    Reorder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -105,6 +112,17 @@ pub struct Iterations {
 }
 
 impl Cli {
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        let command = Self::command();
+        let matches = command.clone().try_get_matches()?;
+        let given = command.get_arguments().filter(|flag| {
+            flag.get_help_heading().is_some()
+                && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        let case_flags = given.filter_map(|flag| flag.get_long().map(String::from)).collect();
+        Ok(Self { case_flags, ..Self::from_arg_matches(&matches)? })
+    }
+
     /// The flags win over what a file asks for.
     pub fn iterations(&self, timed: usize, warmup: Option<usize>) -> Iterations {
         let (timed, warmup) = self.iters.map_or((timed, warmup), |timed| (timed, None));

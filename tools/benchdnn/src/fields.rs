@@ -94,6 +94,11 @@ pub fn data_type(text: &str) -> Parsed<DataType> {
     })
 }
 
+/// A type that may not be needed, and can then be `none`.
+pub fn data_type_or_f32(text: &str) -> Parsed<DataType> {
+    if text.eq_ignore_ascii_case("none") { Ok(DataType::F32) } else { data_type(text) }
+}
+
 /// The value whose name is `text`, in any letter case.
 pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|&(_, value)| value).ok_or_else(
@@ -114,4 +119,14 @@ pub fn list<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> 
 /// Exactly `N` values with colons between them, in the given `form`.
 pub fn tuple<T, const N: usize>(text: &str, form: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<[T; N]> {
     list(text, parse)?.try_into().map_err(|_| format!("expected {form}"))
+}
+
+/// The name that [`one_of`] takes for `value`.
+pub fn name_of<'a, T: PartialEq>(value: T, choices: &[(&'a str, T)]) -> &'a str {
+    choices.iter().find(|(_, choice)| *choice == value).map_or("", |(name, _)| name)
+}
+
+/// The text that [`list`] takes.
+pub fn joined(values: &[impl ToString]) -> String {
+    values.iter().map(ToString::to_string).collect::<Vec<_>>().join(":")
 }

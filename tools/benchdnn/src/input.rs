@@ -41,15 +41,22 @@ pub fn read(path: &Path, columns: impl Fn(&[String]) -> Vec<&'static str>) -> Re
     ensure!(heading_count < lines.len(), "{name} has no cases");
     let headings: Vec<_> = lines.drain(..heading_count).collect();
 
-    let columns = lines[0].fields.as_deref().map(columns).unwrap_or_default();
-    for Line { number, fields } in &headings {
-        check_order(fields.as_deref().unwrap_or_default(), &columns)
-            .with_context(|| format!("{name}:{number}"))?;
+    for Line { number, .. } in &headings {
         eprintln!("{name}:{number}: note: taken as a heading, as no field is a number");
     }
+    let Some(Line { number, fields: Ok(header) }) = headings.last() else { return Ok(lines) };
     // Files that were joined together repeat their header.
-    let header = headings.last().and_then(|line| line.fields.as_ref().ok());
-    lines.retain(|line| header.is_none() || line.fields.as_ref().ok() != header);
+    lines.retain(|line| line.fields.as_ref().ok() != Some(header));
+    let fit = |fields: &[String]| check_order(header, &columns(fields));
+    let mut outcomes = lines.iter().flat_map(|line| line.fields.as_deref()).map(fit);
+    if let Some(Err(error)) = outcomes.next().filter(|_| outcomes.all(|outcome| outcome.is_err())) {
+        return Err(error.context(format!("{name}:{number}")));
+    }
+    for line in &mut lines {
+        if let Some(error) = line.fields.as_deref().ok().and_then(|fields| fit(fields).err()) {
+            line.fields = Err(error.context("the line does not fit the header"));
+        }
+    }
     Ok(lines)
 }
 
@@ -91,9 +98,17 @@ fn fields(line: &str, separator: u8) -> Result<Vec<String>> {
     Ok(record.iter().map(|field| field.trim().trim_matches('"').trim().to_owned()).collect())
 }
 
+/// A case with a mistake in it must not pass for a heading, but a title may have a year in it.
 fn is_heading(fields: &[String]) -> bool {
-    let filled = fields.iter().filter(|field| !field.is_empty());
-    !filled.clone().any(|field| field.bytes().all(|byte| byte.is_ascii_digit() || b".:".contains(&byte)))
+    let is_numeric =
+        |text: &str| text.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit());
+    match &fields.iter().filter(|field| !field.is_empty()).collect::<Vec<_>>()[..] {
+        [title] => {
+            title.contains(char::is_alphabetic)
+                && title.split_whitespace().filter(|word| is_numeric(word)).count() < 2
+        }
+        cells => !cells.iter().any(|cell| is_numeric(cell)),
+    }
 }
 
 /// Columns are read by position, so a header that says otherwise must not pass.

@@ -4,22 +4,23 @@
 
 mod bench;
 mod cli;
+mod factors;
 mod fields;
+mod group;
 mod input;
 mod matmul;
 mod operand;
 mod progress;
+mod reorder;
 mod report;
 mod suite;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use crate::cli::{Cli, Op};
+use crate::cli::{CacheMode, Cli, Op};
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::from_arguments() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -43,7 +44,13 @@ fn run(cli: &Cli) -> anyhow::Result<()> {
     if cli.perf_counters.is_some() {
         eprintln!("benchdnn: warning: --perf-counters has no effect; run this command under `perf stat`");
     }
+    if cli.num_weight_buffers.is_some() && cli.cache_mode != CacheMode::Warm {
+        eprintln!("benchdnn: warning: --num_weight_buffers has no effect without --cache_mode=warm");
+    }
     match cli.op {
         Op::Matmul => suite::run::<matmul::Case>(cli),
+        Op::GrpMatmul => suite::run::<group::Case>(cli),
+        Op::Reorder if cli.lowoha == Some(false) => suite::run::<reorder::Packing>(cli),
+        Op::Reorder => suite::run::<reorder::Case>(cli),
     }
 }

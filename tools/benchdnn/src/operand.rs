@@ -1,54 +1,136 @@
 //! Matrices of seeded random values, and outputs that remember their first result.
 
 use anyhow::{Context, Result, ensure};
-use zendnnl::{Matrix, MatrixMut};
+use fastrand::Rng;
+use zendnnl::DataType::{self, *};
+use zendnnl::{Layout, Matrix, MatrixMut, f16};
+use zendnnl_base::data_type::{GGML_BLOCK, integer_range};
 
-#[derive(Clone)]
+/// Engines align their tensors to a cache line.
+const ALIGNMENT: usize = 64;
+
+/// The matrices in a batch, their rows and their columns.
+pub type Shape = (usize, usize, usize);
+
 pub struct Operand {
-    values: Vec<f32>,
-    rows: usize,
-    cols: usize,
-    /// Stored column after column.
-    transposed: bool,
+    data_type: DataType,
+    shape: Shape,
+    /// Whether its view is the transpose of what is stored.
+    is_transposed: bool,
+    memory: Vec<u8>,
+    /// Where the elements start in the memory.
+    start: usize,
 }
 
 impl Operand {
-    /// Values between `-scale` and `scale`.
-    pub fn random(
-        rng: &mut fastrand::Rng,
-        rows: usize,
-        cols: usize,
-        transposed: bool,
+    /// Floats and GGML's blocks between `-scale` and `scale`, small s32, or narrower integers over their whole range.
+    pub fn random(rng: &mut Rng, data_type: DataType, shape: Shape, scale: f32) -> Result<Self> {
+        if data_type.is_float() || data_type == S32 {
+            let scale = if data_type == S32 { 1000.0 } else { scale };
+            return Self::from_fn(data_type, shape, || (rng.f32() * 2.0 - 1.0) * scale);
+        }
+        let mut operand = Self::poisoned(data_type, shape)?;
+        rng.fill(operand.bytes_mut());
+        if matches!(data_type, Q8_0 | Q4_0) {
+            for block in operand.bytes_mut().chunks_exact_mut(data_type.bytes_for(GGML_BLOCK)) {
+                block[..2].copy_from_slice(&f16::from_f32(random_step(rng, data_type, scale)).to_le_bytes());
+            }
+        }
+        Ok(operand)
+    }
+
+    /// Scales that bring integers of the type `numbers` to about `scale`.
+    pub fn scales(
+        rng: &mut Rng,
+        data_type: DataType,
+        shape: Shape,
+        numbers: DataType,
         scale: f32,
     ) -> Result<Self> {
-        Self::from_fn(rows, cols, transposed, || (rng.f32() * 2.0 - 1.0) * scale)
+        ensure!(data_type.is_float(), "scales must be f32, bf16 or f16, not {data_type}");
+        Self::from_fn(data_type, shape, || random_step(rng, numbers, scale))
     }
 
-    /// NaNs, which show up whatever a call leaves unwritten.
-    pub fn poisoned(rows: usize, cols: usize) -> Result<Self> {
-        Self::from_fn(rows, cols, false, || f32::NAN)
+    /// Zero points near the middle of the range of `numbers`.
+    pub fn zero_points(rng: &mut Rng, data_type: DataType, shape: Shape, numbers: DataType) -> Result<Self> {
+        let middle = integer_range(numbers).map_or(0, |(least, greatest)| least.midpoint(greatest));
+        Self::from_fn(data_type, shape, || (middle + rng.i32(0..2)) as f32)
     }
 
-    fn from_fn(rows: usize, cols: usize, transposed: bool, value: impl FnMut() -> f32) -> Result<Self> {
-        let mut values = Vec::new();
-        values
-            .try_reserve_exact(rows * cols)
+    /// For a float type, NaNs, which show up whatever a call leaves unwritten.
+    pub fn poisoned(data_type: DataType, shape: Shape) -> Result<Self> {
+        let (batch, rows, cols) = shape;
+        let (size, mut memory) =
+            (data_type.bytes_for(batch.saturating_mul(rows).saturating_mul(cols)), Vec::new());
+        memory
+            .try_reserve_exact(size.saturating_add(ALIGNMENT))
             .with_context(|| format!("no memory for a {rows}x{cols} matrix"))?;
-        values.resize_with(rows * cols, value);
-        Ok(Self { values, rows, cols, transposed })
+        let start = <*const u8>::align_offset(memory.as_ptr(), ALIGNMENT);
+        memory.resize(start + size, 0xff);
+        let operand = Self { data_type, shape, is_transposed: false, memory, start };
+        Matrix::from_bytes(data_type, operand.bytes(), operand.layout())?;
+        Ok(operand)
     }
 
-    pub fn values(&self) -> &[f32] {
-        &self.values
+    /// For the types of whole bytes.
+    pub fn from_fn(data_type: DataType, shape: Shape, mut value: impl FnMut() -> f32) -> Result<Self> {
+        let mut operand = Self::poisoned(data_type, shape)?;
+        let bytes = operand.bytes_mut();
+        match data_type {
+            F32 => bytes.as_chunks_mut().0.fill_with(|| value().to_le_bytes()),
+            Bf16 => bytes.as_chunks_mut().0.fill_with(|| zendnnl::bf16::from_f32(value()).to_le_bytes()),
+            F16 => bytes.as_chunks_mut().0.fill_with(|| f16::from_f32(value()).to_le_bytes()),
+            S32 => bytes.as_chunks_mut().0.fill_with(|| (value() as i32).to_le_bytes()),
+            _ => bytes.fill_with(|| value() as i32 as u8),
+        }
+        Ok(operand)
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { is_transposed: true, ..self }
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy =
+            Self { is_transposed: self.is_transposed, ..Self::poisoned(self.data_type, self.shape)? };
+        copy.bytes_mut().copy_from_slice(self.bytes());
+        Ok(copy)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory[self.start..]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..]
     }
 
     pub fn view(&self) -> Matrix<'_> {
-        let view = match self.transposed {
-            true => Matrix::new(&self.values, self.cols, self.rows).map(Matrix::transposed),
-            false => Matrix::new(&self.values, self.rows, self.cols),
-        };
-        view.expect("the values fill the shape")
+        let view = Matrix::from_bytes(self.data_type, self.bytes(), self.layout()).expect("it was checked");
+        if self.is_transposed { view.transposed() } else { view }
     }
+
+    pub fn view_mut(&mut self) -> MatrixMut<'_> {
+        let (data_type, layout) = (self.data_type, self.layout());
+        MatrixMut::from_bytes(data_type, self.bytes_mut(), layout).expect("it was checked")
+    }
+
+    fn layout(&self) -> Layout {
+        Layout::new(self.shape.1, self.shape.2).batch(self.shape.0)
+    }
+
+    fn has_poison(&self) -> bool {
+        let size = self.data_type.bytes_for(1);
+        self.data_type.is_float()
+            && self.bytes().chunks_exact(size).any(|bytes| bytes.iter().all(|&b| b == 0xff))
+    }
+}
+
+/// What one step of an integer type is worth, if its ends are to be worth about `scale`.
+fn random_step(rng: &mut Rng, numbers: DataType, scale: f32) -> f32 {
+    let steps =
+        integer_range(numbers).map_or(1.0, |(least, greatest)| (greatest as f32 - least as f32).min(255.0));
+    (1.5 + rng.f32()) * scale / steps
 }
 
 /// An output that starts every call with the same contents, and must end every call with the same bits.
@@ -59,12 +141,16 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(initial: Operand) -> Self {
-        Self { current: initial.clone(), initial, first_result: None }
+    pub fn new(initial: Operand) -> Result<Self> {
+        Ok(Self { current: initial.try_clone()?, initial, first_result: None })
+    }
+
+    pub fn poisoned(data_type: DataType, shape: Shape) -> Result<Self> {
+        Self::new(Operand::poisoned(data_type, shape)?)
     }
 
     pub fn reset(&mut self) {
-        self.current.values.copy_from_slice(&self.initial.values);
+        self.current.bytes_mut().copy_from_slice(self.initial.bytes());
     }
 
     pub fn current(&self) -> &Operand {
@@ -72,19 +158,18 @@ impl Output {
     }
 
     pub fn view_mut(&mut self) -> MatrixMut<'_> {
-        let Operand { values, rows, cols, .. } = &mut self.current;
-        MatrixMut::new(values, *rows, *cols).expect("the values fill the shape")
+        self.current.view_mut()
     }
 
     /// Has `verify` compare the first result with the initial contents and the reference.
     pub fn check(&mut self, verify: impl FnOnce(Matrix<'_>, Matrix<'_>) -> Result<()>) -> Result<()> {
         let Some(first) = &self.first_result else {
-            ensure!(!self.current.values.iter().any(|value| value.is_nan()), "the output holds a NaN");
+            ensure!(!self.current.has_poison(), "part of the output was not written");
             verify(self.initial.view(), self.current.view())?;
-            self.first_result = Some(self.current.clone());
+            self.first_result = Some(self.current.try_clone()?);
             return Ok(());
         };
-        ensure!(first.values == self.current.values, "two calls gave different results");
+        ensure!(first.bytes() == self.current.bytes(), "two calls gave different results");
         Ok(())
     }
 }

@@ -6,6 +6,10 @@ use std::io::{self, ErrorKind, Write, stdout};
 
 use anyhow::{Context, Result};
 
+/// These are aligned to the right, as are all with names of one or two letters.
+const NUMERIC_COLUMNS: &[&str] =
+    &["Avg ms", "GFLOPS", "GB/s", "% of limit", "Threads", "Rows", "Cols", "Experts", "N down", "Top k"];
+
 /// One result: named cells for the table, and others for the file.
 #[derive(Clone, Default)]
 pub struct Row {
@@ -109,7 +113,7 @@ impl Report {
 }
 
 fn is_numeric_column(name: &str) -> bool {
-    name.len() <= 2 || ["Avg ms", "GFLOPS", "GB/s", "% of limit", "Threads"].contains(&name)
+    name.len() <= 2 || NUMERIC_COLUMNS.contains(&name)
 }
 
 /// A new file, never one that exists.

@@ -18,8 +18,10 @@ pub enum Format {
     Full,
     /// `--input_model_file`.
     Model,
-    /// The operator's own list, whose lines are those of a model file.
+    /// The operator's own list, whose lines are those of a model file if it has such files.
     BuiltIn,
+    /// The flags alone.
+    Flags,
 }
 
 /// One benchmark of one operator. It displays as a line of `--list`.
@@ -27,8 +29,17 @@ pub trait Case: Display + Sized {
     /// The lines that run when the user names none.
     const BUILT_IN: &str;
 
+    const HAS_MODEL_FILES: bool = false;
+
     /// The case that the shape flags describe, if there are any.
-    fn from_flags(cli: &Cli) -> Result<Option<Self>>;
+    fn from_flags(_cli: &Cli) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    /// Whether a flag that describes a case has an effect on cases from this source.
+    fn heeds(_flag: &str, _format: Format) -> bool {
+        false
+    }
 
     /// The names of the leading columns of a line that has these fields.
     fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str>;
@@ -80,6 +91,15 @@ pub fn run<C: Case>(cli: &Cli) -> Result<()> {
 
 /// Each case or its error, with the place that it came from.
 fn gather<C: Case>(cli: &Cli) -> Result<Vec<(String, Result<C>)>> {
+    let warn_of_idle_flags = |format| {
+        for flag in cli.case_flags.iter().filter(|flag| !C::heeds(flag, format)) {
+            eprintln!("benchdnn: warning: --{flag} has no effect on these cases");
+        }
+    };
+    ensure!(
+        C::HAS_MODEL_FILES || cli.input_model_file.is_none(),
+        "this operator has no model files; use --input_file"
+    );
     let file = cli.input_file.as_ref().map(|path| (Format::Full, path));
     let (format, name, mut lines) = match file
         .or(cli.input_model_file.as_ref().map(|path| (Format::Model, path)))
@@ -88,10 +108,14 @@ fn gather<C: Case>(cli: &Cli) -> Result<Vec<(String, Result<C>)>> {
             (format, path.display().to_string(), input::read(path, |fields| C::columns(cli, format, fields))?)
         }
         None => match C::from_flags(cli)? {
-            Some(case) => return Ok(vec![("the command line".into(), Ok(case))]),
+            Some(case) => {
+                warn_of_idle_flags(Format::Flags);
+                return Ok(vec![("the command line".into(), Ok(case))]);
+            }
             None => (Format::BuiltIn, "the built-in list".into(), input::split(C::BUILT_IN)),
         },
     };
+    warn_of_idle_flags(format);
     if !cli.lines.is_empty() {
         let last = lines.last().context("there are no lines")?.number;
         lines.retain(|line| cli.lines.iter().any(|range| range.contains(&line.number)));

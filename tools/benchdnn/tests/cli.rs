@@ -93,7 +93,7 @@ fn the_csv_file_starts_with_zendnns_columns() {
          Src Scale Data type, Total time (ms) (all iters), Avg time (ms), GFLOPS, "
     ));
     assert!(csv.contains("\n3, 20, 17, 4, f32:f32:f32, 1, f32, gelu_erf:binary_mul, f32, "), "{csv}");
-    assert!(csv.contains("_packing, 0, 1, 1, 2, 0.5, none, 0, f32, 0, "), "{csv}");
+    assert!(csv.contains(":packing, 0, 1, 1, 2, 0.5, none, 0, f32, 0, "), "{csv}");
 }
 
 #[test]
@@ -111,6 +111,95 @@ fn a_chain_has_a_row_for_each_layer_and_a_summary() {
     assert_eq!(folder.column("Layer Number"), ["Layer_0", "Layer_1", "Layer_2", "Summary"]);
     assert_eq!(folder.column("K"), ["9", "20", "30", "9"]);
     assert_eq!(folder.column("% of Total")[3], "100.0");
+}
+
+#[test]
+fn every_kind_of_type_runs_and_is_listed_as_its_flags() {
+    for (flags, kernel) in [
+        (
+            "--sdt=bf16 --wdt=bf16 --ddt=bf16 --bias=true --bias_dt=bf16 --post_ops=binary_add --post_op_dt=f16",
+            "bf16:",
+        ),
+        ("--sdt=f16 --wdt=f16 --ddt=f16 --beta=1 --isTransB=true --is_weights_const=false", ":f32_f16:"),
+        ("--sdt=u8 --wdt=s8 --ddt=u8 --bias=true --bias_dt=s32 --n=20:9", ":int8:"),
+        ("--sdt=s8 --wdt=s8 --ddt=s32 --scale_granularity=none --src_scale_granularity=none", ":int8:"),
+        ("--sdt=bf16 --wdt=s8 --src_scale_granularity=token", ":int8:"),
+        ("--wdt=s8 --src_scale_granularity=none", ":f32_int8:"),
+        ("--wdt=u4 --scale_granularity=group --group_size=16 --scale_dt=bf16", ":f32_int4:"),
+        (
+            "--wdt=s4 --scale_granularity=group --group_size=32 --dynamic_quant=1 --src_scale_granularity=group",
+            ":int8_int4_groups:",
+        ),
+        ("--wdt=q8_0 --dynamic_quant=1 --src_scale_granularity=group --src_group_size=32", ":int8_groups:"),
+        ("--wdt=q4_0 --bs=3", ":f32_int4:"),
+    ] {
+        let (folder, flags) = (Folder::new(), format!("--m=5 --k=64 --n=33 --iters=2 {flags}"));
+        let run = folder.run(&flags);
+        assert!(run.succeeded && run.out.contains(kernel), "{flags}: {}{}", run.out, run.err);
+        let listed = folder.run(&format!("{flags} --list")).out;
+        assert_eq!(folder.run(&format!("{listed} --list")).out, listed);
+    }
+}
+
+#[test]
+fn a_batch_comes_from_either_kind_of_file() {
+    for (contents, flag) in [
+        ("6,5,4,3,2,bf16:bf16:bf16,0, , , ,aocl_dlp,,false,false,,,,,,1", "input_file"),
+        ("A, 6, 5, 4, 3", "input_model_file"),
+    ] {
+        let folder = Folder::new().with_file(contents);
+        assert!(folder.run(&format!("--ndims=3 --{flag}=in.txt")).succeeded);
+        let cells = ["BS", "M", "K", "N", "isWeightsConst", "Check"].map(|name| folder.column(name).concat());
+        assert_eq!(cells, ["6", "5", "4", "3", "0", "ok"]);
+    }
+}
+
+#[test]
+fn the_other_operators_check_each_line_and_list_it_as_a_line() {
+    let operators = [
+        (
+            "--op=grp_matmul",
+            "num_ops, M, K, N, iters, warmup, dtypes, is_weights_const, moe_topk, gated_act, N_down, ",
+            "3, 4, 20, 18, 2, f32:f32:f32, false
+             4, 5:0:2, 20, 18, 2, bf16:bf16:bf16, true, 1, 3, 1, 7
+             4, 5:1, 20, 18, 2, f16:f16:f16, true, 1, 2, 3
+             2, 3, 20, 18, 2, bf16:s8:bf16, true, 1, 0, 2, 12, true, 8, true, u8
+             2, 3, 20, 18, 2, bf16:bf16:f32, true, 1, 0, 0, 12",
+        ),
+        (
+            "--op=reorder",
+            "Batch_size, Rows, Cols, Iterations, Src_dtype, Dst_dtype, Algo, Scale_granularity, ",
+            "0, 6, 40, 2, f32, bf16, DT, per_tensor, 0, false
+             2, 6, 40, 2, bf16, u8, native, per_channel_col, 0, false, 1, 1
+             1, 6, 40, 2, s4, f16, reference, per_group_row, 3, false
+             1, 6, 40, 2, f16, s8, DT, per_channel_row, 0, true
+             1, 6, 40, 2, f32, u4, DT, per_group_col, 8, true, 2",
+        ),
+        (
+            "--op=reorder --lowoha=false",
+            "Rows, Cols, Iterations, ",
+            "9, 40, 2, bf16, aocl, true\n32, 7, 2, q4_0, aocl, 0, 1",
+        ),
+    ];
+    for (op, header, lines) in operators {
+        let folder = Folder::new().with_file(lines);
+        let run = folder.run(&format!("{op} --input_file=in.txt"));
+        assert!(run.succeeded, "{}", run.err);
+        assert_eq!(folder.column("Check"), vec!["ok"; lines.lines().count()]);
+        assert!(fs::read_to_string(folder.csv_file()).unwrap().starts_with(header));
+
+        assert!(folder.run(&format!("{op} --list")).succeeded);
+        let listed = folder.run(&format!("{op} --input_file=in.txt --list")).out;
+        assert_eq!(folder.with_file(&listed).run(&format!("{op} --input_file=in.txt --list")).out, listed);
+    }
+}
+
+#[test]
+fn a_flag_with_no_effect_gets_a_warning() {
+    let folder = Folder::new().with_file(FULL_LINE);
+    assert!(folder.run("--input_file=in.txt --sdt=bf16 --list").err.contains("--sdt has no effect"));
+    assert!(folder.run("--op=reorder --m=4 --list").err.contains("--m has no effect"));
+    assert_eq!(folder.run("--input_file=in.txt --ndims=2 --iters=1 --list").err, "");
 }
 
 #[test]
@@ -136,7 +225,7 @@ fn a_file_as_people_save_it_gives_the_clean_files_cases() {
         MODELS.replace(',', "\t"),
         MODELS.replace('\n', ",,\n,,,\n\n"),
         MODELS.replace("Tiny,5", "\"Tiny\", \"5.0\"").replace("relu", "ReLU").replace("true", "TRUE"),
-        format!("Layers of 2026\n\n# a comment\nModel,K,N\n{}", MODELS.trim_end()),
+        format!("Layers of 2026\n\n# a comment\nModel,Sizes\n{}", MODELS.trim_end()),
     ];
     let clean = list(MODELS.as_bytes()).out;
     assert_eq!(clean.lines().count(), 3);
@@ -166,7 +255,7 @@ fn a_bad_line_is_named_and_the_rest_still_run() {
 
 #[test]
 fn what_cannot_run_at_all_names_its_cause() {
-    let cases: [(&[u8], &str, &str); 11] = [
+    let cases: [(&[u8], &str, &str); 21] = [
         (b"", "--input_file=absent.txt", "cannot read absent.txt"),
         (b"\n", "--input_file=in.txt", "in.txt has no cases"),
         (b"Caf\xe9,4,4", "--input_model_file=in.txt --m=1", "in.txt is not UTF-8"),
@@ -180,6 +269,32 @@ fn what_cannot_run_at_all_names_its_cause() {
         (b"1,2,3,4,,0,,,,,,0,0", "--input_file=in.txt", "field 14: the line ends before it"),
         (b"#REF!,2,3,4", "--input_file=in.txt", "in.txt:1: field 1 (m): expected a whole number"),
         (b"\"two\nlines\",4,8", "--input_model_file=in.txt --m=1", "in.txt:1: a quote is not closed"),
+        (b"bert,-768,-3072\nA,4,8", "--input_model_file=in.txt --m=1", "in.txt:1: field 2 (k): expected"),
+        (b"bert 768 3072\nA,4,8", "--input_model_file=in.txt --m=1", "in.txt:1: field 2 (k): the line ends"),
+        (b"gpt,768x3072\nA,4,8", "--input_model_file=in.txt --m=1", "in.txt:1: field 2 (k): expected"),
+        (
+            b"name,m,k,n\nA,2,4,8\nB,4,8,",
+            "--input_model_file=in.txt --m=1",
+            "in.txt:3: the line does not fit the header",
+        ),
+        (b"A,2,3,4,8", "--input_model_file=in.txt", "add --ndims=3"),
+        (b"A,4,8", "--input_model_file=in.txt --op=reorder", "has no model files"),
+        (
+            b"2,3,4,4,1,f32:f32:f32,1,0,4",
+            "--input_file=in.txt --op=grp_matmul",
+            "expected a divisor of the 6 rows",
+        ),
+        (
+            b"1,4,6,1,f32,s8,DT,per_group_col,4,0",
+            "--input_file=in.txt --op=reorder",
+            "a divisor of the 6 columns",
+        ),
+        (
+            b"",
+            "--m=1 --k=6 --n=2 --wdt=s4 --scale_granularity=group --group_size=4",
+            "4, does not divide K, 6",
+        ),
+        (b"", "--m=1 --k=6 --n=2 --sdt=u8", "unsupported type of b under u8 activations"),
         (b"", "--m=1 --k=2", "all of --m, --k and --n"),
         (b"", "--colour=red", "unexpected argument '--colour'"),
     ];

@@ -5,29 +5,23 @@
 
 #![forbid(unsafe_code)]
 
+mod arithmetic;
+
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use memmap2::MmapMut;
-use zendnnl_base::Isa;
-use zendnnl_simd::{Floats, Level, Routine, Simd};
+use zendnnl_simd::{Level, Routine, Simd};
+
+pub use crate::arithmetic::Arithmetic;
 
 /// More than any last-level cache that one core can fill.
 pub const BEYOND_CACHES: usize = 256 << 20;
 
-/// Enough to cover the latency of two multiply-add pipes, and few enough for 16 registers.
-const ACCUMULATORS: usize = 12;
-
 /// A probe repeats for this long, and reports its best round.
 const PROBE_TIME: Duration = Duration::from_millis(10);
-
-/// Floating-point operations a second, on `threads` threads together, with the vectors of `isa`.
-pub fn flops(isa: Isa, threads: usize) -> f64 {
-    let level = Level::best(Some(isa));
-    total_of_best(vec![(); threads], |()| level.dispatch(MultiplyAdds))
-}
 
 /// Memory to read, in huge pages if the system grants them, as packed weights are.
 pub struct Memory(MmapMut);
@@ -42,7 +36,8 @@ impl Memory {
         Ok(Self(memory))
     }
 
-    /// Bytes a second, with each of `threads` threads reading its own part again and again.
+    /// Bytes a second, with each of `threads` threads reading its own part again and again, with the widest
+    /// vectors that the CPU has.
     pub fn read_rate(&self, threads: usize) -> f64 {
         let (level, values) = (Level::best(None), bytemuck::cast_slice::<u8, f32>(&self.0));
         let parts = values.chunks(values.len().div_ceil(threads).next_multiple_of(16)).collect();
@@ -72,28 +67,6 @@ fn total_of_best<T: Copy + Send>(inputs: Vec<T>, probe: impl Fn(T) -> f64 + Sync
         best_of(inputs[0])
             + others.into_iter().map(|other| other.join().expect("probes do not panic")).sum::<f64>()
     })
-}
-
-struct MultiplyAdds;
-
-impl Routine for MultiplyAdds {
-    type Output = f64;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> f64 {
-        const ROUNDS: usize = 100_000;
-        // Values that the compiler cannot see keep it from merging the chains.
-        let mut sums = black_box([simd.splat(1.0); ACCUMULATORS]);
-        let [factor, term] = black_box([simd.splat(0.5); 2]);
-        let start = Instant::now();
-        for _ in 0..ROUNDS {
-            for sum in &mut sums {
-                *sum = sum.mul_add(factor, term);
-            }
-        }
-        black_box(sums);
-        (ROUNDS * ACCUMULATORS * S::LANES * 2) as f64 / start.elapsed().as_secs_f64()
-    }
 }
 
 struct Reads<'a, const STREAMS: usize>(&'a [f32]);

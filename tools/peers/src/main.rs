@@ -1,8 +1,10 @@
-//! Times zendnnl's f32 matmul beside oneDNN's and OpenBLAS's: `peers LIBRARY_FOLDER [MxKxN...]`.
+//! Times zendnnl's matmul against the machine's limits, and in f32 beside oneDNN's and OpenBLAS's:
+//! `peers LIBRARY_FOLDER [[FORMAT:]MxKxN...]`.
 //!
 //! The contenders and the probes of the machine's limits take turns, round after round, and the
 //! best round of each counts. Every timed result is checked. `tools/peers/run` sets it all up.
 
+mod formats;
 mod onednn;
 mod openblas;
 
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
 use zendnnl::{Config, Context, Matmul, Matrix, MatrixMut, PackedWeights};
-use zendnnl_limits::{BEYOND_CACHES, Memory};
+use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 use zendnnl_reference::Data;
 use zendnnl_test_support::{Guarded, random_values};
 
@@ -72,8 +74,8 @@ impl<'a> Contender<'a> {
 fn verify(&Problem { m, k, n, a, b }: &Problem<'_>, output: &[f32]) -> Result<()> {
     let (a, b, output) = (Matrix::new(a, m, k)?, Matrix::new(b, k, n)?, Matrix::new(output, m, n)?);
     let reference = zendnnl_reference::Matmul {
-        a,
-        b,
+        a: a.into(),
+        b: b.into(),
         epilogue: Default::default(),
         old_output: output,
         data: Data::ZeroMean,
@@ -89,54 +91,87 @@ fn ours<'a>(context: &'a Context, &Problem { m, k, n, a, b }: &Problem<'a>) -> R
     }))
 }
 
-fn main() -> Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [folder, shapes @ ..] = &arguments[..] else { bail!("usage: peers LIBRARY_FOLDER [MxKxN...]") };
-    let shapes = if shapes.is_empty() { SHAPES.map(String::from).to_vec() } else { shapes.to_vec() };
-    let (onednn, openblas) = (OneDnn::load(Path::new(folder))?, OpenBlas::load(Path::new(folder))?);
-    let context = |threads| Context::with_config(Config::from_env()?.threads(threads));
-    let (one, two) = (context(1)?, context(2)?);
+fn copies_for(m: usize, weight_bytes: usize) -> usize {
+    if m <= STREAMING_ROWS { BEYOND_CACHES.div_ceil(weight_bytes).min(256) } else { 1 }
+}
 
-    println!("zendnnl on {}; oneDNN {}; {}\n", one.isa(), onednn.version()?, openblas.version()?);
+/// Two cells: the share of the limit that a time reaches, and the rate that sets that limit.
+fn describe_limit(seconds: f64, (operations, rate): (f64, f64), (bytes, read_rate): (usize, f64)) -> String {
+    match (operations / rate, bytes as f64 / read_rate) {
+        (arithmetic, reading) if reading > arithmetic => {
+            format!("{:.0}% | {:.1} GB/s", 100.0 * reading / seconds, read_rate / 1e9)
+        }
+        (arithmetic, _) => format!("{:.0}% | {:.0} GOP/s", 100.0 * arithmetic / seconds, rate / 1e9),
+    }
+}
+
+fn parse_shape(shape: &str) -> Result<(usize, usize, usize)> {
+    match shape.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>().as_deref() {
+        Ok(&[m @ (1..), k @ (1..), n @ (1..)]) => Ok((m, k, n)),
+        _ => bail!("expected MxKxN, found {shape:?}"),
+    }
+}
+
+fn compare_f32(folder: &Path, [one, two]: &[Context; 2], shapes: &[&str]) -> Result<()> {
+    let (onednn, openblas) = (OneDnn::load(folder)?, OpenBlas::load(folder)?);
+    println!("\noneDNN {}; {}\n", onednn.version()?, openblas.version()?);
     println!(
         "| MxKxN | zendnnl ms | oneDNN ms | OpenBLAS ms | to the best peer | of the limit | limit | two threads |"
     );
     println!("|---|---|---|---|---|---|---|---|");
     for shape in shapes {
-        let sizes: Result<Vec<usize>, _> = shape.split('x').map(str::parse).collect();
-        let Ok(&[m @ (1..), k @ (1..), n @ (1..)]) = sizes.as_deref() else {
-            bail!("expected MxKxN, found {shape:?}")
-        };
+        let (m, k, n) = parse_shape(shape)?;
         let (a, b) = (Guarded::new(&random_values(1, m * k)), random_values(2, k * n));
         let (problem, weight_bytes) = (Problem { m, k, n, a: &a, b: &b }, size_of_val(&b[..]));
-        let copies = if m <= STREAMING_ROWS { BEYOND_CACHES.div_ceil(weight_bytes).min(256) } else { 1 };
+        let copies = copies_for(m, weight_bytes);
 
         let mut contenders = [
-            Contender::new("zendnnl", copies, || ours(&one, &problem))?,
+            Contender::new("zendnnl", copies, || ours(one, &problem))?,
             Contender::new("oneDNN", copies, || onednn.prepare(&problem))?,
             Contender::new("OpenBLAS", copies, || openblas.prepare(&problem))?,
-            Contender::new("zendnnl on two threads", copies, || ours(&two, &problem))?,
+            Contender::new("zendnnl on two threads", copies, || ours(two, &problem))?,
         ];
         let (memory, mut output) = (Memory::new(copies * weight_bytes)?, Guarded::zeroed(m * n));
-        let (mut flops, mut read_rate, start) = (0f64, 0f64, Instant::now());
+        let (mut rate, mut read_rate, start) = (0f64, 0f64, Instant::now());
         while start.elapsed() < TIME_PER_SHAPE {
             contenders.iter_mut().try_for_each(|contender| contender.round(&problem, &mut output))?;
-            (flops, read_rate) =
-                (flops.max(zendnnl_limits::flops(one.isa(), 1)), read_rate.max(memory.read_rate(1)));
+            (rate, read_rate) =
+                (rate.max(Arithmetic::F32.rate(one.isa(), 1)), read_rate.max(memory.read_rate(1)));
         }
 
         let [ours, onednn, openblas, threaded] = contenders.map(|contender| contender.best_seconds * 1e3);
-        let (arithmetic, reading) = (2e3 * (m * k * n) as f64 / flops, 1e3 * weight_bytes as f64 / read_rate);
-        let limit = if reading > arithmetic {
-            format!("{:.1} GB/s", read_rate / 1e9)
-        } else {
-            format!("{:.0} GFLOP/s", flops / 1e9)
-        };
-        let (ratio, share, gain) =
-            (onednn.min(openblas) / ours, 100.0 * arithmetic.max(reading) / ours, ours / threaded);
+        let limit = describe_limit(ours / 1e3, (2.0 * (m * k * n) as f64, rate), (weight_bytes, read_rate));
+        let (ratio, gain) = (onednn.min(openblas) / ours, ours / threaded);
         println!(
-            "| {shape} | {ours:.3} | {onednn:.3} | {openblas:.3} | {ratio:.2}x | {share:.0}% | {limit} | {gain:.2}x |"
+            "| {shape} | {ours:.3} | {onednn:.3} | {openblas:.3} | {ratio:.2}x | {limit} | {gain:.2}x |"
         );
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [folder, rows @ ..] = &arguments[..] else {
+        bail!("usage: peers LIBRARY_FOLDER [[FORMAT:]MxKxN...]")
+    };
+    let (narrow, in_f32): (Vec<_>, Vec<_>) = match rows {
+        [] => (formats::ROWS.to_vec(), SHAPES.to_vec()),
+        _ => rows.iter().map(String::as_str).partition(|row| row.contains(':')),
+    };
+    let context = |threads| Context::with_config(Config::from_env()?.threads(threads));
+    let contexts = [context(1)?, context(2)?];
+
+    println!("zendnnl on {}", contexts[0].isa());
+    if !in_f32.is_empty() {
+        compare_f32(Path::new(folder), &contexts, &in_f32)?;
+    }
+    if !narrow.is_empty() {
+        println!("\n{}", formats::HEADER);
+    }
+    for (name, shape) in narrow.iter().filter_map(|row| row.split_once(':')) {
+        let formats = formats::named(name)
+            .with_context(|| format!("expected bf16, f16, int8, q8_0, w4a8 or w4, found {name:?}"))?;
+        println!("| {name} | {shape} | {} |", formats::measure(&contexts[0], formats, parse_shape(shape)?)?);
     }
     Ok(())
 }

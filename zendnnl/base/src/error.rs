@@ -76,3 +76,12 @@ pub(crate) fn parse_name<T: Copy + Display>(argument: &str, choices: &[T], text:
         None => Err(invalid(argument, format_args!("one of {}", names.join(", ")), format_args!("{text:?}"))),
     }
 }
+
+/// Says which part of a larger call an error is about.
+#[cold]
+pub fn within(part: impl Display, mut error: Error) -> Error {
+    if let Error::Invalid { argument, .. } | Error::Unsupported { argument, .. } = &mut error {
+        *argument = format!("{argument} of {part}");
+    }
+    error
+}

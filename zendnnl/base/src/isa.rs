@@ -13,13 +13,20 @@ pub enum Isa {
     Portable,
     /// AVX2 with FMA and F16C.
     Avx2,
+    /// AVX2 with 8-bit dot products on 256 bits.
+    AvxVnni,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
+    /// AVX-512 with 8-bit dot products.
+    Avx512Vnni,
+    /// AVX-512 with 8-bit and bf16 dot products.
+    Avx512Bf16,
 }
 
 impl Isa {
     /// Every level, the least capable first.
-    pub const ALL: &[Self] = &[Self::Portable, Self::Avx2, Self::Avx512];
+    pub const ALL: &[Self] =
+        &[Self::Portable, Self::Avx2, Self::AvxVnni, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
 }
 
 impl fmt::Display for Isa {
@@ -27,7 +34,10 @@ impl fmt::Display for Isa {
         f.pad(match self {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
+            Self::AvxVnni => "avx_vnni",
             Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512_vnni",
+            Self::Avx512Bf16 => "avx512_bf16",
         })
     }
 }

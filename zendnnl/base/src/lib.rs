@@ -2,16 +2,22 @@
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
-mod data_type;
+pub mod data_type;
 pub mod error;
 mod isa;
+mod layout;
 pub mod matmul;
 mod matrix;
-mod post_op;
+pub mod post_op;
+pub mod quantization;
 pub mod raw;
+pub mod reorder;
 
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
+pub use half::{bf16, f16};
 pub use isa::Isa;
+pub use layout::Layout;
 pub use matrix::{Matrix, MatrixMut};
-pub use post_op::{Binary, Eltwise, PostOp};
+pub use post_op::{Binary, Eltwise, GatedActivation, PostOp};
+pub use quantization::{Granularity, Quantization};

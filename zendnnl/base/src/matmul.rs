@@ -1,9 +1,163 @@
 //! The description of a matrix product, and the rules that it must meet.
 
+use crate::DataType::{self, *};
+use crate::data_type::{self, ELEMENTS, FLOATS, GGML_BLOCK};
 use crate::error::{Result, invalid};
-use crate::{Matrix, PostOp, post_op};
+use crate::quantization::{Shapes, Tables};
+use crate::raw::RawMatrix;
+use crate::{Granularity, Matrix, PostOp, post_op};
 
-/// What turns the sums of A·B into the output: `post_ops(alpha·sums + beta·output + bias)`.
+const QUANTIZED_WEIGHTS: &[DataType] = &[S8, U8, S4, U4, Q8_0, Q4_0];
+
+/// The left-hand operand.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a> {
+    /// M×K.
+    pub matrix: Matrix<'a>,
+    /// How its elements become the numbers that are multiplied.
+    pub encoding: Encoding,
+    /// What those numbers stand for, unless that is computed.
+    pub tables: Tables<'a>,
+}
+
+/// How the elements of A become the numbers that are multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// They are those numbers.
+    AsStored,
+    /// They are quantised to this type with the given scales and zero points.
+    Static(DataType),
+    /// They are quantised to this type with scales from their own range: symmetric for s8, and with
+    /// zero points for u8.
+    Dynamic(DataType, Granularity),
+}
+
+impl<'a> From<Matrix<'a>> for Source<'a> {
+    #[inline]
+    fn from(matrix: Matrix<'a>) -> Self {
+        Self { matrix, encoding: Encoding::AsStored, tables: Tables::default() }
+    }
+}
+
+impl Source<'_> {
+    /// The type of the numbers that are multiplied.
+    #[inline]
+    pub fn compute_type(&self) -> DataType {
+        match self.encoding {
+            Encoding::AsStored => self.matrix.data_type(),
+            Encoding::Static(data_type) | Encoding::Dynamic(data_type, _) => data_type,
+        }
+    }
+
+    /// Whether those numbers have zero points, or are unsigned.
+    #[inline]
+    pub fn is_asymmetric(&self) -> bool {
+        self.tables.zero_points.is_some() || self.compute_type() == U8
+    }
+
+    /// Whether those numbers have scales.
+    #[inline]
+    pub fn is_scaled(&self) -> bool {
+        self.tables.scales.is_some() || matches!(self.encoding, Encoding::Dynamic(..))
+    }
+
+    /// Checks it, and returns the number of groups in a row.
+    fn check(&self) -> Result<usize> {
+        let (stored, k) = (self.matrix.data_type(), self.matrix.cols());
+        match self.encoding {
+            Encoding::AsStored if self.tables.is_empty() => {
+                return data_type::check("a", stored, &[F32, Bf16, F16, S8, U8]).map(|()| 1);
+            }
+            Encoding::AsStored => data_type::check("a with scales or zero points", stored, &[S8, U8])?,
+            Encoding::Static(to) | Encoding::Dynamic(to, _) => {
+                data_type::check("a to be quantised", stored, FLOATS)?;
+                data_type::check("a once quantised", to, &[S8, U8])?;
+            }
+        }
+        match self.encoding {
+            Encoding::Dynamic(_, Granularity::Group(size)) if size == 0 || !k.is_multiple_of(size) => {
+                Err(invalid("a's group size", format_args!("a divisor of its {k} columns"), size))
+            }
+            Encoding::Dynamic(_, Granularity::Group(size)) => Ok((k / size).max(1)),
+            Encoding::Dynamic(..) => Ok(1),
+            _ => self
+                .tables
+                .check_no_offsets("a")
+                .and(self.tables.check("a", &self.matrix, Shapes::AlongRows))
+                .map(|shape| shape.1),
+        }
+    }
+}
+
+/// The right-hand operand, as the caller stores it.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainWeights<'a> {
+    /// K×N.
+    pub matrix: Matrix<'a>,
+    /// What its elements stand for.
+    pub tables: Tables<'a>,
+}
+
+impl<'a> From<Matrix<'a>> for PlainWeights<'a> {
+    #[inline]
+    fn from(matrix: Matrix<'a>) -> Self {
+        Self { matrix, tables: Tables::default() }
+    }
+}
+
+/// What is known of checked weights, plain or packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WeightsInfo {
+    /// The format of the elements.
+    pub data_type: DataType,
+    /// The number of matrices.
+    pub batch: usize,
+    /// The rows.
+    pub k: usize,
+    /// The columns.
+    pub n: usize,
+    /// The groups in a column.
+    pub groups: usize,
+    /// Of the scales, zero points and offsets: the type, and whether there is one for each group.
+    pub tables: [Option<(DataType, bool)>; 3],
+}
+
+impl PlainWeights<'_> {
+    /// Checks the weights by themselves.
+    #[inline]
+    pub fn check(&self) -> Result<WeightsInfo> {
+        let RawMatrix { data_type, batch, rows: k, cols: n, row_stride, .. } = (&self.matrix).into();
+        let mut info = WeightsInfo { data_type, batch, k, n, groups: 1, tables: [None; 3] };
+        if matches!(data_type, Q8_0 | Q4_0) {
+            if !self.tables.is_empty() {
+                return Err(invalid(
+                    "b's quantization",
+                    format_args!("none, as {data_type} blocks hold their scales"),
+                    "tables",
+                ));
+            }
+            if row_stride != 1 {
+                let expected = "blocks that run along K: the transpose of the N x K matrix that GGML stores";
+                return Err(invalid("b", expected, "blocks that run along N"));
+            }
+            info.groups = (k / GGML_BLOCK).max(1);
+            info.tables[0] = Some((F16, info.groups > 1)).filter(|_| k > 0);
+        } else if self.tables.is_empty() {
+            data_type::check("b", data_type, &[F32, Bf16, F16, S8, U8, S4, U4, Q8_0, Q4_0])?;
+        } else {
+            data_type::check("b with scales or zero points", data_type, &[S8, U8, S4, U4])?;
+            info.groups = self.tables.check("b", &self.matrix, Shapes::AlongCols)?.0;
+            // With no rows, a table may have none either.
+            info.tables = self
+                .tables
+                .each()
+                .map(|table| table.filter(|t| t.rows() > 0).map(|t| (t.data_type(), t.rows() > 1)));
+        }
+        Ok(info)
+    }
+}
+
+/// What turns the sums of A·B into the output: `post_ops(alpha·sums + beta·output + bias)`, quantised.
 #[derive(Clone, Copy, Debug)]
 pub struct Epilogue<'a> {
     /// The factor of the sums.
@@ -14,12 +168,14 @@ pub struct Epilogue<'a> {
     pub bias: Option<Matrix<'a>>,
     /// The steps that follow, in order.
     pub post_ops: &'a [PostOp<'a>],
+    /// What the stored output stands for.
+    pub output: Tables<'a>,
 }
 
 impl Default for Epilogue<'_> {
     #[inline]
     fn default() -> Self {
-        Self { alpha: 1.0, beta: 0.0, bias: None, post_ops: &[] }
+        Self { alpha: 1.0, beta: 0.0, bias: None, post_ops: &[], output: Tables::default() }
     }
 }
 
@@ -27,44 +183,85 @@ impl Epilogue<'_> {
     /// Whether the output is just the sums.
     #[inline]
     pub fn is_identity(&self) -> bool {
-        self.alpha == 1.0 && self.beta == 0.0 && self.bias.is_none() && self.post_ops.is_empty()
+        self.alpha == 1.0
+            && self.beta == 0.0
+            && self.bias.is_none()
+            && self.post_ops.is_empty()
+            && self.output.is_empty()
     }
 }
 
-/// The sizes of a product: A is `m`×`k`, B is `k`×`n`.
+/// The sizes of a product: `batch` times, A is `m`×`k` and B is `k`×`n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
+    /// The number of products.
+    pub batch: usize,
     /// The rows of A and of the output.
     pub m: usize,
     /// The columns of A and the rows of B.
     pub k: usize,
     /// The columns of B and of the output.
     pub n: usize,
+    /// The groups in a row of A.
+    pub a_groups: usize,
 }
 
-/// Checks that the operands of a product fit one another. `b` gives the rows and columns of B.
+/// Checks that the operands of a product fit one another.
 #[inline]
-pub fn check(
-    a: &Matrix<'_>,
-    b: (usize, usize),
-    epilogue: &Epilogue<'_>,
-    output: &Matrix<'_>,
-) -> Result<Shape> {
-    let (m, k, n) = (a.rows(), a.cols(), b.1);
-    if b.0 != k {
-        let expected = format_args!("{k} rows, as a is {m}x{k}");
-        return Err(invalid("b", expected, format_args!("{}x{n}", b.0)));
+pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<Shape> {
+    let (m, k, n, a_groups) = (a.matrix.rows(), a.matrix.cols(), b.n, a.check()?);
+    if b.k != k {
+        return Err(invalid("b", format_args!("{k} rows, as a is {m}x{k}"), format_args!("{}x{n}", b.k)));
+    }
+    if !a.compute_type().is_float() {
+        data_type::check(
+            format_args!("b under {} activations", a.compute_type()),
+            b.data_type,
+            QUANTIZED_WEIGHTS,
+        )?;
+    }
+    if a_groups > 1 && b.groups > 1 && a_groups != b.groups {
+        let expected = format_args!("that of b, {}, or no groups", k / b.groups);
+        return Err(invalid("a's group size", expected, k / a_groups));
+    }
+
+    let (fewer, batch) = (a.matrix.batch().min(b.batch), a.matrix.batch().max(b.batch));
+    let batch = if fewer == 0 { 0 } else { batch };
+    if fewer > 1 && !batch.is_multiple_of(fewer) {
+        return Err(invalid(
+            "b",
+            format_args!("a batch that divides a's {}, or is a multiple of it", a.matrix.batch()),
+            b.batch,
+        ));
     }
     if (output.rows(), output.cols()) != (m, n) {
         let expected = format_args!("{m}x{n}, as a is {m}x{k} and b is {k}x{n}");
         return Err(invalid("output", expected, format_args!("{}x{}", output.rows(), output.cols())));
     }
-    if let Some(bias) = epilogue.bias
-        && (bias.rows(), bias.cols()) != (1, n)
-    {
-        let expected = format_args!("{n} values, one for each column of b");
-        return Err(invalid("bias", expected, bias.rows() * bias.cols()));
+    if output.batch() != batch {
+        return Err(invalid("output", format_args!("a batch of {batch}"), output.batch()));
     }
-    post_op::check_all(epilogue.post_ops, m, n)?;
-    Ok(Shape { m, k, n })
+    check_epilogue(epilogue, output)?;
+    Ok(Shape { batch, m, k, n, a_groups })
+}
+
+#[inline]
+fn check_epilogue(epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<()> {
+    data_type::check("output", output.data_type(), ELEMENTS)?;
+    if let Some(bias) = &epilogue.bias {
+        data_type::check("bias", bias.data_type(), ELEMENTS)?;
+        if (bias.batch(), bias.rows(), bias.cols()) != (1, 1, output.cols()) {
+            let expected = format_args!("a row of {} values, one for each column of b", output.cols());
+            return Err(invalid(
+                "bias",
+                expected,
+                format_args!("{}x{}", bias.batch().saturating_mul(bias.rows()), bias.cols()),
+            ));
+        }
+    }
+    if !epilogue.output.is_empty() {
+        epilogue.output.check_no_offsets("output")?;
+        epilogue.output.check("output", output, Shapes::Broadcast)?;
+    }
+    post_op::check_all(epilogue.post_ops, (output.batch(), output.rows(), output.cols()))
 }

@@ -3,11 +3,14 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use half::{bf16, f16};
+
+use crate::data_type::GGML_BLOCK;
 use crate::error::{Result, invalid};
 use crate::raw::RawMatrix;
-use crate::{DataType, Element};
+use crate::{DataType, Element, Layout};
 
-/// A read-only view of a matrix in the caller's memory.
+/// A read-only view of a matrix in the caller's memory, or of a batch of matrices.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
     pub(crate) raw: RawMatrix,
@@ -16,33 +19,52 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     /// Views exactly `rows` × `cols` elements, stored row after row.
+    #[inline]
     pub fn new<T: Element>(data: &'a [T], rows: usize, cols: usize) -> Result<Self> {
-        Ok(Self::from_checked(dense(T::DATA_TYPE, data.as_ptr().cast_mut().cast(), data.len(), rows, cols)?))
+        Self::with_layout(data, exactly(data.len(), rows, cols)?)
     }
 
     /// Views rows that start `stride` elements apart; BLAS calls that the leading dimension.
-    /// What lies between the rows is never read.
+    #[inline]
     pub fn with_stride<T: Element>(data: &'a [T], rows: usize, cols: usize, stride: usize) -> Result<Self> {
-        let start = data.as_ptr().cast_mut().cast();
-        Ok(Self::from_checked(strided(T::DATA_TYPE, start, data.len(), rows, cols, stride)?))
+        Self::with_layout(data, Layout::new(rows, cols).stride(stride))
+    }
+
+    /// Views elements in any layout, batches included.
+    #[inline]
+    pub fn with_layout<T: Element>(data: &'a [T], layout: Layout) -> Result<Self> {
+        layout.over(T::DATA_TYPE, data.as_ptr().cast_mut().cast(), size_of_val(data)).map(Self::from_checked)
+    }
+
+    /// Views bytes as elements of any format, 4-bit and GGML ones included. They need no alignment.
+    pub fn from_bytes(data_type: DataType, bytes: &'a [u8], layout: Layout) -> Result<Self> {
+        layout.over(data_type, bytes.as_ptr().cast_mut(), bytes.len()).map(Self::from_checked)
     }
 
     /// Views a slice as a matrix of one row.
+    #[inline]
     pub fn row<T: Element>(data: &'a [T]) -> Self {
-        Self::from_checked(row_major(
-            T::DATA_TYPE,
+        Self::from_checked(RawMatrix::new(
             data.as_ptr().cast_mut().cast(),
+            T::DATA_TYPE,
             1,
             data.len(),
             data.len(),
         ))
     }
 
-    fn from_checked(raw: RawMatrix) -> Self {
+    /// Views one value as a 1×1 matrix.
+    #[inline]
+    pub fn scalar<T: Element>(value: &'a T) -> Self {
+        Self::row(std::slice::from_ref(value))
+    }
+
+    #[inline]
+    pub(crate) fn from_checked(raw: RawMatrix) -> Self {
         Self { raw, borrow: PhantomData }
     }
 
-    /// The transpose. Nothing is copied.
+    /// The transpose of each matrix. Nothing is copied.
     #[must_use]
     #[inline]
     pub fn transposed(self) -> Self {
@@ -61,29 +83,56 @@ impl<'a> Matrix<'a> {
         self.raw.cols
     }
 
+    /// The number of matrices.
+    #[inline]
+    pub fn batch(&self) -> usize {
+        self.raw.batch
+    }
+
     /// The format of the elements.
     #[inline]
     pub fn data_type(&self) -> DataType {
         self.raw.data_type
     }
 
-    /// One element, as the `f64` that holds it exactly, or `None` outside the matrix.
+    /// One matrix of the batch, or `None` past its end.
+    #[inline]
+    pub fn item(&self, index: usize) -> Option<Self> {
+        (index < self.batch()).then(|| Self::from_checked(self.raw.item(index)))
+    }
+
+    /// One element of the first matrix, as the `f64` that holds it exactly, or `None` outside it.
+    /// An element of a GGML block comes multiplied by the block's scale.
     #[inline]
     pub fn get(&self, row: usize, col: usize) -> Option<f64> {
-        if row >= self.rows() || col >= self.cols() {
+        if row >= self.rows() || col >= self.cols() || self.batch() == 0 {
             return None;
         }
-        let address = self.raw.at(row, col);
-        // SAFETY: the element is inside the borrowed slice, which holds this type.
+        let (index, address) = (self.raw.index(row, col), self.raw.at(row, col));
+        // SAFETY: the element, with its byte or block, is inside the borrowed slice.
         Some(unsafe {
+            let nibble = |byte: *mut u8, is_high: bool| (byte.read() >> (4 * u8::from(is_high))) & 0xf;
+            let (half, place) = (|| address.cast::<f16>().read_unaligned().to_f64(), index % GGML_BLOCK);
             match self.data_type() {
-                DataType::F32 => address.cast::<f32>().read().into(),
+                DataType::F32 => address.cast::<f32>().read_unaligned().into(),
+                DataType::Bf16 => address.cast::<bf16>().read_unaligned().to_f32().into(),
+                DataType::F16 => half(),
+                DataType::S32 => address.cast::<i32>().read_unaligned().into(),
+                DataType::S8 => address.read().cast_signed().into(),
+                DataType::U8 => address.read().into(),
+                DataType::S4 => ((nibble(address, index % 2 == 1) << 4).cast_signed() >> 4).into(),
+                DataType::U4 => nibble(address, index % 2 == 1).into(),
+                DataType::Q8_0 => half() * f64::from(address.add(2 + place).read().cast_signed()),
+                DataType::Q4_0 => {
+                    half() * (f64::from(nibble(address.add(2 + place % 16), place >= 16)) - 8.0)
+                }
             }
         })
     }
 }
 
-/// A writable view of a matrix in the caller's memory.
+/// A writable view of a matrix in the caller's memory, or of a batch of matrices.
+/// The constructors are those of [`Matrix`].
 pub struct MatrixMut<'a> {
     pub(crate) raw: RawMatrix,
     borrow: PhantomData<&'a mut [u8]>,
@@ -91,28 +140,36 @@ pub struct MatrixMut<'a> {
 
 impl<'a> MatrixMut<'a> {
     /// Views exactly `rows` × `cols` elements, stored row after row.
+    #[inline]
     pub fn new<T: Element>(data: &'a mut [T], rows: usize, cols: usize) -> Result<Self> {
-        Ok(Self::from_checked(dense(T::DATA_TYPE, data.as_mut_ptr().cast(), data.len(), rows, cols)?))
+        Self::with_layout(data, exactly(data.len(), rows, cols)?)
     }
 
-    /// Views rows that start `stride` elements apart; BLAS calls that the leading dimension.
-    /// What lies between the rows is neither read nor written.
+    /// Views rows that start `stride` elements apart.
+    #[inline]
     pub fn with_stride<T: Element>(
         data: &'a mut [T],
         rows: usize,
         cols: usize,
         stride: usize,
     ) -> Result<Self> {
-        Ok(Self::from_checked(strided(
-            T::DATA_TYPE,
-            data.as_mut_ptr().cast(),
-            data.len(),
-            rows,
-            cols,
-            stride,
-        )?))
+        Self::with_layout(data, Layout::new(rows, cols).stride(stride))
     }
 
+    /// Views elements in any layout in which the matrices of a batch do not overlap.
+    #[inline]
+    pub fn with_layout<T: Element>(data: &'a mut [T], layout: Layout) -> Result<Self> {
+        layout
+            .over_writable(T::DATA_TYPE, data.as_mut_ptr().cast(), size_of_val(data))
+            .map(Self::from_checked)
+    }
+
+    /// Views bytes as elements of any format.
+    pub fn from_bytes(data_type: DataType, bytes: &'a mut [u8], layout: Layout) -> Result<Self> {
+        layout.over_writable(data_type, bytes.as_mut_ptr(), bytes.len()).map(Self::from_checked)
+    }
+
+    #[inline]
     fn from_checked(raw: RawMatrix) -> Self {
         Self { raw, borrow: PhantomData }
     }
@@ -131,50 +188,48 @@ impl<'a> MatrixMut<'a> {
 }
 
 #[inline]
-fn row_major(data_type: DataType, start: *mut u8, rows: usize, cols: usize, stride: usize) -> RawMatrix {
-    // A stride that nothing steps by is unchecked, so it must not reach address arithmetic.
-    let row_stride = if rows > 1 && cols > 0 { stride } else { cols };
-    RawMatrix { start, data_type, rows, cols, row_stride, col_stride: 1 }
-}
-
-#[inline]
-fn dense(data_type: DataType, start: *mut u8, len: usize, rows: usize, cols: usize) -> Result<RawMatrix> {
+fn exactly(len: usize, rows: usize, cols: usize) -> Result<Layout> {
     if rows.checked_mul(cols) != Some(len) {
         let expected = format_args!("{} elements for {rows}x{cols}", rows as u128 * cols as u128);
         return Err(invalid("matrix data", expected, len));
     }
-    Ok(row_major(data_type, start, rows, cols, cols))
-}
-
-#[inline]
-fn strided(
-    data_type: DataType,
-    start: *mut u8,
-    len: usize,
-    rows: usize,
-    cols: usize,
-    stride: usize,
-) -> Result<RawMatrix> {
-    if stride < cols {
-        return Err(invalid("matrix stride", format_args!("at least the {cols} elements of a row"), stride));
-    }
-    let extent = if rows == 0 || cols == 0 { 0 } else { (rows - 1) as u128 * stride as u128 + cols as u128 };
-    if extent > len as u128 {
-        let expected = format_args!("at least {extent} elements for {rows}x{cols} with stride {stride}");
-        return Err(invalid("matrix data", expected, len));
-    }
-    Ok(row_major(data_type, start, rows, cols, stride))
+    Ok(Layout::new(rows, cols))
 }
 
 impl fmt::Debug for Matrix<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let RawMatrix { data_type, rows, cols, row_stride, col_stride, .. } = self.raw;
-        write!(f, "Matrix({rows}x{cols} {data_type}, strides {row_stride} and {col_stride})")
+        let RawMatrix { data_type, batch, rows, cols, batch_stride, row_stride, col_stride, .. } = self.raw;
+        write!(
+            f,
+            "Matrix({batch}x{rows}x{cols} {data_type}, strides {batch_stride}, {row_stride} and {col_stride})"
+        )
     }
 }
 
 impl fmt::Debug for MatrixMut<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("MatrixMut").field(&self.as_matrix()).finish()
+    }
+}
+
+/// One row, as [`Matrix::row`] gives.
+impl<'a, T: Element> From<&'a [T]> for Matrix<'a> {
+    #[inline]
+    fn from(row: &'a [T]) -> Self {
+        Self::row(row)
+    }
+}
+
+impl<'a, T: Element, const N: usize> From<&'a [T; N]> for Matrix<'a> {
+    #[inline]
+    fn from(row: &'a [T; N]) -> Self {
+        Self::row(row)
+    }
+}
+
+impl<'a, T: Element> From<&'a Vec<T>> for Matrix<'a> {
+    #[inline]
+    fn from(row: &'a Vec<T>) -> Self {
+        Self::row(row)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::Matrix;
 use crate::error::{Result, invalid};
+use crate::{Matrix, data_type};
 
 /// A function of one value. NaN gives NaN, and an infinity gives the function's limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +55,7 @@ pub enum PostOp<'a> {
     /// Applies a function to the value.
     Eltwise(Eltwise),
     /// Combines the value with the element in the same place of a matrix.
-    /// A matrix of one row or one column is repeated along that axis.
+    /// A matrix of one row, one column or a batch of one is repeated along that axis.
     Binary(Binary, Matrix<'a>),
     /// Combines the value with what the output held before the call.
     BinaryWithOutput(Binary),
@@ -82,25 +82,42 @@ impl Eltwise {
     }
 }
 
-/// Checks that each post-op suits an output of the given shape.
+/// How a row of 2d values becomes one of d: half of them gate the other half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GatedActivation {
+    /// silu(gate)·up, where the gates are the first d values.
+    Silu,
+    /// gelu_erf(gate)·up, where the gates are the first d values.
+    Gelu,
+    /// (1 + up)·gate·sigmoid(1.702·gate), where the gates are at the even places, and both are first
+    /// held between -7 and 7.
+    SwigluOai,
+}
+
+/// Checks that each post-op suits an output of this batch size, rows and columns.
 #[inline]
-pub(crate) fn check_all(post_ops: &[PostOp<'_>], rows: usize, cols: usize) -> Result<()> {
-    for (index, post_op) in post_ops.iter().enumerate() {
-        let argument = format_args!("post_ops[{index}]");
-        match post_op {
-            PostOp::Eltwise(function) => function.check(argument)?,
-            PostOp::Binary(_, operand) => {
-                if ![1, rows].contains(&operand.rows()) || ![1, cols].contains(&operand.cols()) {
-                    let expected = format_args!("an operand of {rows}x{cols}, 1x{cols}, {rows}x1 or 1x1");
-                    return Err(invalid(
-                        argument,
-                        expected,
-                        format_args!("{}x{}", operand.rows(), operand.cols()),
-                    ));
-                }
-            }
-            PostOp::BinaryWithOutput(_) => {}
-        }
+pub fn check_all(post_ops: &[PostOp<'_>], output: (usize, usize, usize)) -> Result<()> {
+    post_ops.iter().enumerate().try_for_each(|(index, post_op)| match post_op {
+        PostOp::Eltwise(function) => function.check(format_args!("post_ops[{index}]")),
+        PostOp::Binary(_, operand) => check_operand(format_args!("post_ops[{index}]"), operand, output),
+        PostOp::BinaryWithOutput(_) => Ok(()),
+    })
+}
+
+/// Checks that an operand can be broadcast to an output of this batch size, rows and columns.
+pub fn check_operand(
+    argument: impl Display,
+    operand: &Matrix<'_>,
+    (batch, rows, cols): (usize, usize, usize),
+) -> Result<()> {
+    data_type::check(&argument, operand.data_type(), data_type::ELEMENTS)?;
+    if ![1, rows].contains(&operand.rows()) || ![1, cols].contains(&operand.cols()) {
+        let expected = format_args!("an operand of {rows}x{cols}, 1x{cols}, {rows}x1 or 1x1");
+        return Err(invalid(argument, expected, format_args!("{}x{}", operand.rows(), operand.cols())));
+    }
+    if ![1, batch].contains(&operand.batch()) {
+        return Err(invalid(argument, format_args!("a batch of 1 or {batch}"), operand.batch()));
     }
     Ok(())
 }

@@ -1,22 +1,30 @@
 //! Matrices as addresses and strides, which is how kernels see them.
 
+use crate::data_type::GGML_BLOCK;
 use crate::{DataType, Matrix, MatrixMut};
 
-/// The address and geometry of a matrix. Holding one proves nothing about the memory.
+/// The address and geometry of a batch of matrices. Holding one proves nothing about the memory,
+/// which need not be aligned. Strides count elements.
 #[derive(Clone, Copy, Debug)]
 pub struct RawMatrix {
-    /// The address of element (0, 0).
+    /// The address that indices count from.
     pub start: *mut u8,
+    /// The index of element (0, 0), which may lie inside a byte or a block.
+    pub first: usize,
     /// The format of the elements.
     pub data_type: DataType,
     /// The number of rows.
     pub rows: usize,
     /// The number of columns.
     pub cols: usize,
-    /// Elements from one row to the next.
+    /// From one row to the next.
     pub row_stride: usize,
-    /// Elements from one column to the next.
+    /// From one column to the next.
     pub col_stride: usize,
+    /// The number of matrices.
+    pub batch: usize,
+    /// From one matrix to the next.
+    pub batch_stride: usize,
 }
 
 // SAFETY: an address alone gives no access; whoever dereferences it answers for that.
@@ -25,11 +33,35 @@ unsafe impl Send for RawMatrix {}
 unsafe impl Sync for RawMatrix {}
 
 impl RawMatrix {
-    /// The address of an element.
+    /// One matrix with dense rows.
+    #[inline(always)]
+    pub fn new(start: *mut u8, data_type: DataType, rows: usize, cols: usize, row_stride: usize) -> Self {
+        Self { start, first: 0, data_type, rows, cols, row_stride, col_stride: 1, batch: 1, batch_stride: 0 }
+    }
+
+    /// The index of an element of the first matrix.
+    #[inline(always)]
+    pub fn index(&self, row: usize, col: usize) -> usize {
+        self.first + row * self.row_stride + col * self.col_stride
+    }
+
+    /// The address of an element of the first matrix, or of the byte or block that holds it.
     #[inline(always)]
     pub fn at(&self, row: usize, col: usize) -> *mut u8 {
-        let index = row * self.row_stride + col * self.col_stride;
-        self.start.wrapping_add(index * self.data_type.bits() / 8)
+        let index = self.index(row, col);
+        self.start.wrapping_add(match self.data_type {
+            DataType::F32 | DataType::S32 => index * 4,
+            DataType::Bf16 | DataType::F16 => index * 2,
+            DataType::S8 | DataType::U8 => index,
+            DataType::S4 | DataType::U4 => index / 2,
+            DataType::Q8_0 | DataType::Q4_0 => self.data_type.bytes_for(index / GGML_BLOCK * GGML_BLOCK),
+        })
+    }
+
+    /// Whether there is no element at all.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.batch == 0 || self.rows == 0 || self.cols == 0
     }
 
     /// Whether the elements of each row are adjacent.
@@ -56,11 +88,18 @@ impl RawMatrix {
         }
     }
 
+    /// One matrix of the batch. An index past the end starts again from the first.
+    #[inline(always)]
+    pub fn item(&self, index: usize) -> Self {
+        let index = if self.batch <= 1 { 0 } else { index % self.batch };
+        Self { first: self.first + index * self.batch_stride, batch: 1, ..*self }
+    }
+
     /// The part that starts at (`row`, `col`).
     #[inline(always)]
     pub fn window(&self, row: usize, col: usize, rows: usize, cols: usize) -> Self {
         debug_assert!(row + rows <= self.rows && col + cols <= self.cols);
-        Self { start: self.at(row, col), rows, cols, ..*self }
+        Self { first: self.index(row, col), rows, cols, ..*self }
     }
 
     /// The same elements, with a single row or column repeated to fill the given shape.
@@ -84,4 +123,13 @@ impl From<&MatrixMut<'_>> for RawMatrix {
     fn from(matrix: &MatrixMut<'_>) -> Self {
         matrix.raw
     }
+}
+
+/// A view of memory whose borrow the compiler cannot follow.
+///
+/// # Safety
+/// Whenever the view is read, the memory must be initialised and nobody may be writing it.
+#[inline]
+pub unsafe fn view<'a>(raw: RawMatrix) -> Matrix<'a> {
+    Matrix::from_checked(raw)
 }

@@ -4,11 +4,49 @@
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
+#![expect(
+    clippy::needless_range_loop,
+    reason = "constant counts of indices keep arrays of vectors in registers"
+)]
+
+/// Runs `$body` compiled for the level `$S`, which the CPU must have.
+macro_rules! on_level {
+    (|$token:ident: $S:ty| $body:expr) => {{
+        let $token = <$S as zendnnl_simd::Target>::assume();
+        zendnnl_simd::Target::run(
+            $token,
+            #[inline(always)]
+            || $body,
+        )
+    }};
+}
+
+/// Repeats `$body` with `$name` as each of some constant data types, so that it is chosen outside its loops.
+macro_rules! for_type {
+    ($name:ident = $value:expr, [$($data_type:ident),+] => $body:expr) => {
+        match $value {
+            $(zendnnl_base::DataType::$data_type => {
+                let $name = zendnnl_base::DataType::$data_type;
+                $body
+            })+
+            other => unreachable!("{other} was refused earlier"),
+        }
+    };
+}
+
+mod codes;
+mod elements;
 mod eltwise;
+pub mod experts;
 pub mod gemm;
+mod range;
+pub mod reorder;
 mod rows;
 mod split;
 
+use std::fmt;
+
+use zendnnl_base::Isa;
 use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::Level;
 
@@ -21,4 +59,23 @@ pub struct Machine {
     pub caches: Caches,
     /// The threads.
     pub executor: Executor,
+}
+
+/// What ran. It displays as the name of the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Ran {
+    /// The level of the kernel.
+    pub isa: Isa,
+    /// The threads that the work was planned for.
+    pub threads: usize,
+    name: &'static str,
+    /// Of a product: the rows and columns of its tile, and its route.
+    tiling: Option<(usize, usize, &'static str)>,
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.isa, self.name)?;
+        self.tiling.map_or(Ok(()), |(rows, cols, route)| write!(f, ":{rows}x{cols}:{route}"))
+    }
 }

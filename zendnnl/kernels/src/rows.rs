@@ -1,47 +1,62 @@
-//! Moving blocks between a caller's matrix and rows of whole `f32` vectors.
+//! Moving blocks between a caller's matrix, of any format, and rows of whole `f32` vectors.
 
+use std::mem::MaybeUninit;
+
+use zendnnl_base::DataType::{self, *};
+use zendnnl_base::data_type::GGML_BLOCK;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_simd::{MAX_LANES, Simd};
+use zendnnl_simd::{Ints, MAX_LANES, Simd};
 
-/// Rows of `f32`. A stride of zero repeats one row.
+use crate::codes;
+use crate::elements::{self, for_vectors};
+use crate::split::chunks;
+
+/// The elements of a row that pass through a buffer on the stack at once.
+pub const PIECE: usize = 256;
+
+/// Rows of `f32`, not always aligned. A stride of zero repeats one row.
 #[derive(Clone, Copy)]
 pub struct Rows {
     pub start: *mut f32,
     pub stride: usize,
 }
 
-/// Copies `from` into `to`, padding each row with zeros to a whole vector.
-///
-/// # Safety
-/// `from` is readable, and `to` has room for its padded rows.
-#[inline(never)]
-pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
-    // SAFETY: the caller vouches for both; the level is the one that this function was chosen for.
-    unsafe {
-        let simd = S::assume();
-        simd.run(
-            #[inline(always)]
-            || {
-                if from.has_dense_rows() {
-                    copy(simd, from, to);
-                } else if from.col_stride == 0 {
-                    repeat(simd, from, to);
-                } else {
-                    transpose(simd, from, to);
-                }
-            },
-        );
+impl Rows {
+    #[inline(always)]
+    pub fn at(&self, row: usize, col: usize) -> *mut f32 {
+        self.start.wrapping_add(row * self.stride + col)
     }
 }
 
-/// `from` as rows of whole vectors: in place if it is that already, and else copied to `spare`.
+/// Converts `from` into `to`, padding each row to a whole vector. The padding is zero unless
+/// `from` repeats one column.
 ///
 /// # Safety
-/// `from` is readable, and `spare` has room for its padded rows.
+/// The CPU has the level, `from` is readable, and `to` has room for its padded rows.
+#[inline(never)]
+pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
+    // SAFETY: the caller vouches for all that.
+    unsafe {
+        on_level!(|simd: S| match from.data_type {
+            S4 | U4 | Q8_0 | Q4_0 if from.col_stride == 1 => unpack(simd, from, to),
+            S4 | U4 | Q8_0 | Q4_0 => convert_and_transpose(simd, from, to),
+            _ if from.has_dense_rows() =>
+                for_type!(t = from.data_type, [F32, Bf16, F16, S32, S8, U8] => convert(simd, t, from, to)),
+            _ if from.col_stride == 0 => repeat(simd, from, to),
+            F32 => transpose(simd, from, to),
+            _ => convert_and_transpose(simd, from, to),
+        });
+    }
+}
+
+/// `from` as rows of whole vectors: in place if it is that already, and else converted into `spare`.
+///
+/// # Safety
+/// As for [`load`], with `spare` as the target.
 #[inline(always)]
 pub unsafe fn view<S: Simd>(from: &RawMatrix, spare: *mut f32) -> Rows {
-    if from.col_stride == 1 && from.cols.is_multiple_of(S::LANES) {
-        return Rows { start: from.start.cast(), stride: from.row_stride };
+    if from.data_type == F32 && from.col_stride == 1 && from.cols.is_multiple_of(S::LANES) {
+        return Rows { start: from.at(0, 0).cast(), stride: from.row_stride };
     }
     let (rows, stride) =
         if from.row_stride == 0 { (1, 0) } else { (from.rows, from.cols.next_multiple_of(S::LANES)) };
@@ -51,39 +66,84 @@ pub unsafe fn view<S: Simd>(from: &RawMatrix, spare: *mut f32) -> Rows {
     copy
 }
 
-/// Writes padded rows to `to`, and nothing beyond its columns.
+/// Writes padded rows of what [`elements::store`] takes to `to`, and nothing beyond its columns.
 ///
 /// # Safety
 /// `to` is writable and has dense rows, and `from` has as many padded rows.
 #[inline(always)]
 pub unsafe fn store<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
-    let whole = to.cols / S::LANES * S::LANES;
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        if matches!(to.data_type, S4 | U4) {
+            return store_nibbles(simd, from, to);
+        }
+        let start = to.at(0, 0);
+        for_type!(t = to.data_type, [F32, Bf16, F16, S32, S8, U8] => for row in 0..to.rows {
+            let (target, size) = (start.add(row * to.row_stride * t.bytes_for(1)), t.bytes_for(1));
+            for_vectors!(S, to.cols, |col, count| elements::store(simd, t, target.add(col * size), simd.load(from.at(row, col)), count));
+        });
+    }
+}
+
+#[inline(always)]
+unsafe fn store_nibbles<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
+    let mut bytes = [0u8; PIECE];
     for row in 0..to.rows {
-        // SAFETY: the caller vouches for both.
-        unsafe {
-            let (source, target) = (from.start.add(row * from.stride), to.at(row, 0).cast::<f32>());
-            for col in (0..whole).step_by(S::LANES) {
-                simd.store(target.add(col), simd.load(source.add(col)));
-            }
-            if whole < to.cols {
-                simd.store_first(target.add(whole), simd.load(source.add(whole)), to.cols - whole);
+        for piece in chunks(0..to.cols, PIECE) {
+            // SAFETY: as for `store`.
+            unsafe {
+                for i in (0..piece.len()).step_by(S::LANES) {
+                    elements::store(
+                        simd,
+                        U8,
+                        bytes.as_mut_ptr().add(i),
+                        simd.load(from.at(row, piece.start + i)),
+                        S::LANES,
+                    );
+                }
+                codes::store_nibbles(&bytes[..piece.len()], to, row, piece.start);
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn copy<S: Simd>(simd: S, from: &RawMatrix, to: Rows) {
-    let whole = from.cols / S::LANES * S::LANES;
+unsafe fn convert<S: Simd>(simd: S, data_type: DataType, from: &RawMatrix, to: Rows) {
+    let (start, size) = (from.at(0, 0), data_type.bytes_for(1));
     for row in 0..from.rows {
+        let source = start.wrapping_add(row * from.row_stride * size);
         // SAFETY: as for `load`.
         unsafe {
-            let (source, target) = (from.at(row, 0).cast::<f32>(), to.start.add(row * to.stride));
-            for col in (0..whole).step_by(S::LANES) {
-                simd.store(target.add(col), simd.load(source.add(col)));
-            }
-            if whole < from.cols {
-                simd.store(target.add(whole), simd.load_first(source.add(whole), from.cols - whole));
+            for_vectors!(S, from.cols, |col, count| {
+                simd.store(
+                    to.at(row, col),
+                    elements::load_floats(simd, data_type, source.add(col * size), count),
+                )
+            });
+        }
+    }
+}
+
+/// Converts dense rows of a 4-bit or GGML matrix. Those of GGML must start at a whole vector of a block.
+#[inline(always)]
+unsafe fn unpack<S: Simd>(simd: S, from: &RawMatrix, to: Rows) {
+    let (mut codes, midpoint) = ([0u8; PIECE], codes::midpoint(from.data_type));
+    for row in 0..from.rows {
+        for piece in chunks(0..from.cols, PIECE) {
+            codes[piece.len()..piece.len().next_multiple_of(S::LANES)].fill(midpoint as u8);
+            // SAFETY: as for `load`.
+            unsafe {
+                codes::unpack(from, row, piece.start, &mut codes[..piece.len()]);
+                for (i, col) in (0..).step_by(S::LANES).zip(piece.step_by(S::LANES)) {
+                    let mut values =
+                        (simd.load_u8(codes.as_ptr().add(i)) - simd.splat_int(midpoint)).to_float();
+                    if matches!(from.data_type, Q8_0 | Q4_0) {
+                        debug_assert!(from.index(row, col) % GGML_BLOCK + S::LANES <= GGML_BLOCK);
+                        let scale = [from.at(row, col).cast::<u16>().read_unaligned(); MAX_LANES];
+                        values = values * simd.load_f16(scale.as_ptr());
+                    }
+                    simd.store(to.at(row, col), values);
+                }
             }
         }
     }
@@ -94,43 +154,82 @@ unsafe fn repeat<S: Simd>(simd: S, from: &RawMatrix, to: Rows) {
     for row in 0..from.rows {
         // SAFETY: as for `load`.
         unsafe {
-            let value = simd.splat(from.at(row, 0).cast::<f32>().read());
+            let value = simd.splat(elements::read(from, row, 0) as f32);
             for col in (0..from.cols).step_by(S::LANES) {
-                simd.store(to.start.add(row * to.stride + col), value);
+                simd.store(to.at(row, col), value);
             }
         }
     }
 }
 
-/// Reads a matrix with dense columns a square at a time, each column from end to end.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "a constant count of indices keeps the square in registers")]
+unsafe fn convert_and_transpose<S: Simd>(simd: S, from: &RawMatrix, to: Rows) {
+    const HEIGHT: usize = 64;
+    let mut columns = MaybeUninit::<[f32; MAX_LANES * HEIGHT]>::uninit();
+    let columns = Rows { start: columns.as_mut_ptr().cast(), stride: HEIGHT };
+    for cols in chunks(0..from.cols, S::LANES) {
+        for rows in chunks(0..from.rows, HEIGHT) {
+            let part = from.window(rows.start, cols.start, rows.len(), cols.len());
+            let converted =
+                RawMatrix::new(columns.start.cast(), F32, cols.len(), rows.len(), HEIGHT).transposed();
+            // SAFETY: as for `load`. The part's columns are dense, and fit the buffer.
+            unsafe {
+                load::<S>(&RawMatrix { col_stride: 1, ..part.transposed() }, columns);
+                transpose(simd, &converted, Rows { start: to.at(rows.start, cols.start), ..to });
+            }
+        }
+    }
+}
+
+/// Reads f32 with dense columns a square at a time, each column from end to end.
+#[inline(always)]
 unsafe fn transpose<S: Simd>(simd: S, from: &RawMatrix, to: Rows) {
-    for col in (0..from.cols).step_by(S::LANES) {
-        for row in (0..from.rows).step_by(S::LANES) {
-            let (rows, cols) = (S::LANES.min(from.rows - row), S::LANES.min(from.cols - col));
-            let mut square = [simd.splat(0.0); MAX_LANES];
+    let start = from.at(0, 0);
+    for cols in chunks(0..from.cols, S::LANES) {
+        for rows in chunks(0..from.rows, S::LANES) {
             // SAFETY: as for `load`.
             unsafe {
-                let (source, target) = (from.at(row, col).cast::<f32>(), to.start.add(row * to.stride + col));
-                if (rows, cols) == (S::LANES, S::LANES) {
-                    for i in 0..S::LANES {
-                        square[i] = simd.load(source.add(i * from.col_stride));
-                    }
-                } else {
-                    for i in 0..S::LANES {
-                        if i < cols {
-                            square[i] = simd.load_first(source.add(i * from.col_stride), rows);
-                        }
-                    }
-                }
-                simd.transpose(&mut square);
+                let corner = start.add((cols.start * from.col_stride + rows.start) * size_of::<f32>());
+                let square =
+                    load_transposed(simd, corner, from.col_stride * size_of::<f32>(), cols.len(), rows.len());
                 for i in 0..S::LANES {
-                    if i < rows {
-                        simd.store(target.add(i * to.stride), square[i]);
+                    if i < rows.len() {
+                        simd.store(to.at(rows.start + i, cols.start), square[i]);
                     }
                 }
             }
         }
     }
+}
+
+/// Vector i of the result holds word i of each of `lines` lines, which start `stride` bytes apart.
+/// Past `lines` and `words`, both at most the lanes, it is zero.
+///
+/// # Safety
+/// Those words are readable.
+#[inline(always)]
+pub unsafe fn load_transposed<S: Simd>(
+    simd: S,
+    start: *const u8,
+    stride: usize,
+    lines: usize,
+    words: usize,
+) -> [S::F32; MAX_LANES] {
+    let mut square = [simd.splat(0.0); MAX_LANES];
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        if (lines, words) == (S::LANES, S::LANES) {
+            for i in 0..S::LANES {
+                square[i] = simd.load(start.add(i * stride).cast());
+            }
+        } else {
+            for i in 0..S::LANES {
+                if i < lines {
+                    square[i] = simd.load_first(start.add(i * stride).cast(), words);
+                }
+            }
+        }
+    }
+    simd.transpose(&mut square);
+    square
 }

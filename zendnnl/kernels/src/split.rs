@@ -67,3 +67,32 @@ pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
         (!chunk.is_empty()).then_some(chunk)
     })
 }
+
+/// The tasks of several jobs, numbered one job after another.
+pub struct TaskList {
+    /// The first task of each job but the first, so that a single job allocates nothing.
+    starts: Vec<usize>,
+    count: usize,
+}
+
+impl TaskList {
+    pub fn new(mut counts: impl Iterator<Item = usize>) -> Self {
+        let mut count = counts.next().unwrap_or(0);
+        let mut starts = Vec::new();
+        for tasks in counts {
+            starts.push(count);
+            count += tasks;
+        }
+        Self { starts, count }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The job that a task belongs to, and its number there.
+    pub fn locate(&self, task: usize) -> (usize, usize) {
+        let job = self.starts.partition_point(|&start| start <= task);
+        (job, task - job.checked_sub(1).map_or(0, |before| self.starts[before]))
+    }
+}

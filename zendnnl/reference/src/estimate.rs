@@ -1,7 +1,5 @@
 //! A true value, and how far a correct kernel may be from it.
 
-use std::fmt;
-
 /// The relative error of one rounding to `f32`.
 pub(crate) const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 
@@ -23,6 +21,11 @@ impl Estimate {
         Self { value, error: 0.0 }
     }
 
+    /// The nearest `f32` to a value that has no error yet.
+    pub(crate) fn in_f32(value: f64) -> Self {
+        Self::exact((value as f32).into())
+    }
+
     /// Whether a kernel may give `actual`.
     pub fn admits(self, actual: f64) -> bool {
         if self.value.is_nan() {
@@ -32,6 +35,17 @@ impl Estimate {
         } else {
             self.value.is_finite() && (actual - self.value).abs() <= self.error
         }
+    }
+
+    /// Whether a function that never falls gives `actual` for some value within the error.
+    pub(crate) fn reaches(self, actual: f64, function: impl Fn(f64) -> f64) -> bool {
+        let error = if self.value.is_finite() { self.error } else { 0.0 };
+        (function(self.value - error)..=function(self.value + error)).contains(&actual)
+    }
+
+    /// The sum, rounded.
+    pub(crate) fn add(self, term: Self) -> Self {
+        self.widened(term.error).plus(term.value)
     }
 
     /// The sum with an exact value, rounded.
@@ -44,7 +58,15 @@ impl Estimate {
         Self { value: self.value * factor, error: self.error * factor.abs() }.rounded()
     }
 
-    fn rounded(self) -> Self {
+    /// The quotient by an exact value, rounded. That of an exact `f32` is known to the last bit.
+    pub(crate) fn over(self, divisor: f64) -> Self {
+        match self == Self::in_f32(self.value) {
+            true => Self::exact((self.value as f32 / divisor as f32).into()),
+            false => Self { value: self.value / divisor, error: self.error / divisor.abs() }.rounded(),
+        }
+    }
+
+    pub(crate) fn rounded(self) -> Self {
         self.widened((self.value.abs() + self.error) * ROUNDING + TINY)
     }
 
@@ -52,25 +74,3 @@ impl Estimate {
         Self { error: self.error + error, ..self }
     }
 }
-
-/// An element that a correct kernel could not have given.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Mismatch {
-    /// Its row.
-    pub row: usize,
-    /// Its column.
-    pub col: usize,
-    /// What it should be.
-    pub expected: Estimate,
-    /// What it is.
-    pub actual: f64,
-}
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { row, col, expected: Estimate { value, error }, actual } = self;
-        write!(f, "element ({row}, {col}) is {actual:e}, but should be {value:e} to within {error:.1e}")
-    }
-}
-
-impl std::error::Error for Mismatch {}

@@ -8,7 +8,12 @@
 
 pub mod eltwise;
 mod estimate;
+pub mod experts;
 mod matmul;
+mod output;
+mod quantization;
+pub mod reorder;
 
-pub use estimate::{Estimate, Mismatch};
+pub use estimate::Estimate;
 pub use matmul::{Data, Matmul};
+pub use output::Mismatch;

@@ -1,10 +1,13 @@
 //! Matrix multiplication, one element at a time.
 
-use zendnnl_base::matmul::Epilogue;
-use zendnnl_base::{Binary, Matrix, PostOp};
+use zendnnl_base::DataType::{F32, Q4_0, Q8_0, S32};
+use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
+use zendnnl_base::{Binary, Eltwise, Granularity, Matrix, PostOp};
 
 use crate::estimate::{ROUNDING, TINY};
-use crate::{Estimate, Mismatch, eltwise};
+use crate::output::{self, Mismatch, Place, covering, element};
+use crate::quantization::{Grid, Number};
+use crate::{Estimate, eltwise};
 
 /// The columns of B that are decoded together, so that neither layout is read a value to a cache line.
 const BAND: usize = 16;
@@ -18,13 +21,13 @@ pub enum Data {
     Any,
 }
 
-/// `post_ops(alpha·a·b + beta·old_output + bias)`. The shapes must fit one another.
+/// `post_ops(alpha·a·b + beta·old_output + bias)`, quantised. The operands must fit one another.
 #[derive(Clone, Copy, Debug)]
 pub struct Matmul<'a> {
     /// M×K.
-    pub a: Matrix<'a>,
+    pub a: Source<'a>,
     /// K×N.
-    pub b: Matrix<'a>,
+    pub b: PlainWeights<'a>,
     /// What follows the sums.
     pub epilogue: Epilogue<'a>,
     /// What the output held before the call.
@@ -40,30 +43,49 @@ impl Matmul<'_> {
     }
 
     /// Checks as much of `output` as about `budget` multiplications allow, but some of every row and
-    /// of every column, and returns the number of elements checked.
+    /// of every column of the first and the last matrix, and returns the number of elements checked.
     pub fn verify_within(&self, output: &Matrix<'_>, budget: usize) -> Result<usize, Mismatch> {
-        let (m, k, n) = (self.a.rows(), self.a.cols(), self.b.cols());
-        let bands = n.div_ceil(BAND);
-        let period = (m * n).saturating_mul(k).div_ceil(budget).clamp(1, bands.max(1));
+        let (batch, (m, k, n)) = (output.batch(), self.shape());
+        let items = (budget / (m * n).saturating_mul(k).max(1)).max(2).min(batch);
+        let tensor_grid = match self.a.encoding {
+            Encoding::Dynamic(to, Granularity::Tensor) => {
+                Some(Grid::of_block(&self.a.matrix, [0..self.a.matrix.batch(), 0..m, 0..k], to, F32))
+            }
+            _ => None,
+        };
+        let spread = (0..items).map(|i| i * (batch - 1) / (items - 1).max(1));
+        spread.map(|item| self.verify_item(output, item, tensor_grid, budget / items)).sum()
+    }
 
-        let (mut a_row, mut b_band, mut checked) = (vec![0.0; k], vec![0.0; BAND * k], 0);
+    fn verify_item(
+        &self,
+        output: &Matrix<'_>,
+        item: usize,
+        tensor_grid: Option<Grid>,
+        budget: usize,
+    ) -> Result<usize, Mismatch> {
+        let (m, k, n) = self.shape();
+        let bands = n.div_ceil(BAND);
+        let period = (m * n).saturating_mul(k).div_ceil(budget.max(1)).clamp(1, bands.max(1));
+        let is_integer = self.has_integer_sums();
+
+        let a_rows: Vec<_> = (0..m).map(|row| self.a_row(item, row, tensor_grid)).collect();
+        let (mut b_band, mut checked) = (vec![Number::default(); BAND * k], 0);
         for band in 0..bands {
             let cols = band * BAND..n.min((band + 1) * BAND);
             for i in 0..k {
                 for col in cols.clone() {
-                    b_band[col % BAND * k + i] = element(&self.b, i, col);
+                    b_band[col % BAND * k + i] = Number::of(&self.b.matrix, &self.b.tables, (item, i, col));
                 }
             }
             for row in (0..m).filter(|&row| row % period == band % period || row + 1 == m) {
-                for (i, value) in a_row.iter_mut().enumerate() {
-                    *value = element(&self.a, row, i);
-                }
                 for col in cols.clone() {
-                    let expected = self.finish(self.dot(&a_row, &b_band[col % BAND * k..][..k]), row, col);
-                    let actual = element(output, row, col);
-                    if !expected.admits(actual) {
-                        return Err(Mismatch { row, col, expected, actual });
-                    }
+                    let (a, b, place) = (&a_rows[row], &b_band[col % BAND * k..][..k], (item, row, col));
+                    let expected = match is_integer {
+                        true => self.integer_result(a, b, output, place),
+                        false => self.finish(self.dot(a, b), self.epilogue.bias, output, place),
+                    };
+                    output::verify(output, &self.epilogue.output, place, expected)?;
                 }
                 checked += cols.len();
             }
@@ -71,9 +93,57 @@ impl Matmul<'_> {
         Ok(checked)
     }
 
-    fn dot(&self, a: &[f64], b: &[f64]) -> Estimate {
-        let (value, magnitude) =
-            a.iter().zip(b).fold((0.0, 0.0), |(sum, size), (a, b)| (sum + a * b, size + (a * b).abs()));
+    fn shape(&self) -> (usize, usize, usize) {
+        (self.a.matrix.rows(), self.a.matrix.cols(), self.b.matrix.cols())
+    }
+
+    /// Whether each result is one sum of integers: nothing has groups, and B has no offsets.
+    fn has_integer_sums(&self) -> bool {
+        let (a, b) = (&self.a, &self.b);
+        let a_has_groups = a.tables.each().iter().flatten().any(|table| table.cols() > 1)
+            || matches!(a.encoding, Encoding::Dynamic(_, Granularity::Group(size)) if size < a.matrix.cols());
+        let b_has_groups = b.tables.each().iter().flatten().any(|table| table.rows() > 1)
+            || matches!(b.matrix.data_type(), Q8_0 | Q4_0);
+        !a.compute_type().is_float() && !a_has_groups && !b_has_groups && b.tables.offsets.is_none()
+    }
+
+    /// A row of A, as it is multiplied.
+    fn a_row(&self, item: usize, row: usize, tensor_grid: Option<Grid>) -> Vec<Number> {
+        let Source { matrix, encoding, tables } = &self.a;
+        let (item, k) = (item % matrix.batch(), matrix.cols());
+        let (mut numbers, mut own_grid) = (Vec::new(), tensor_grid);
+        for col in 0..k {
+            let (place, x) = ((item, row, col), element(matrix, (item, row, col)));
+            numbers.push(match *encoding {
+                Encoding::AsStored => Number::of(matrix, tables, place),
+                Encoding::Static(to) => {
+                    let entry = |table: Option<Matrix<'_>>, absent| {
+                        table.map_or(absent, |table| covering(&table, matrix, place))
+                    };
+                    Grid { scale: entry(tables.scales, 1.0), zero_point: entry(tables.zero_points, 0.0) }
+                        .quantize(x, to)
+                }
+                Encoding::Dynamic(to, granularity) => {
+                    let size = if let Granularity::Group(size) = granularity { size } else { k };
+                    if tensor_grid.is_none() && col % size == 0 {
+                        own_grid = Some(Grid::of_block(
+                            matrix,
+                            [item..item + 1, row..row + 1, col..col + size],
+                            to,
+                            F32,
+                        ));
+                    }
+                    own_grid.expect("the first column has set it").quantize(x, to)
+                }
+            });
+        }
+        numbers
+    }
+
+    fn dot(&self, a: &[Number], b: &[Number]) -> Estimate {
+        let (value, magnitude) = a.iter().zip(b).fold((0.0, 0.0), |(sum, size), (a, b)| {
+            (sum + a.value() * b.value(), size + a.size() * b.size())
+        });
         let k = a.len() as f64;
         let growth = match self.data {
             Data::ZeroMean => k.sqrt(),
@@ -82,22 +152,52 @@ impl Matmul<'_> {
         Estimate { value, error: 2.0 * ROUNDING * (2.0 + growth) * magnitude + k * TINY }
     }
 
-    fn finish(&self, sum: Estimate, row: usize, col: usize) -> Estimate {
-        let Epilogue { alpha, beta, bias, post_ops } = self.epilogue;
+    /// The sum is exact modulo 2³². So is all that follows, for as long as it is done in integers.
+    fn integer_result(&self, a: &[Number], b: &[Number], output: &Matrix<'_>, place: Place) -> Estimate {
+        let Epilogue { alpha, beta, mut bias, post_ops, output: tables } = self.epilogue;
+        let wrap = |x: f64| x as i64 as i32;
+        let mut sum = a
+            .iter()
+            .zip(b)
+            .fold(0i32, |sum, (a, b)| sum.wrapping_add(wrap(a.steps).wrapping_mul(wrap(b.steps))));
+
+        if !self.a.is_scaled() && self.b.tables.scales.is_none() && alpha == 1.0 {
+            if let Some(bias) = bias.take_if(|bias| !bias.data_type().is_float()) {
+                sum = sum.wrapping_add(wrap(covering(&bias, output, place)));
+            }
+            let only_relu = post_ops.iter().all(|post_op| matches!(post_op, PostOp::Eltwise(Eltwise::Relu)));
+            if output.data_type() == S32
+                && bias.is_none()
+                && [0.0, 1.0].contains(&beta)
+                && only_relu
+                && tables.scales.is_none()
+            {
+                sum = sum.wrapping_add(if beta == 0.0 { 0 } else { wrap(element(&self.old_output, place)) });
+                return Estimate::exact(if post_ops.is_empty() { sum } else { sum.max(0) }.into());
+            }
+        }
+        let scales = [b, a].map(|numbers| numbers.first().map_or(1.0, |number| number.scale));
+        let scaled = scales
+            .into_iter()
+            .filter(|&scale| scale != 1.0)
+            .fold(Estimate::in_f32(sum.into()), Estimate::times);
+        self.finish(scaled, bias, output, place)
+    }
+
+    fn finish(&self, sum: Estimate, bias: Option<Matrix<'_>>, output: &Matrix<'_>, place: Place) -> Estimate {
+        let Epilogue { alpha, beta, post_ops, .. } = self.epilogue;
+        let operand = |matrix: &Matrix<'_>| output::round(F32, covering(matrix, output, place));
         let mut x = if alpha == 1.0 { sum } else { sum.times(alpha.into()) };
         if beta != 0.0 {
-            let old = Estimate::exact(element(&self.old_output, row, col)).times(beta.into());
-            x = x.widened(old.error).plus(old.value);
+            x = x.add(Estimate::exact(operand(&self.old_output)).times(beta.into()));
         }
         if let Some(bias) = &bias {
-            x = x.plus(element(bias, 0, col));
+            x = x.plus(operand(bias));
         }
         post_ops.iter().fold(x, |x, post_op| match post_op {
             PostOp::Eltwise(function) => eltwise::estimate(*function, x),
-            PostOp::Binary(operation, operand) => {
-                binary(*operation, x, element(operand, row % operand.rows(), col % operand.cols()))
-            }
-            PostOp::BinaryWithOutput(operation) => binary(*operation, x, element(&self.old_output, row, col)),
+            PostOp::Binary(operation, matrix) => binary(*operation, x, operand(matrix)),
+            PostOp::BinaryWithOutput(operation) => binary(*operation, x, operand(&self.old_output)),
             _ => unreachable!("{post_op:?} has no reference"),
         })
     }
@@ -109,8 +209,4 @@ fn binary(operation: Binary, x: Estimate, y: f64) -> Estimate {
         Binary::Mul => x.times(y),
         _ => unreachable!("{operation:?} has no reference"),
     }
-}
-
-fn element(matrix: &Matrix<'_>, row: usize, col: usize) -> f64 {
-    matrix.get(row, col).expect("the shapes fit one another")
 }

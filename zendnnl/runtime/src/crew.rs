@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::os::Cpus;
+
 /// No job watches the seat.
 const VACANT: usize = 0;
 /// A job watches the seat, or soon will. Any larger value is the address of an [`Offer`].
@@ -51,16 +53,14 @@ pub struct Crew {
 }
 
 impl Crew {
-    /// Starts `helpers` threads, or as many of them as the system allows. Without `cpus_to_spare`
-    /// they never spin, as that would hold up a thread that has work.
-    pub fn start(mut helpers: usize, cpus_to_spare: bool) -> Self {
-        let mut pool = None;
+    /// Starts `helpers` threads on `cpus`, or as many of them as the system allows. With more threads
+    /// than CPUs they never spin, as that would hold up one that has work.
+    pub fn start(mut helpers: usize, cpus: Cpus) -> Self {
+        let (mut pool, cpus_to_spare) = (None, helpers < cpus.count);
         while helpers > 0 {
-            pool = ThreadPoolBuilder::new()
-                .num_threads(helpers)
-                .thread_name(|i| format!("zendnnl-{i}"))
-                .build()
-                .ok();
+            let builder =
+                ThreadPoolBuilder::new().num_threads(helpers).thread_name(|i| format!("zendnnl-{i}"));
+            pool = builder.start_handler(move |_| cpus.adopt()).build().ok();
             if pool.is_some() {
                 break;
             }

@@ -9,7 +9,7 @@ use zendnnl_base::Result;
 
 use crate::crew::Crew;
 use crate::float_mode::FloatMode;
-use crate::os;
+use crate::os::Cpus;
 use crate::scratch::Scratch;
 
 /// A host program's own threads, for zendnnl to use in place of starting any.
@@ -47,6 +47,8 @@ pub struct Executor {
     host: Option<Arc<dyn ParallelFor>>,
     /// Started by the first region that wants help.
     crew: AtomicPtr<ProcessCrew>,
+    /// Those of the thread that made this. The one that starts the crew may be pinned to fewer.
+    cpus: Cpus,
 }
 
 /// A crew, and the process in which its threads exist: they do not follow a `fork`.
@@ -58,17 +60,19 @@ struct ProcessCrew {
 impl Executor {
     /// An executor of `threads` threads, counting the caller; by default, one for each usable CPU.
     pub fn new(threads: Option<usize>) -> Self {
-        Self {
-            threads: threads.unwrap_or_else(os::usable_cpus).max(1),
-            host: None,
-            crew: AtomicPtr::default(),
-        }
+        let cpus = Cpus::current();
+        Self { threads: threads.unwrap_or(cpus.count).max(1), host: None, crew: AtomicPtr::default(), cpus }
     }
 
     /// An executor that starts no thread, and uses at most `threads` of the host's.
     pub fn hosted(host: Arc<dyn ParallelFor>, threads: Option<usize>) -> Self {
         let threads = host.threads().min(threads.unwrap_or(usize::MAX)).max(1);
-        Self { threads, host: Some(host), crew: AtomicPtr::default() }
+        Self { threads, host: Some(host), crew: AtomicPtr::default(), cpus: Cpus::current() }
+    }
+
+    /// Takes scratch memory for this thread now, so that regions that need no more cannot fail.
+    pub fn reserve(&self, scratch_bytes: usize) -> Result<()> {
+        Scratch::borrow(scratch_bytes).map(drop)
     }
 
     /// The most threads that a region can have.
@@ -90,7 +94,7 @@ impl Executor {
         let scratch = Scratch::borrow(scratch_bytes)?;
         match threads.min(self.threads).min(tasks) {
             0 | 1 => work(Tasks { shared: None, next: 0, count: tasks }, scratch.start()),
-            threads => self.run_shared(threads, tasks, scratch_bytes, &scratch, work),
+            threads => self.run_shared(threads, tasks, scratch_bytes, scratch, work)?,
         }
         Ok(())
     }
@@ -100,9 +104,9 @@ impl Executor {
         threads: usize,
         count: usize,
         scratch_bytes: usize,
-        scratch: &Scratch,
+        scratch: Scratch,
         work: &(dyn Fn(Tasks<'_>, *mut u8) + Sync),
-    ) {
+    ) -> Result<()> {
         let (queue, mode) = (AtomicUsize::new(0), FloatMode::current());
         let drain = |scratch: &Scratch| work(Tasks { shared: Some(&queue), next: 0, count }, scratch.start());
         let help = || {
@@ -114,11 +118,16 @@ impl Executor {
         };
         match &self.host {
             Some(host) => {
+                // The host may call `help` on this thread too, which must then find its memory.
+                drop(scratch);
                 host.run(threads, &help);
-                drain(scratch);
+                if queue.load(Relaxed) < count {
+                    drain(&Scratch::borrow(scratch_bytes)?);
+                }
             }
-            None => self.crew().share(threads - 1, &help, || drain(scratch)),
+            None => self.crew().share(threads - 1, &help, || drain(&scratch)),
         }
+        Ok(())
     }
 
     /// This process's crew. No lock guards it, as a `fork` could leave one held for ever.
@@ -130,7 +139,7 @@ impl Executor {
             if let Some(found) = unsafe { current.as_ref() }.filter(|found| found.process == process) {
                 return &found.crew;
             }
-            let crew = Crew::start(self.threads - 1, self.threads <= os::usable_cpus());
+            let crew = Crew::start(self.threads - 1, self.cpus);
             let fresh = Box::into_raw(Box::new(ProcessCrew { process, crew }));
             if self.crew.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
                 // SAFETY: another caller won the race, so nobody else has seen this one.

@@ -2,9 +2,37 @@
 
 use std::num::NonZero;
 
-/// The CPUs that this thread may use, within its affinity mask and its cgroup's quota.
-pub fn usable_cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
+/// The CPUs that a thread may use.
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    /// How many, within its affinity mask and its cgroup's quota.
+    pub count: usize,
+    #[cfg(target_os = "linux")]
+    mask: Option<libc::cpu_set_t>,
+}
+
+impl Cpus {
+    /// Those of this thread.
+    pub fn current() -> Self {
+        Self {
+            count: std::thread::available_parallelism().map_or(1, NonZero::get),
+            #[cfg(target_os = "linux")]
+            // SAFETY: zeros are an empty set, and the size is its own.
+            mask: unsafe {
+                let mut mask = std::mem::zeroed();
+                (libc::sched_getaffinity(0, size_of_val(&mask), &mut mask) == 0).then_some(mask)
+            },
+        }
+    }
+
+    /// Lets this thread run on these, as far as the system allows.
+    pub fn adopt(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(mask) = &self.mask {
+            // SAFETY: the size is that of the set.
+            unsafe { libc::sched_setaffinity(0, size_of_val(mask), mask) };
+        }
+    }
 }
 
 /// Asks for huge pages behind the part of a range that whole ones would cover, so that no memory

@@ -3,8 +3,8 @@
 use std::arch::x86_64::*;
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::x86::{intrinsics, operators, token};
-use crate::{Floats, MAX_LANES, Simd, Target};
+use crate::x86::{intrinsics, operators, shifts, token};
+use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
 
 token! {
     /// AVX2 with FMA and F16C: Haswell, Zen and later.
@@ -15,6 +15,13 @@ token! {
 #[derive(Clone, Copy)]
 pub struct F32x8(__m256);
 
+/// Eight `i32`.
+#[derive(Clone, Copy)]
+pub struct I32x8(__m256i);
+
+operators!(I32x8: Add add _mm256_add_epi32, Sub sub _mm256_sub_epi32, Mul mul _mm256_mullo_epi32);
+operators!(I32x8: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);
+shifts!(I32x8: Shl shl _mm256_sll_epi32, Shr shr _mm256_srl_epi32);
 operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
 impl Avx2 {
@@ -28,6 +35,7 @@ impl Avx2 {
 impl Simd for Avx2 {
     const LANES: usize = 8;
     type F32 = F32x8;
+    type I32 = I32x8;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x8 {
@@ -51,6 +59,42 @@ impl Simd for Avx2 {
     unsafe fn store_first(self, to: *mut f32, vector: F32x8, count: usize) {
         // SAFETY: the caller vouches for these lanes, and the others are not accessed.
         unsafe { _mm256_maskstore_ps(to, self.first_lanes(count), vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> I32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { I32x8(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u16(self, from: *const u16) -> I32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { I32x8(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_u8(self, to: *mut u8, vector: I32x8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storel_epi64(to.cast(), _mm_packus_epi16(vector.narrow(), _mm_setzero_si128())) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_u16(self, to: *mut u16, vector: I32x8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), vector.narrow()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u16) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u16, vector: F32x8) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
     intrinsics! {
@@ -78,9 +122,22 @@ impl Simd for Avx2 {
 
 impl Floats for F32x8 {
     type Mask = Self;
+    type Bits = I32x8;
 
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+
+        fn to_bits(self) -> I32x8 { I32x8(_mm256_castps_si256(self.0)) }
+
+        fn to_int(self) -> I32x8 { I32x8(_mm256_cvtps_epi32(self.0)) }
+
+        fn is_nan(self) -> Self { Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)) }
+
+        fn largest(self) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
 
         fn min(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
 
@@ -115,6 +172,49 @@ impl Floats for F32x8 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+}
+
+impl Ints for I32x8 {
+    type Floats = F32x8;
+
+    intrinsics! {
+        fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
+
+        fn to_float(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
+
+        fn shr_signed(self, bits: u32) -> Self { Self(_mm256_sra_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+
+        fn add_pairs(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
+
+        fn dot_pairs(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
+
+        fn dot_small_bytes(self, signed: Self) -> Self { Self(_mm256_maddubs_epi16(self.0, signed.0)) }
+
+        fn sum(self) -> i32 { std::mem::transmute::<__m256i, [i32; 8]>(self.0).into_iter().fold(0, i32::wrapping_add) }
+    }
+}
+
+impl I32x8 {
+    intrinsics! {
+        fn narrow(self) -> __m128i {
+            _mm_packus_epi32(_mm256_castsi256_si128(self.0), _mm256_extracti128_si256::<1>(self.0))
+        }
+    }
+}
+
+token! {
+    /// AVX2 with VNNI on 256 bits: Alder Lake, Sapphire Rapids, Zen 5 and later.
+    AvxVnni: "avx2", "fma", "f16c", "avxvnni"
+}
+
+impl QuadDot for AvxVnni {
+    type Simd = Avx2;
+
+    intrinsics! {
+        fn dot_quads(self, sums: I32x8, unsigned: I32x8, signed: I32x8) -> I32x8 {
+            I32x8(_mm256_dpbusd_avx_epi32(sums.0, unsigned.0, signed.0))
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Vectors of 512 bits.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use crate::x86::{intrinsics, operators, token};
-use crate::{Floats, MAX_LANES, Simd};
+use crate::x86::{intrinsics, operators, shifts, token};
+use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd};
 
 token! {
     /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
@@ -14,6 +15,13 @@ token! {
 #[derive(Clone, Copy)]
 pub struct F32x16(__m512);
 
+/// Sixteen `i32`.
+#[derive(Clone, Copy)]
+pub struct I32x16(__m512i);
+
+operators!(I32x16: Add add _mm512_add_epi32, Sub sub _mm512_sub_epi32, Mul mul _mm512_mullo_epi32);
+operators!(I32x16: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
+shifts!(I32x16: Shl shl _mm512_sll_epi32, Shr shr _mm512_srl_epi32);
 operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 
 #[inline(always)]
@@ -24,6 +32,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 impl Simd for Avx512 {
     const LANES: usize = 16;
     type F32 = F32x16;
+    type I32 = I32x16;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x16 {
@@ -47,6 +56,42 @@ impl Simd for Avx512 {
     unsafe fn store_first(self, to: *mut f32, vector: F32x16, count: usize) {
         // SAFETY: the caller vouches for these lanes, and the others are not accessed.
         unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> I32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { I32x16(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u16(self, from: *const u16) -> I32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { I32x16(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_u8(self, to: *mut u8, vector: I32x16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(vector.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_u16(self, to: *mut u16, vector: I32x16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(vector.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u16) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u16, vector: F32x16) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
     intrinsics! {
@@ -79,9 +124,18 @@ impl Simd for Avx512 {
 
 impl Floats for F32x16 {
     type Mask = __mmask16;
+    type Bits = I32x16;
 
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+
+        fn to_bits(self) -> I32x16 { I32x16(_mm512_castps_si512(self.0)) }
+
+        fn to_int(self) -> I32x16 { I32x16(_mm512_cvtps_epi32(self.0)) }
+
+        fn is_nan(self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0) }
+
+        fn largest(self) -> f32 { _mm512_reduce_max_ps(self.0) }
 
         fn min(self, other: Self) -> Self { Self(_mm512_min_ps(self.0, other.0)) }
 
@@ -108,5 +162,56 @@ impl Floats for F32x16 {
         fn times_pow2(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
 
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+    }
+}
+
+impl Ints for I32x16 {
+    type Floats = F32x16;
+
+    intrinsics! {
+        fn as_floats(self) -> F32x16 { F32x16(_mm512_castsi512_ps(self.0)) }
+
+        fn to_float(self) -> F32x16 { F32x16(_mm512_cvtepi32_ps(self.0)) }
+
+        fn shr_signed(self, bits: u32) -> Self { Self(_mm512_sra_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+
+        fn add_pairs(self, other: Self) -> Self { Self(_mm512_add_epi16(self.0, other.0)) }
+
+        fn dot_pairs(self, other: Self) -> Self { Self(_mm512_madd_epi16(self.0, other.0)) }
+
+        fn dot_small_bytes(self, signed: Self) -> Self { Self(_mm512_maddubs_epi16(self.0, signed.0)) }
+
+        fn sum(self) -> i32 { _mm512_reduce_add_epi32(self.0) }
+    }
+}
+
+token! {
+    /// AVX-512 with VNNI: Cascade Lake, Zen 4 and later.
+    Avx512Vnni: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
+}
+
+impl QuadDot for Avx512Vnni {
+    type Simd = Avx512;
+
+    intrinsics! {
+        fn dot_quads(self, sums: I32x16, unsigned: I32x16, signed: I32x16) -> I32x16 {
+            I32x16(_mm512_dpbusd_epi32(sums.0, unsigned.0, signed.0))
+        }
+    }
+}
+
+token! {
+    /// AVX-512 with VNNI and BF16: Cooper Lake, Sapphire Rapids, Zen 4 and later.
+    Avx512Bf16: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"
+}
+
+impl Bf16Dot for Avx512Bf16 {
+    type Simd = Avx512;
+
+    intrinsics! {
+        fn dot_bf16(self, sums: F32x16, a: I32x16, b: I32x16) -> F32x16 {
+            let (a, b) = (transmute::<__m512i, __m512bh>(a.0), transmute::<__m512i, __m512bh>(b.0));
+            F32x16(_mm512_dpbf16_ps(sums.0, a, b))
+        }
     }
 }

@@ -3,7 +3,7 @@
 use zendnnl_base::Isa;
 
 #[cfg(target_arch = "x86_64")]
-use crate::{Avx2, Avx512};
+use crate::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni};
 use crate::{Portable, Simd, Target};
 
 /// A level that this machine is known to have.
@@ -28,6 +28,12 @@ impl Level {
             Isa::Avx2 => Avx2::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => Avx512::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::AvxVnni => AvxVnni::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni => Avx512Vnni::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 => Avx512Bf16::detect().is_some(),
             _ => false,
         };
         present.then_some(Self(isa))
@@ -45,15 +51,15 @@ impl Level {
         self.0
     }
 
-    /// Runs a routine, compiled for this level.
+    /// Runs a routine, compiled for the vectors of this level.
     pub fn dispatch<R: Routine>(self, routine: R) -> R::Output {
         // SAFETY: a `Level` is made only by detection.
         unsafe {
             match self.0 {
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 => enter(Avx2::assume(), routine),
+                Isa::Avx2 | Isa::AvxVnni => enter(Avx2::assume(), routine),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 => enter(Avx512::assume(), routine),
+                Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => enter(Avx512::assume(), routine),
                 _ => enter(Portable::assume(), routine),
             }
         }

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
-use crate::{Floats, MAX_LANES, Simd, Target};
+use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
 
 /// `N` lanes in plain Rust, on any CPU. `FUSED` says whether a multiply-add rounds once.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,10 @@ pub struct Lanes<const N: usize, const FUSED: bool>;
 /// `N` values of `f32`.
 #[derive(Clone, Copy)]
 pub struct F32xN<const N: usize, const FUSED: bool>([f32; N]);
+
+/// `N` values of `i32`.
+#[derive(Clone, Copy)]
+pub struct I32xN<const N: usize, const FUSED: bool>([i32; N]);
 
 impl<const N: usize, const FUSED: bool> Target for Lanes<N, FUSED> {
     fn detect() -> Option<Self> {
@@ -32,6 +36,7 @@ impl<const N: usize, const FUSED: bool> Target for Lanes<N, FUSED> {
 impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
     const LANES: usize = N;
     type F32 = F32xN<N, FUSED>;
+    type I32 = I32xN<N, FUSED>;
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::F32 {
@@ -48,6 +53,30 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
     unsafe fn store(self, to: *mut f32, vector: Self::F32) {
         // SAFETY: the caller vouches for the memory.
         unsafe { to.cast::<[f32; N]>().write_unaligned(vector.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(self, from: *const u8) -> Self::I32 {
+        // SAFETY: the caller vouches for the memory.
+        I32xN(unsafe { from.cast::<[u8; N]>().read_unaligned() }.map(i32::from))
+    }
+
+    #[inline(always)]
+    unsafe fn store_u8(self, to: *mut u8, vector: Self::I32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[u8; N]>().write_unaligned(vector.0.map(|lane| lane as u8)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u16(self, from: *const u16) -> Self::I32 {
+        // SAFETY: the caller vouches for the memory.
+        I32xN(unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(i32::from))
+    }
+
+    #[inline(always)]
+    unsafe fn store_u16(self, to: *mut u16, vector: Self::I32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[u16; N]>().write_unaligned(vector.0.map(|lane| lane as u16)) }
     }
 
     #[inline(always)]
@@ -91,6 +120,27 @@ operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
     type Mask = [bool; N];
+    type Bits = I32xN<N, FUSED>;
+
+    #[inline(always)]
+    fn to_bits(self) -> Self::Bits {
+        I32xN(self.0.map(|x| x.to_bits().cast_signed()))
+    }
+
+    #[inline(always)]
+    fn to_int(self) -> Self::Bits {
+        I32xN(self.0.map(|x| if x < -(i32::MIN as f32) { x.round_ties_even() as i32 } else { i32::MIN }))
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> [bool; N] {
+        self.0.map(f32::is_nan)
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.0.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
 
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
@@ -156,5 +206,132 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
             half /= 2;
         }
         self.0[0]
+    }
+}
+
+macro_rules! integer_operators {
+    ($($operator:ident $method:ident $function:path),+) => {$(
+        impl<const N: usize, const FUSED: bool> std::ops::$operator for I32xN<N, FUSED> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(from_fn(|i| $function(self.0[i], other.0[i])))
+            }
+        }
+    )+};
+}
+
+integer_operators!(Add add i32::wrapping_add, Sub sub i32::wrapping_sub, Mul mul i32::wrapping_mul);
+integer_operators!(BitAnd bitand i32::bitand, BitOr bitor i32::bitor, BitXor bitxor i32::bitxor);
+
+impl<const N: usize, const FUSED: bool> std::ops::Shl<u32> for I32xN<N, FUSED> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shl(self, bits: u32) -> Self {
+        Self(self.0.map(|x| x << bits))
+    }
+}
+
+impl<const N: usize, const FUSED: bool> std::ops::Shr<u32> for I32xN<N, FUSED> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shr(self, bits: u32) -> Self {
+        Self(self.0.map(|x| (x.cast_unsigned() >> bits).cast_signed()))
+    }
+}
+
+#[inline(always)]
+fn halves(lane: i32) -> [i32; 2] {
+    [(lane as i16).into(), lane >> 16]
+}
+
+#[inline(always)]
+fn from_halves(low: i32, high: i32) -> i32 {
+    (low & 0xffff) | (high << 16)
+}
+
+#[inline(always)]
+fn byte_products(unsigned: i32, signed: i32) -> [i32; 4] {
+    from_fn(|i| i32::from(unsigned.to_le_bytes()[i]) * i32::from(signed.to_le_bytes()[i].cast_signed()))
+}
+
+impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
+    type Floats = F32xN<N, FUSED>;
+
+    #[inline(always)]
+    fn as_floats(self) -> Self::Floats {
+        F32xN(self.0.map(|x| f32::from_bits(x.cast_unsigned())))
+    }
+
+    #[inline(always)]
+    fn to_float(self) -> Self::Floats {
+        F32xN(self.0.map(|x| x as f32))
+    }
+
+    #[inline(always)]
+    fn shr_signed(self, bits: u32) -> Self {
+        Self(self.0.map(|x| x >> bits))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> i32 {
+        self.0.into_iter().fold(0, i32::wrapping_add)
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, other: Self) -> Self {
+        Self(from_fn(|i| {
+            let (a, b) = (halves(self.0[i]), halves(other.0[i]));
+            from_halves(a[0] + b[0], a[1] + b[1])
+        }))
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, other: Self) -> Self {
+        Self(from_fn(|i| {
+            let (a, b) = (halves(self.0[i]), halves(other.0[i]));
+            (a[0] * b[0]).wrapping_add(a[1] * b[1])
+        }))
+    }
+
+    #[inline(always)]
+    fn dot_small_bytes(self, signed: Self) -> Self {
+        Self(from_fn(|i| {
+            let [a, b, c, d] = byte_products(self.0[i], signed.0[i]);
+            from_halves(a + b, c + d)
+        }))
+    }
+}
+
+impl<const N: usize, const FUSED: bool> QuadDot for Lanes<N, FUSED> {
+    type Simd = Self;
+
+    #[inline]
+    fn dot_quads(
+        self,
+        sums: I32xN<N, FUSED>,
+        unsigned: I32xN<N, FUSED>,
+        signed: I32xN<N, FUSED>,
+    ) -> I32xN<N, FUSED> {
+        sums + I32xN(from_fn(|i| byte_products(unsigned.0[i], signed.0[i]).into_iter().sum()))
+    }
+}
+
+impl<const N: usize, const FUSED: bool> Bf16Dot for Lanes<N, FUSED> {
+    type Simd = Self;
+
+    #[inline]
+    fn dot_bf16(self, sums: F32xN<N, FUSED>, a: I32xN<N, FUSED>, b: I32xN<N, FUSED>) -> F32xN<N, FUSED> {
+        let flush = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
+        let value =
+            |lane: i32, half: usize| flush(f32::from_bits((halves(lane)[half] << 16).cast_unsigned()));
+        F32xN(from_fn(|i| {
+            [1, 0].into_iter().fold(flush(sums.0[i]), |sum, half| {
+                flush(value(a.0[i], half).mul_add(value(b.0[i], half), sum))
+            })
+        }))
     }
 }

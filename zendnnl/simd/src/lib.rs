@@ -11,6 +11,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod dispatch;
+pub mod half;
 mod lanes;
 pub mod math;
 #[cfg(target_arch = "x86_64")]
@@ -20,14 +21,14 @@ mod traits;
 mod x86;
 
 #[cfg(target_arch = "x86_64")]
-pub use avx2::Avx2;
+pub use avx2::{Avx2, AvxVnni};
 #[cfg(target_arch = "x86_64")]
-pub use avx512::Avx512;
+pub use avx512::{Avx512, Avx512Bf16, Avx512Vnni};
 pub use dispatch::{Level, Routine};
 pub use lanes::Lanes;
 #[cfg(target_arch = "x86_64")]
 pub use sse2::Sse2 as Portable;
-pub use traits::{Floats, MAX_LANES, Simd, Target};
+pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target};
 
 /// The level that needs nothing beyond the baseline of the target.
 #[cfg(not(target_arch = "x86_64"))]

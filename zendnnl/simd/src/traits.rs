@@ -1,6 +1,8 @@
 //! What every instruction set provides.
 
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
+
+use crate::half;
 
 /// The most 32-bit lanes that any level has.
 pub const MAX_LANES: usize = 16;
@@ -20,13 +22,16 @@ pub trait Target: Copy + Send + Sync + 'static {
     fn run<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
-/// Makes, loads and stores the vectors of one level. Pointers need only their element's alignment.
+/// Makes, loads and stores the vectors of one level. Pointers need no alignment.
 pub trait Simd: Target {
     /// The 32-bit lanes in a vector.
     const LANES: usize;
 
     /// A vector of `f32`.
-    type F32: Floats;
+    type F32: Floats<Bits = Self::I32>;
+
+    /// A vector of `i32`, which also serves as pairs of `i16` and as quads of bytes.
+    type I32: Ints<Floats = Self::F32>;
 
     /// `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
@@ -47,7 +52,7 @@ pub trait Simd: Target {
         for (i, value) in padded.iter_mut().enumerate().take(Self::LANES) {
             if i < count {
                 // SAFETY: the caller vouches for the first `count` values.
-                *value = unsafe { from.add(i).read() };
+                *value = unsafe { from.add(i).read_unaligned() };
             }
         }
         // SAFETY: the array holds a whole vector.
@@ -72,9 +77,59 @@ pub trait Simd: Target {
         for (i, value) in padded.into_iter().enumerate().take(Self::LANES) {
             if i < count {
                 // SAFETY: the caller vouches for the first `count` values.
-                unsafe { to.add(i).write(value) };
+                unsafe { to.add(i).write_unaligned(value) };
             }
         }
+    }
+
+    /// Loads a byte into each lane, with zeros above it.
+    ///
+    /// # Safety
+    /// `LANES` bytes must be readable.
+    unsafe fn load_u8(self, from: *const u8) -> Self::I32;
+
+    /// Loads 16 bits into each lane, with zeros above them.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable.
+    unsafe fn load_u16(self, from: *const u16) -> Self::I32;
+
+    /// Stores lanes that are from 0 to 255 as bytes.
+    ///
+    /// # Safety
+    /// `LANES` bytes must be writable.
+    unsafe fn store_u8(self, to: *mut u8, vector: Self::I32);
+
+    /// Stores lanes that are from 0 to 65535 as 16 bits each.
+    ///
+    /// # Safety
+    /// `LANES` values must be writable.
+    unsafe fn store_u16(self, to: *mut u16, vector: Self::I32);
+
+    /// Loads and widens f16.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable.
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u16) -> Self::F32 {
+        // SAFETY: the caller vouches for the memory.
+        half::from_f16(self, unsafe { self.load_u16(from) })
+    }
+
+    /// Rounds to the nearest f16, with ties to even, and stores that.
+    ///
+    /// # Safety
+    /// `LANES` values must be writable.
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u16, vector: Self::F32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.store_u16(to, half::to_f16(self, vector)) }
+    }
+
+    /// `value` in every lane.
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::I32 {
+        self.splat(f32::from_bits(value.cast_unsigned())).to_bits()
     }
 
     /// Transposes the square that the first `LANES` vectors form. Only bits are moved.
@@ -114,6 +169,18 @@ pub trait Floats:
     /// The outcome of a comparison.
     type Mask: Copy;
 
+    /// The vector of integers of the same width.
+    type Bits;
+
+    /// The same bits, as integers.
+    fn to_bits(self) -> Self::Bits;
+
+    /// The nearest integer, with ties to even. It is `i32::MIN` for NaN and for what does not fit.
+    fn to_int(self) -> Self::Bits;
+
+    /// Where the value is NaN.
+    fn is_nan(self) -> Self::Mask;
+
     /// `self * factor + addend`, rounded once on every level but the portable one.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
@@ -146,7 +213,78 @@ pub trait Floats:
 
     /// The sum of the lanes, added in an order that is fixed for each level.
     fn sum(self) -> f32;
+
+    /// The largest lane, where none is NaN.
+    fn largest(self) -> f32;
 }
+
+/// Lane-wise arithmetic on a vector of `i32`. It wraps, and `>>` shifts zeros in. Shifts are below 32.
+pub trait Ints:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Shl<u32, Output = Self>
+    + Shr<u32, Output = Self>
+{
+    /// The vector of floats of the same width.
+    type Floats;
+
+    /// The same bits, as floats.
+    fn as_floats(self) -> Self::Floats;
+
+    /// The nearest `f32`.
+    fn to_float(self) -> Self::Floats;
+
+    /// Shifts right, and copies the sign in.
+    fn shr_signed(self, bits: u32) -> Self;
+
+    /// The sum of the lanes.
+    fn sum(self) -> i32;
+
+    /// Adds as `i16`.
+    fn add_pairs(self, other: Self) -> Self;
+
+    /// The dot product of each pair of `i16` with the other's.
+    fn dot_pairs(self, other: Self) -> Self;
+
+    /// The dot product of each two unsigned bytes with the other's two signed ones, as an `i16`.
+    /// Only for values whose sum fits one: some levels saturate, and others wrap.
+    fn dot_small_bytes(self, signed: Self) -> Self;
+}
+
+/// An instruction for the dot product of four bytes.
+pub trait QuadDot: Target {
+    /// The level that it extends.
+    type Simd: Simd;
+
+    /// `sums` plus the dot product of each quad of unsigned bytes with one of signed bytes. It wraps.
+    fn dot_quads(
+        self,
+        sums: I32<Self::Simd>,
+        unsigned: I32<Self::Simd>,
+        signed: I32<Self::Simd>,
+    ) -> I32<Self::Simd>;
+}
+
+/// An instruction for the dot product of two bf16.
+pub trait Bf16Dot: Target {
+    /// The level that it extends.
+    type Simd: Simd;
+
+    /// `sums` plus the product of the upper values, and then plus that of the lower ones, each rounded
+    /// once. Subnormal inputs and results count as zero.
+    fn dot_bf16(self, sums: F32<Self::Simd>, a: I32<Self::Simd>, b: I32<Self::Simd>) -> F32<Self::Simd>;
+}
+
+/// The vector of floats of a level.
+pub type F32<S> = <S as Simd>::F32;
+
+/// The vector of integers of a level.
+pub type I32<S> = <S as Simd>::I32;
 
 /// A sum with this has no room for a fraction, which rounds without a rounding instruction.
 pub(crate) const NO_FRACTION: f32 = (3 << 22) as f32;

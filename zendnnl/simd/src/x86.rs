@@ -53,4 +53,16 @@ macro_rules! operators {
     )+};
 }
 
-pub(crate) use {intrinsics, operators, token};
+/// Implements the two shifts on a vector type. A constant count becomes an immediate.
+macro_rules! shifts {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
+        impl std::ops::$operator<u32> for $vector {
+            type Output = Self;
+            $crate::x86::intrinsics! {
+                fn $method(self, bits: u32) -> Self { Self($intrinsic(self.0, _mm_cvtsi32_si128(bits as i32))) }
+            }
+        }
+    )+};
+}
+
+pub(crate) use {intrinsics, operators, shifts, token};

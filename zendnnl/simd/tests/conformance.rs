@@ -1,7 +1,7 @@
 //! Every operation of every level against scalar Rust, on the CPU's levels and on the lane model.
 
-use zendnnl_base::Isa;
-use zendnnl_simd::{Floats, Lanes, Level, MAX_LANES, Routine, Simd};
+use zendnnl_base::{Isa, bf16, f16};
+use zendnnl_simd::{Bf16Dot, Floats, Ints, Lanes, Level, MAX_LANES, QuadDot, Routine, Simd, Target, half};
 use zendnnl_test_support::{Guarded, bits, random_values, report_skipped};
 
 const SPECIAL: [f32; 16] = [
@@ -137,5 +137,144 @@ on_every_level! {
         for (col, &vector) in square.iter().enumerate().take(S::LANES) {
             assert_eq!(bits(&lanes(simd, vector)), bits(&line(&|row| element(row, col))));
         }
+    }
+}
+
+/// Words whose bytes and halves reach the ends of their ranges, and then random ones.
+fn words(seed: u64) -> Vec<i32> {
+    let ends = [0u32, 1, 0x7f7f_7f7f, 0x8080_8080, 0x8000_8000, 0x7fff_7fff, 0xffff_ffff, 0x8000_0000];
+    let random = random_values(seed, 56).into_iter().map(|x| x.to_bits().wrapping_mul(0x9e37_79b9));
+    ends.into_iter().chain(random).map(u32::cast_signed).collect()
+}
+
+fn load_ints<S: Simd>(simd: S, values: &[i32]) -> S::I32 {
+    simd.load_slice(&values.iter().map(|x| f32::from_bits(x.cast_unsigned())).collect::<Vec<_>>()).to_bits()
+}
+
+fn int_lanes<S: Simd>(simd: S, vector: S::I32) -> Vec<i32> {
+    bits(&lanes(simd, vector.as_floats())).into_iter().map(u32::cast_signed).collect()
+}
+
+/// Compares an integer operation with a scalar one, on each pair of [`words`].
+#[track_caller]
+fn ints_agree<S: Simd>(simd: S, vector: impl Fn(S::I32, S::I32) -> S::I32, scalar: impl Fn(i32, i32) -> i32) {
+    for (xs, y) in words(1).chunks(S::LANES).flat_map(|xs| words(2).into_iter().map(move |y| (xs, y))) {
+        let expected: Vec<_> = xs.iter().map(|&x| scalar(x, y)).collect();
+        assert_eq!(
+            int_lanes(simd, vector(load_ints(simd, xs), simd.splat_int(y))),
+            expected,
+            "{xs:x?} and {y:x}"
+        );
+    }
+}
+
+fn byte_product(unsigned: i32, signed: i32, byte: usize) -> i32 {
+    i32::from(unsigned.to_le_bytes()[byte]) * i32::from(signed.to_le_bytes()[byte].cast_signed())
+}
+
+on_every_level! {
+    fn integer_arithmetic(simd: S) {
+        ints_agree(simd, |x, y| x + y, i32::wrapping_add);
+        ints_agree(simd, |x, y| x - y, i32::wrapping_sub);
+        ints_agree(simd, |x, y| x * y, i32::wrapping_mul);
+        ints_agree(simd, |x, y| (x & y) ^ ((x | y) << 1), |x, y| (x & y) ^ ((x | y) << 1));
+        for bits in [0, 4, 31] {
+            ints_agree(simd, |x, _| x >> bits, |x, _| (x.cast_unsigned() >> bits).cast_signed());
+            ints_agree(simd, |x, _| x.shr_signed(bits), |x, _| x >> bits);
+        }
+        ints_agree(simd, |x, _| x.to_float().to_bits(), |x, _| (x as f32).to_bits().cast_signed());
+
+        let (low, high, join) = (|x: i32| i32::from(x as i16), |x: i32| x >> 16, |low: i32, high: i32| low & 0xffff | high << 16);
+        ints_agree(simd, Ints::add_pairs, |x, y| join(low(x) + low(y), high(x) + high(y)));
+        ints_agree(simd, Ints::dot_pairs, |x, y| (low(x) * low(y)).wrapping_add(high(x) * high(y)));
+        let small_dot = |x: i32, y, first| byte_product(x & 0x7f7f_7f7f, y, first) + byte_product(x & 0x7f7f_7f7f, y, first + 1);
+        ints_agree(simd, |x, y| (x & simd.splat_int(0x7f7f_7f7f)).dot_small_bytes(y), |x, y| join(small_dot(x, y, 0), small_dot(x, y, 2)));
+        for xs in words(1).chunks(S::LANES) {
+            assert_eq!(load_ints(simd, xs).sum(), xs.iter().copied().fold(0, i32::wrapping_add));
+        }
+    }
+}
+
+on_every_level! {
+    fn floats_become_integers_and_masks(simd: S) {
+        let values = [&SPECIAL[..], &[8_388_607.5, 2_147_483_520.0, 2_147_483_648.0]].concat();
+        let to_int = |x: f32| if x < 2_147_483_648.0 { x.round_ties_even() as i32 } else { i32::MIN };
+        agree(simd, (&values, &[0.0]), |x, _| x.to_int().to_float(), |x, _| to_int(x) as f32);
+        agree(simd, (&values, &[9.0]), |x, y| Floats::select(x.is_nan(), y, x), |x, y| if x.is_nan() { y } else { x });
+        for values in random_values(1, 256).chunks(S::LANES) {
+            assert_eq!(simd.load_slice(values).largest(), values.iter().copied().fold(f32::MIN, f32::max));
+        }
+    }
+}
+
+on_every_level! {
+    fn narrow_integers_load_and_store(simd: S) {
+        let values: Vec<i32> = (0..=0xffff).collect();
+        for values in values.chunks(S::LANES) {
+            let (mut bytes, mut halves) = (Guarded::<u8>::zeroed(S::LANES), Guarded::<u16>::zeroed(S::LANES));
+            let (vector, low_bytes) = (load_ints(simd, values), values.iter().map(|x| x & 0xff).collect::<Vec<_>>());
+            // SAFETY: each buffer holds one vector.
+            unsafe {
+                simd.store_u16(halves.as_mut_ptr(), vector);
+                simd.store_u8(bytes.as_mut_ptr(), load_ints(simd, &low_bytes));
+                assert_eq!(int_lanes(simd, simd.load_u16(halves.as_ptr())), values);
+                assert_eq!(int_lanes(simd, simd.load_u8(bytes.as_ptr())), low_bytes);
+            }
+            assert!(halves.iter().zip(bytes.iter()).zip(values).all(|((&half, &byte), &x)| (half, byte) == (x as u16, x as u8)));
+        }
+    }
+}
+
+on_every_level! {
+    fn every_16_bit_float_widens_and_its_neighbours_round_to_even(simd: S) {
+        let through_f16 = |x: S::F32, _| {
+            let mut halves = [0; MAX_LANES];
+            // SAFETY: the array holds one vector.
+            unsafe {
+                simd.store_f16(halves.as_mut_ptr(), x);
+                simd.load_f16(halves.as_ptr())
+            }
+        };
+        let around = |x: f32, tie: u32| [0, tie - 1, tie, tie + 1].map(|more| f32::from_bits(x.to_bits() | more));
+        let f16s: Vec<_> = (0..=u16::MAX).flat_map(|bits| around(f16::from_bits(bits).to_f32(), 0x1000)).collect();
+        let subnormal_ties: Vec<_> = (0..2048u16).map(|i| f32::from(i) / (1 << 25) as f32).chain(SPECIAL).collect();
+        for values in [f16s, subnormal_ties] {
+            agree(simd, (&values, &[0.0]), through_f16, |x, _| f16::from_f32(x).to_f32());
+        }
+        let bf16s: Vec<_> = (0..=u16::MAX).flat_map(|bits| around(f32::from_bits(u32::from(bits) << 16), 0x8000)).collect();
+        agree(simd, (&bf16s, &[0.0]), |x, _| (half::to_bf16(simd, x) << 16).as_floats(), |x, _| bf16::from_f32(x).to_f32());
+    }
+}
+
+fn check_quads<T: QuadDot>(isa: Isa) {
+    let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
+    let scalar = |x: i32, y| (0..4).fold(x, |sum, byte| sum.wrapping_add(byte_product(x, y, byte)));
+    ints_agree(simd, |x, y| target.dot_quads(x, x, y), scalar);
+}
+
+fn check_bf16_pairs<T: Bf16Dot>(isa: Isa) {
+    let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
+    let flush = |x: f32| if x.is_subnormal() { 0.0 } else { x };
+    let halves = |x: f32| [x.to_bits() & !0xffff, x.to_bits() << 16].map(f32::from_bits).map(flush);
+    let scalar =
+        |x, y| halves(x).into_iter().zip(halves(y)).fold(0.1, |sum, (x, y)| flush(x.mul_add(y, sum)));
+    let values = [&random_values(1, 48)[..], &SPECIAL].concat();
+    agree(
+        simd,
+        (&values, &values),
+        |x, y| target.dot_bf16(simd.splat(0.1), x.to_bits(), y.to_bits()),
+        scalar,
+    );
+}
+
+#[test]
+fn dot_products() {
+    check_quads::<Lanes<16, true>>(Isa::Portable);
+    check_bf16_pairs::<Lanes<16, true>>(Isa::Portable);
+    #[cfg(target_arch = "x86_64")]
+    {
+        check_quads::<zendnnl_simd::AvxVnni>(Isa::AvxVnni);
+        check_quads::<zendnnl_simd::Avx512Vnni>(Isa::Avx512Vnni);
+        check_bf16_pairs::<zendnnl_simd::Avx512Bf16>(Isa::Avx512Bf16);
     }
 }

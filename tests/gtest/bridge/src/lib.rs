@@ -2,7 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use zendnnl::{Binary, Config, Eltwise, Isa, Matmul, Matrix, MatrixMut, PackedWeights, PostOp, Weights};
+use zendnnl::{
+    Binary, Config, Eltwise, Isa, Layout, Matmul, Matrix, MatrixMut, PackedWeights, PostOp, Weights,
+};
 
 use crate::ffi::PostOpKind;
 
@@ -48,6 +50,14 @@ mod ffi {
         post_ops: &'a [PostOp<'a>],
     }
 
+    /// A dense matrix of the type with this name.
+    struct Bytes<'a> {
+        data_type: &'a str,
+        bytes: &'a [u8],
+        rows: usize,
+        cols: usize,
+    }
+
     extern "Rust" {
         type Context;
 
@@ -55,6 +65,13 @@ mod ffi {
         fn new_context(max_isa: &str, threads: usize) -> Result<Box<Context>>;
         fn isa(self: &Context) -> String;
         fn matmul(self: &Context, call: &Matmul, output: &mut [f32], stride: usize) -> Result<()>;
+        fn integer_matmul(
+            self: &Context,
+            a: &Bytes,
+            b: &Bytes,
+            pack_b: bool,
+            output: &mut [i32],
+        ) -> Result<()>;
     }
 }
 
@@ -92,6 +109,27 @@ impl Context {
             let matmul = if call.bias.is_empty() { matmul } else { matmul.bias(call.bias) };
             matmul.run(&self.0, MatrixMut::with_stride(output, a.rows(), b.cols(), stride)?).map(drop)
         })
+    }
+
+    fn integer_matmul(
+        &self,
+        a: &ffi::Bytes<'_>,
+        b: &ffi::Bytes<'_>,
+        pack_b: bool,
+        output: &mut [i32],
+    ) -> Result<(), String> {
+        guarded(|| {
+            let (a, b) = (a.checked()?, b.checked()?);
+            let packed = pack_b.then(|| PackedWeights::new(&self.0, b)).transpose()?;
+            let matmul = Matmul::new(a, packed.as_ref().map_or(b.into(), Weights::from));
+            matmul.run(&self.0, MatrixMut::new(output, a.rows(), b.cols())?).map(drop)
+        })
+    }
+}
+
+impl<'a> ffi::Bytes<'a> {
+    fn checked(&self) -> zendnnl::Result<Matrix<'a>> {
+        Matrix::from_bytes(self.data_type.parse()?, self.bytes, Layout::new(self.rows, self.cols))
     }
 }
 

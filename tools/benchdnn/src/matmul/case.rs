@@ -5,12 +5,15 @@ use std::fmt;
 use zendnnl::{Binary, DataType, Eltwise};
 
 use crate::cli::Iterations;
-use crate::fields::{self, Parsed};
+use crate::factors::Scales;
+use crate::fields::{self, Parsed, joined};
 use crate::report::printable;
 
 #[derive(Clone, Debug)]
 pub struct Case {
     pub model: Option<String>,
+    /// `None` for plain matrices.
+    pub batch: Option<usize>,
     pub m: usize,
     pub k: usize,
     /// The width of each layer. Each takes the output of the one before.
@@ -37,45 +40,10 @@ impl Case {
     pub fn layers(&self) -> impl Iterator<Item = (usize, usize)> {
         std::iter::once(self.k).chain(self.n.iter().copied()).zip(self.n.iter().copied())
     }
-}
 
-/// The scales of a quantised operand. Float operands have none, whatever this says.
-#[derive(Clone, Copy, Debug)]
-pub struct Scales {
-    pub granularity: Granularity,
-    pub group_size: usize,
-    pub data_type: DataType,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Granularity {
-    None,
-    Tensor,
-    Channel,
-    Token,
-    Group,
-}
-
-impl Granularity {
-    pub fn of_weights(text: &str) -> Parsed<Self> {
-        Self::parse(text, ("channel", Self::Channel))
-    }
-
-    pub fn of_source(text: &str) -> Parsed<Self> {
-        Self::parse(text, ("token", Self::Token))
-    }
-
-    fn parse(text: &str, own: (&str, Self)) -> Parsed<Self> {
-        let text = text.to_lowercase();
-        let bare = text.strip_prefix("per-").or(text.strip_prefix("per_")).unwrap_or(&text);
-        fields::one_of(bare, &[("none", Self::None), ("tensor", Self::Tensor), own, ("group", Self::Group)])
-    }
-}
-
-impl fmt::Display for Granularity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if *self == Self::None { "" } else { "per-" };
-        write!(f, "{prefix}{}", format!("{self:?}").to_lowercase())
+    /// The multiplications and additions of a layer.
+    pub fn operations(&self, (k, n): (usize, usize)) -> f64 {
+        2.0 * (self.batch.unwrap_or(1) * self.m) as f64 * k as f64 * n as f64
     }
 }
 
@@ -111,13 +79,8 @@ impl PostOp {
 
 impl fmt::Display for PostOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(POST_OPS.iter().find(|(_, post_op)| post_op == self).map_or("?", |(name, _)| name))
+        f.write_str(fields::name_of(*self, &POST_OPS))
     }
-}
-
-/// Values with colons between them.
-pub fn joined(values: &[impl fmt::Display]) -> String {
-    values.iter().map(ToString::to_string).collect::<Vec<_>>().join(":")
 }
 
 impl fmt::Display for Case {
@@ -128,6 +91,9 @@ impl fmt::Display for Case {
         } = self;
         if let Some(model) = &self.model {
             write!(f, "{}: ", printable(model))?;
+        }
+        if let Some(batch) = self.batch {
+            write!(f, "--ndims=3 --bs={batch} ")?;
         }
         write!(f, "--m={m} --k={k} --n={} --iters={timed} --warmup_iters={warmup}", joined(&self.n))?;
         write!(f, " --sdt={sdt} --wdt={wdt} --ddt={ddt} --is_weights_const={}", self.constant_weights)?;
@@ -141,6 +107,14 @@ impl fmt::Display for Case {
         }
         if !self.post_ops.is_empty() {
             write!(f, " --post_ops={} --post_op_dt={}", joined(&self.post_ops), self.post_op_type)?;
+        }
+        if !wdt.is_float() {
+            for (side, scales) in [("weight", self.weight_scales), ("src", self.source_scales)] {
+                let Scales { granularity, group_size, data_type } = scales;
+                write!(f, " --{side}_scale_granularity={granularity} --{side}_group_size={group_size}")?;
+                write!(f, " --{side}_scale_dt={data_type}")?;
+            }
+            write!(f, " --dynamic_quant={}", self.dynamic_quant)?;
         }
         Ok(())
     }

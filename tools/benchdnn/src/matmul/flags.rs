@@ -3,7 +3,8 @@
 use clap::{ArgAction::Set, Args};
 use zendnnl::DataType;
 
-use super::case::{Granularity, PostOp};
+use super::case::PostOp;
+use crate::factors::Granularity;
 use crate::fields::{boolean, count, data_type, list, number, positive};
 
 /// With the full path, clap takes a list for one value instead of for a repeated flag.
@@ -12,9 +13,13 @@ type List<T> = std::vec::Vec<T>;
 #[derive(Args, Debug)]
 #[command(rename_all = "snake_case")]
 pub struct Flags {
-    /// The rank of the operands
-    #[arg(long, default_value = "2", value_parser = clap::value_parser!(u8).range(2..=2))]
+    /// The rank of the operands; with 3, lines have a batch size before M
+    #[arg(long, default_value = "2", value_parser = clap::value_parser!(u8).range(2..=3))]
     pub ndims: u8,
+
+    /// Matrices in a batch
+    #[arg(long, value_parser = positive)]
+    pub bs: Option<usize>,
 
     /// Rows of the source
     #[arg(long, value_parser = positive)]
@@ -60,7 +65,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME")]
     pub kernel_name: Option<String>,
 
-    /// Pack the weights beforehand [default: true]
+    /// Pack the weights beforehand [default: true, but false for a batch]
     #[arg(long, value_name = "BOOL", action = Set, value_parser = boolean)]
     pub is_weights_const: Option<bool>,
 
@@ -80,7 +85,7 @@ pub struct Flags {
     #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = number)]
     pub beta: f32,
 
-    /// For integer weights: per-tensor, per-channel or per-group
+    /// For integer weights: none, per-tensor, per-channel or per-group
     #[arg(long, alias = "scale_granularity", value_name = "KIND", default_value = "per-channel", value_parser = Granularity::of_weights)]
     pub weight_scale_granularity: Granularity,
 
@@ -96,7 +101,7 @@ pub struct Flags {
     #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
     pub dynamic_quant: bool,
 
-    /// For a quantised source: per-tensor, per-token or per-group
+    /// For a quantised source: per-tensor, per-token or per-group; none leaves floats as they are
     #[arg(long, value_name = "KIND", default_value = "per-tensor", value_parser = Granularity::of_source)]
     pub src_scale_granularity: Granularity,
 

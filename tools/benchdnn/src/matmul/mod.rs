@@ -29,6 +29,16 @@ impl suite::Case for Case {
         Llama-2-7B 16 tokens,     16, 4096, 11008, swish
         Llama-2-7B prompt,       512, 4096,  4096";
 
+    const HAS_MODEL_FILES: bool = true;
+
+    fn heeds(flag: &str, format: Format) -> bool {
+        match format {
+            Format::Full => flag == "ndims",
+            Format::Model => !["k", "n"].contains(&flag),
+            Format::BuiltIn | Format::Flags => true,
+        }
+    }
+
     fn from_flags(cli: &Cli) -> Result<Option<Self>> {
         parse::from_flags(cli)
     }

@@ -3,9 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use zendnnl::DataType;
 
-use super::case::{Case, Granularity, PostOp, Scales};
+use super::case::{Case, PostOp};
 use crate::cli::Cli;
-use crate::fields::{Fields, Parsed, boolean, count, data_type, list, number, positive, text, tuple};
+use crate::factors::{Granularity, Scales};
+use crate::fields::{
+    Fields, Parsed, boolean, count, data_type, data_type_or_f32, list, number, positive, text, tuple,
+};
 use crate::suite::Format;
 
 const DEFAULT_ITERATIONS: usize = 100;
@@ -17,27 +20,33 @@ const REQUIRED_FIELDS: usize = 18;
 pub fn from_flags(cli: &Cli) -> Result<Option<Case>> {
     match (cli.matmul.m, cli.matmul.k, &cli.matmul.n) {
         (None, None, None) => Ok(None),
-        (Some(m), Some(k), Some(n)) => Ok(Some(with_shape(cli, m, k, n.clone()))),
+        (Some(m), Some(k), Some(n)) => Ok(Some(with_shape(cli, batch_of_flags(cli)?, m, k, n.clone()))),
         _ => bail!("a shape needs all of --m, --k and --n"),
     }
 }
 
-pub fn columns(_cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str> {
+pub fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str> {
     match format {
+        Format::Full if cli.matmul.ndims == 3 => vec!["bs", "m", "k", "n", "iters"],
         Format::Full => vec!["m", "k", "n", "iters"],
-        _ if gives_m(&fields[1..]) => vec!["name", "m", "k", "n"],
+        _ if is_size(fields, 3) && is_size(fields, 4) => vec!["name", "bs", "m", "k", "n"],
+        _ if is_size(fields, 3) => vec!["name", "m", "k", "n"],
         _ => vec!["name", "k", "n"],
     }
 }
 
-/// `name, [m,] k, n [, post_ops, bias]`
+/// `name, [[bs,] m,] k, n [, post_ops, bias]`
 pub fn model_line(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<Case> {
     let model = fields.required("name", text)?;
-    let m = gives_m(fields.rest()).then(|| fields.required("m", positive)).transpose()?;
+    let batch = match gives_batch(cli, fields, 3)? {
+        true => Some(fields.required("bs", positive)?),
+        false => batch_of_flags(cli)?,
+    };
+    let m = is_size(fields.rest(), 2).then(|| fields.required("m", positive)).transpose()?;
     let (k, n) = (fields.required("k", positive)?, fields.required("n", widths)?);
     let m = m.or(cli.matmul.m).context("the line gives only k and n, so --m is needed")?;
 
-    let mut case = Case { model: Some(model), ..with_shape(cli, m, k, n) };
+    let mut case = Case { model: Some(model), ..with_shape(cli, batch, m, k, n) };
     if let Some(post_ops) = fields.optional("post_ops", PostOp::list)? {
         case.post_ops = post_ops;
     }
@@ -51,7 +60,9 @@ pub fn model_line(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<
 }
 
 pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
-    let field_count = fields.rest().len();
+    let is_batched = gives_batch(cli, fields, 4)? || cli.matmul.ndims == 3;
+    let (field_count, required_fields) = (fields.rest().len(), REQUIRED_FIELDS + usize::from(is_batched));
+    let batch = is_batched.then(|| fields.required("bs", positive)).transpose()?;
     let (m, k, n) =
         (fields.required("m", positive)?, fields.required("k", positive)?, fields.required("n", widths)?);
     let timed = fields.required("iters", positive)?;
@@ -61,7 +72,7 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
     let post_ops = fields.optional("post_ops", PostOp::list)?.unwrap_or_default();
     let post_op_type = type_or_f32(fields, "post_op_dt")?;
     let _hint = fields.optional("kernel", text)?;
-    let constant_weights = fields.optional("is_weights_const", boolean)?.unwrap_or(true);
+    let constant_weights = fields.optional("is_weights_const", boolean)?.unwrap_or(!is_batched);
     let (transpose_a, transpose_b) =
         (fields.required("isTransA", boolean)?, fields.required("isTransB", boolean)?);
     let alpha = fields.optional("alpha", number)?.unwrap_or(1.0);
@@ -74,8 +85,8 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
         data_type: type_or_f32(fields, "weight scale type")?,
     };
     ensure!(
-        field_count >= REQUIRED_FIELDS,
-        "field {}: the line ends before it; {REQUIRED_FIELDS} are needed, though some may be empty",
+        field_count >= required_fields,
+        "field {}: the line ends before it; {required_fields} are needed, though some may be empty",
         field_count + 1
     );
     let iterations = cli.iterations(timed, fields.optional("warmup", count)?);
@@ -87,8 +98,10 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
         group_size: fields.optional("source group size", count)?.unwrap_or(0),
         data_type: type_or_f32(fields, "source scale type")?,
     };
+    let [weight_scales, source_scales] = with_one_group_size(weight_scales, source_scales);
     Ok(Case {
         model: None,
+        batch,
         m,
         k,
         n,
@@ -109,10 +122,23 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
 }
 
 /// A case that takes all but its shape from the flags.
-fn with_shape(cli: &Cli, m: usize, k: usize, n: Vec<usize>) -> Case {
+fn with_shape(cli: &Cli, batch: Option<usize>, m: usize, k: usize, n: Vec<usize>) -> Case {
     let flags = &cli.matmul;
+    let [weight_scales, source_scales] = with_one_group_size(
+        Scales {
+            granularity: flags.weight_scale_granularity,
+            group_size: flags.weight_group_size,
+            data_type: flags.weight_scale_dt,
+        },
+        Scales {
+            granularity: flags.src_scale_granularity,
+            group_size: flags.src_group_size,
+            data_type: flags.src_scale_dt,
+        },
+    );
     Case {
         model: None,
+        batch,
         m,
         k,
         n,
@@ -121,28 +147,42 @@ fn with_shape(cli: &Cli, m: usize, k: usize, n: Vec<usize>) -> Case {
         bias: flags.bias.then_some(flags.bias_dt),
         post_ops: flags.post_ops.clone(),
         post_op_type: flags.post_op_dt,
-        constant_weights: flags.is_weights_const.unwrap_or(true),
+        constant_weights: flags.is_weights_const.unwrap_or(batch.is_none()),
         transpose_a: flags.is_trans_a,
         transpose_b: flags.is_trans_b,
         alpha: flags.alpha,
         beta: flags.beta,
-        weight_scales: Scales {
-            granularity: flags.weight_scale_granularity,
-            group_size: flags.weight_group_size,
-            data_type: flags.weight_scale_dt,
-        },
+        weight_scales,
         dynamic_quant: flags.dynamic_quant,
-        source_scales: Scales {
-            granularity: flags.src_scale_granularity,
-            group_size: flags.src_group_size,
-            data_type: flags.src_scale_dt,
-        },
+        source_scales,
     }
 }
 
-/// Whether the third field after the name is a size, and not a post-op.
-fn gives_m(after_name: &[String]) -> bool {
-    after_name.get(2).is_some_and(|field| field.starts_with(|c: char| !c.is_alphabetic()))
+/// A side that gives no group size takes the other's.
+fn with_one_group_size(weights: Scales, source: Scales) -> [Scales; 2] {
+    let given = weights.group_size.max(source.group_size);
+    [weights, source]
+        .map(|scales| if scales.group_size == 0 { Scales { group_size: given, ..scales } } else { scales })
+}
+
+fn batch_of_flags(cli: &Cli) -> Result<Option<usize>> {
+    ensure!(cli.matmul.ndims == 2 || cli.matmul.bs.is_some(), "--ndims=3 needs a batch size: give --bs");
+    Ok(cli.matmul.bs)
+}
+
+/// Whether the sizes run on to this place of the rest of the line, as only those of a batch do.
+fn gives_batch(cli: &Cli, fields: &Fields<'_>, place: usize) -> Result<bool> {
+    let gives_batch = (0..=place).all(|place| is_size(fields.rest(), place));
+    ensure!(
+        !gives_batch || cli.matmul.ndims == 3,
+        "the line has one size too many; if the first is a batch size, add --ndims=3"
+    );
+    Ok(gives_batch)
+}
+
+/// Whether a field is a size, and not a name.
+fn is_size(fields: &[String], place: usize) -> bool {
+    fields.get(place).is_some_and(|field| field.starts_with(|c: char| !c.is_alphabetic()))
 }
 
 fn widths(text: &str) -> Parsed<Vec<usize>> {
@@ -150,5 +190,5 @@ fn widths(text: &str) -> Parsed<Vec<usize>> {
 }
 
 fn type_or_f32(fields: &mut Fields<'_>, name: &str) -> Result<DataType> {
-    Ok(fields.optional(name, data_type)?.unwrap_or(DataType::F32))
+    Ok(fields.optional(name, data_type_or_f32)?.unwrap_or(DataType::F32))
 }

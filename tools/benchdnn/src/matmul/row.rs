@@ -1,17 +1,18 @@
 //! The results of a matmul case, in ZenDNN's columns.
 
-use super::case::{Case, joined};
+use super::case::Case;
 use crate::bench::{Limit, Outcome, Timing};
+use crate::fields::joined;
 use crate::report::Row;
 
 /// A row for each layer, and a summary if there are several.
 pub fn rows(case: &Case, outcomes: &[Outcome]) -> Vec<Row> {
-    let operations = |(k, n): (usize, usize)| 2.0 * case.m as f64 * k as f64 * n as f64;
+    let operations = |shape| case.operations(shape);
     let whole = outcomes.iter().fold(Outcome::default(), |sum, layer| Outcome {
         timing: Timing {
             calls: layer.timing.calls,
             total: sum.timing.total + layer.timing.total,
-            execution: None,
+            ..Timing::default()
         },
         limit: add_limits(sum.limit, layer.limit),
         checked: (sum.checked.0 + layer.checked.0, sum.checked.1 + layer.checked.1),
@@ -60,11 +61,14 @@ fn row(
     if let Some(model) = &case.model {
         row.show("Model", model).save_text("Model_Name", model);
     }
+    if let Some(batch) = case.batch {
+        row.show("BS", batch).save("BS", batch);
+    }
     row.show("M", case.m).show("K", k).show("N", joined(n)).show("Types", &types);
     let bias = case.bias.map(|_| "bias".to_owned());
     let fused: Vec<_> = bias.into_iter().chain(case.post_ops.iter().map(ToString::to_string)).collect();
     row.show("Fused", joined(&fused));
-    row.show("Avg ms", format_args!("{:9.4}", timing.mean_ms())).show("GFLOPS", format_args!("{gflops:7.1}"));
+    row.show_time(timing).show("GFLOPS", format_args!("{gflops:7.1}"));
 
     row.save("M", case.m).save("K", k).save("N", joined(n));
     row.save("Iterations", case.iterations.timed).save("Data type", types);
@@ -82,9 +86,8 @@ fn row(
     row.save("Src Scale Granularity", case.source_scales.granularity);
     row.save("Src Group Size", case.source_scales.group_size);
     row.save("Src Scale Data type", case.source_scales.data_type);
-    row.save("Total time (ms) (all iters)", format_args!("{:.6}", timing.total_ms()));
-    row.save("Avg time (ms)", format_args!("{:.6}", timing.mean_ms()))
-        .save("GFLOPS", format_args!("{gflops:.2}"));
+    row.save_ms("Total time (ms) (all iters)", timing.total_ms());
+    row.save_ms("Avg time (ms)", timing.mean_ms()).save("GFLOPS", format_args!("{gflops:.2}"));
     if is_chain {
         row.save("% of Total", format_args!("{:.1}", 100.0 * timing.total_ms() / whole.timing.total_ms()));
     }

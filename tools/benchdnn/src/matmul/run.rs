@@ -1,48 +1,63 @@
 //! Building the operands of a matmul case, and running it.
 
 use anyhow::Result;
-use zendnnl::{Context, Execution, Matmul, Matrix, PackedWeights, Weights};
+use fastrand::Rng;
+use zendnnl::DataType::{self, F32, S8, U8};
+use zendnnl::{Context, Execution, Matmul, Matrix};
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_reference::Data;
 
 use super::case::{Case, PostOp};
 use crate::bench::{Bench, CHECK_BUDGET, Outcome, Step, Work, ensure_memory};
+use crate::factors::{Activations, Storage, Tables, Weights};
 use crate::operand::{Operand, Output};
 
 /// The outcome of each layer.
 pub fn measure(case: &Case, bench: &mut Bench) -> Result<Vec<Outcome>> {
-    let weight_bytes = |(k, n): (usize, usize)| (k * n).saturating_mul(size_of::<f32>());
+    let ([source_type, weight_type, output_type], batch) = (case.types, case.batch.unwrap_or(1));
+    let weight_bytes = |(k, n): (usize, usize)| weight_type.bytes_for((k * n).saturating_mul(batch));
     let all_weight_bytes = case.layers().map(weight_bytes).fold(0, usize::saturating_add);
     let copies = bench.weight_copies(all_weight_bytes);
     let activations = case.k as f64 + case.n.iter().sum::<usize>() as f64 * (3 + case.post_ops.len()) as f64;
-    ensure_memory(all_weight_bytes as f64 * (2 + copies) as f64 + 4.0 * case.m as f64 * activations)?;
+    ensure_memory(
+        all_weight_bytes as f64 * (2 + copies) as f64 + 4.0 * (batch * case.m) as f64 * activations,
+    )?;
 
-    let rng = &mut fastrand::Rng::with_seed(1);
-    let source = Operand::random(rng, case.m, case.k, case.transpose_a, 1.0)?;
-    let layers = case.layers().map(|shape| Layer::new(case, shape, copies, &bench.context, rng));
+    let rng = &mut Rng::with_seed(1);
+    let source = match case.transpose_a {
+        true => Operand::random(rng, source_type, (batch, case.k, case.m), 1.0)?.transposed(),
+        false => Operand::random(rng, source_type, (batch, case.m, case.k), 1.0)?,
+    };
+    let input_types = std::iter::once(source_type).chain(std::iter::repeat(output_type));
+    let layers = case
+        .layers()
+        .zip(input_types)
+        .map(|(shape, input_type)| Layer::new(case, input_type, shape, copies, &bench.context, rng));
     let mut layers = layers.collect::<Result<Vec<_>>>()?;
 
     let timings = bench.repeat(case.iterations, layers.len(), |clock| {
         let mut input = &source;
         for Layer { constants, output, checked } in &mut layers {
-            let post_ops = constants.post_ops(case);
-            clock.time(&mut Call {
-                case,
-                input: input.view(),
-                constants,
-                post_ops: &post_ops,
-                output,
-                checked,
-            })?;
+            let (input_view, post_ops) = (input.view(), &constants.post_ops(case));
+            clock.time(&mut Call { case, input: input_view, constants, post_ops, output, checked })?;
             input = output.current();
         }
         Ok(())
     })?;
 
-    let outcome = |(((k, n), layer), timing): (((usize, usize), &Layer), _)| {
-        let operations = 2.0 * case.m as f64 * k as f64 * n as f64;
-        let work = Work { operations, bytes: weight_bytes((k, n)), footprint: all_weight_bytes * copies };
-        Ok(Outcome { timing, limit: bench.limit(work, &timing)?, checked: (layer.checked, case.m * n) })
+    let outcome = |((shape, layer), timing): (((usize, usize), &Layer), _)| {
+        let Constants { activations, weights, .. } = &layer.constants;
+        let work = Work {
+            operations: case.operations(shape),
+            arithmetic: activations.arithmetic(weights),
+            bytes: weights.bytes(),
+            footprint: all_weight_bytes * copies,
+        };
+        Ok(Outcome {
+            timing,
+            limit: bench.limit(work, &timing)?,
+            checked: (layer.checked, batch * case.m * shape.1),
+        })
     };
     case.layers().zip(&layers).zip(timings).map(outcome).collect()
 }
@@ -54,50 +69,59 @@ struct Layer {
 }
 
 struct Constants {
-    /// One for each copy, or a single one if the copies are packed.
-    plain: Vec<Operand>,
-    packed: Vec<PackedWeights>,
+    activations: Activations,
+    weights: Weights,
     bias: Option<Operand>,
     /// One for each binary post-op.
     operands: Vec<Operand>,
+    output_tables: Tables,
 }
 
 impl Layer {
     fn new(
         case: &Case,
+        input_type: DataType,
         (k, n): (usize, usize),
         copies: usize,
         context: &Context,
-        rng: &mut fastrand::Rng,
+        rng: &mut Rng,
     ) -> Result<Self> {
-        // This scale keeps the outputs near 1, layer after layer.
-        let weights = Operand::random(rng, k, n, case.transpose_b, (3.0 / k as f32).sqrt())?;
-        let (plain_copies, packed_copies) = if case.constant_weights { (1, copies) } else { (copies, 0) };
-        let packed = (0..packed_copies)
-            .map(|_| PackedWeights::new(context, weights.view()))
-            .collect::<Result<_, _>>()?;
-        let bias = case.bias.map(|_| Operand::random(rng, 1, n, false, 1.0)).transpose()?;
-        let binary_ops = case.post_ops.iter().filter(|post_op| matches!(post_op, PostOp::Binary(_)));
-        let operands =
-            binary_ops.map(|_| Operand::random(rng, case.m, n, false, 1.0)).collect::<Result<_>>()?;
-        let initial = if case.beta == 0.0 {
-            Operand::poisoned(case.m, n)
-        } else {
-            Operand::random(rng, case.m, n, false, 1.0)
+        let ([_, data_type, output_type], batch) = (case.types, case.batch.unwrap_or(1));
+        let (dynamic, shape) = (case.dynamic_quant.then_some(S8), (batch, case.m, n));
+        let storage = Storage {
+            data_type,
+            scales: case.weight_scales,
+            is_transposed: case.transpose_b,
+            is_constant: case.constant_weights,
         };
-        let constants = Constants { plain: vec![weights; plain_copies], packed, bias, operands };
-        Ok(Self { constants, output: Output::new(initial?), checked: 0 })
+        let binary_ops = case.post_ops.iter().filter(|post_op| matches!(post_op, PostOp::Binary(_)));
+        let constants = Constants {
+            activations: Activations::new(
+                rng,
+                [input_type, data_type],
+                (case.m, k),
+                case.source_scales,
+                dynamic,
+            )?,
+            weights: Weights::random(rng, context, storage, (batch, k, n), copies)?,
+            bias: case.bias.map(|data_type| Operand::random(rng, data_type, (1, 1, n), 1.0)).transpose()?,
+            operands: binary_ops
+                .map(|_| Operand::random(rng, case.post_op_type, shape, 1.0))
+                .collect::<Result<_>>()?,
+            output_tables: match output_type {
+                S8 | U8 => Tables::random(rng, F32, (1, 1, 1), output_type, 2.0)?,
+                _ => Tables::default(),
+            },
+        };
+        let initial = match case.beta == 0.0 {
+            true => Operand::poisoned(output_type, shape),
+            false => Operand::random(rng, output_type, shape, 1.0),
+        };
+        Ok(Self { constants, output: Output::new(initial?)?, checked: 0 })
     }
 }
 
 impl Constants {
-    fn weights(&self, call: usize) -> Weights<'_> {
-        match self.packed.len() {
-            0 => self.plain[call % self.plain.len()].view().into(),
-            copies => (&self.packed[call % copies]).into(),
-        }
-    }
-
     fn post_ops(&self, case: &Case) -> Vec<zendnnl::PostOp<'_>> {
         let mut operands = self.operands.iter();
         let lower = |post_op: &PostOp| match *post_op {
@@ -118,26 +142,31 @@ struct Call<'a> {
 }
 
 impl Step for Call<'_> {
-    fn prepare(&mut self) -> Result<()> {
+    fn prepare(&mut self) {
         self.output.reset();
-        Ok(())
     }
 
-    fn call(&mut self, context: &Context, index: usize) -> Result<Execution> {
-        let mut matmul = Matmul::new(self.input, self.constants.weights(index));
+    fn call(&mut self, context: &Context, index: usize) -> Result<Option<Execution>> {
+        let Constants { activations, weights, bias, output_tables, .. } = self.constants;
+        let mut matmul = Matmul::new(activations.of(self.input.into()), weights.for_call(index));
         matmul = matmul.alpha(self.case.alpha).beta(self.case.beta).post_ops(self.post_ops);
-        if let Some(bias) = &self.constants.bias {
-            matmul = matmul.bias(bias.values());
+        if let Some(bias) = bias {
+            matmul = matmul.bias(bias.view());
         }
-        Ok(matmul.run(context, self.output.view_mut())?)
+        Ok(Some(matmul.quantize_output(output_tables.view()).run(context, self.output.view_mut())?))
     }
 
-    fn check(&mut self) -> Result<()> {
-        let bias = self.constants.bias.as_ref().map(Operand::view);
-        let epilogue =
-            Epilogue { alpha: self.case.alpha, beta: self.case.beta, bias, post_ops: self.post_ops };
+    fn check(&mut self, _: &Context) -> Result<()> {
+        let Constants { activations, weights, bias, output_tables, .. } = self.constants;
+        let epilogue = Epilogue {
+            alpha: self.case.alpha,
+            beta: self.case.beta,
+            bias: bias.as_ref().map(Operand::view),
+            post_ops: self.post_ops,
+            output: output_tables.view().into(),
+        };
         self.output.check(|old_output, output| {
-            let (a, b) = (self.input, self.constants.plain[0].view());
+            let (a, b) = (activations.for_reference(self.input), weights.for_reference());
             let reference = zendnnl_reference::Matmul { a, b, epilogue, old_output, data: Data::ZeroMean };
             *self.checked = reference.verify_within(&output, CHECK_BUDGET)?;
             Ok(())

@@ -1,86 +1,86 @@
-//! Dot products, for a few rows of A and plain weights whose columns are dense.
+//! Dot products, for a few rows of A and plain float weights whose columns are dense.
 //!
 //! Transposing such weights into panels would cost more than the product itself.
 
-#![expect(clippy::needless_range_loop, reason = "constant counts of indices keep the arrays in registers")]
-
+use zendnnl_base::DataType::F32;
+use zendnnl_base::Element;
 use zendnnl_simd::{Floats, Simd, prefetch};
 
 use super::lookahead::Lookahead;
 use super::micro::{Tile, TileFn};
+use super::panels::WORD;
+use crate::elements::{for_vectors, load_floats};
 
 /// The most rows in a tile of dot products.
 pub const DOT_ROWS: usize = 4;
 
-/// By rows, from 1. Each reads as many columns at once as the registers allow.
-pub const fn table<S: Simd>() -> [TileFn; DOT_ROWS] {
+/// For weights of type `T`, by rows from 1. Each reads as many columns at once as the registers allow.
+pub const fn table<S: Simd, T: Element>() -> [TileFn; DOT_ROWS] {
     if S::LANES >= 16 {
-        [dots::<S, 1, 8>, dots::<S, 2, 8>, dots::<S, 3, 8>, dots::<S, 4, 4>]
+        [dots::<S, T, 1, 8>, dots::<S, T, 2, 8>, dots::<S, T, 3, 8>, dots::<S, T, 4, 4>]
+    } else if S::LANES >= 8 {
+        [dots::<S, T, 1, 8>, dots::<S, T, 2, 4>, dots::<S, T, 3, 4>, dots::<S, T, 4, 2>]
     } else {
-        [dots::<S, 1, 8>, dots::<S, 2, 4>, dots::<S, 3, 4>, dots::<S, 4, 2>]
+        [dots::<S, T, 1, 4>, dots::<S, T, 2, 4>, dots::<S, T, 3, 2>, dots::<S, T, 4, 2>]
     }
 }
 
-/// A [`TileFn`] for `ROWS` rows and any number of columns. It leaves the rest of a last vector alone.
-unsafe fn dots<S: Simd, const ROWS: usize, const COLS: usize>(tile: &Tile, _: &mut Lookahead) {
+/// A [`TileFn`] for `ROWS` rows and up to a vector of columns.
+unsafe fn dots<S: Simd, T: Element, const ROWS: usize, const COLS: usize>(
+    tile: &Tile<'_>,
+    _: &mut Lookahead,
+) {
     // SAFETY: the caller vouches for the level and the memory.
     unsafe {
-        let simd = S::assume();
-        simd.run(
-            #[inline(always)]
-            || {
-                let mut col = 0;
-                while col + COLS <= tile.b.cols {
-                    columns::<S, ROWS, COLS>(simd, tile, col);
-                    col += COLS;
-                }
-                for col in col..tile.b.cols {
-                    columns::<S, ROWS, 1>(simd, tile, col);
-                }
-            },
-        );
+        on_level!(|simd: S| {
+            for row in 0..ROWS {
+                let carried = if tile.partial.is_null() {
+                    simd.splat(0.0)
+                } else {
+                    simd.load(tile.partial.add(row * S::LANES * WORD).cast())
+                };
+                simd.store(tile.sums.add(row * tile.sums_stride).cast(), carried);
+            }
+            let mut col = 0;
+            while col + COLS <= tile.b.cols {
+                add_columns::<S, T, ROWS, COLS>(simd, tile, col);
+                col += COLS;
+            }
+            for col in col..tile.b.cols {
+                add_columns::<S, T, ROWS, 1>(simd, tile, col);
+            }
+        });
     }
 }
 
 #[inline(always)]
-unsafe fn columns<S: Simd, const ROWS: usize, const COLS: usize>(simd: S, tile: &Tile, first_col: usize) {
+unsafe fn add_columns<S: Simd, T: Element, const ROWS: usize, const COLS: usize>(
+    simd: S,
+    tile: &Tile<'_>,
+    first_col: usize,
+) {
     let mut sums = [[simd.splat(0.0); COLS]; ROWS];
     // SAFETY: as for `dots`.
     unsafe {
         let b = tile.b.start.add(first_col * tile.b.stride);
-        macro_rules! step {
-            ($k:expr, $load:ident $(, $count:expr)?) => {
-                let mut a_values = [simd.splat(0.0); ROWS];
-                for row in 0..ROWS {
-                    a_values[row] = simd.$load(tile.a.add(row * tile.a_stride).cast::<f32>().add($k) $(, $count)?);
-                }
-                for col in 0..COLS {
-                    let b_values = simd.$load(b.add(col * tile.b.stride).cast::<f32>().add($k) $(, $count)?);
-                    for row in 0..ROWS {
-                        sums[row][col] = a_values[row].mul_add(b_values, sums[row][col]);
-                    }
-                }
-            };
-        }
-        let whole = tile.depth / S::LANES * S::LANES;
-        for k in (0..whole).step_by(S::LANES) {
-            step!(k, load);
-            for col in COLS..2 * COLS {
-                prefetch(b.wrapping_add(col * tile.b.stride + k * size_of::<f32>()));
+        for_vectors!(S, tile.depth, |k, count| {
+            let mut a_values = [simd.splat(0.0); ROWS];
+            for row in 0..ROWS {
+                a_values[row] = load_floats(simd, F32, tile.a.add(row * tile.a_stride + k * WORD), count);
             }
-        }
-        if whole < tile.depth {
-            step!(whole, load_first, tile.depth - whole);
-        }
-
-        let width = tile.b.cols.next_multiple_of(S::LANES);
+            for col in 0..COLS {
+                let place = b.add(col * tile.b.stride + k * size_of::<T>());
+                prefetch(place.wrapping_add(COLS * tile.b.stride));
+                let b_values = load_floats(simd, T::DATA_TYPE, place, count);
+                for row in 0..ROWS {
+                    sums[row][col] = a_values[row].mul_add(b_values, sums[row][col]);
+                }
+            }
+        });
         for row in 0..ROWS {
             for col in 0..COLS {
-                let mut sum = sums[row][col].sum();
-                if !tile.partial.is_null() {
-                    sum += tile.partial.cast::<f32>().add(row * width + first_col + col).read();
-                }
-                tile.sums.add(row * tile.sums_stride).cast::<f32>().add(first_col + col).write(sum);
+                let sum = tile.sums.add(row * tile.sums_stride + (first_col + col) * WORD).cast::<f32>();
+                sum.write_unaligned(sum.read_unaligned() + sums[row][col].sum());
             }
         }
     }

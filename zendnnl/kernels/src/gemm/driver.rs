@@ -1,37 +1,56 @@
-//! Walking the blocks of one task. Nothing here depends on the instruction set.
+//! Walking the blocks of one task. Nothing here depends on the instruction set or on a number format.
 
 use std::ops::Range;
 use std::ptr::null;
 
-use zendnnl_base::matmul::Epilogue;
+use zendnnl_base::DataType::{F32, U8};
+use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
-use super::Weights;
-use super::epilogue::{Place, TileBuffer};
-use super::kernel::Kernel;
+use super::epilogue::{Corrections, Extras, Finish, Place};
 use super::lookahead::Lookahead;
-use super::micro::{Strip, Tile, TileFn, UNROLL};
-use super::pack::{Panels, WORD};
+use super::micro::{Folds, Tile, TileFn, Tiles, UNROLL};
+use super::pack::Unpacked;
+use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
-use crate::rows::Rows;
+use super::source::{Activations, Fold, Room, RowState};
+use crate::codes;
+use crate::range::Grid;
 use crate::split::{Split, chunks};
 
 /// How far ahead of the arithmetic packed weights are fetched when they are read as one stream.
 const STREAM_DISTANCE: usize = 8 << 10;
 
+/// B, for the driver.
+#[derive(Clone, Copy)]
+pub enum Rhs<'a> {
+    Plain(&'a PlainWeights<'a>),
+    /// The layout of each matrix of a batch, and the address of the first.
+    Packed(&'a PanelLayout, usize),
+}
+
 /// A checked product and its plan.
 pub struct Job<'a> {
-    pub kernel: &'static Kernel,
     pub plan: &'a Plan,
-    pub a: RawMatrix,
-    pub b: &'a Weights<'a>,
+    pub a: &'a Source<'a>,
+    /// The grid of a dynamic quantisation of the whole of A.
+    pub tensor_grid: Option<Grid>,
+    pub b: Rhs<'a>,
+    pub b_info: &'a WeightsInfo,
+    /// The products that are added up, as offsets: into A in elements, and into packed B in bytes.
+    pub terms: &'a [(usize, usize)],
     pub epilogue: &'a Epilogue<'a>,
+    pub extras: &'a Extras<'a>,
     pub output: RawMatrix,
 }
 
 /// A rectangle of the output, and the memory of the thread that computes it.
 struct Task<'a> {
     job: &'a Job<'a>,
+    plan: &'a Plan,
+    finish: Finish<'a>,
+    /// Whether tiles can store their sums as they are.
+    sums_are_output: bool,
     rows: Range<usize>,
     cols: Range<usize>,
     /// The rows of the tiles, counted from the task's first.
@@ -39,195 +58,373 @@ struct Task<'a> {
     scratch: *mut u8,
 }
 
+/// One block of K of one term, with A ready to be multiplied.
+struct Pass {
+    depth: Range<usize>,
+    is_first: bool,
+    is_last: bool,
+    a: *const u8,
+    a_stride: usize,
+}
+
 impl Job<'_> {
     /// Computes one rectangle of the output.
     ///
     /// # Safety
-    /// The CPU has the kernel's level, the operands fit the plan and one another, no other thread
+    /// The CPU has the plan's level, the operands fit the plan and one another, no other thread
     /// runs this task, and `scratch` is this thread's own, of the planned size and aligned to 64.
     pub unsafe fn run(&self, task: usize, scratch: *mut u8) {
-        let (rows, cols) = self.plan.task(task);
-        let tiles = Split::at_most(rows.len(), 1, self.plan.tile_rows);
+        let (plan, epilogue, extras) = (self.plan, self.epilogue, self.extras);
+        let (item, rows, cols) = plan.task(task);
+        let is_scaled = self.a.is_scaled()
+            || self.b_info.tables[0].is_some()
+            || epilogue.alpha != 1.0
+            || extras.column_scales.is_some();
+        let sums_are_output = epilogue.is_identity()
+            && self.output.data_type == F32
+            && !self.has_integer_sums()
+            && extras.carried.is_none()
+            && extras.column_scales.is_none();
+        let finish = Finish { epilogue, extras, output: self.output.item(item), item, is_scaled };
+        let tiles = Split::at_most(rows.len(), 1, plan.tile_rows);
         // SAFETY: the caller vouches for all that the methods of `Task` need.
-        unsafe { Task { job: self, rows, cols, tiles, scratch }.run() }
+        unsafe { Task { job: self, plan, finish, sums_are_output, rows, cols, tiles, scratch }.run() }
+    }
+
+    #[inline]
+    fn has_integer_sums(&self) -> bool {
+        self.plan.kernel.word.is_integer() && self.plan.fold == 0
     }
 }
 
 /// The unsafe methods rely on the conditions of [`Job::run`].
 impl Task<'_> {
+    #[inline]
     unsafe fn run(&self) {
-        let plan = self.job.plan;
-        for (index, depth) in plan.depth.parts().enumerate() {
-            // SAFETY: as for `Job::run`.
-            let a = unsafe { self.a_block(depth.clone()) };
-            for cols in chunks(self.cols.clone(), plan.block_cols) {
+        let (plan, terms, item) = (self.plan, self.job.terms, self.finish.item);
+        let passes = terms.len() * plan.depth.count();
+        for (term, &(a_offset, b_offset)) in terms.iter().enumerate() {
+            for (block, depth) in plan.depth.parts().enumerate() {
+                let index = term * plan.depth.count() + block;
                 // SAFETY: as for `Job::run`.
-                let panels = unsafe { self.b_block(depth.clone(), cols.clone()) };
-                let mut lookahead = self.block_after(index, cols.end);
-                let mut strips_left = cols.len().div_ceil(plan.strip_cols);
-
-                let mut col = cols.start;
-                while col < cols.end {
-                    let strip = col..col + self.strip_width(cols.end - col);
-                    // SAFETY: as for `Job::run`.
-                    unsafe {
-                        let b = self.b_strip(panels.as_ref(), depth.clone(), strip.clone());
-                        self.multiply_strip(a, b, depth.clone(), col, &mut lookahead, strips_left);
+                unsafe {
+                    let (a, a_stride) = self.a_block(a_offset, &depth, index == 0);
+                    let pass =
+                        Pass { depth, is_first: index == 0, is_last: index + 1 == passes, a, a_stride };
+                    match self.job.b {
+                        Rhs::Plain(weights) => {
+                            self.multiply_plain(&pass, block, &Unpacked::new(weights, item))
+                        }
+                        Rhs::Packed(layout, address) => {
+                            let item = if layout.info.batch == 1 { 0 } else { item % layout.info.batch };
+                            let start = std::ptr::with_exposed_provenance_mut(
+                                address + item * layout.bytes + b_offset,
+                            );
+                            self.multiply_packed(
+                                &pass,
+                                block,
+                                &Panels { layout, start, first_row: 0, first_col: 0 },
+                            );
+                        }
                     }
-                    (col, strips_left) = (strip.end, strips_left.max(2) - 1);
                 }
             }
         }
     }
 
-    /// Multiplies the block of A by the strip of B that starts at column `col`.
     #[inline]
+    unsafe fn multiply_packed(&self, pass: &Pass, block: usize, panels: &Panels<'_>) {
+        // SAFETY: as for `Job::run`.
+        unsafe {
+            if block == 0 {
+                self.add_column_sums(pass, panels, &self.cols);
+            }
+            for cols in chunks(self.cols.clone(), self.plan.block_cols) {
+                let mut lookahead =
+                    self.block_after(block, cols.end).map_or(Lookahead::NONE, |(depth, cols)| {
+                        let strip = panels.strip(depth.start, &cols);
+                        Lookahead::over(
+                            strip.start,
+                            1,
+                            panels.layout.format.steps(depth.len()) * strip.stride,
+                            0,
+                        )
+                    });
+                self.multiply_panels(pass, panels, cols, &mut lookahead);
+            }
+        }
+    }
+
+    unsafe fn multiply_plain(&self, pass: &Pass, block: usize, b: &Unpacked) {
+        let (plan, geometry, matrix) = (self.plan, self.plan.family.geometry, &b.matrix);
+        // SAFETY: as for `Job::run`.
+        let pack = |cols: &Range<usize>, lookahead: &mut Lookahead| unsafe {
+            let layout = plan.b_block.as_ref().expect("a route that packs has room for it");
+            let panels = Panels {
+                layout,
+                start: self.at(plan.scratch.b_block),
+                first_row: pass.depth.start,
+                first_col: cols.start,
+            };
+            (plan.family.pack)(b, &panels, pass.depth.end, cols.clone(), plan.sums_columns);
+            self.add_column_sums(pass, &panels, cols);
+            self.multiply_panels(pass, &panels, cols.clone(), lookahead);
+        };
+        if plan.route == Route::Pack {
+            for cols in chunks(self.cols.clone(), plan.block_cols) {
+                let mut lookahead =
+                    self.block_after(block, cols.end).map_or(Lookahead::NONE, |(depth, cols)| {
+                        let next = matrix.window(depth.start, cols.start, depth.len(), cols.len());
+                        let runs = if next.col_stride == 1 { next } else { next.transposed() };
+                        let bytes = |elements| matrix.data_type.bytes_for(elements);
+                        Lookahead::over(runs.at(0, 0), runs.rows, bytes(runs.cols), bytes(runs.row_stride))
+                    });
+                pack(&cols, &mut lookahead);
+            }
+            return;
+        }
+
+        let size = matrix.data_type.bytes_for(1);
+        let stride = if plan.route == Route::Dots { matrix.col_stride } else { matrix.row_stride } * size;
+        for cols in self.strips(self.cols.clone()) {
+            let mut lookahead = Lookahead::NONE;
+            if plan.route == Route::InPlace && geometry.whole_vectors(cols.len()) != cols.len() {
+                // Reading whole vectors in place would pass the end of the rows.
+                pack(&cols, &mut lookahead);
+                continue;
+            }
+            let strip = Strip {
+                start: matrix.at(pass.depth.start, cols.start),
+                cols: cols.len(),
+                stride,
+                panel_stride: geometry.panel_cols * size,
+            };
+            // SAFETY: as for `Job::run`.
+            unsafe { self.multiply_strip(pass, strip, None, cols, &mut lookahead, 1) };
+        }
+    }
+
+    #[inline]
+    unsafe fn multiply_panels(
+        &self,
+        pass: &Pass,
+        panels: &Panels<'_>,
+        cols: Range<usize>,
+        lookahead: &mut Lookahead,
+    ) {
+        let (end, has_codes) = (cols.end, panels.layout.format.has_codes());
+        for cols in self.strips(cols) {
+            let strips_left = (end - cols.start).div_ceil(self.plan.family.geometry.panel_cols);
+            let (strip, tables) = (panels.strip(pass.depth.start, &cols), has_codes.then_some(panels));
+            // SAFETY: as for `Job::run`.
+            unsafe { self.multiply_strip(pass, strip, tables, cols, lookahead, strips_left) };
+        }
+    }
+
+    /// Multiplies the block of A by one strip of B, and finishes the tiles if this is the last pass.
     unsafe fn multiply_strip(
         &self,
-        a: Rows,
+        pass: &Pass,
         b: Strip,
-        depth: Range<usize>,
-        col: usize,
+        tables: Option<&Panels<'_>>,
+        cols: Range<usize>,
         lookahead: &mut Lookahead,
-        mut strips_left: usize,
+        strips_left: usize,
     ) {
-        let Job { kernel, plan, epilogue, ref output, .. } = *self.job;
-        let width = kernel.whole_vectors(b.cols);
-        let sums_are_output = epilogue.is_identity() && (width == b.cols || plan.route == Route::Dots);
-        let buffer = self.scratch.cast::<TileBuffer>();
-        let strip_sums = self.scratch.wrapping_add(plan.scratch.partial_sums);
-        let kept_cols = if plan.depth.count() > 1 { col - self.cols.start } else { 0 };
-        let strip_sums = strip_sums.wrapping_add(kept_cols * self.rows.len() * WORD);
-
-        for slice in Split::at_most(depth.len(), UNROLL, plan.slice_depth).parts() {
-            let (is_first, is_last) =
-                (depth.start + slice.start == 0, depth.start + slice.end == self.job.a.cols);
-            let b = Strip { start: b.start.wrapping_add(slice.start * b.stride), ..b };
-            if plan.route == Route::Stream && plan.prefetches {
-                let (bytes, distance) = (slice.len() * b.stride, STREAM_DISTANCE * self.tiles.count().min(2));
-                (*lookahead, strips_left) = (Lookahead::over(b.start.wrapping_add(distance), 1, bytes, 0), 1);
+        let (plan, kernel, format) = (self.plan, self.plan.kernel, Format::of(self.job.b_info.data_type));
+        let (width, word_shift) =
+            (plan.family.geometry.whole_vectors(b.cols), kernel.word.depth().trailing_zeros());
+        let (tiles, expand) = match &kernel.decoder {
+            Some(decoder) if plan.decodes_in_registers && width >= plan.family.geometry.panel_cols => {
+                (&decoder.tiles, None)
             }
+            Some(decoder) if plan.route != Route::Dots => (&kernel.tiles, Some(decoder.expand)),
+            _ => (&kernel.tiles, None),
+        };
+        let stores_output = self.sums_are_output && width == b.cols;
+        let kept_cols = if plan.keeps_sums { cols.start - self.cols.start } else { 0 };
+        let strip_sums = self.at(plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD);
+        let folds_per_row = pass.depth.len().checked_div(plan.fold).unwrap_or(0);
+
+        let slice_depth =
+            if self.tiles.count() == 1 && expand.is_none() { usize::MAX } else { plan.slice_depth };
+        for slice in Split::at_most(pass.depth.len(), Plan::depth_unit(plan.fold), slice_depth).parts() {
+            let (is_first, is_last) =
+                (pass.is_first && slice.start == 0, pass.is_last && slice.end == pass.depth.len());
+            let steps = format.steps(slice.len());
+            let mut b = Strip { start: b.start.wrapping_add(format.steps(slice.start) * b.stride), ..b };
+            let found = tables.map(|panels| panels.groups(pass.depth.start + slice.start, &cols));
+            let groups = found.as_ref().unwrap_or(&Groups::NONE);
+            let mut tiles_left = strips_left * self.tiles.count();
+            if plan.route == Route::Stream && plan.prefetches {
+                let distance = STREAM_DISTANCE * self.tiles.count().min(2);
+                (*lookahead, tiles_left) = (
+                    Lookahead::over(b.start.wrapping_add(distance), 1, steps * b.stride, 0),
+                    self.tiles.count(),
+                );
+            }
+            if let Some(expand) = expand {
+                // SAFETY: as for `Job::run`.
+                b = unsafe { expand(&b, groups, steps, self.at(plan.scratch.expanded)) };
+            }
+            let first_fold = self
+                .at(plan.scratch.folds)
+                .cast::<Fold>()
+                .wrapping_add(slice.start.checked_div(plan.fold).unwrap_or(0));
 
             for (index, rows) in self.tiles.parts().enumerate() {
-                let place = Place { row: self.rows.start + rows.start, col, rows: rows.len(), cols: b.cols };
-                let partial = strip_sums.wrapping_add(rows.start * width * WORD);
-                let (sums, sums_stride) = match (is_last, sums_are_output) {
+                let place = Place {
+                    row: self.rows.start + rows.start,
+                    col: cols.start,
+                    rows: rows.len(),
+                    cols: b.cols,
+                };
+                let (partial, output) =
+                    (strip_sums.wrapping_add(rows.start * width * WORD), &self.finish.output);
+                let (sums, sums_stride) = match (is_last, stores_output) {
                     (false, _) => (partial, width),
-                    (true, true) => (output.at(place.row, col), output.row_stride),
-                    (true, false) => (buffer.cast(), width),
+                    (true, true) => (
+                        output.start.wrapping_add(output.index(place.row, place.col) * WORD),
+                        output.row_stride,
+                    ),
+                    (true, false) => (self.scratch, width),
                 };
                 let tile = Tile {
-                    a: a.start.wrapping_add(rows.start * a.stride + slice.start).cast(),
-                    a_stride: a.stride * WORD,
+                    a: pass.a.wrapping_add(rows.start * pass.a_stride + (slice.start >> word_shift) * WORD),
+                    a_stride: pass.a_stride,
                     b,
-                    depth: slice.len(),
+                    // Expansion keeps the padding of the last step, and pairs need all of it.
+                    depth: if expand.is_some() { steps * format.depth() } else { slice.len() },
                     partial: if is_first { null() } else { partial },
                     sums,
                     sums_stride: sums_stride * WORD,
+                    groups,
+                    folds: Folds {
+                        start: first_fold.wrapping_add(rows.start * folds_per_row),
+                        stride: folds_per_row,
+                        depth: plan.fold,
+                    },
                 };
-                lookahead.pace(strips_left * self.tiles.count() - index, slice.len() / UNROLL);
+                lookahead.pace(tiles_left - index, (slice.len() >> word_shift) / UNROLL);
                 // SAFETY: as for `Job::run`. The function is the one for this tile's size.
                 unsafe {
-                    self.micro_kernel(rows.len(), width)(&tile, lookahead);
-                    if is_last && !sums_are_output {
-                        (kernel.finish)(epilogue, output, place, buffer);
+                    self.micro_kernel(tiles, rows.len(), width)(&tile, lookahead);
+                    if is_last && !stores_output {
+                        self.finish_tile(place, groups);
                     }
                 }
             }
         }
     }
 
-    /// The widest strip that has a micro-kernel and is no wider than `left`.
     #[inline]
-    fn strip_width(&self, left: usize) -> usize {
-        let Job { kernel, plan, .. } = *self.job;
-        if left >= plan.strip_cols { plan.strip_cols } else { left.min(kernel.panel_cols) }
-    }
-
-    #[inline]
-    fn micro_kernel(&self, rows: usize, width: usize) -> TileFn {
-        let Job { kernel, plan, .. } = *self.job;
-        if plan.route == Route::Dots {
-            kernel.dots[rows - 1]
-        } else if width > kernel.panel_cols {
-            kernel.tiles.wide(rows)
-        } else {
-            kernel.tiles.narrow(rows, width >> kernel.lanes.trailing_zeros())
-        }
-    }
-
-    #[inline]
-    unsafe fn a_block(&self, depth: Range<usize>) -> Rows {
-        let Job { kernel, plan, .. } = *self.job;
-        let block = self.job.a.window(self.rows.start, depth.start, self.rows.len(), depth.len());
-        let Some(stride) = plan.a_copy_stride else {
-            return Rows { start: block.start.cast(), stride: block.row_stride };
-        };
-        let copy = Rows { start: self.scratch.wrapping_add(plan.scratch.a_block).cast(), stride };
+    unsafe fn finish_tile(&self, place: Place, columns: &Groups) {
+        let (job, plan) = (self.job, self.plan);
+        let corrections = job.has_integer_sums().then(|| Corrections {
+            rows: self
+                .at(plan.scratch.row_states)
+                .cast::<RowState>()
+                .wrapping_add(place.row - self.rows.start),
+            a_shift: if job.a.compute_type() == U8 { 128 } else { 0 },
+            column_sums: if plan.sums_columns { self.column_sums(place.col) } else { null() },
+            columns,
+            depth: plan.shape.k.wrapping_mul(job.terms.len()) as i32,
+        });
         // SAFETY: as for `Job::run`.
-        unsafe { (kernel.load_rows)(&block, copy) };
-        copy
+        unsafe { (plan.family.finish)(&self.finish, corrections.as_ref(), place, self.scratch.cast()) };
     }
 
-    /// The panels that hold a block of B, if its route has any.
+    /// `cols`, in the widest strips that have a micro-kernel.
     #[inline]
-    unsafe fn b_block(&self, depth: Range<usize>, cols: Range<usize>) -> Option<Panels> {
-        match self.job.b {
-            Weights::Packed(packed) => Some(packed.panels()),
-            Weights::Plain(_) if self.job.plan.route != Route::Pack => None,
-            // SAFETY: as for `Job::run`.
-            Weights::Plain(b) => Some(unsafe { self.pack(&b.into(), depth, cols) }),
+    fn strips(&self, mut cols: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (widest, panel) = (self.plan.strip_cols, self.plan.family.geometry.panel_cols);
+        std::iter::from_fn(move || {
+            let strip =
+                cols.start..cols.start + if cols.len() >= widest { widest } else { cols.len().min(panel) };
+            cols.start = strip.end;
+            (!strip.is_empty()).then_some(strip)
+        })
+    }
+
+    #[inline]
+    fn micro_kernel(&self, tiles: &Tiles, rows: usize, width: usize) -> TileFn {
+        let geometry = self.plan.family.geometry;
+        match &self.plan.kernel.dots {
+            Some(dots) if self.plan.route == Route::Dots => dots[rows - 1],
+            _ if width > geometry.panel_cols => tiles.wide(rows),
+            _ => tiles.narrow(rows, width >> geometry.lanes.trailing_zeros()),
         }
     }
 
+    /// The address of a block of A as words, and the stride of its rows.
     #[inline]
-    unsafe fn b_strip(&self, panels: Option<&Panels>, depth: Range<usize>, cols: Range<usize>) -> Strip {
-        let Job { kernel, plan, .. } = *self.job;
-        let b = match (panels, self.job.b) {
-            (Some(panels), _) => return panels.strip(depth.start, cols),
-            (None, Weights::Plain(b)) => RawMatrix::from(b),
-            (None, Weights::Packed(_)) => unreachable!("packed weights have panels"),
+    unsafe fn a_block(&self, offset: usize, depth: &Range<usize>, is_first: bool) -> (*const u8, usize) {
+        let Job { a, tensor_grid, b_info, plan, .. } = *self.job;
+        let mut matrix = RawMatrix::from(&a.matrix).item(self.finish.item);
+        matrix.first += offset;
+        let Some(stride) = plan.a_stride else {
+            return (matrix.at(self.rows.start, depth.start), matrix.data_type.bytes_for(matrix.row_stride));
         };
-        if plan.route == Route::InPlace && kernel.whole_vectors(cols.len()) != cols.len() {
-            // SAFETY: as for `Job::run`. Reading whole vectors in place would pass the end of the rows.
-            return unsafe { self.pack(&b, depth.clone(), cols.clone()) }.strip(depth.start, cols);
-        }
-        let stride = if plan.route == Route::Dots { b.col_stride } else { b.row_stride } * WORD;
-        Strip {
-            start: b.at(depth.start, cols.start),
-            cols: cols.len(),
+        let [scales, zero_points, _] =
+            a.tables.each().map(|table| table.map(|table| RawMatrix::from(table).item(self.finish.item)));
+        let activations = Activations {
+            matrix,
+            encoding: a.encoding,
+            compute_type: a.compute_type(),
+            scales,
+            zero_points,
+            tensor_grid,
+            group: (plan.shape.k / plan.shape.a_groups).max(1),
+            word: plan.kernel.word,
+            fold: plan.fold,
+            b_midpoint: codes::midpoint(b_info.data_type),
+        };
+        let (words, staging) = (self.at(plan.scratch.a_words), self.at(plan.scratch.staging));
+        let room = Room {
+            words,
             stride,
-            panel_stride: kernel.panel_cols * WORD,
-        }
-    }
-
-    unsafe fn pack(&self, b: &RawMatrix, depth: Range<usize>, cols: Range<usize>) -> Panels {
-        let room = self.scratch.wrapping_add(self.job.plan.scratch.b_block);
-        let panels = Panels::new(self.job.kernel, room, depth.clone(), cols.start);
+            staging,
+            states: self.at(plan.scratch.row_states).cast(),
+            folds: self.at(plan.scratch.folds).cast(),
+        };
         // SAFETY: as for `Job::run`.
-        unsafe { panels.fill(b, depth, cols) };
-        panels
+        unsafe { (plan.family.prepare)(&activations, self.rows.clone(), depth.clone(), is_first, &room) };
+        (words, stride)
     }
 
-    /// The memory of the block of B that follows the one at block `index` of K that ends at `col`.
+    /// Adds the column sums of some panels to the task's own.
     #[inline]
-    fn block_after(&self, index: usize, col: usize) -> Lookahead {
-        let plan = self.job.plan;
-        let (index, col) = if col < self.cols.end { (index, col) } else { (index + 1, self.cols.start) };
-        if !plan.prefetches || index == plan.depth.count() {
-            return Lookahead::NONE;
+    unsafe fn add_column_sums(&self, pass: &Pass, panels: &Panels<'_>, cols: &Range<usize>) {
+        let Some(from) = panels.column_sums(cols.start).filter(|_| self.plan.sums_columns) else { return };
+        let to = self.column_sums(cols.start);
+        for i in 0..self.plan.family.geometry.whole_vectors(cols.len()) {
+            // SAFETY: as for `Job::run`.
+            unsafe {
+                to.add(i).write(from.add(i).read_unaligned().wrapping_add(if pass.is_first {
+                    0
+                } else {
+                    to.add(i).read()
+                }))
+            };
         }
-        let (depth, cols) = (plan.depth.part(index), col..self.cols.end.min(col + plan.block_cols));
-        match self.job.b {
-            Weights::Packed(packed) => {
-                let strip = packed.panels().strip(depth.start, cols);
-                Lookahead::over(strip.start, 1, depth.len() * strip.stride, 0)
-            }
-            Weights::Plain(b) => {
-                let block = RawMatrix::from(b).window(depth.start, cols.start, depth.len(), cols.len());
-                let runs = if block.has_dense_rows() { block } else { block.transposed() };
-                Lookahead::over(runs.start, runs.rows, runs.cols * WORD, runs.row_stride * WORD)
-            }
-        }
+    }
+
+    #[inline]
+    fn column_sums(&self, col: usize) -> *mut i32 {
+        self.at(self.plan.scratch.column_sums + (col - self.cols.start) * WORD).cast()
+    }
+
+    /// The rows and columns of the block of B to fetch during the one at `block` of K that ends at `col`.
+    #[inline]
+    fn block_after(&self, block: usize, col: usize) -> Option<(Range<usize>, Range<usize>)> {
+        let plan = self.plan;
+        let (block, col) = if col < self.cols.end { (block, col) } else { (block + 1, self.cols.start) };
+        let is_wanted = plan.prefetches && plan.route != Route::Stream && block < plan.depth.count();
+        is_wanted.then(|| (plan.depth.part(block), col..self.cols.end.min(col + plan.block_cols)))
+    }
+
+    #[inline]
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.scratch.wrapping_add(offset)
     }
 }

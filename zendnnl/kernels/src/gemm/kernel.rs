@@ -1,73 +1,182 @@
-//! The functions and sizes that make up a kernel, gathered once for each level.
+//! The functions and sizes that make up the kernels, gathered once for each level.
 
-use zendnnl_base::Isa;
+use zendnnl_base::matmul::{Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{DataType, Element, Isa, bf16, f16};
 #[cfg(target_arch = "x86_64")]
-use zendnnl_simd::{Avx2, Avx512};
-use zendnnl_simd::{Level, Portable, Simd};
+use zendnnl_simd::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni};
+use zendnnl_simd::{Bf16Dot, Level, Portable, QuadDot, Simd};
 
+use super::arithmetic::{Arithmetic, Bf16Pairs, Fma, Pairs, Quads, SmallQuads, Word};
+use super::decode::{self, Bf16ToF32, Codes, Decode, ExpandFn, F16ToF32, Words};
 use super::dots::{self, DOT_ROWS};
 use super::epilogue::{self, FinishFn};
 use super::micro::{TileFn, Tiles};
-use crate::rows::{self, Rows};
+use super::pack::{self, PackFn};
+use super::panels::{Format, Geometry};
+use super::source::{self, PrepareFn};
+use crate::range::Range;
 
-/// Its functions may be called only on a CPU that has its level.
+/// One arithmetic on one format of weights.
 #[derive(Debug)]
 pub struct Kernel {
     pub isa: Isa,
-    pub lanes: usize,
-    /// The columns in a panel of packed weights, and in a full tile.
-    pub panel_cols: usize,
+    pub name: &'static str,
+    pub word: Word,
+    /// The longest fold, or zero if it has none.
+    pub max_fold: usize,
+    /// For B as words.
     pub tiles: Tiles,
+    /// Unless B is stored as words.
+    pub decoder: Option<Decoder>,
     /// By the number of rows, from 1.
-    pub dots: [TileFn; DOT_ROWS],
-    pub load_rows: unsafe fn(&RawMatrix, Rows),
-    pub finish: FinishFn,
+    pub dots: Option<[TileFn; DOT_ROWS]>,
 }
 
-impl Kernel {
-    /// A kernel whose full tile is `ROWS` rows of `VECTORS` vectors.
-    const fn new<S: Simd, const ROWS: usize, const VECTORS: usize>(isa: Isa) -> Self {
-        Self {
+#[derive(Debug)]
+pub struct Decoder {
+    /// These decode in registers, and take whole panels only.
+    pub tiles: Tiles,
+    /// Whether that costs so little that it is worth repeating for a few tiles.
+    pub is_cheap: bool,
+    pub expand: ExpandFn,
+}
+
+/// All that a level has. Its functions may be called only on a CPU that has the level.
+#[derive(Debug)]
+pub struct Family {
+    pub isa: Isa,
+    pub geometry: Geometry,
+    pub prepare: PrepareFn,
+    pub pack: PackFn,
+    pub finish: FinishFn,
+    pub range: unsafe fn(&RawMatrix) -> Range,
+    /// By [`Format`].
+    float: [Kernel; 5],
+    bf16: Option<Kernel>,
+    /// For bytes and for nibbles: with one integer sum, and with a fold for each group.
+    exact: [Kernel; 2],
+    grouped: [Kernel; 2],
+}
+
+/// Builds families whose full tile is `ROWS` rows of `VECTORS` vectors.
+pub struct Tiling<const ROWS: usize, const VECTORS: usize>;
+
+// Each tile is the largest whose sums fit the registers beside a row of B and a word of A.
+pub type Avx512Tiling = Tiling<6, 4>;
+pub type Avx2Tiling = Tiling<6, 2>;
+/// Without FMA, the products need registers too.
+pub type PortableTiling = Tiling<4, 2>;
+
+impl<const ROWS: usize, const VECTORS: usize> Tiling<ROWS, VECTORS> {
+    pub const fn family<S: Simd>(isa: Isa) -> Family {
+        Family {
             isa,
-            lanes: S::LANES,
-            panel_cols: VECTORS * S::LANES,
-            tiles: Tiles::new::<S, ROWS, VECTORS>(),
-            dots: dots::table::<S>(),
-            load_rows: rows::load::<S>,
+            geometry: Geometry { lanes: S::LANES, panel_cols: VECTORS * S::LANES },
+            prepare: source::prepare::<S>,
+            pack: pack::pack::<S>,
             finish: epilogue::finish::<S>,
+            range: Range::of_matrix::<S>,
+            float: [
+                Self::with_dots::<S, f32>(Self::direct::<Fma<S>, false>(isa, "f32")),
+                Self::with_dots::<S, bf16>(Self::decoding::<Fma<S>, Bf16ToF32, false>(isa, "f32_bf16")),
+                Self::with_dots::<S, f16>(Self::decoding::<Fma<S>, F16ToF32, false>(isa, "f32_f16")),
+                Self::decoding::<Fma<S>, Codes<8, 4>, false>(isa, "f32_int8"),
+                Self::decoding::<Fma<S>, Codes<4, 4>, false>(isa, "f32_int4"),
+            ],
+            bf16: None,
+            exact: [
+                Self::decoding::<Pairs<S>, Codes<8, 2>, false>(isa, "int8"),
+                Self::decoding::<Pairs<S>, Codes<4, 2>, false>(isa, "int8_int4"),
+            ],
+            grouped: [
+                Self::decoding::<Pairs<S>, Codes<8, 2>, true>(isa, "int8_groups"),
+                Self::decoding::<SmallQuads<S>, Codes<4, 1>, true>(isa, "int8_int4_groups"),
+            ],
         }
     }
 
-    /// `count`, rounded up to whole vectors without a division.
-    #[inline]
-    pub fn whole_vectors(&self, count: usize) -> usize {
-        (count + self.lanes - 1) & !(self.lanes - 1)
+    pub const fn with_vnni<T: QuadDot>(base: Family, isa: Isa) -> Family {
+        Family {
+            isa,
+            exact: [
+                Self::direct::<Quads<T>, false>(isa, "int8"),
+                Self::decoding::<Quads<T>, Codes<4, 1>, false>(isa, "int8_int4"),
+            ],
+            grouped: [
+                Self::direct::<Quads<T>, true>(isa, "int8_groups"),
+                Self::decoding::<Quads<T>, Codes<4, 1>, true>(isa, "int8_int4_groups"),
+            ],
+            ..base
+        }
     }
 
-    // Each tile is the largest whose sums fit the registers beside a row of B and a value of A.
-
-    pub const fn avx512<S: Simd>() -> Self {
-        Self::new::<S, 6, 4>(Isa::Avx512)
+    pub const fn with_bf16<T: Bf16Dot>(base: Family, isa: Isa) -> Family {
+        Family { isa, bf16: Some(Self::direct::<Bf16Pairs<T>, false>(isa, "bf16")), ..base }
     }
 
-    pub const fn avx2<S: Simd>() -> Self {
-        Self::new::<S, 6, 2>(Isa::Avx2)
+    const fn direct<A: Arithmetic, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
+        let (tiles, max_fold) =
+            (Tiles::new::<A, Words, FOLDS, ROWS, VECTORS>(true), if FOLDS { A::MAX_FOLD } else { 0 });
+        Kernel { isa, name, word: A::WORD, max_fold, tiles, decoder: None, dots: None }
     }
 
-    /// Without FMA, the products need registers too.
-    pub const fn portable<S: Simd>() -> Self {
-        Self::new::<S, 4, 2>(Isa::Portable)
+    const fn decoding<A: Arithmetic, D: Decode, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
+        let tiles = Tiles::new::<A, D, FOLDS, ROWS, VECTORS>(false);
+        let decoder = Decoder { tiles, is_cheap: !D::NEEDS_SCALES, expand: decode::expand::<A::Simd, D> };
+        Kernel { decoder: Some(decoder), ..Self::direct::<A, FOLDS>(isa, name) }
     }
 
+    const fn with_dots<S: Simd, T: Element>(kernel: Kernel) -> Kernel {
+        Kernel { dots: Some(dots::table::<S, T>()), ..kernel }
+    }
+}
+
+impl Family {
     #[inline]
     pub fn of(level: Level) -> &'static Self {
-        match level.isa() {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => &const { Self::avx512::<Avx512>() },
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => &const { Self::avx2::<Avx2>() },
-            _ => &const { Self::portable::<Portable>() },
+        #[cfg(target_arch = "x86_64")]
+        {
+            const AVX2: Family = Avx2Tiling::family::<Avx2>(Isa::Avx2);
+            const AVX512: Family = Avx512Tiling::family::<Avx512>(Isa::Avx512);
+            const AVX512_VNNI: Family = Avx512Tiling::with_vnni::<Avx512Vnni>(AVX512, Isa::Avx512Vnni);
+            match level.isa() {
+                Isa::Avx2 => return &AVX2,
+                Isa::AvxVnni => return &const { Avx2Tiling::with_vnni::<AvxVnni>(AVX2, Isa::AvxVnni) },
+                Isa::Avx512 => return &AVX512,
+                Isa::Avx512Vnni => return &AVX512_VNNI,
+                Isa::Avx512Bf16 => {
+                    return &const { Avx512Tiling::with_bf16::<Avx512Bf16>(AVX512_VNNI, Isa::Avx512Bf16) };
+                }
+                _ => {}
+            }
         }
+        debug_assert_eq!(level.isa(), Isa::Portable);
+        &const { PortableTiling::family::<Portable>(Isa::Portable) }
+    }
+
+    /// The kernel that takes these weights as floats. It can compute anything.
+    #[inline]
+    pub fn float(&self, b: &WeightsInfo) -> &Kernel {
+        &self.float[Format::of(b.data_type) as usize]
+    }
+
+    /// The fastest kernel for checked operands, and the length of its folds.
+    #[inline]
+    pub fn choose(&self, a: &Source<'_>, a_groups: usize, b: &WeightsInfo) -> (&Kernel, usize) {
+        let (a_type, has_offsets) = (a.compute_type(), b.tables[2].is_some());
+        if a_type.is_float() || has_offsets {
+            let bf16 =
+                self.bf16.as_ref().filter(|_| (a_type, b.data_type) == (DataType::Bf16, DataType::Bf16));
+            return (bf16.unwrap_or(self.float(b)), 0);
+        }
+        let (groups, width) =
+            (a_groups.max(b.groups), usize::from(Format::of(b.data_type) == Format::Nibbles));
+        if groups == 1 {
+            return (&self.exact[width], 0);
+        }
+        let (kernel, group) = (&self.grouped[width], b.k / groups);
+        let fold = (4..=kernel.max_fold.min(group)).rev().find(|&fold| fold % 4 == 0 && group % fold == 0);
+        fold.filter(|_| !a.is_asymmetric()).map_or((self.float(b), 0), |fold| (kernel, fold))
     }
 }

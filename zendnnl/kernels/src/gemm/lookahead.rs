@@ -14,6 +14,8 @@ pub struct Lookahead {
     run_bytes: usize,
     run_stride: usize,
     lines_per_round: usize,
+    /// A line, or part of one where a round reads less than a line.
+    step: usize,
     /// The lines that no tile has been given yet.
     lines_left: usize,
 }
@@ -26,18 +28,31 @@ impl Lookahead {
     pub const fn over(start: *const u8, runs: usize, bytes: usize, stride: usize) -> Self {
         let run_bytes = bytes.next_multiple_of(CACHE_LINE);
         let (run_end, lines_left) = (start.wrapping_add(run_bytes), runs * (run_bytes / CACHE_LINE));
-        Self { next: start, run_end, run_bytes, run_stride: stride, lines_per_round: 0, lines_left }
+        Self {
+            next: start,
+            run_end,
+            run_bytes,
+            run_stride: stride,
+            lines_per_round: 0,
+            step: CACHE_LINE,
+            lines_left,
+        }
     }
 
     /// Sets the pace for the first of `tiles` tiles, each of which has `rounds` rounds.
     #[inline]
     pub fn pace(&mut self, tiles: usize, rounds: usize) {
-        self.lines_per_round = if self.lines_left < rounds / 2 + 1 || rounds == 0 {
-            0
+        if self.lines_left == 0 || rounds == 0 {
+            self.lines_per_round = 0;
+            return;
+        }
+        let bytes_per_round = self.lines_left * CACHE_LINE / (tiles * rounds);
+        if tiles == 1 && bytes_per_round < CACHE_LINE {
+            (self.lines_per_round, self.step, self.lines_left) = (1, bytes_per_round.next_power_of_two(), 0);
         } else {
-            ((self.lines_left + tiles * rounds / 2) / (tiles * rounds)).max(1)
-        };
-        self.lines_left = self.lines_left.saturating_sub(self.lines_per_round * rounds);
+            self.lines_per_round = ((bytes_per_round + CACHE_LINE / 2) / CACHE_LINE).max(1);
+            self.lines_left = self.lines_left.saturating_sub(self.lines_per_round * rounds);
+        }
     }
 
     /// Fetches one round's lines, from each of `PANELS` panels.
@@ -47,7 +62,7 @@ impl Lookahead {
             for panel in 0..PANELS {
                 prefetch(self.next.wrapping_add(panel * panel_stride));
             }
-            self.next = self.next.wrapping_add(CACHE_LINE);
+            self.next = self.next.wrapping_add(self.step);
             if self.next == self.run_end {
                 self.run_end = self.run_end.wrapping_add(self.run_stride);
                 self.next = self.run_end.wrapping_sub(self.run_bytes);

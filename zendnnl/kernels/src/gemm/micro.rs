@@ -1,48 +1,59 @@
 //! The micro-kernel: one tile of sums, held in registers.
+//!
+//! It is generic over the [`Arithmetic`], the [`Decode`] of B, and the size of the tile. With `FOLDS`,
+//! integer sums are scaled and added to float ones at the end of each group; otherwise it only accumulates.
 
-#![expect(clippy::needless_range_loop, reason = "constant counts of indices keep the arrays in registers")]
+use std::marker::PhantomData;
 
-use zendnnl_simd::{Floats, Simd};
+use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, prefetch};
 
+use super::arithmetic::Arithmetic;
+use super::decode::{Decode, Dequantizer};
 use super::lookahead::Lookahead;
+use super::panels::{Groups, Strip, WORD};
+use super::source::Fold;
 
 /// The most rows in a tile.
-const MAX_ROWS: usize = 8;
+const MAX_ROWS: usize = 6;
 /// The most vectors in a row of a panel.
 const MAX_PANEL_VECTORS: usize = 4;
 /// The most rows for which a tile spans several panels.
 const FEW_ROWS: usize = 2;
 
-/// Steps of K in one round of the inner loop.
+/// The words of a row of A in one round of the inner loop.
 pub const UNROLL: usize = 4;
 
+/// How far ahead of its use a table of scales is fetched, in bytes.
+const TABLE_DISTANCE: usize = 1024;
+
 /// One call of a micro-kernel. Strides are in bytes.
-pub struct Tile {
+pub struct Tile<'a> {
     pub a: *const u8,
     pub a_stride: usize,
     pub b: Strip,
-    /// The length of K.
+    /// The length of K. Both operands are padded to a whole step of B.
     pub depth: usize,
     /// Dense sums to carry on from, or null to start from zero.
     pub partial: *const u8,
     pub sums: *mut u8,
     pub sums_stride: usize,
+    pub groups: &'a Groups,
+    pub folds: Folds,
 }
 
-/// Columns of B.
+/// The [`Fold`]s of the rows of a tile.
 #[derive(Clone, Copy)]
-pub struct Strip {
-    pub start: *const u8,
-    pub cols: usize,
-    /// From one step of K to the next; for dot products, from one column to the next.
+pub struct Folds {
+    pub start: *const Fold,
+    /// From one row to the next, in folds.
     pub stride: usize,
-    /// From one panel to the next.
-    pub panel_stride: usize,
+    /// The values of K in each. It divides the weights' groups.
+    pub depth: usize,
 }
 
 /// # Safety
 /// The CPU has the function's level, and the tile's memory has the function's rows and columns.
-pub type TileFn = unsafe fn(&Tile, &mut Lookahead);
+pub type TileFn = unsafe fn(&Tile<'_>, &mut Lookahead);
 
 /// A micro-kernel for each size of tile that a kernel can meet.
 #[derive(Debug)]
@@ -57,20 +68,32 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    pub const fn new<S: Simd, const ROWS: usize, const VECTORS: usize>() -> Self {
+    /// Up to `ROWS` rows by a panel of `VECTORS` vectors, and by narrower ones if `all_widths`.
+    pub const fn new<A: Arithmetic, D: Decode, const FOLDS: bool, const ROWS: usize, const VECTORS: usize>(
+        all_widths: bool,
+    ) -> Self {
+        // Scales and float sums need registers too.
+        let wide_vectors = if FOLDS || D::NEEDS_SCALES { 8 } else { 16 };
         // Only the functions that end up in the table are compiled.
         macro_rules! narrow {
             ($($rows:literal)+) => { [$(narrow!($rows: 1 2 3 4)),+] };
-            ($rows:literal: $($vectors:literal)+) => {
-                [$(if $rows <= ROWS && $vectors <= VECTORS { Some(tile::<S, $rows, 1, $vectors> as TileFn) } else { None }),+]
-            };
+            ($rows:literal: $($vectors:literal)+) => {[$(
+                match $rows <= ROWS && ($vectors == VECTORS || (all_widths && $vectors < VECTORS)) {
+                    true => Some(tile::<A, D, FOLDS, $rows, 1, $vectors> as TileFn),
+                    false => None,
+                }
+            ),+]};
         }
         macro_rules! wide {
             ($rows:literal: $($panels:literal)+) => {
-                $(if $rows * $panels <= ROWS { Some(($panels, tile::<S, $rows, $panels, VECTORS> as TileFn)) } else)+ { None }
+                $(if $rows * $panels <= ROWS && $panels * VECTORS <= wide_vectors {
+                    Some(($panels, tile::<A, D, FOLDS, $rows, $panels, VECTORS> as TileFn))
+                } else)+ {
+                    None
+                }
             };
         }
-        Self { rows: ROWS, narrow: narrow!(1 2 3 4 5 6 7 8), wide: [wide!(1: 4 2), wide!(2: 2)] }
+        Self { rows: ROWS, narrow: narrow!(1 2 3 4 5 6), wide: [wide!(1: 4 2), wide!(2: 2)] }
     }
 
     /// The panels that the widest tile of this many rows spans.
@@ -91,91 +114,225 @@ impl Tiles {
 }
 
 /// A [`TileFn`] for `ROWS` rows, across `PANELS` panels of `VECTORS` vectors.
-unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize, const VECTORS: usize>(
-    tile: &Tile,
+unsafe fn tile<
+    A: Arithmetic,
+    D: Decode,
+    const FOLDS: bool,
+    const ROWS: usize,
+    const PANELS: usize,
+    const VECTORS: usize,
+>(
+    tile: &Tile<'_>,
     lookahead: &mut Lookahead,
 ) {
-    // SAFETY: the caller vouches for the level and the memory.
+    // SAFETY: the caller vouches for the level, which includes that of the vectors, and for the memory.
     unsafe {
-        let simd = S::assume();
-        simd.run(
-            #[inline(always)]
-            || {
-                let mut sums = Sums::<S, ROWS, PANELS, VECTORS>::load(simd, tile.partial.cast());
-                let (mut a, mut b, mut ahead) = (tile.a, tile.b, *lookahead);
-                for _ in 0..tile.depth / UNROLL {
-                    ahead.advance::<PANELS>(b.panel_stride);
-                    for _ in 0..UNROLL {
-                        sums.step(simd, &mut a, tile.a_stride, &mut b);
-                    }
-                }
-                for _ in 0..tile.depth % UNROLL {
-                    sums.step(simd, &mut a, tile.a_stride, &mut b);
-                }
-                *lookahead = ahead;
-                sums.store(simd, tile.sums, tile.sums_stride);
-            },
-        );
+        on_level!(|target: A::Target| {
+            let (simd, a, a_stride, b) = (A::Simd::assume(), tile.a, tile.a_stride, tile.b);
+            let mut cursor = Cursor::<A, D, ROWS, PANELS, VECTORS> {
+                target,
+                simd,
+                a,
+                a_stride,
+                b,
+                lookahead: *lookahead,
+                decode: PhantomData,
+            };
+            let mut sums = cursor.load(tile.partial.cast());
+            if FOLDS {
+                cursor.add_folds(&mut sums, tile);
+            } else if D::NEEDS_SCALES {
+                cursor.add_groups(&mut sums, tile);
+            } else {
+                cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
+            }
+            *lookahead = cursor.lookahead;
+            cursor.store(&sums, tile.sums, tile.sums_stride);
+        });
     }
 }
 
-struct Sums<S: Simd, const ROWS: usize, const PANELS: usize, const VECTORS: usize>(
-    [[[S::F32; VECTORS]; PANELS]; ROWS],
-);
+type Sums<A, const ROWS: usize, const PANELS: usize, const VECTORS: usize> =
+    [[[I32<<A as Arithmetic>::Simd>; VECTORS]; PANELS]; ROWS];
 
-impl<S: Simd, const ROWS: usize, const PANELS: usize, const VECTORS: usize> Sums<S, ROWS, PANELS, VECTORS> {
+/// A place along K in both operands. The methods are as unsafe as [`TileFn`].
+struct Cursor<A: Arithmetic, D, const ROWS: usize, const PANELS: usize, const VECTORS: usize> {
+    target: A::Target,
+    simd: A::Simd,
+    a: *const u8,
+    a_stride: usize,
+    b: Strip,
+    lookahead: Lookahead,
+    decode: PhantomData<D>,
+}
+
+impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VECTORS: usize>
+    Cursor<A, D, ROWS, PANELS, VECTORS>
+{
+    const LANES: usize = <A::Simd as Simd>::LANES;
     const WIDTH: usize = PANELS * VECTORS;
 
     #[inline(always)]
-    unsafe fn load(simd: S, partial: *const f32) -> Self {
-        let mut sums = [[[simd.splat(0.0); VECTORS]; PANELS]; ROWS];
+    fn no_scales(&self) -> [[Dequantizer<A::Simd>; VECTORS]; PANELS] {
+        [[Dequantizer::unused(self.simd); VECTORS]; PANELS]
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, partial: *const f32) -> Sums<A, ROWS, PANELS, VECTORS> {
+        let mut sums = [[[self.simd.splat_int(0); VECTORS]; PANELS]; ROWS];
         if !partial.is_null() {
             for row in 0..ROWS {
                 for i in 0..Self::WIDTH {
-                    // SAFETY: as for `tile`.
-                    sums[row][i / VECTORS][i % VECTORS] =
-                        unsafe { simd.load(partial.add((row * Self::WIDTH + i) * S::LANES)) };
+                    // SAFETY: as for `TileFn`.
+                    let sum = unsafe { self.simd.load(partial.add((row * Self::WIDTH + i) * Self::LANES)) };
+                    sums[row][i / VECTORS][i % VECTORS] = sum.to_bits();
                 }
             }
         }
-        Self(sums)
-    }
-
-    /// Adds one column of A times one row of B, and moves both on.
-    #[inline(always)]
-    unsafe fn step(&mut self, simd: S, a: &mut *const u8, a_stride: usize, b: &mut Strip) {
-        for panel in 0..PANELS {
-            let mut b_row = [simd.splat(0.0); VECTORS];
-            for vector in 0..VECTORS {
-                // SAFETY: as for `tile`.
-                b_row[vector] = unsafe {
-                    simd.load(b.start.add(panel * b.panel_stride).cast::<f32>().add(vector * S::LANES))
-                };
-            }
-            for row in 0..ROWS {
-                // SAFETY: as for `tile`.
-                let a_value = simd.splat(unsafe { a.add(row * a_stride).cast::<f32>().read() });
-                for vector in 0..VECTORS {
-                    let sum = &mut self.0[row][panel][vector];
-                    *sum = a_value.mul_add(b_row[vector], *sum);
-                }
-            }
-        }
-        *a = a.wrapping_add(size_of::<f32>());
-        b.start = b.start.wrapping_add(b.stride);
+        sums
     }
 
     #[inline(always)]
-    unsafe fn store(self, simd: S, to: *mut u8, stride: usize) {
+    unsafe fn store(&self, sums: &Sums<A, ROWS, PANELS, VECTORS>, to: *mut u8, stride: usize) {
         for row in 0..ROWS {
             for i in 0..Self::WIDTH {
-                // SAFETY: as for `tile`.
-                unsafe {
-                    simd.store(
-                        to.add(row * stride).cast::<f32>().add(i * S::LANES),
-                        self.0[row][i / VECTORS][i % VECTORS],
-                    )
-                };
+                let sum = sums[row][i / VECTORS][i % VECTORS].as_floats();
+                // SAFETY: as for `TileFn`.
+                unsafe { self.simd.store(to.add(row * stride + i * Self::LANES * WORD).cast(), sum) };
+            }
+        }
+    }
+
+    /// Adds the products of the next `depth` values of K.
+    #[inline(always)]
+    unsafe fn add_products(
+        &mut self,
+        sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
+        depth: usize,
+        scales: &[[Dequantizer<A::Simd>; VECTORS]; PANELS],
+    ) {
+        let (steps, steps_per_round) = (depth.div_ceil(D::PARTS * A::WORD.depth()), UNROLL / D::PARTS);
+        // SAFETY: as for `TileFn`.
+        unsafe {
+            for _ in 0..steps / steps_per_round {
+                self.lookahead.advance::<PANELS>(self.b.panel_stride);
+                for _ in 0..steps_per_round {
+                    self.step(sums, scales);
+                }
+            }
+            for _ in 0..steps % steps_per_round {
+                self.step(sums, scales);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn step(
+        &mut self,
+        sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
+        scales: &[[Dequantizer<A::Simd>; VECTORS]; PANELS],
+    ) {
+        let simd = self.simd;
+        for part in 0..D::PARTS {
+            for panel in 0..PANELS {
+                let mut b_words = [simd.splat_int(0); VECTORS];
+                for vector in 0..VECTORS {
+                    // SAFETY: as for `TileFn`.
+                    let word =
+                        unsafe { D::word(simd, self.b.start.add(panel * self.b.panel_stride), vector, part) };
+                    b_words[vector] = scales[panel][vector].apply::<D>(word);
+                }
+                for row in 0..ROWS {
+                    // SAFETY: as for `TileFn`.
+                    let a_word = simd.splat_int(unsafe {
+                        self.a.add(row * self.a_stride + part * WORD).cast::<i32>().read_unaligned()
+                    });
+                    for vector in 0..VECTORS {
+                        sums[row][panel][vector] =
+                            A::add_product(self.target, sums[row][panel][vector], a_word, b_words[vector]);
+                    }
+                }
+            }
+        }
+        self.a = self.a.wrapping_add(D::PARTS * WORD);
+        self.b.start = self.b.start.wrapping_add(self.b.stride);
+    }
+
+    /// Float activations by weights that are dequantised in registers. Groups are whole steps.
+    #[inline(always)]
+    unsafe fn add_groups(&mut self, sums: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>) {
+        let (mut groups, mut left, mut scales) = (*tile.groups, tile.depth, self.no_scales());
+        while left > 0 {
+            groups.next_if_spent();
+            let depth = left.min(groups.left);
+            // SAFETY: as for `TileFn`.
+            unsafe {
+                for panel in 0..PANELS {
+                    scales[panel] = Dequantizer::load(self.simd, &groups, panel, 0);
+                }
+                Self::fetch_scales(&groups);
+                self.add_products(sums, depth, &scales);
+            }
+            (left, groups.left) = (left - depth, groups.left - depth);
+        }
+    }
+
+    /// Integers by integers, where either side has a scale for each group.
+    #[inline(always)]
+    unsafe fn add_folds(&mut self, totals: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>) {
+        let (simd, mut groups, Folds { mut start, stride, depth }) = (self.simd, *tile.groups, tile.folds);
+        for _ in (0..tile.depth).step_by(depth) {
+            groups.next_if_spent();
+            Self::fetch_scales(&groups);
+            let mut sums = *totals;
+            // SAFETY: as for `TileFn`.
+            unsafe {
+                for row in 0..ROWS {
+                    sums[row] = [[A::begin(simd, (*start.add(row * stride)).bias); VECTORS]; PANELS];
+                }
+                self.add_products(&mut sums, depth, &self.no_scales());
+
+                for panel in 0..PANELS {
+                    let scales: [F32<A::Simd>; VECTORS] = groups.scales.floats(simd, panel, 0, 1.0);
+                    macro_rules! fold {
+                        (|$sum:ident, $fold:ident, $vector:ident| $exact:expr) => {
+                            for row in 0..ROWS {
+                                let $fold = start.add(row * stride).read();
+                                for $vector in 0..VECTORS {
+                                    let $sum = A::end(simd, sums[row][panel][$vector], $fold.bias).to_float();
+                                    let total = &mut totals[row][panel][$vector];
+                                    *total = ($exact * scales[$vector])
+                                        .mul_add(simd.splat($fold.scale), total.as_floats())
+                                        .to_bits();
+                                }
+                            }
+                        };
+                    }
+                    if groups.zero_points.start.is_null() {
+                        fold!(|sum, fold, vector| sum);
+                    } else {
+                        let zero_points: [F32<A::Simd>; VECTORS] =
+                            groups.zero_points.floats(simd, panel, 0, 0.0);
+                        fold!(
+                            |sum, fold, vector| zero_points[vector].mul_add(simd.splat(fold.minus_sum), sum)
+                        );
+                    }
+                }
+            }
+            (start, groups.left) = (start.wrapping_add(1), groups.left - depth);
+        }
+    }
+
+    #[inline(always)]
+    fn fetch_scales(groups: &Groups) {
+        for panel in 0..PANELS {
+            for line in 0..(VECTORS * Self::LANES).div_ceil(32) {
+                prefetch(
+                    groups
+                        .scales
+                        .start
+                        .wrapping_add(panel * groups.scales.panel_stride + TABLE_DISTANCE + 64 * line),
+                );
             }
         }
     }

@@ -2,117 +2,72 @@
 //!
 //! A [`plan`] cuts a product into tasks and blocks. The [`driver`] walks them, and hands each tile to
 //! a [`micro`]-kernel, which only accumulates, and then to the [`epilogue`], which does the rest.
+//! Storage, arithmetic and output are kept apart: [`source`] and [`pack`] absorb the first and the
+//! epilogue the last, so the numbers of formats add instead of multiplying.
 //!
 //! Each sum is one chain of multiply-adds in the order of K, and a later block of K carries on from
 //! the stored sum. So no choice of blocks, tiles or threads changes a bit of the result. The one
 //! exception is [`dots`], which serves only weights that are not packed.
 
+mod arithmetic;
+pub mod brgemm;
+mod decode;
 mod dots;
 mod driver;
 mod epilogue;
+pub mod group;
 mod kernel;
 mod lookahead;
 mod micro;
 mod pack;
+mod packed;
+mod panels;
 mod plan;
+pub(crate) mod product;
+mod share;
+mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use zendnnl_base::matmul::{Epilogue, PlainWeights, Source};
+use zendnnl_base::{MatrixMut, Result};
 
-use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Epilogue};
-use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{Isa, Matrix, MatrixMut, Result};
-
-use self::driver::Job;
-use self::kernel::Kernel;
-pub use self::pack::Packed;
-use self::plan::{Plan, Problem, Route};
-use crate::Machine;
+use self::kernel::Family;
+pub use self::packed::Packed;
+use self::product::Product;
+use crate::{Machine, Ran};
 
 /// The right-hand operand.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
 pub enum Weights<'a> {
     /// As the caller stores it.
-    Plain(Matrix<'a>),
+    Plain(PlainWeights<'a>),
     /// Packed beforehand.
     Packed(&'a Packed),
 }
 
-/// What ran. It displays as the name of the kernel.
+/// `epilogue(a · b)`, not yet checked.
 #[derive(Clone, Copy, Debug)]
-pub struct Ran {
-    /// The level of the kernel.
-    pub isa: Isa,
-    /// The threads that the work was planned for.
-    pub threads: usize,
-    route: Route,
-    tile: (usize, usize),
+pub struct Request<'a> {
+    /// M×K.
+    pub a: Source<'a>,
+    /// Whether the matrix of `a` is only a stand-in for the output of an earlier step.
+    pub follows: bool,
+    /// K×N.
+    pub b: Weights<'a>,
+    /// What follows the sums.
+    pub epilogue: Epilogue<'a>,
 }
 
-/// Packs weights for the level of `machine`.
-pub fn pack(machine: &Machine, weights: &Matrix<'_>) -> Result<Packed> {
-    Packed::new(Kernel::of(machine.level), &machine.executor, weights)
+/// Checks and packs weights for the level of `machine`.
+pub fn pack(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Packed> {
+    Packed::new(Family::of(machine.level), &machine.executor, weights)
 }
 
-/// Checks and computes `output = epilogue(a · b)`.
-pub fn multiply(
-    machine: &Machine,
-    a: &Matrix<'_>,
-    b: &Weights<'_>,
-    epilogue: &Epilogue<'_>,
-    output: &mut MatrixMut<'_>,
-) -> Result<Ran> {
-    multiply_with(Kernel::of(machine.level), machine, a, b, epilogue, output)
-}
-
-#[inline]
-fn multiply_with(
-    kernel: &'static Kernel,
-    machine: &Machine,
-    a: &Matrix<'_>,
-    b: &Weights<'_>,
-    epilogue: &Epilogue<'_>,
-    output: &mut MatrixMut<'_>,
-) -> Result<Ran> {
-    let (b_shape, plain_b) = match b {
-        Weights::Plain(b) => ((b.rows(), b.cols()), Some(RawMatrix::from(b))),
-        Weights::Packed(b) if b.suits(kernel) => (b.shape(), None),
-        Weights::Packed(b) => {
-            let expected = format_args!("weights packed for this context's level, {}", kernel.isa);
-            return Err(invalid("b", expected, format_args!("weights packed for {}", b.isa())));
-        }
-    };
-    let shape = matmul::check(a, b_shape, epilogue, &output.as_matrix())?;
-    let problem = Problem { shape, a: a.into(), plain_b };
-    let plan = Plan::new(&problem, kernel, machine.caches, machine.executor.threads());
-
-    let job = Job { kernel, plan: &plan, a: problem.a, b, epilogue, output: (&*output).into() };
-    machine.executor.run(plan.threads, plan.tasks(), plan.scratch.bytes, &|tasks, scratch| {
-        for task in tasks {
-            // SAFETY: the views are checked against their memory and each other, the output is
-            // borrowed exclusively, each task runs once, and the scratch has the planned size.
-            unsafe { job.run(task, scratch) };
-        }
-    })?;
-    Ok(Ran {
-        isa: kernel.isa,
-        threads: plan.threads,
-        route: plan.route,
-        tile: (plan.tile_rows, plan.strip_cols),
-    })
-}
-
-impl fmt::Display for Ran {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let route = match self.route {
-            Route::Packed => "packed",
-            Route::Stream => "stream",
-            Route::Pack => "packing",
-            Route::InPlace => "in_place",
-            Route::Dots => "dots",
-        };
-        write!(f, "{}_f32_{}x{}_{route}", self.isa, self.tile.0, self.tile.1)
-    }
+/// Checks and computes a product.
+pub fn multiply(machine: &Machine, request: &Request<'_>, output: &mut MatrixMut<'_>) -> Result<Ran> {
+    let product = Product::new(machine, request, &output.as_matrix())?;
+    // SAFETY: the output is borrowed exclusively.
+    unsafe { product::run_all(machine, &mut [product]) }
 }

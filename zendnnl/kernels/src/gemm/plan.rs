@@ -1,19 +1,23 @@
-//! Choosing the route, blocks, tasks and threads of a product. A plan is a pure function of its inputs.
+//! Choosing the kernel, route, blocks and tasks of a product. A plan is a pure function of its inputs.
 //!
 //! A task is a rectangle of the output. Within it, for each block of K, a block of A stays in the
 //! second-level cache while the panels of B pass by, each fetched during the arithmetic on the last.
 
 use std::ops::Range;
 
-use zendnnl_base::matmul::Shape;
+use zendnnl_base::DataType;
+use zendnnl_base::matmul::{Encoding, Shape, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_runtime::Caches;
 use zendnnl_simd::CACHE_LINE;
 
+use super::arithmetic::Word;
 use super::dots::DOT_ROWS;
 use super::epilogue::TileBuffer;
-use super::kernel::Kernel;
-use super::pack::WORD;
+use super::kernel::{Family, Kernel};
+use super::panels::{Format, PanelLayout, WORD};
+use super::share::{Share, Sides};
+use super::source::{self, Fold, RowState};
 use crate::split::Split;
 
 /// Up to this many rows, packed weights are bound by memory more than by arithmetic.
@@ -22,34 +26,26 @@ const STREAM_ROWS: usize = 24;
 const IN_PLACE_ROWS: usize = 8;
 /// The rows of plain weights that are read side by side: no more streams than a CPU's prefetcher follows.
 const IN_PLACE_DEPTH: usize = 16;
-/// A longer block of K gains nothing, and leaves room for fewer rows of A.
-const BLOCK_DEPTH: usize = 512;
+/// A longer block of K, in words, gains nothing, and leaves room for fewer rows of A.
+const BLOCK_WORDS: usize = 512;
+/// The most values of K in a block, however few rows there are.
+const MAX_DEPTH: usize = 16 << 10;
 /// The side of a block that is packed from dense rows. Shorter pieces of a row would be slow to read.
 const PACK_SIDE: usize = 256;
 /// The most rows in a task, however short K is.
 const TASK_ROWS: usize = 1024;
-
-/// The work, in cycles, that pays for one more thread.
-const CYCLES_PER_THREAD: f64 = 12_000.0;
-/// Tasks are cut finer than one to a thread, up to this many, so that a slow thread can take fewer.
-const TASKS_PER_THREAD: usize = 8;
-/// The least work, in cycles, in a task that is cut for that reason.
-const CYCLES_PER_TASK: f64 = 200_000.0;
-/// Reading an element of B takes as long as multiplying it by this many rows.
-const B_READ_ROWS: usize = 6;
-/// Packing an element of B takes as long as multiplying it by this many rows.
-const B_PACK_ROWS: usize = 24;
-/// Fetching an element of A takes as long as multiplying it by this many columns.
-const A_READ_COLS: usize = 8;
-/// Finishing an element of the output takes as long as this many steps of K.
-const EPILOGUE_DEPTH: f64 = 16.0;
+/// Blocks of K start at a multiple of this, or of a fold: whole steps, vectors and rounds.
+const DEPTH_UNIT: usize = 16;
 
 /// What a plan depends on.
-pub struct Problem {
+pub struct Problem<'a> {
     pub shape: Shape,
-    pub a: RawMatrix,
+    pub a: &'a Source<'a>,
+    pub b: &'a WeightsInfo,
     /// B, unless it is packed.
     pub plain_b: Option<RawMatrix>,
+    /// The products that are added up in each sum.
+    pub terms: usize,
 }
 
 /// How B reaches the micro-kernel.
@@ -69,8 +65,12 @@ pub enum Route {
 
 #[derive(Debug)]
 pub struct Plan {
+    pub family: &'static Family,
+    pub kernel: &'static Kernel,
     pub route: Route,
-    pub threads: usize,
+    pub shape: Shape,
+    /// The values of K in a fold, or zero.
+    pub fold: usize,
     /// The rows of the tasks.
     pub rows: Split,
     /// The columns of the tasks.
@@ -79,181 +79,263 @@ pub struct Plan {
     pub depth: Split,
     /// The columns in a block of B.
     pub block_cols: usize,
-    /// The most of a block of K that a tile covers before the tile below has its turn.
+    /// The most of a block of K that a tile covers before the tile below has its turn, or that is expanded at once.
     pub slice_depth: usize,
     /// The most rows in a tile.
     pub tile_rows: usize,
     /// The most columns in a tile: one panel, or several for a few rows.
     pub strip_cols: usize,
+    /// Whether whole panels are decoded in registers instead of being expanded.
+    pub decodes_in_registers: bool,
     /// Whether B is fetched ahead of its use.
     pub prefetches: bool,
-    /// The stride, in elements, of the copy of a block of A; `None` if A is read where it lies.
-    pub a_copy_stride: Option<usize>,
+    /// The stride, in bytes, of a prepared block of A; `None` if A is read where it lies.
+    pub a_stride: Option<usize>,
+    /// Of a block that is packed into scratch memory.
+    pub b_block: Option<PanelLayout>,
+    /// Whether the sums of a whole task are kept from one pass to the next.
+    pub keeps_sums: bool,
+    /// Whether the sums of B's columns are needed.
+    pub sums_columns: bool,
+    staging_bytes: usize,
     pub scratch: ScratchLayout,
 }
 
 /// Offsets into a thread's scratch memory, which starts with a [`TileBuffer`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ScratchLayout {
-    pub a_block: usize,
+    pub a_words: usize,
+    pub staging: usize,
+    pub row_states: usize,
+    pub folds: usize,
     pub b_block: usize,
-    /// Sums that are not finished yet.
+    pub expanded: usize,
+    pub column_sums: usize,
     pub partial_sums: usize,
     pub bytes: usize,
 }
 
 impl Plan {
-    pub fn new(problem: &Problem, kernel: &Kernel, caches: Caches, threads: usize) -> Self {
-        let Shape { m, k, n } = problem.shape;
-        let (l1, l2) = (caches.l1 / WORD, caches.l2 / WORD);
-        let b_is_small = k.saturating_mul(problem.plain_b.map_or(n, |b| b.row_stride.max(n))) <= l1;
-        let b_has_dense_rows = problem.plain_b.is_some_and(|b| b.has_dense_rows());
-        let route = Route::choose(problem, kernel, b_is_small);
+    /// The plan for one thread.
+    #[inline]
+    pub fn new(problem: &Problem<'_>, family: &'static Family, caches: Caches) -> Self {
+        let Problem { shape: shape @ Shape { m, k, n, .. }, a, b, plain_b, terms } = *problem;
+        let (geometry, format, a_matrix) =
+            (family.geometry, Format::of(b.data_type), RawMatrix::from(&a.matrix));
+        let b_extent = k.saturating_mul(plain_b.map_or(n, |b| b.row_stride.max(n)));
+        let b_is_small = b.data_type.bytes_for(b_extent.saturating_mul(terms)) <= caches.l1;
+        let route = Route::choose(problem, geometry.lanes, b_is_small);
+        let (kernel, fold) =
+            if route == Route::Dots { (family.float(b), 0) } else { family.choose(a, shape.a_groups, b) };
+        let (word, packs_rows) =
+            (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
 
-        let (tile_rows, strip_cols) = match route {
-            Route::Dots => (m.min(DOT_ROWS), kernel.lanes),
-            Route::Packed | Route::Pack => (m.min(kernel.tiles.rows), kernel.panel_cols),
-            Route::Stream | Route::InPlace => {
-                (m.min(kernel.tiles.rows), kernel.tiles.panels(m) * kernel.panel_cols)
+        let tile_rows = m.min(if route == Route::Dots { DOT_ROWS } else { kernel.tiles.rows });
+        let in_registers = kernel.decoder.as_ref().filter(|decoder| {
+            let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
+            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { tile_rows }
+        });
+        let strip_cols = match (route, &kernel.decoder, in_registers) {
+            (Route::Dots, ..) => geometry.lanes,
+            (Route::Stream | Route::InPlace, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,
+            (Route::Stream | Route::InPlace, _, Some(decoder)) => {
+                decoder.tiles.panels(m) * geometry.panel_cols
             }
+            _ => geometry.panel_cols,
         };
-        // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
-        let max_depth = match route {
-            Route::InPlace if !b_is_small => IN_PLACE_DEPTH,
-            Route::Dots => l2 / 2 / (kernel.lanes + IN_PLACE_ROWS),
-            Route::Stream => l2 / 2 / m.max(1),
-            Route::Pack if b_has_dense_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
-            _ => BLOCK_DEPTH.min(l2 / 8 / kernel.panel_cols),
-        };
-        let depth = Split::at_most(k, kernel.lanes, max_depth);
-        let slice_depth = if route == Route::Stream && m > tile_rows { l1 / 4 / strip_cols } else { k };
         let block_cols = match route {
-            Route::Pack if b_has_dense_rows => PACK_SIDE.next_multiple_of(strip_cols),
+            Route::Pack if packs_rows => PACK_SIDE,
             Route::Pack | Route::Packed => strip_cols,
             Route::Stream | Route::InPlace | Route::Dots => n,
         };
 
+        // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
+        let (l1, l2) = (caches.l1 / WORD, caches.l2 / WORD);
+        let max_depth = match route {
+            Route::InPlace if !b_is_small => IN_PLACE_DEPTH,
+            Route::Dots => l2 / 2 / (geometry.lanes + IN_PLACE_ROWS),
+            Route::Stream => MAX_DEPTH.min(l2 / 2 / m.max(1) * word.depth()),
+            Route::Pack if packs_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
+            _ => BLOCK_WORDS.min(l2 / 8 / geometry.panel_cols) * word.depth(),
+        };
+        let depth = Split::at_most(k, Self::depth_unit(fold), max_depth);
+        let longest = depth.longest();
+        let slice_depth = if route == Route::Stream {
+            (l1 / 4 / geometry.panel_cols * word.depth()).max(Self::depth_unit(fold))
+        } else {
+            longest
+        };
+
+        let a_is_ready = a.encoding == Encoding::AsStored
+            && a_matrix.has_dense_rows()
+            && (route == Route::Dots || k.is_multiple_of(format.depth()))
+            && matches!(
+                (a_matrix.data_type, word),
+                (DataType::F32, Word::F32) | (DataType::Bf16, Word::Bf16)
+            );
+        // An odd number of cache lines spreads the rows of a tile over the cache's sets.
+        let a_bytes = (longest.next_multiple_of(DEPTH_UNIT) * WORD) >> word.depth().trailing_zeros();
+        let a_stride =
+            (!a_is_ready).then(|| (a_bytes + CACHE_LINE).next_multiple_of(CACHE_LINE) | CACHE_LINE);
+
+        let row_bytes = a_bytes + longest.checked_div(fold).unwrap_or(0) * size_of::<Fold>();
         let max_rows = if m <= STREAM_ROWS {
             STREAM_ROWS
         } else {
-            (l2 / 2 / depth.longest().max(1)).clamp(1, TASK_ROWS)
+            (caches.l2 / 2 / row_bytes.max(1)).clamp(1, TASK_ROWS)
         };
-        let max_cols = if depth.count() > 1 { l2 / m.clamp(1, max_rows) } else { n };
-        let coarsest = (Split::at_most(m, 1, max_rows), Split::at_most(n, strip_cols, max_cols));
-
-        let cycles =
-            m.max(B_READ_ROWS) as f64 * n as f64 * (k as f64 + EPILOGUE_DEPTH) / (2 * kernel.lanes) as f64;
-        let threads = threads.min((cycles / CYCLES_PER_THREAD) as usize).max(1);
-        let (rows, cols) = if threads == 1 || m == 0 {
-            coarsest
+        let keeps_sums = depth.count() > 1 || terms > 1;
+        let sums_columns = word.is_integer() && fold == 0 && a.is_asymmetric();
+        let max_cols = if keeps_sums {
+            l2 / (m.clamp(1, max_rows) + usize::from(sums_columns))
+        } else if sums_columns {
+            l2 / 4
         } else {
-            let tasks = threads * ((cycles / CYCLES_PER_TASK) as usize / threads).clamp(1, TASKS_PER_THREAD);
-            share_out(problem.shape, route, coarsest, (tile_rows, strip_cols), tasks, threads)
+            n
         };
 
-        // An odd number of cache lines spreads the rows of a tile over the cache's sets.
-        let line = CACHE_LINE / WORD;
-        let a_copy_stride =
-            (!problem.a.has_dense_rows()).then(|| depth.longest().next_multiple_of(line) | line);
-        let b_cols = match route {
-            Route::Pack => block_cols.min(kernel.whole_vectors(n)),
-            Route::InPlace => kernel.panel_cols,
-            _ => 0,
+        let b_block_cols = match route {
+            Route::Pack => Some(block_cols),
+            Route::InPlace => Some(geometry.panel_cols),
+            _ => None,
         };
-        let kept_cols = if depth.count() > 1 { kernel.whole_vectors(cols.longest()) } else { strip_cols };
-        let scratch = ScratchLayout::new(
-            rows.longest() * a_copy_stride.unwrap_or(0),
-            depth.longest() * b_cols,
-            rows.longest() * kept_cols,
-        );
-
-        // The CPU follows the several streams of a wide tile, or of plain rows, better by itself.
-        let prefetches =
-            !b_is_small && strip_cols == kernel.panel_cols && !matches!(route, Route::InPlace | Route::Dots);
-        let threads = threads.min(rows.count().saturating_mul(cols.count()));
-        Self {
+        // The CPU follows the several streams of a wide tile, or of plain rows, better by itself,
+        // unless decoding keeps it from looking far ahead.
+        let is_busy = kernel.decoder.is_some() || fold > 0;
+        let prefetches = !b_is_small
+            && (strip_cols == geometry.panel_cols || is_busy)
+            && !matches!(route, Route::InPlace | Route::Dots);
+        let needs_staging = !a_is_ready && (word != Word::F32 || !a.compute_type().is_float());
+        let mut plan = Self {
+            family,
+            kernel,
             route,
-            threads,
-            rows,
-            cols,
+            shape,
+            fold,
+            rows: Split::at_most(m, 1, max_rows),
+            cols: Split::at_most(n, strip_cols, max_cols),
             depth,
             block_cols,
             slice_depth,
             tile_rows,
             strip_cols,
+            decodes_in_registers: in_registers.is_some(),
             prefetches,
-            a_copy_stride,
-            scratch,
+            a_stride,
+            b_block: b_block_cols.map(|cols| PanelLayout::new(geometry, b, longest, cols.min(n))),
+            keeps_sums,
+            sums_columns,
+            staging_bytes: if needs_staging { source::staging_bytes(&a_matrix, longest) } else { 0 },
+            scratch: ScratchLayout::default(),
+        };
+        plan.lay_out_scratch();
+        plan
+    }
+
+    #[inline]
+    pub fn depth_unit(fold: usize) -> usize {
+        if fold == 0 { DEPTH_UNIT } else { fold }
+    }
+
+    /// Cuts the tasks finer, for the threads of a region in which this is one of the products.
+    #[inline]
+    pub fn share(&mut self, share: &Share) {
+        if share.threads > 1 && self.tasks() > 0 {
+            (self.rows, self.cols) = share.cut(&self.sides(), self.cycles(), (self.rows, self.cols));
+            self.lay_out_scratch();
+        }
+    }
+
+    /// A rough time for the whole batch on one thread.
+    #[inline]
+    pub fn cycles(&self) -> f64 {
+        self.sides().cycles()
+    }
+
+    #[inline]
+    fn sides(&self) -> Sides {
+        Sides {
+            shape: self.shape,
+            tile: (self.tile_rows, self.strip_cols),
+            products_per_cycle: 2 * self.family.geometry.lanes * self.kernel.word.depth(),
+            packs_b: self.route == Route::Pack,
+            expands_b: self.kernel.decoder.is_some() && !self.decodes_in_registers,
+            prepares_a: self.a_stride.is_some(),
         }
     }
 
     #[inline]
     pub fn tasks(&self) -> usize {
-        if self.rows.longest() == 0 || self.cols.longest() == 0 {
+        if self.shape.m == 0 || self.shape.n == 0 {
             0
         } else {
-            self.rows.count() * self.cols.count()
+            self.shape.batch * self.rows.count() * self.cols.count()
         }
     }
 
-    /// The rows and columns of a task. Neighbours run together, and share columns of B in the last-level cache.
+    /// The matrix, rows and columns of a task. Neighbours run together, and share columns of B in the last-level cache.
     #[inline]
-    pub fn task(&self, index: usize) -> (Range<usize>, Range<usize>) {
-        (self.rows.part(index % self.rows.count()), self.cols.part(index / self.rows.count()))
+    pub fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
+        if index == 0 {
+            return (0, self.rows.part(0), self.cols.part(0));
+        }
+        let (column, row) = (index / self.rows.count(), index % self.rows.count());
+        (column / self.cols.count(), self.rows.part(row), self.cols.part(column % self.cols.count()))
+    }
+
+    #[inline]
+    fn lay_out_scratch(&mut self) {
+        let (geometry, rows, depth) = (self.family.geometry, self.rows.longest(), self.depth.longest());
+        let cols = geometry.whole_vectors(self.cols.longest());
+        let expanded_words =
+            (depth.min(self.slice_depth) + DEPTH_UNIT) >> self.kernel.word.depth().trailing_zeros();
+        let mut bytes = size_of::<TileBuffer>();
+        let mut section = |is_needed: bool, count: usize, size: usize| {
+            let start = bytes;
+            if is_needed {
+                bytes += (count * size).next_multiple_of(CACHE_LINE);
+            }
+            start
+        };
+        self.scratch = ScratchLayout {
+            a_words: section(true, rows, self.a_stride.unwrap_or(0)),
+            staging: section(true, self.staging_bytes, 1),
+            row_states: section(self.staging_bytes > 0, rows, size_of::<RowState>()),
+            folds: section(true, rows * depth.checked_div(self.fold).unwrap_or(0), size_of::<Fold>()),
+            b_block: section(true, self.b_block.as_ref().map_or(0, |block| block.bytes), 1),
+            expanded: section(self.kernel.decoder.is_some(), expanded_words, geometry.panel_cols * WORD),
+            column_sums: section(self.sums_columns, cols, WORD),
+            partial_sums: section(true, if self.keeps_sums { cols } else { self.strip_cols }, rows * WORD),
+            bytes,
+        };
     }
 }
 
 impl Route {
     #[inline]
-    fn choose(problem: &Problem, kernel: &Kernel, b_is_small: bool) -> Self {
-        let Shape { m, k, n } = problem.shape;
+    fn choose(problem: &Problem<'_>, lanes: usize, b_is_small: bool) -> Self {
+        let Shape { m, k, n, .. } = problem.shape;
         let few_rows = m <= IN_PLACE_ROWS;
         match problem.plain_b {
             None if m <= STREAM_ROWS => Self::Stream,
             None => Self::Packed,
+            Some(b) if !b.data_type.is_float() => Self::Pack,
             // With so few columns, most lanes of a tile would be padding.
-            Some(b) if b.has_dense_cols() && k >= 4 * kernel.lanes && (few_rows || n <= kernel.lanes / 4) => {
-                Self::Dots
+            Some(b) if b.has_dense_cols() && k >= 4 * lanes && (few_rows || n <= lanes / 4) => Self::Dots,
+            Some(b) if b.has_dense_rows() && b.data_type != DataType::Bf16 && (few_rows || b_is_small) => {
+                Self::InPlace
             }
-            Some(b) if b.has_dense_rows() && (few_rows || b_is_small) => Self::InPlace,
             Some(_) => Self::Pack,
         }
     }
-}
 
-/// Cuts the output into about `tasks` rectangles, no coarser than `coarsest`, in the way that lets
-/// `threads` finish soonest. Each cut of the rows reads B once more, and each cut of the columns A.
-fn share_out(
-    shape: Shape,
-    route: Route,
-    coarsest: (Split, Split),
-    (tile_rows, strip_cols): (usize, usize),
-    tasks: usize,
-    threads: usize,
-) -> (Split, Split) {
-    let b_cost = if route == Route::Pack { B_PACK_ROWS } else { B_READ_ROWS };
-    let fewest = coarsest.0.count();
-    let most = shape.m.div_ceil(tile_rows).clamp(fewest, fewest + tasks);
-    let grids = (fewest..=most).flat_map(|row_parts| {
-        let rows = Split::into_parts(shape.m, 1, row_parts);
-        // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
-        let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
-        [tasks / row_parts, tasks.div_ceil(row_parts)]
-            .map(|col_parts| (rows, Split::into_parts(shape.n, strip_cols, col_parts)))
-    });
-    let finish_time = |(rows, cols): &(Split, Split)| {
-        let rounds = (rows.count() * cols.count()).div_ceil(threads);
-        rounds * (rows.longest() + b_cost) * (cols.longest() + A_READ_COLS)
-    };
-    grids.min_by_key(finish_time).unwrap_or(coarsest)
-}
-
-impl ScratchLayout {
-    fn new(a_words: usize, b_words: usize, sum_words: usize) -> Self {
-        let after = |offset: usize, words: usize| offset + (words * WORD).next_multiple_of(CACHE_LINE);
-        let a_block = size_of::<TileBuffer>();
-        let b_block = after(a_block, a_words);
-        let partial_sums = after(b_block, b_words);
-        Self { a_block, b_block, partial_sums, bytes: after(partial_sums, sum_words) }
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Packed => "packed",
+            Self::Stream => "stream",
+            Self::Pack => "packing",
+            Self::InPlace => "in_place",
+            Self::Dots => "dots",
+        }
     }
 }

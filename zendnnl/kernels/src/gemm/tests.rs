@@ -1,100 +1,169 @@
 //! What the public API cannot reach: the tiles of other CPUs, tiny blocks, and many cores.
 
-use zendnnl_base::matmul::Shape;
-use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{DataType, Isa};
+use proptest::prelude::*;
+use zendnnl_base::DataType::{self, *};
+use zendnnl_base::matmul::{Encoding, Epilogue, Source};
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::{Granularity, Isa, Matrix};
 use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::{Lanes, Level};
-use zendnnl_test_support::matmul::Case;
-use zendnnl_test_support::{bits, check_property};
+use zendnnl_test_support::check_property;
+use zendnnl_test_support::formats::Formats;
+use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
-use super::kernel::Kernel;
-use super::plan::{Plan, Problem};
-use super::{Packed, Weights, multiply_with};
+use super::kernel::{Avx512Tiling, Family};
+use super::plan::Plan;
+use super::product::{Product, run_all, share_out};
+use super::{Packed, Request, Weights};
 use crate::Machine;
 
-/// Each level's vector width and tile, on plain arrays.
-static MODELS: [Kernel; 3] = [
-    Kernel::portable::<Lanes<4, false>>(),
-    Kernel::avx2::<Lanes<8, true>>(),
-    Kernel::avx512::<Lanes<16, true>>(),
-];
+type Wide = Lanes<16, true>;
+
+/// The vector width and the tiles of AVX-512 on plain arrays, without its dot products and with them.
+static MODELS: [Family; 2] = {
+    const BASE: Family = Avx512Tiling::family::<Wide>(Isa::Avx512);
+    [
+        BASE,
+        Avx512Tiling::with_bf16::<Wide>(
+            Avx512Tiling::with_vnni::<Wide>(BASE, Isa::Avx512Vnni),
+            Isa::Avx512Bf16,
+        ),
+    ]
+};
 
 const TINY: Caches = Caches { l1: 4 << 10, l2: 16 << 10 };
 const SERVER: Caches = Caches { l1: 48 << 10, l2: 2 << 20 };
 
-fn check(case: &Case, kernel: &'static Kernel, caches: Caches) -> Vec<u32> {
-    let machine =
-        Machine { level: Level::best(Some(Isa::Portable)), caches, executor: Executor::new(Some(1)) };
-    bits(&case.check(|operands, mut output| {
-        let packed = case.packed.then(|| Packed::new(kernel, &machine.executor, &operands.b).unwrap());
+fn machine(caches: Caches) -> Machine {
+    Machine { level: Level::best(Some(Isa::Portable)), caches, executor: Executor::new(Some(1)) }
+}
+
+fn native_families() -> impl Iterator<Item = &'static Family> {
+    Isa::ALL.iter().copied().filter_map(Level::detect).map(Family::of)
+}
+
+/// Checks that blocks for each of `caches` give the same right answer.
+fn check(case: &Case, family: &'static Family, caches: &[Caches]) {
+    case.check(caches, |&&caches, operands, output| {
+        let machine = machine(caches);
+        let packed = case.packed.then(|| Packed::new(family, &machine.executor, &operands.b).unwrap());
         let b = packed.as_ref().map_or(Weights::Plain(operands.b), Weights::Packed);
-        multiply_with(kernel, &machine, &operands.a, &b, &operands.epilogue, &mut output).unwrap();
-    }))
+        let request = Request { a: operands.a, follows: false, b, epilogue: operands.epilogue };
+        let product = Product::in_family(family, &machine, &request, &output.as_matrix()).unwrap();
+        // SAFETY: this CPU can run the family, and the output is borrowed exclusively.
+        unsafe { run_all(&machine, &mut [product]) }.unwrap();
+    });
+}
+
+fn formats() -> impl Strategy<Value = Formats> {
+    prop_oneof![1 => in_f32(), 1 => Just(Formats::new(Bf16, Bf16, F32)), 8 => Formats::any()]
 }
 
 #[test]
-fn every_level_is_right_on_the_lane_model() {
-    check_property(300, Case::up_to(40, 150, 300), |case| {
-        for kernel in &MODELS {
-            check(&case, kernel, TINY);
+fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
+    check_property(1000, Case::any(shapes_up_to(40, 150, 300), formats()), |case| {
+        for family in &MODELS {
+            check(&case, family, &[if case.shape.0 % 2 == 0 { TINY } else { SERVER }]);
         }
     });
 }
 
 #[test]
 fn the_size_of_the_blocks_changes_no_bit_with_packed_weights() {
-    check_property(400, Case::up_to(150, 400, 300), |case| {
-        for level in Isa::ALL.iter().copied().filter_map(Level::detect) {
-            let [tiny, large] = [TINY, SERVER].map(|caches| check(&case, Kernel::of(level), caches));
-            assert!(tiny == large || !case.packed, "{level:?}");
-        }
+    check_property(500, Case::any(shapes_up_to(100, 600, 200), formats()), |case| {
+        native_families()
+            .for_each(|family| check(&case, family, if case.packed { &[TINY, SERVER] } else { &[TINY] }));
     });
 }
 
-/// Plans for a shape on every level, with A to be copied and B in each of its forms.
-fn plans(m: usize, k: usize, n: usize, threads: usize) -> impl Iterator<Item = Plan> {
-    let dense = |rows, cols| RawMatrix {
-        start: std::ptr::null_mut(),
-        data_type: DataType::F32,
-        rows,
-        cols,
-        row_stride: cols,
-        col_stride: 1,
-    };
-    [None, Some(dense(k, n)), Some(dense(n, k).transposed())].into_iter().flat_map(move |plain_b| {
-        let problem = Problem { shape: Shape { m, k, n }, a: dense(k, m).transposed(), plain_b };
-        MODELS.each_ref().map(|kernel| Plan::new(&problem, kernel, SERVER, threads))
-    })
+/// A matrix that has a shape but no memory.
+fn phantom(data_type: DataType, rows: usize, cols: usize) -> Matrix<'static> {
+    // SAFETY: planning reads no element.
+    unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), data_type, rows, cols, cols)) }
+}
+
+/// Calls `test` with the plans for some shapes that run together, and their threads, for each of several formats and levels.
+fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[&Plan], usize)) {
+    let dynamic = Encoding::Dynamic;
+    let formats = [
+        (Encoding::AsStored, F32, false),
+        (Encoding::AsStored, F32, true),
+        (Encoding::AsStored, Bf16, false),
+        (dynamic(U8, Granularity::Token), S8, false),
+        (dynamic(S8, Granularity::Group(4)), S4, true),
+    ];
+    for (family, (encoding, b_type, transposed)) in
+        native_families().chain(&MODELS).flat_map(|family| formats.map(|f| (family, f)))
+    {
+        let request = |&(m, k, n): &(usize, usize, usize)| {
+            let k = k.next_multiple_of(4);
+            let b = if transposed { phantom(b_type, n, k).transposed() } else { phantom(b_type, k, n) };
+            let a = Source { encoding, ..phantom(F32, k, m).transposed().into() };
+            Request { a, follows: false, b: Weights::Plain(b.into()), epilogue: Epilogue::default() }
+        };
+        let (machine, requests) = (machine(SERVER), shapes.iter().map(request).collect::<Vec<_>>());
+        let product = |(request, &(m, _, n))| {
+            Product::in_family(family, &machine, request, &phantom(F32, m, n)).unwrap()
+        };
+        let mut products: Vec<_> = requests.iter().zip(shapes).map(product).collect();
+        let threads = share_out(&mut products, threads);
+        test(&products.iter().map(|product| &product.plan).collect::<Vec<_>>(), threads);
+    }
+}
+
+/// The multiply-adds of the busiest thread over the mean, where each task goes to the first thread that is free.
+fn imbalance(plans: &[&Plan], threads: usize) -> f64 {
+    let mut loads = vec![0; threads];
+    for plan in plans {
+        for (_, rows, cols) in (0..plan.tasks()).map(|task| plan.task(task)) {
+            *loads.iter_mut().min().unwrap() += rows.len() * cols.len() * plan.shape.k;
+        }
+    }
+    (loads.iter().max().unwrap() * threads) as f64 / loads.iter().sum::<usize>() as f64
 }
 
 #[test]
 fn scratch_memory_is_a_few_mib_whatever_the_shape() {
     const SIZES: [usize; 9] = [1, 2, 8, 24, 25, 500, 4096, 100_000, 1 << 24];
-    for (m, k, n) in
-        SIZES.into_iter().flat_map(|m| SIZES.into_iter().flat_map(move |k| SIZES.map(|n| (m, k, n))))
+    for shape in SIZES.into_iter().flat_map(|m| SIZES.into_iter().flat_map(move |k| SIZES.map(|n| (m, k, n))))
     {
-        for plan in plans(m, k, n, 1).chain(plans(m, k, n, 64)) {
-            assert!(plan.scratch.bytes <= 4 << 20, "{m}x{k}x{n}: {plan:?}");
+        for threads in [1, 64] {
+            with_plans(&[shape], threads, |plans, _| {
+                assert!(plans[0].scratch.bytes <= 4 << 20, "{shape:?}: {:?}", plans[0].scratch)
+            });
         }
     }
 }
 
 #[test]
 fn small_products_stay_on_the_calling_thread() {
-    assert!(plans(32, 32, 32, 64).all(|plan| plan.threads == 1));
+    with_plans(&[(32, 32, 32)], 64, |_, threads| assert_eq!(threads, 1));
 }
 
 #[test]
 fn a_prompt_keeps_many_cores_evenly_busy() {
-    for (m, k, n) in [(512, 4096, 4096), (2048, 4096, 11008), (1024, 1024, 1024)] {
-        for (plan, threads) in [2, 16, 64]
-            .into_iter()
-            .flat_map(|threads| plans(m, k, n, threads).map(move |plan| (plan, threads)))
-        {
-            let busiest = plan.tasks().div_ceil(threads) * plan.rows.longest() * plan.cols.longest();
-            assert_eq!(plan.threads, threads);
-            assert!(busiest * threads * 10 <= m * n * 11, "{m}x{k}x{n}: {plan:?}");
+    for shape in [(512, 4096, 4096), (2048, 4096, 11008), (1024, 1024, 1024)] {
+        for cores in [2, 16, 64] {
+            with_plans(&[shape], cores, |plans, threads| {
+                assert_eq!(threads, cores);
+                assert!(
+                    imbalance(plans, threads) <= 1.1,
+                    "{shape:?} on {cores}: {:?} by {:?}",
+                    plans[0].rows,
+                    plans[0].cols
+                );
+            });
         }
+    }
+}
+
+#[test]
+fn experts_of_very_different_sizes_keep_every_core_busy() {
+    let shapes = [900, 1, 1, 3, 0, 40, 2, 1, 200, 7, 1, 1].map(|m| (m, 2048, 1536));
+    for cores in [2, 16, 64] {
+        with_plans(&shapes, cores, |plans, threads| {
+            assert_eq!(threads, cores);
+            assert!(imbalance(plans, threads) <= 1.25, "{} on {cores}", imbalance(plans, threads));
+        });
     }
 }

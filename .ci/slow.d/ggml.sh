@@ -1,0 +1,7 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# Q8_0 and Q4_0 against blocks that the gguf package makes and dequantises.
+
+python=$(python_folder gguf)
+ensure "$python" "installing gguf from PyPI" install_python_packages gguf
+"$python/bin/python" tests/oracles/ggml_cases.py "$work"
+tools/bazel run //tests/oracles:replay -- "$work"

@@ -1,0 +1,160 @@
+//! What stored numbers stand for.
+
+use crate::data_type::{self, FLOATS, INTEGERS};
+use crate::error::{Result, invalid};
+use crate::{DataType, Matrix};
+
+/// What the stored numbers q of a matrix stand for: `(q - zero_point)·scale + offset`.
+///
+/// Each of the three is a matrix whose shape says how many elements share a value. For K×N weights,
+/// 1×1 is one for the tensor, 1×N one for each channel, and G×N one for each group of K/G values in a
+/// column, however the weights lie in memory. For M×K activations, M×1 is one for each token, and M×G
+/// one for each group. Those of a batch have a batch of one, or of the same size.
+///
+/// The default is a scale of 1, and no zero point or offset.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Quantization<'a>(Tables<'a>);
+
+impl<'a> Quantization<'a> {
+    /// These scales, in f32, bf16 or f16.
+    #[inline]
+    pub fn new(scales: Matrix<'a>) -> Self {
+        Self(Tables { scales: Some(scales), ..Tables::default() })
+    }
+
+    /// Adds zero points, in s32, s8 or u8.
+    #[inline]
+    pub fn zero_points(self, zero_points: Matrix<'a>) -> Self {
+        Self(Tables { zero_points: Some(zero_points), ..self.0 })
+    }
+
+    /// Adds offsets, in f32, bf16 or f16. Only what is read can have them: weights, or the source of a reorder.
+    #[inline]
+    pub fn offsets(self, offsets: Matrix<'a>) -> Self {
+        Self(Tables { offsets: Some(offsets), ..self.0 })
+    }
+}
+
+/// Which of the activations of a product share a scale that is computed from them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Granularity {
+    /// All of them.
+    Tensor,
+    /// Each row.
+    Token,
+    /// Each run of this many in a row.
+    Group(usize),
+}
+
+/// The parts of a [`Quantization`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tables<'a> {
+    /// The factors.
+    pub scales: Option<Matrix<'a>>,
+    /// What is subtracted before them.
+    pub zero_points: Option<Matrix<'a>>,
+    /// What is added after them.
+    pub offsets: Option<Matrix<'a>>,
+}
+
+impl<'a> From<Quantization<'a>> for Tables<'a> {
+    #[inline]
+    fn from(quantization: Quantization<'a>) -> Self {
+        quantization.0
+    }
+}
+
+/// The shapes that the tables of an operand may have.
+#[derive(Clone, Copy, Debug)]
+pub enum Shapes {
+    /// 1×1, M×1 or M×G.
+    AlongRows,
+    /// 1×1, 1×N or G×N.
+    AlongCols,
+    /// One value, one for each row, one for each column, or one for each element.
+    Broadcast,
+    /// Any whose sides divide the operand's.
+    Blocks,
+}
+
+impl<'a> Tables<'a> {
+    /// Whether stored numbers stand for themselves.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.scales.is_none() && self.zero_points.is_none() && self.offsets.is_none()
+    }
+
+    /// Scales, zero points and offsets, in that order.
+    #[inline]
+    pub fn each(&self) -> [Option<&Matrix<'a>>; 3] {
+        [self.scales.as_ref(), self.zero_points.as_ref(), self.offsets.as_ref()]
+    }
+
+    /// Checks the tables of `operand`, and returns their greatest number of rows and of columns.
+    pub fn check(&self, name: &str, operand: &Matrix<'_>, shapes: Shapes) -> Result<(usize, usize)> {
+        let kinds = [("scales", FLOATS), ("zero points", INTEGERS), ("offsets", FLOATS)];
+        let mut finest = (1, 1);
+        for (table, (kind, types)) in self.each().into_iter().zip(kinds) {
+            let Some(table) = table else { continue };
+            check_table(format_args!("{name}'s {kind}"), table, types, operand, shapes)?;
+
+            let disagree = |known: usize, own: usize| known > 1 && own > 1 && known != own;
+            if !matches!(shapes, Shapes::Blocks)
+                && (disagree(finest.0, table.rows()) || disagree(finest.1, table.cols()))
+            {
+                let expected =
+                    format_args!("no groups, or the same as the scales: {}x{}", finest.0, finest.1);
+                return Err(invalid(
+                    format_args!("{name}'s {kind}"),
+                    expected,
+                    format_args!("{}x{}", table.rows(), table.cols()),
+                ));
+            }
+            finest = (finest.0.max(table.rows()), finest.1.max(table.cols()));
+        }
+        Ok(finest)
+    }
+
+    /// Refuses offsets.
+    pub fn check_no_offsets(&self, name: &str) -> Result<()> {
+        self.offsets.map_or(Ok(()), |_| {
+            Err(invalid(format_args!("{name}'s quantization"), "scales and zero points only", "offsets"))
+        })
+    }
+}
+
+/// Checks the type and the shape of one table.
+pub(crate) fn check_table(
+    argument: std::fmt::Arguments<'_>,
+    table: &Matrix<'_>,
+    types: &[DataType],
+    operand: &Matrix<'_>,
+    shapes: Shapes,
+) -> Result<()> {
+    data_type::check(argument, table.data_type(), types)?;
+    let ((r, c), (rows, cols)) = ((table.rows(), table.cols()), (operand.rows(), operand.cols()));
+    let divides = |count: usize, length: usize| {
+        count == 1 || count == length || (length > 0 && length.is_multiple_of(count))
+    };
+    let fits = match shapes {
+        Shapes::AlongRows => (r, c) == (1, 1) || (r == rows && divides(c, cols)),
+        Shapes::AlongCols => (r, c) == (1, 1) || (c == cols && divides(r, rows)),
+        Shapes::Broadcast => [1, rows].contains(&r) && [1, cols].contains(&c),
+        Shapes::Blocks => divides(r, rows) && divides(c, cols),
+    };
+    if !fits {
+        let expected = match shapes {
+            Shapes::AlongRows => format!("1x1, {rows}x1, or {rows}xG where G divides {cols}"),
+            Shapes::AlongCols => format!("1x1, 1x{cols}, or Gx{cols} where G divides {rows}"),
+            Shapes::Broadcast => format!("1x1, 1x{cols}, {rows}x1 or {rows}x{cols}"),
+            Shapes::Blocks => format!("a shape whose sides divide those of {rows}x{cols}"),
+        };
+        return Err(invalid(argument, expected, format_args!("{r}x{c}")));
+    }
+    if ![1, operand.batch()].contains(&table.batch()) {
+        return Err(invalid(argument, format_args!("a batch of 1 or {}", operand.batch()), table.batch()));
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Loading and storing one vector of the formats that take whole bytes.
+//!
+//! Each function moves `count` elements, at most a vector's, and needs that many to be accessible.
+//! Given a constant data type, it inlines to a few instructions.
+
+use zendnnl_base::DataType::{self, *};
+use zendnnl_base::data_type::integer_range;
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, half};
+
+/// The bits of each element, with zeros above them.
+#[inline(always)]
+pub unsafe fn load_bits<S: Simd>(simd: S, data_type: DataType, from: *const u8, count: usize) -> S::I32 {
+    // SAFETY: the caller vouches for the memory, and a short copy is padded to a whole vector.
+    unsafe {
+        let mut padded = [0; 2 * MAX_LANES];
+        match data_type {
+            F32 | S32 if count == S::LANES => simd.load(from.cast()).to_bits(),
+            F32 | S32 => simd.load_first(from.cast(), count).to_bits(),
+            Bf16 | F16 => simd.load_u16(whole::<S>(from, count, 2, &mut padded).cast()),
+            _ => simd.load_u8(whole::<S>(from, count, 1, &mut padded)),
+        }
+    }
+}
+
+/// Elements of s32, s8 or u8.
+#[inline(always)]
+pub unsafe fn load_ints<S: Simd>(simd: S, data_type: DataType, from: *const u8, count: usize) -> S::I32 {
+    // SAFETY: the caller vouches for the memory.
+    let bits = unsafe { load_bits(simd, data_type, from, count) };
+    if data_type == S8 { (bits << 24).shr_signed(24) } else { bits }
+}
+
+#[inline(always)]
+pub unsafe fn load_floats<S: Simd>(simd: S, data_type: DataType, from: *const u8, count: usize) -> S::F32 {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        match data_type {
+            F32 => load_bits(simd, F32, from, count).as_floats(),
+            Bf16 => (load_bits(simd, Bf16, from, count) << 16).as_floats(),
+            F16 => simd.load_f16(whole::<S>(from, count, 2, &mut [0; 2 * MAX_LANES]).cast()),
+            _ => load_ints(simd, data_type, from, count).to_float(),
+        }
+    }
+}
+
+/// Stores floats as a float type, rounded to even, or the bits of integers that fit an integer type.
+#[inline(always)]
+pub unsafe fn store<S: Simd>(simd: S, data_type: DataType, to: *mut u8, vector: S::F32, count: usize) {
+    let mut padded = [0u8; 2 * MAX_LANES];
+    let target = if count == S::LANES { to } else { padded.as_mut_ptr() };
+    // SAFETY: the caller vouches for the memory, and a short vector goes by way of a whole one.
+    unsafe {
+        match data_type {
+            F32 | S32 if count == S::LANES => return simd.store(to.cast(), vector),
+            F32 | S32 => return simd.store_first(to.cast(), vector, count),
+            Bf16 => simd.store_u16(target.cast(), half::to_bf16(simd, vector)),
+            F16 => simd.store_f16(target.cast(), vector),
+            _ => simd.store_u8(target, vector.to_bits() & simd.splat_int(0xff)),
+        }
+        if count < S::LANES {
+            to.copy_from_nonoverlapping(padded.as_ptr(), data_type.bytes_for(count));
+        }
+    }
+}
+
+/// What [`store`] takes for `x + zero_point`. For an integer type, x is rounded to even first, NaN
+/// counts as zero, and the sum saturates.
+#[inline(always)]
+pub fn encode<S: Simd>(simd: S, data_type: DataType, x: S::F32, zero_point: S::F32) -> S::F32 {
+    let Some((least, greatest)) = integer_range(data_type) else { return x + zero_point };
+    let x = Floats::select(x.is_nan(), simd.splat(0.0), x);
+    let rounded = Floats::select(x.abs().less_than(simd.splat((1 << 23) as f32)), x.to_int().to_float(), x);
+    let (sum, greatest_float) =
+        ((rounded + zero_point).max(simd.splat(least as f32)), simd.splat(greatest as f32));
+    Floats::select(
+        sum.less_than(greatest_float),
+        sum.to_int().as_floats(),
+        simd.splat_int(greatest).as_floats(),
+    )
+}
+
+/// One element of a matrix, or 0 outside it.
+///
+/// # Safety
+/// The matrix is readable.
+#[inline]
+pub unsafe fn read(matrix: &RawMatrix, row: usize, col: usize) -> f64 {
+    // SAFETY: the caller vouches for the memory.
+    unsafe { raw::view(*matrix) }.get(row, col).unwrap_or(0.0)
+}
+
+/// The address of a whole vector of elements: `from`, or a copy of its first `count` in `padded`.
+#[inline(always)]
+unsafe fn whole<S: Simd>(
+    from: *const u8,
+    count: usize,
+    size: usize,
+    padded: &mut [u8; 2 * MAX_LANES],
+) -> *const u8 {
+    if count == S::LANES {
+        return from;
+    }
+    // SAFETY: the caller vouches for `count` elements, and they are fewer than the array holds.
+    unsafe { padded.as_mut_ptr().copy_from_nonoverlapping(from, count * size) };
+    padded.as_ptr()
+}
+
+/// Runs `$body` for each vector of `$len` elements, with its first index and its number of elements.
+macro_rules! for_vectors {
+    ($S:ident, $len:expr, |$index:ident, $count:ident| $body:expr) => {{
+        let len: usize = $len;
+        let whole = len / $S::LANES * $S::LANES;
+        for $index in (0..whole).step_by($S::LANES) {
+            let $count = $S::LANES;
+            $body;
+        }
+        if whole < len {
+            let ($index, $count) = (whole, len - whole);
+            $body;
+        }
+    }};
+}
+
+pub(crate) use for_vectors;

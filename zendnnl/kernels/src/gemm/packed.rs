@@ -1,0 +1,61 @@
+//! Weights that are packed once and kept.
+
+use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
+use zendnnl_base::{Isa, Result};
+use zendnnl_runtime::{AlignedBuffer, Executor};
+
+use super::kernel::Family;
+use super::pack::Unpacked;
+use super::panels::{PanelLayout, Panels};
+use crate::split::Split;
+
+/// The columns that one task packs.
+const TASK_COLS: usize = 256;
+
+/// The bytes that make another thread worth its start.
+const BYTES_PER_THREAD: usize = 256 << 10;
+
+/// A batch of matrices in the layout of one level.
+#[derive(Debug)]
+pub struct Packed {
+    isa: Isa,
+    pub(super) layout: PanelLayout,
+    pub(super) memory: AlignedBuffer,
+}
+
+impl Packed {
+    pub(super) fn new(family: &Family, executor: &Executor, weights: &PlainWeights<'_>) -> Result<Self> {
+        let info = weights.check()?;
+        let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
+        let bytes = layout.bytes.saturating_mul(info.batch);
+        let packed = Self { isa: family.isa, layout, memory: AlignedBuffer::new(bytes, "packed weights")? };
+        if bytes > 0 {
+            let shares = Split::at_most(info.n, family.geometry.panel_cols, TASK_COLS);
+            executor.run(bytes / BYTES_PER_THREAD, info.batch * shares.count(), 0, &|tasks, _| {
+                for task in tasks {
+                    let (item, cols) = (task / shares.count(), shares.part(task % shares.count()));
+                    let start = packed.memory.start().wrapping_add(item * layout.bytes);
+                    let panels = Panels { layout: &layout, start, first_row: 0, first_col: 0 };
+                    // SAFETY: the weights are checked, and this task alone writes these panels.
+                    unsafe { (family.pack)(&Unpacked::new(weights, item), &panels, info.k, cols, true) };
+                }
+            })?;
+        }
+        Ok(packed)
+    }
+
+    /// The shape and the types of the weights.
+    pub fn info(&self) -> &WeightsInfo {
+        &self.layout.info
+    }
+
+    /// The level that it was packed for.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The bytes that it holds.
+    pub fn size(&self) -> usize {
+        self.memory.size()
+    }
+}

@@ -1,0 +1,146 @@
+//! Checked and planned products, and running any number of them in one parallel region.
+
+use zendnnl_base::error::invalid;
+use zendnnl_base::matmul::{self, Encoding, WeightsInfo};
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{DataType, Granularity, Matrix, Result};
+
+use super::driver::{Job, Rhs};
+use super::epilogue::Extras;
+use super::kernel::Family;
+use super::plan::{Plan, Problem};
+use super::share::Share;
+use super::{Request, Weights};
+use crate::range::{Grid, Range};
+use crate::split::TaskList;
+use crate::{Machine, Ran};
+
+pub struct Product<'a> {
+    request: &'a Request<'a>,
+    b_info: WeightsInfo,
+    pub(super) plan: Plan,
+    output: RawMatrix,
+    tensor_grid: Option<Grid>,
+}
+
+impl<'a> Product<'a> {
+    /// Nothing is read from the operands yet.
+    #[inline]
+    pub fn new(machine: &Machine, request: &'a Request<'a>, output: &Matrix<'_>) -> Result<Self> {
+        Self::in_family(Family::of(machine.level), machine, request, output)
+    }
+
+    #[inline]
+    pub(super) fn in_family(
+        family: &'static Family,
+        machine: &Machine,
+        request: &'a Request<'a>,
+        output: &Matrix<'_>,
+    ) -> Result<Self> {
+        if request.follows {
+            return Err(invalid("a", "a matrix, as no step comes before this one", "the previous output"));
+        }
+        let (b_info, plain_b) = match &request.b {
+            Weights::Plain(b) => (b.check()?, Some(RawMatrix::from(&b.matrix))),
+            Weights::Packed(b) if b.layout.geometry == family.geometry => (*b.info(), None),
+            Weights::Packed(b) => {
+                let expected = format_args!("weights packed for this context's level, {}", family.isa);
+                return Err(invalid("b", expected, format_args!("weights packed for {}", b.isa())));
+            }
+        };
+        let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
+        let plan = Plan::new(
+            &Problem { shape, a: &request.a, b: &b_info, plain_b, terms: 1 },
+            family,
+            machine.caches,
+        );
+        Ok(Self { request, b_info, plan, output: output.into(), tensor_grid: None })
+    }
+
+    /// The most scratch memory that it can need, as sharing it only makes its tasks smaller.
+    pub fn scratch_bytes(&self) -> usize {
+        self.plan.scratch.bytes
+    }
+
+    /// Finds the grid of a dynamic quantisation of the whole of A.
+    #[inline]
+    unsafe fn survey(&mut self) {
+        if let Encoding::Dynamic(data_type, Granularity::Tensor) = self.request.a.encoding {
+            let a = RawMatrix::from(&self.request.a.matrix);
+            let items = if a.is_empty() || self.plan.tasks() == 0 { 0 } else { a.batch };
+            // SAFETY: the caller vouches for A, and the family is that of the machine.
+            let ranges = (0..items).map(|item| unsafe { (self.plan.family.range)(&a.item(item)) });
+            self.tensor_grid = Some(ranges.fold(Range::EMPTY, Range::union).grid(data_type, DataType::F32));
+        }
+    }
+
+    #[inline]
+    unsafe fn run(&self, task: usize, scratch: *mut u8) {
+        let Self { request: Request { a, b, epilogue, .. }, ref b_info, ref plan, output, tensor_grid } =
+            *self;
+        let b = match b {
+            Weights::Plain(plain) => Rhs::Plain(plain),
+            Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.memory.start().expose_provenance()),
+        };
+        let job = Job {
+            plan,
+            a,
+            tensor_grid,
+            b,
+            b_info,
+            terms: &[(0, 0)],
+            epilogue,
+            extras: &Extras::default(),
+            output,
+        };
+        // SAFETY: the operands are checked against the plan, and the caller vouches for the rest.
+        unsafe { job.run(task, scratch) };
+    }
+}
+
+/// Cuts the products for the threads, with the longest tasks first, and returns the number of threads.
+#[inline]
+pub(super) fn share_out(products: &mut [Product<'_>], most_threads: usize) -> usize {
+    if most_threads == 1 {
+        return 1;
+    }
+    let cycles = products.iter().map(|product| product.plan.cycles()).sum();
+    let matrices = products.iter().map(|product| product.plan.shape.batch).fold(0, usize::saturating_add);
+    let share = Share::new(cycles, matrices, most_threads);
+    products.iter_mut().for_each(|product| product.plan.share(&share));
+    let task_cycles = |product: &Product<'_>| product.plan.cycles() / product.plan.tasks().max(1) as f64;
+    products.sort_unstable_by(|a, b| task_cycles(b).total_cmp(&task_cycles(a)));
+    share.threads
+}
+
+/// Computes the products, in any order, and reports the kernel of the largest. An error means that nothing was written.
+///
+/// # Safety
+/// The products were made for this machine. Their inputs are initialised, and their outputs are
+/// writable and overlap nothing else that is in use.
+#[inline]
+pub unsafe fn run_all(machine: &Machine, products: &mut [Product<'_>]) -> Result<Ran> {
+    for product in &mut *products {
+        // SAFETY: the caller vouches for the inputs.
+        unsafe { product.survey() };
+    }
+    let threads = share_out(products, machine.executor.threads());
+    let (products, tasks) = (&*products, TaskList::new(products.iter().map(|product| product.plan.tasks())));
+    let scratch_bytes = products.iter().map(Product::scratch_bytes).max().unwrap_or(0);
+    machine.executor.run(threads, tasks.count(), scratch_bytes, &|indices, scratch| {
+        for (product, task) in indices.map(|index| tasks.locate(index)) {
+            // SAFETY: each task runs once, with scratch of the planned size, and the caller vouches for the rest.
+            unsafe { products[product].run(task, scratch) };
+        }
+    })?;
+
+    let threads = threads.min(tasks.count()).max(1);
+    let largest =
+        products.iter().map(|product| &product.plan).max_by(|a, b| a.cycles().total_cmp(&b.cycles()));
+    Ok(largest.map_or(Ran { isa: machine.level.isa(), threads, name: "nothing", tiling: None }, |plan| Ran {
+        isa: plan.kernel.isa,
+        threads,
+        name: plan.kernel.name,
+        tiling: Some((plan.tile_rows, plan.strip_cols, plan.route.name())),
+    }))
+}

@@ -1,0 +1,43 @@
+//! Conversions of 16-bit floats by integer arithmetic. Each such value is in the low half of its lane.
+
+use crate::{Floats, Ints, Simd};
+
+/// The difference between the exponent biases of f32 and f16, in the place of an f32's exponent.
+const REBIAS: i32 = (127 - 15) << 23;
+
+/// The least normal f16.
+const LEAST_NORMAL: f32 = 1.0 / 16384.0;
+
+/// Rounds to the nearest bf16, with ties to even. NaN stays NaN.
+#[inline(always)]
+pub fn to_bf16<S: Simd>(simd: S, x: S::F32) -> S::I32 {
+    let bits = x.to_bits();
+    let rounded = bits + simd.splat_int(0x7fff) + ((bits >> 16) & simd.splat_int(1));
+    let quiet = bits | simd.splat_int(0x40_0000);
+    S::F32::select(x.is_nan(), quiet.as_floats(), rounded.as_floats()).to_bits() >> 16
+}
+
+/// Widens f16. No step has a subnormal f32, so the result holds under flush-to-zero too.
+#[inline(always)]
+pub(crate) fn from_f16<S: Simd>(simd: S, half: S::I32) -> S::F32 {
+    let normal = ((half & simd.splat_int(0x7fff)) << 13) + simd.splat_int(REBIAS);
+    let subnormal = (normal + simd.splat_int(1 << 23)).as_floats() - simd.splat(LEAST_NORMAL);
+    let special = (normal + simd.splat_int(REBIAS)).as_floats();
+    let normal = normal.as_floats();
+    let finite = Floats::select(normal.less_than(simd.splat(LEAST_NORMAL)), subnormal, normal);
+    Floats::select(normal.less_than(simd.splat(65536.0)), finite, special).copysign((half << 16).as_floats())
+}
+
+/// Rounds to the nearest f16, with ties to even. NaN stays NaN.
+#[inline(always)]
+pub(crate) fn to_f16<S: Simd>(simd: S, x: S::F32) -> S::I32 {
+    // 65536 comes out as the infinity, and NaN as a quiet NaN.
+    let magnitude = Floats::select(x.is_nan(), simd.splat(98304.0), x.abs().min(simd.splat(65536.0)));
+    let bits = magnitude.to_bits();
+    let normal = (bits + simd.splat_int(0xfff - REBIAS) + ((bits >> 13) & simd.splat_int(1))) >> 13;
+    // Beside a half, the last bit of an f32 is worth that of a subnormal f16.
+    let subnormal = (magnitude + simd.splat(0.5)).to_bits() - simd.splat(0.5).to_bits();
+    let is_subnormal = magnitude.less_than(simd.splat(LEAST_NORMAL));
+    S::F32::select(is_subnormal, subnormal.as_floats(), normal.as_floats()).to_bits()
+        | ((x.to_bits() >> 31) << 15)
+}

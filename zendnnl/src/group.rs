@@ -1,0 +1,96 @@
+//! Several products in one call: side by side, one after another, or as a mixture of experts.
+//!
+//! Every product is checked before any is computed, and an error names the one at fault. A product
+//! may have no rows. The [`Execution`] is that of the largest product, or of the first in a chain.
+
+pub use zendnnl_kernels::experts::Route;
+use zendnnl_kernels::{experts, gemm};
+
+use crate::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
+
+/// Computes independent products, each into the output with the same index. Their work is cut by size
+/// and shared, so a few large ones among many small ones still keep every thread busy.
+pub fn parallel(
+    context: &Context,
+    products: &[Matmul<'_>],
+    outputs: &mut [MatrixMut<'_>],
+) -> Result<Execution> {
+    gemm::group::parallel(&context.machine, &requests(products), outputs).map(Execution)
+}
+
+/// Computes products in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
+/// reads the output of the one before.
+pub fn chain(context: &Context, products: &[Matmul<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
+    gemm::group::chain(&context.machine, &requests(products), outputs).map(Execution)
+}
+
+/// Computes each expert into the output with the same index.
+pub fn experts(
+    context: &Context,
+    experts: &[Expert<'_>],
+    outputs: &mut [MatrixMut<'_>],
+) -> Result<Execution> {
+    experts::run(&context.machine, &inner(experts), outputs).map(Execution)
+}
+
+/// Computes the experts, and then each token's row of `output` as a weighted sum of their rows.
+/// `routes` has the same number of terms for each token, those of one token after another.
+///
+/// ```
+/// use zendnnl::group::{Expert, Route, mixture};
+/// use zendnnl::{Context, GatedActivation, Matmul, Matrix, MatrixMut, Source};
+///
+/// // One token goes to two experts. Each has a gate and an up column, and then one down weight.
+/// let token = Matrix::row(&[100.0f32]);
+/// let up = Matmul::new(token, Matrix::row(&[1.0f32, 0.5]));
+/// let experts = [&2.0f32, &4.0].map(|down| {
+///     Expert::new(up).gated(GatedActivation::Silu).down(Matmul::new(Source::previous_output(), Matrix::scalar(down)))
+/// });
+/// let routes = [Route::new(0, 0, 0.75), Route::new(1, 0, 0.25)];
+///
+/// let mut output = [0.0f32];
+/// mixture(&Context::new()?, &experts, &routes, MatrixMut::new(&mut output, 1, 1)?)?;
+/// assert_eq!(output, [100.0 * 50.0 * (0.75 * 2.0 + 0.25 * 4.0)]);
+/// # Ok::<(), zendnnl::Error>(())
+/// ```
+pub fn mixture(
+    context: &Context,
+    experts: &[Expert<'_>],
+    routes: &[Route],
+    mut output: MatrixMut<'_>,
+) -> Result<Execution> {
+    experts::mix(&context.machine, &inner(experts), routes, &mut output).map(Execution)
+}
+
+/// A product over the rows that were routed to one expert, and what follows it.
+///
+/// What passes between the stages is f32, in memory that the call allocates. Only if the source and the
+/// down weights are both bf16 is the input of the down projection rounded to bf16.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Expert<'a>(experts::Expert<'a>);
+
+impl<'a> Expert<'a> {
+    /// An expert that is just this product.
+    pub fn new(up: Matmul<'a>) -> Self {
+        Self(experts::Expert { up: up.0, activation: None, down: None })
+    }
+
+    /// Adds an activation, which halves the width.
+    pub fn gated(self, activation: GatedActivation) -> Self {
+        Self(experts::Expert { activation: Some(activation), ..self.0 })
+    }
+
+    /// Adds a last product, whose A is [`Source::previous_output`](crate::Source::previous_output).
+    pub fn down(self, down: Matmul<'a>) -> Self {
+        Self(experts::Expert { down: Some(down.0), ..self.0 })
+    }
+}
+
+fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {
+    products.iter().map(|product| product.0).collect()
+}
+
+fn inner<'a>(all: &[Expert<'a>]) -> Vec<experts::Expert<'a>> {
+    all.iter().map(|expert| expert.0).collect()
+}
