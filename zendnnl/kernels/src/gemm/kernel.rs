@@ -59,16 +59,16 @@ pub struct Family {
     grouped: [Kernel; 2],
 }
 
-/// Builds families whose full tile is `ROWS` rows of `VECTORS` vectors.
-pub struct Tiling<const ROWS: usize, const VECTORS: usize>;
+/// Builds families whose full tile is `ROWS` rows of `VECTORS` vectors, or `FOLD_ROWS` rows if it folds.
+pub struct Tiling<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize>;
 
 // Each tile is the largest whose sums fit the registers beside a row of B and a word of A.
-pub type Avx512Tiling = Tiling<6, 4>;
-pub type Avx2Tiling = Tiling<6, 2>;
+pub type Avx512Tiling = Tiling<6, 6, 4>;
+pub type Avx2Tiling = Tiling<6, 4, 2>;
 /// Without FMA, the products need registers too.
-pub type PortableTiling = Tiling<4, 2>;
+pub type PortableTiling = Tiling<4, 4, 2>;
 
-impl<const ROWS: usize, const VECTORS: usize> Tiling<ROWS, VECTORS> {
+impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROWS, FOLD_ROWS, VECTORS> {
     pub const fn family<S: Simd>(isa: Isa) -> Family {
         Family {
             isa,
@@ -116,15 +116,18 @@ impl<const ROWS: usize, const VECTORS: usize> Tiling<ROWS, VECTORS> {
     }
 
     const fn direct<A: Arithmetic, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
-        let (tiles, max_fold) =
-            (Tiles::new::<A, Words, FOLDS, ROWS, VECTORS>(true), if FOLDS { A::MAX_FOLD } else { 0 });
+        let (tiles, max_fold) = (Self::tiles::<A, Words, FOLDS>(true), if FOLDS { A::MAX_FOLD } else { 0 });
         Kernel { isa, name, word: A::WORD, max_fold, tiles, decoder: None, dots: None }
     }
 
     const fn decoding<A: Arithmetic, D: Decode, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
-        let tiles = Tiles::new::<A, D, FOLDS, ROWS, VECTORS>(false);
+        let tiles = Self::tiles::<A, D, FOLDS>(false);
         let decoder = Decoder { tiles, is_cheap: !D::NEEDS_SCALES, expand: decode::expand::<A::Simd, D> };
         Kernel { decoder: Some(decoder), ..Self::direct::<A, FOLDS>(isa, name) }
+    }
+
+    const fn tiles<A: Arithmetic, D: Decode, const FOLDS: bool>(all_widths: bool) -> Tiles {
+        Tiles::new::<A, D, FOLDS, VECTORS>(if FOLDS { FOLD_ROWS } else { ROWS }, all_widths)
     }
 
     const fn with_dots<S: Simd, T: Element>(kernel: Kernel) -> Kernel {

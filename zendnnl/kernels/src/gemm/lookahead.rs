@@ -55,6 +55,31 @@ impl Lookahead {
         }
     }
 
+    /// A copy for a micro-kernel. Read as one vector, fields that were just written one by one would wait for
+    /// every earlier store, those of the last tile included.
+    #[inline(always)]
+    pub fn take_up(&self) -> Self {
+        fn alone<T: Copy>(field: &T) -> T {
+            // SAFETY: it is a reference.
+            unsafe { std::ptr::read_volatile(field) }
+        }
+        Self {
+            next: alone(&self.next),
+            run_end: alone(&self.run_end),
+            run_bytes: alone(&self.run_bytes),
+            run_stride: alone(&self.run_stride),
+            lines_per_round: alone(&self.lines_per_round),
+            step: alone(&self.step),
+            lines_left: 0,
+        }
+    }
+
+    /// Moves on to where a micro-kernel's copy stopped.
+    #[inline(always)]
+    pub fn resume_after(&mut self, copy: &Self) {
+        (self.next, self.run_end) = (copy.next, copy.run_end);
+    }
+
     /// Fetches one round's lines, from each of `PANELS` panels.
     #[inline(always)]
     pub fn advance<const PANELS: usize>(&mut self, panel_stride: usize) {

@@ -26,6 +26,19 @@ pub const UNROLL: usize = 4;
 /// How far ahead of its use a table of scales is fetched, in bytes.
 const TABLE_DISTANCE: usize = 1024;
 
+/// A loop of at most [`MAX_ROWS`] turns, written out. One that the compiler leaves rolled keeps its sums in memory.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:expr) => {
+        unrolled!($index < $count => $body; 0 1 2 3 4 5)
+    };
+    ($index:ident < $count:expr => $body:expr; $($value:literal)+) => {{$(
+        let $index: usize = $value;
+        if $index < $count {
+            $body;
+        }
+    )+}};
+}
+
 /// One call of a micro-kernel. Strides are in bytes.
 pub struct Tile<'a> {
     pub a: *const u8,
@@ -68,8 +81,9 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    /// Up to `ROWS` rows by a panel of `VECTORS` vectors, and by narrower ones if `all_widths`.
-    pub const fn new<A: Arithmetic, D: Decode, const FOLDS: bool, const ROWS: usize, const VECTORS: usize>(
+    /// Up to `rows` rows by a panel of `VECTORS` vectors, and by narrower ones if `all_widths`.
+    pub const fn new<A: Arithmetic, D: Decode, const FOLDS: bool, const VECTORS: usize>(
+        rows: usize,
         all_widths: bool,
     ) -> Self {
         // Scales and float sums need registers too.
@@ -78,7 +92,7 @@ impl Tiles {
         macro_rules! narrow {
             ($($rows:literal)+) => { [$(narrow!($rows: 1 2 3 4)),+] };
             ($rows:literal: $($vectors:literal)+) => {[$(
-                match $rows <= ROWS && ($vectors == VECTORS || (all_widths && $vectors < VECTORS)) {
+                match $rows <= rows && ($vectors == VECTORS || (all_widths && $vectors < VECTORS)) {
                     true => Some(tile::<A, D, FOLDS, $rows, 1, $vectors> as TileFn),
                     false => None,
                 }
@@ -86,14 +100,14 @@ impl Tiles {
         }
         macro_rules! wide {
             ($rows:literal: $($panels:literal)+) => {
-                $(if $rows * $panels <= ROWS && $panels * VECTORS <= wide_vectors {
+                $(if $rows * $panels <= rows && $panels * VECTORS <= wide_vectors {
                     Some(($panels, tile::<A, D, FOLDS, $rows, $panels, VECTORS> as TileFn))
                 } else)+ {
                     None
                 }
             };
         }
-        Self { rows: ROWS, narrow: narrow!(1 2 3 4 5 6), wide: [wide!(1: 4 2), wide!(2: 2)] }
+        Self { rows, narrow: narrow!(1 2 3 4 5 6), wide: [wide!(1: 4 2), wide!(2: 2)] }
     }
 
     /// The panels that the widest tile of this many rows spans.
@@ -135,7 +149,7 @@ unsafe fn tile<
                 a,
                 a_stride,
                 b,
-                lookahead: *lookahead,
+                lookahead: lookahead.take_up(),
                 decode: PhantomData,
             };
             let mut sums = cursor.load(tile.partial.cast());
@@ -146,7 +160,7 @@ unsafe fn tile<
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
-            *lookahead = cursor.lookahead;
+            lookahead.resume_after(&cursor.lookahead);
             cursor.store(&sums, tile.sums, tile.sums_stride);
         });
     }
@@ -216,9 +230,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
         unsafe {
             for _ in 0..steps / steps_per_round {
                 self.lookahead.advance::<PANELS>(self.b.panel_stride);
-                for _ in 0..steps_per_round {
-                    self.step(sums, scales);
-                }
+                unrolled!(step < steps_per_round => self.step(sums, scales); 0 1 2 3);
             }
             for _ in 0..steps % steps_per_round {
                 self.step(sums, scales);
@@ -284,11 +296,13 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
         for _ in (0..tile.depth).step_by(depth) {
             groups.next_if_spent();
             Self::fetch_scales(&groups);
-            let mut sums = *totals;
+            let mut sums = [[[simd.splat_int(0); VECTORS]; PANELS]; ROWS];
             // SAFETY: as for `TileFn`.
             unsafe {
                 for row in 0..ROWS {
-                    sums[row] = [[A::begin(simd, (*start.add(row * stride)).bias); VECTORS]; PANELS];
+                    for i in 0..Self::WIDTH {
+                        sums[row][i / VECTORS][i % VECTORS] = A::begin(simd, (*start.add(row * stride)).bias);
+                    }
                 }
                 self.add_products(&mut sums, depth, &self.no_scales());
 
@@ -296,7 +310,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                     let scales: [F32<A::Simd>; VECTORS] = groups.scales.floats(simd, panel, 0, 1.0);
                     macro_rules! fold {
                         (|$sum:ident, $fold:ident, $vector:ident| $exact:expr) => {
-                            for row in 0..ROWS {
+                            unrolled!(row < ROWS => {
                                 let $fold = start.add(row * stride).read();
                                 for $vector in 0..VECTORS {
                                     let $sum = A::end(simd, sums[row][panel][$vector], $fold.bias).to_float();
@@ -305,7 +319,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                                         .mul_add(simd.splat($fold.scale), total.as_floats())
                                         .to_bits();
                                 }
-                            }
+                            })
                         };
                     }
                     if groups.zero_points.start.is_null() {
