@@ -162,12 +162,14 @@ class Integers {
 };
 
 TEST_P(Matmul, IntegersAreExactOverTheirWholeRange) {
-  for (const auto& [m, k, n] : {std::tuple<size_t, size_t, size_t>{1, 2501, 273}, {7, 67, 33}, {31, 2100, 65}}) {
+  for (const auto& [m, k, n] :
+       {std::tuple<size_t, size_t, size_t>{1, 2501, 273}, {7, 67, 33}, {31, 2100, 65}}) {
     for (const char* a_type : {"u8", "s8"}) {
       for (const char* b_type : {"s8", "u8", "s4", "u4"}) {
         const Integers a(a_type, m, k), b(b_type, k, n);
         std::vector<int32_t> expected(m * n);
-        for (size_t i = 0; i < m * n * k; ++i) expected[i / k] += a.at(i / k / n, i % k) * b.at(i % k, i / k % n);
+        for (size_t i = 0; i < m * n * k; ++i)
+          expected[i / k] += a.at(i / k / n, i % k) * b.at(i % k, i / k % n);
 
         for (bool pack : {false, true}) {
           std::vector<int32_t> c(m * n, -1);

@@ -162,7 +162,7 @@ fn the_other_operators_check_each_line_and_list_it_as_a_line() {
             "num_ops, M, K, N, iters, warmup, dtypes, is_weights_const, moe_topk, gated_act, N_down, ",
             "3, 4, 20, 18, 2, f32:f32:f32, false
              4, 5:0:2, 20, 18, 2, bf16:bf16:bf16, true, 1, 3, 1, 7
-             4, 5:1, 20, 18, 2, f16:f16:f16, true, 1, 2, 3
+             4, 5:1, 20, 18, 2, f16:f16:f16, true, 1, 3, 3
              2, 3, 20, 18, 2, bf16:s8:bf16, true, 1, 0, 2, 12, true, 8, true, u8
              2, 3, 20, 18, 2, bf16:bf16:f32, true, 1, 0, 0, 12",
         ),
@@ -280,9 +280,9 @@ fn what_cannot_run_at_all_names_its_cause() {
         (b"A,2,3,4,8", "--input_model_file=in.txt", "add --ndims=3"),
         (b"A,4,8", "--input_model_file=in.txt --op=reorder", "has no model files"),
         (
-            b"2,3,4,4,1,f32:f32:f32,1,0,4",
+            b"2,3,4,5,1,f32:f32:f32,1,0,2,1",
             "--input_file=in.txt --op=grp_matmul",
-            "expected a divisor of the 6 rows",
+            "field 4 (n): expected an even size",
         ),
         (
             b"1,4,6,1,f32,s8,DT,per_group_col,4,0",

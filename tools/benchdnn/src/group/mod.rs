@@ -134,12 +134,8 @@ impl suite::Case for Case {
             internal_alloc,
             dynamic,
         };
-        let rows: usize = case.rows().sum();
-        ensure!(rows > 0, "field 2 (m): no expert has a row");
-        ensure!(
-            top_k == 0 || rows.is_multiple_of(top_k),
-            "field 9 (topk): expected a divisor of the {rows} rows, found {top_k}"
-        );
+        ensure!(top_k <= MAX_EXPERTS, "field 9 (topk): expected at most {MAX_EXPERTS}, found {top_k}");
+        ensure!(case.rows().any(|m| m > 0), "field 2 (m): no expert has a row");
         ensure!(
             activation.is_none() || n % 2 == 0,
             "field 4 (n): expected an even size for a gated activation, found {n}"

@@ -54,9 +54,13 @@ pub fn measure(case: &Case, bench: &mut Bench) -> Result<Outcome> {
 fn routes(case: &Case, rng: &mut Rng) -> Vec<(usize, usize, f32)> {
     let experts = case.rows().filter(|&m| m > 0).enumerate();
     let rows: Vec<_> = experts.flat_map(|(expert, m)| (0..m).map(move |row| (expert, row))).collect();
-    let Some(tokens) = rows.len().checked_div(case.top_k) else { return Vec::new() };
-    let route = |i: usize| rows[i % case.top_k * tokens + i / case.top_k];
-    (0..rows.len()).map(route).map(|(expert, row)| (expert, row, rng.f32())).collect()
+    let tokens = if case.top_k == 0 { 0 } else { rows.len().div_ceil(case.top_k) };
+    // Traces of real models do not always have a whole number of tokens. The missing terms get no weight.
+    let route = |i: usize| match rows.get(i % case.top_k * tokens + i / case.top_k) {
+        Some(&(expert, row)) => (expert, row, rng.f32()),
+        None => (0, 0, 0.0),
+    };
+    (0..tokens * case.top_k).map(route).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -230,7 +230,9 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
         unsafe {
             for _ in 0..steps / steps_per_round {
                 self.lookahead.advance::<PANELS>(self.b.panel_stride);
-                unrolled!(step < steps_per_round => self.step(sums, scales); 0 1 2 3);
+                for _ in 0..steps_per_round {
+                    self.step(sums, scales);
+                }
             }
             for _ in 0..steps % steps_per_round {
                 self.step(sums, scales);
