@@ -1,4 +1,5 @@
 # shellcheck shell=bash
-# The activations against their error bounds, on one f32 in 17.
+# The element-wise functions against their error bounds: on every f32, and with unusual parameters on one in 101.
 
-tools/bazel run //tests:operators -- --ignored
+tools/bazel run //tools/accuracy
+tools/bazel run //tools/accuracy -- --unusual --step=101

@@ -21,7 +21,7 @@ expect passes "build //a b" env BAZEL_REAL=/bin/echo tools/bazel build "//a b"
 expect fails "or Bazelisk" env PATH=/usr/bin:/bin tools/bazel version
 
 # Killed in the middle of the first step.
-expect fails "1/5" timeout --signal=KILL 8 tools/bazel version
+expect fails "1/6" timeout --signal=KILL 8 tools/bazel version
 
 mkdir "$work/mirror"
 expect fails "cannot read a signed index" env ZENDNNL_DEBIAN_MIRROR="file:$work/mirror" tools/bazel version

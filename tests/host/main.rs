@@ -2,6 +2,7 @@
 
 mod environment;
 mod memory;
+mod stack;
 mod threads;
 
 use std::process::Command;

@@ -3,8 +3,8 @@ use std::cell::Cell;
 
 use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
 use zendnnl::{
-    Binary, DataType, Eltwise, Error, Granularity, Matmul, Matrix, MatrixMut, PackedWeights, PostOp,
-    Quantization, Source, Weights,
+    Attention, Binary, Causal, Conv, DataType, Eltwise, Error, Granularity, Matmul, Matrix, MatrixMut,
+    PackedWeights, PostOp, Quantization, Source, Tensor, TensorMut, Weights,
 };
 
 use crate::context;
@@ -130,4 +130,31 @@ fn a_failed_allocation_is_an_error_that_leaves_the_output_alone() {
     assert!(matches!(packing, Err(Error::OutOfMemory { purpose: "packed weights", bytes: 1_440_000.., .. })));
     assert!(matches!(product, Err(Error::OutOfMemory { purpose: "scratch memory", .. })));
     assert!(output.iter().all(|&value| value == 7.0));
+}
+
+#[test]
+fn causal_attention_on_16384_tokens_needs_little_beside_its_operands() {
+    const SHAPE: [usize; 4] = [1, 1, 16_384, 16];
+    let (zeros, mut output) = (vec![0.0f32; 16 << 14], vec![0.0f32; 16 << 14]);
+    let positions: Vec<_> = (0..16 << 14).map(|i| (i / 16) as f32).collect();
+    let [zeros, values] = [&zeros, &positions].map(|data| Tensor::new(data, &SHAPE).unwrap());
+    let attention = Attention::new(zeros, zeros, values).causal(Causal::TopLeft);
+    let allocated =
+        allocated_by(|| _ = attention.run(&context(1), TensorMut::new(&mut output, &SHAPE).unwrap()));
+    assert!((1..4 << 20).contains(&allocated), "{allocated} bytes");
+    assert!(output.iter().zip(&positions).all(|(mean, last)| (mean - last / 2.0).abs() <= last * 1e-4));
+}
+
+#[test]
+fn a_convolution_never_holds_all_its_windows() {
+    let (image, weights, mut output) =
+        (vec![1.0f32; 200 * 200 * 32], vec![1.0f32; 49 * 32 * 4], vec![0.0f32; 194 * 194 * 4]);
+    let conv = Conv::new(
+        Tensor::new(&image, &[1, 200, 200, 32]).unwrap(),
+        Tensor::new(&weights, &[7, 7, 32, 4]).unwrap(),
+    );
+    let allocated =
+        allocated_by(|| _ = conv.run(&context(1), TensorMut::new(&mut output, &[1, 194, 194, 4]).unwrap()));
+    assert!((1..4 << 20).contains(&allocated), "{allocated} bytes");
+    assert!(output.iter().all(|&sum| sum == 49.0 * 32.0));
 }

@@ -1,9 +1,21 @@
 //! Every operator through the public API, on every level that this CPU has.
 
+mod attention;
+mod compare;
+mod conv;
+mod elementwise;
+mod embedding;
+mod functions;
 mod group;
+mod harness;
 mod matmul;
 mod micro_kernel;
+mod norm;
+mod pool;
 mod reorder;
+mod rotary;
+mod softmax;
+mod tensor;
 
 use std::sync::LazyLock;
 

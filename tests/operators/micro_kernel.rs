@@ -177,7 +177,12 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
         (
             descriptor().binary(Binary::Mul),
             none,
-            "invalid post-op arguments: expected 1, one for each binary post-op, found 0",
+            "invalid post-op arguments: expected 1, one for each binary post-op and two for each select, found 0",
+        ),
+        (
+            descriptor().d_scale(),
+            *none.clone().set_d_scale(0.0),
+            "invalid d's scale: expected a finite number that is not zero, found 0",
         ),
         (descriptor().add_c(), none, "invalid c: expected a value, as the kernel declares one, found none"),
         (

@@ -8,7 +8,7 @@ empty_module() {
   touch "$1/BUILD.bazel"
 }
 
-# lay_out_modules FOLDER TOOLS DEBS GENERATOR
+# lay_out_modules FOLDER TOOLS DEBS GENERATOR CLANG
 lay_out_modules() {
   local folder=$1 tools=$2 debs=$3 name
 
@@ -33,7 +33,7 @@ lay_out_modules() {
 }
 
 print_bazelrc() {
-  local folder=$1 tools=$2 rules=$3/usr/share/bazel generator=$4 name
+  local folder=$1 tools=$2 rules=$3/usr/share/bazel generator=$4 clang=$5 name
   local gcc=$tools/bin/x86_64-conda-linux-gnu
   cat <<EOF
 # conda-forge's Bazel finds its own libraries only from this folder.
@@ -47,6 +47,8 @@ common --repo_env=BAZEL_HTTP_RULES_URLS_AS_DEFAULT_CANONICAL_ID=0
 common --repo_env=CARGO_BAZEL_GENERATOR_URL=file://$generator/cargo-bazel
 common --repo_env=CARGO_HOME=$cache/cargo --repo_env=CARGO_NET_OFFLINE=true
 common --repo_env=CC=$gcc-gcc --repo_env=AR=$gcc-ar --repo_env=PATH=$tools/bin:/usr/bin:/bin
+
+build --define=libclang=$clang/lib
 
 # Left alone, the C++ toolchain would pick the machine's own gold linker.
 build --linkopt=-fuse-ld=bfd --features=-supports_start_end_lib

@@ -18,30 +18,56 @@
 //! operands, and [`Reorder`] and [`DynamicQuantize`] make them. [`group`] runs several products at once, and
 //! [`micro_kernel`] serves loops of your own.
 //!
+//! The other operators take a [`Tensor`]: [`Attention`], [`Rotary`], [`Softmax`], [`Norm`], [`BatchNorm`], [`Conv`],
+//! [`Pool`], [`Elementwise`] and [`Compare`]. [`Embedding`] looks up the rows of a table.
+//!
 //! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result
 //! has the same bits from run to run and at any thread count.
 
 #![forbid(unsafe_code)]
 
+mod attention;
+mod compare;
 mod config;
 mod context;
+mod conv;
+mod elementwise;
+mod embedding;
 mod execution;
+mod filter;
 pub mod group;
 mod matmul;
 pub mod micro_kernel;
+mod norm;
+mod pool;
 mod reorder;
+mod rotary;
+mod softmax;
 mod source;
 mod weights;
 
+pub use attention::Attention;
+pub use compare::Compare;
 pub use config::Config;
 pub use context::Context;
+pub use conv::Conv;
+pub use elementwise::Elementwise;
+pub use embedding::{Embedding, EmbeddingTable};
 pub use execution::Execution;
+pub use filter::{Filter, PackedFilter};
 pub use matmul::Matmul;
+pub use norm::{BatchNorm, Norm};
+pub use pool::Pool;
 pub use reorder::{DynamicQuantize, Reorder};
+pub use rotary::Rotary;
+pub use softmax::Softmax;
 pub use source::Source;
 pub use weights::{PackedWeights, Weights};
+pub use zendnnl_base::attention::Causal;
+pub use zendnnl_base::compare::Comparison;
+pub use zendnnl_base::embedding::{Indices, Reduction};
 pub use zendnnl_base::{
-    Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity, Isa, Layout, Matrix, MatrixMut,
-    PostOp, Quantization, Result, bf16, f16,
+    Accuracy, Algorithm, Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity, InPlace,
+    Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization, Result, Tensor, TensorMut, bf16, f16,
 };
 pub use zendnnl_runtime::ParallelFor;

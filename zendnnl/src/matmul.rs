@@ -3,7 +3,7 @@
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_kernels::gemm;
 
-use crate::{Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
+use crate::{Accuracy, Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
 
 /// `C = post_ops(alpha·A·B + beta·C + bias)`, where A is M×K, B is K×N and C is M×N.
 ///
@@ -68,8 +68,16 @@ impl<'a> Matmul<'a> {
         self
     }
 
+    /// How closely the post-ops are computed, and in an [expert](crate::group::Expert) the gated activation.
+    #[inline]
+    pub fn accuracy(mut self, accuracy: Accuracy) -> Self {
+        self.0.epilogue.accuracy = accuracy;
+        self
+    }
+
     /// Says what the stored output is to stand for: after the post-ops, a value is divided by its scale,
     /// rounded if the output is an integer, and moved by its zero point. Tables are broadcast to M×N.
+    /// [`beta`](Self::beta) and [`PostOp::BinaryWithOutput`] read what the old output stands for.
     #[inline]
     pub fn quantize_output(mut self, quantization: Quantization<'a>) -> Self {
         self.0.epilogue.output = quantization.into();

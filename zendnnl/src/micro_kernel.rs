@@ -31,7 +31,7 @@
 
 use zendnnl_kernels::gemm::brgemm::{Brgemm, Description, Operands, Parameters};
 
-use crate::{Binary, Context, DataType, Element, Eltwise, Matrix, MatrixMut, PostOp, Result};
+use crate::{Accuracy, Binary, Context, DataType, Element, Eltwise, Matrix, MatrixMut, PostOp, Result};
 
 /// All that is fixed when a [`MicroKernel`] is made.
 #[derive(Clone, Debug)]
@@ -54,6 +54,7 @@ impl Descriptor {
             d_type: DataType::F32,
             adds_c: false,
             post_ops: Vec::new(),
+            accuracy: Accuracy::default(),
             has_a_scale: false,
             b_scales: 0,
             has_d_scale: false,
@@ -93,6 +94,17 @@ impl Descriptor {
         self
     }
 
+    /// Appends a [select](PostOp::Select), whose two operands come with each call.
+    pub fn select(mut self) -> Self {
+        self.0.post_ops.push(PostOp::Select(Matrix::scalar(&0.0f32), Matrix::scalar(&0.0f32)));
+        self
+    }
+
+    /// How closely the post-ops are computed.
+    pub fn accuracy(self, accuracy: Accuracy) -> Self {
+        Self(Description { accuracy, ..self.0 })
+    }
+
     /// Declares one scale for A, which multiplies the finished sums.
     pub fn a_scale(self) -> Self {
         Self(Description { has_a_scale: true, ..self.0 })
@@ -124,7 +136,7 @@ impl<'a> AttrParams<'a> {
         Self::default()
     }
 
-    /// The operand of each binary post-op, in order: M×N, 1×N, M×1 or 1×1.
+    /// The operands of the binary post-ops and selects, in order: M×N, 1×N, M×1 or 1×1.
     pub fn set_post_op_args(&mut self, args: &'a [Matrix<'a>]) -> &mut Self {
         self.0.post_op_args = args;
         self

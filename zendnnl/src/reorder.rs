@@ -59,8 +59,8 @@ impl<'a> Reorder<'a> {
 /// | s8, s4 | the greatest magnitude over 127 or 7 | none |
 /// | u8, u4 | (max - min) over 255 or 15; a range of 0 counts as 1 | -min/scale, rounded, in s32 |
 ///
-/// NaN and infinities are left out of the range. A scale is at least 1e-10, or 2⁻¹⁴ in f16, and is rounded
-/// to its type before it is used.
+/// NaN and infinities are left out of the range. A scale is at least 2⁻²³ of the greatest magnitude, and at
+/// least 1e-10, or 2⁻¹⁴ in f16. It is rounded to its type before it is used.
 #[derive(Debug)]
 #[must_use = "nothing is computed until `run`"]
 pub struct DynamicQuantize<'a>(reorder::Dynamic<'a>);

@@ -71,7 +71,7 @@ fn shapes_must_fit() {
     );
     assert_eq!(
         refusal(context, Matmul::new(ones(2, 3), ones(3, 4)).bias(&ONES[..2])),
-        "invalid bias: expected a row of 4 values, one for each column of b, found 1x2"
+        "invalid bias: expected a row of 4 values, one for each column of the output, found 1x2"
     );
 }
 
@@ -224,4 +224,36 @@ fn bad_settings_are_named() {
     }
     assert_eq!(" AVX2 ".parse(), Ok(Isa::Avx2));
     assert!("avx3".parse::<Isa>().unwrap_err().to_string().contains("expected one of portable, avx2, "));
+}
+
+#[test]
+fn a_scale_that_divides_must_be_finite_and_not_zero() {
+    let context = &LEVELS[0][0];
+    for scale in [0.0, f32::NAN, f32::INFINITY] {
+        let (scales, b) = ([1.0, scale], Matrix::new(&[1i8; 12], 3, 4).unwrap());
+        let by_rows = Quantization::new(Matrix::row(&scales).transposed());
+        let expected = |name| {
+            format!("invalid {name}'s scales[1, 0]: expected a finite number that is not zero, found {scale}")
+        };
+        assert_eq!(refusal(context, Matmul::new(ones(2, 3), b).quantize_output(by_rows)), expected("output"));
+        assert_eq!(
+            refusal(context, Matmul::new(Source::new(ones(2, 3)).quantize(S8, by_rows), b)),
+            expected("a")
+        );
+        let reorder = zendnnl::Reorder::new(ones(2, 3)).quantize(by_rows);
+        assert_eq!(
+            reorder.run(context, MatrixMut::new(&mut [0i8; 6], 2, 3).unwrap()).unwrap_err().to_string(),
+            expected("output")
+        );
+    }
+}
+
+#[test]
+fn groups_cannot_promise_an_exact_output() {
+    let square = Matrix::new(&[1i8; 4], 2, 2).unwrap();
+    let matmul = Matmul::new(square, Weights::quantized(square, Quantization::default().zero_points(square)));
+    assert_eq!(
+        matmul.run(&LEVELS[0][0], MatrixMut::new(&mut [0i32; 4], 2, 2).unwrap()).unwrap_err().to_string(),
+        "unsupported groups of zero points: expected scales, or an output that is not s32, as groups are added up in f32, found neither"
+    );
 }

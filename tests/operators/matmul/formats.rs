@@ -296,3 +296,46 @@ fn packed_weights_stay_narrow() {
         }
     }
 }
+
+#[test]
+fn a_narrow_range_far_from_zero_survives_dynamic_quantisation() {
+    for (context, (m, n)) in contexts_and_shapes() {
+        for row in [[1000.0, 1000.01], [3.0, 3.000_000_2], [1e8, 1e8], [-1e30, -1e30]] {
+            let (a, b) = (rows_of(F32, &row, m), vec![127i8; 2 * n]);
+            let a = Source::new(a.view()).quantize_dynamically(U8, Granularity::Token);
+            let expected = 127.0 * (row[0] + row[1]);
+            for actual in output_of(context, Matmul::new(a, Matrix::new(&b, 2, n).unwrap()), m, n) {
+                assert!((actual / expected - 1.0).abs() < 1e-6, "{actual} for {row:?} on {}", context.isa());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_quantised_output_is_read_as_what_it_stands_for() {
+    let output = Quantization::new(Matrix::scalar(&0.5f32)).zero_points(Matrix::scalar(&128i32));
+    let add_old = [PostOp::BinaryWithOutput(Binary::Add)];
+    for (context, (m, n)) in contexts_and_shapes() {
+        let (a, b) = (rows_of(F32, &[1.0], m), vec![3.0; n]);
+        let matmul = Matmul::new(a.view(), matrix(&b, 1, n)).quantize_output(output);
+        for matmul in [matmul.beta(1.0), matmul.post_ops(&add_old)] {
+            let mut c = rows_of(U8, &vec![138.0; n], m);
+            matmul.run(context, c.view_mut()).unwrap();
+            assert_eq!(c.numbers(), vec![144.0; m * n]);
+        }
+    }
+}
+
+#[test]
+fn the_zero_point_of_an_exact_output_saturates() {
+    for (sign, zero_point) in [(1.0, &i32::MAX), (-1.0, &i32::MIN)] {
+        let output = Quantization::default().zero_points(Matrix::scalar(zero_point));
+        assert_dot(
+            [S8, S8, S32],
+            &[sign],
+            &[5.0],
+            |matmul| matmul.quantize_output(output),
+            (*zero_point).into(),
+        );
+    }
+}

@@ -1,8 +1,8 @@
-mod activations;
 mod batches;
 mod contract;
 mod errors;
 mod formats;
+mod post_ops;
 mod properties;
 
 use zendnnl::DataType::{self, F32};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use safetensors::{Dtype, SafeTensors};
-use zendnnl::{DataType, Layout, Matrix, MatrixMut};
+use zendnnl::{DataType, Layout, Matrix, MatrixMut, Tensor, TensorMut};
 
 pub struct Case<'a> {
     tensors: SafeTensors<'a>,
@@ -32,11 +32,38 @@ impl<'a> Case<'a> {
         Ok(Matrix::from_bytes(data_type, self.bytes(name)?, layout)?)
     }
 
+    pub fn tensor(&self, name: &str) -> Result<Tensor<'a>> {
+        Ok(Tensor::from_bytes(
+            self.form(name)?.0,
+            self.bytes(name)?,
+            self.tensors.tensor(name)?.shape(),
+            None,
+        )?)
+    }
+
+    /// The elements of a tensor that Rust is to have as a slice.
+    pub fn list<T>(&self, name: &str, convert: fn(f64) -> T) -> Result<Vec<T>> {
+        Ok(elements(self.matrix(name)?).map(convert).collect())
+    }
+
     /// Has `compute` fill an output like the expected one, and compares each element within its tolerance.
     pub fn check<T>(&self, compute: impl FnOnce(MatrixMut<'_>) -> zendnnl::Result<T>) -> Result<()> {
+        let (data_type, layout) = self.form("expected")?;
+        self.check_bytes(|bytes| compute(MatrixMut::from_bytes(data_type, bytes, layout)?))
+    }
+
+    /// The same for an operator on tensors.
+    pub fn check_tensor<T>(&self, compute: impl FnOnce(TensorMut<'_>) -> zendnnl::Result<T>) -> Result<()> {
+        let expected = self.tensor("expected")?;
+        self.check_bytes(|bytes| {
+            compute(TensorMut::from_bytes(expected.data_type(), bytes, expected.shape(), None)?)
+        })
+    }
+
+    fn check_bytes<T>(&self, compute: impl FnOnce(&mut [u8]) -> zendnnl::Result<T>) -> Result<()> {
         let ((data_type, layout), mut bytes) =
             (self.form("expected")?, vec![0xff; self.bytes("expected")?.len()]);
-        compute(MatrixMut::from_bytes(data_type, &mut bytes, layout)?)?;
+        compute(&mut bytes)?;
         let actual = elements(Matrix::from_bytes(data_type, &bytes, layout)?);
         let bounds = elements(self.matrix("expected")?).zip(elements(self.matrix("tolerance")?));
         for (index, (actual, (expected, tolerance))) in actual.zip(bounds).enumerate() {

@@ -2,11 +2,12 @@
 
 mod case;
 mod ggml;
+mod pytorch;
 
 use std::collections::BTreeMap;
 use std::fs;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use zendnnl::{Config, Context, Isa};
 
 use crate::case::Case;
@@ -15,7 +16,7 @@ fn replay(operator: &str, case: &Case<'_>, context: &Context) -> Result<()> {
     match operator {
         "ggml_dequantize" => ggml::dequantize(case, context),
         "ggml_matmul" => ggml::matmul(case, context),
-        _ => bail!("no operator is named {operator}"),
+        _ => pytorch::replay(operator, case, context),
     }
 }
 

@@ -157,7 +157,12 @@ impl Formats {
         let group = select(&[1, 2, 4, 6, 8, 20, 32, 32, 64, 128, 260][..]);
         (inputs, select(ELEMENTS), output, group).prop_map(|(((a, encoding), b), bias, output, group)| {
             let group = if matches!(b.data_type, Q8_0 | Q4_0) { GGML_BLOCK } else { group };
-            Self { a, encoding, b, bias, output, group }
+            let mut formats = Self { a, encoding, b, bias, output, group };
+            // Groups without scales are refused for an output that promises exact sums.
+            if formats.has_groups() && a.scales.or(b.scales).is_none() && output.data_type == S32 {
+                formats.output = F32.into();
+            }
+            formats
         })
     }
 

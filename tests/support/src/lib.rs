@@ -1,17 +1,22 @@
 //! Guarded buffers and generated cases for zendnnl's tests.
 
+mod dice;
 pub mod formats;
+pub mod functions;
 mod guarded;
 pub mod matmul;
 mod stored;
+mod tensor;
 
 use std::fmt::Debug;
 use std::io::Write;
 
+pub use dice::{Dice, check_cases};
 pub use guarded::Guarded;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use stored::{Shape, Storage, Stored, random_values};
+pub use tensor::StoredTensor;
 
 /// Runs `test` on `cases` values, the same ones every time, and shrinks the first that fails.
 /// `PROPTEST_RNG_SEED` chooses other values.

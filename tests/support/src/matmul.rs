@@ -11,17 +11,24 @@ use zendnnl_reference::{Data, Matmul};
 use crate::formats::{Formats, Spread};
 use crate::{Storage, Stored};
 
-/// One of each element-wise function.
-pub const FUNCTIONS: [Eltwise; 9] = [
+/// The element-wise functions that neither jump nor magnify an error without bound, as any post-op may follow.
+const SMOOTH_FUNCTIONS: [Eltwise; 16] = [
     Eltwise::Relu,
     Eltwise::LeakyRelu { slope: 0.1 },
+    Eltwise::Elu { alpha: 0.5 },
     Eltwise::GeluErf,
     Eltwise::GeluTanh,
     Eltwise::Sigmoid,
     Eltwise::Swish { alpha: 1.0 },
     Eltwise::Swish { alpha: -1.702 },
     Eltwise::Tanh,
+    Eltwise::SoftRelu { alpha: 1.0 },
+    Eltwise::Mish,
+    Eltwise::HardSigmoid { alpha: 0.2, beta: 0.5 },
+    Eltwise::HardSwish { alpha: 0.2, beta: 0.5 },
     Eltwise::Clip { min: -0.5, max: 2.0 },
+    Eltwise::Linear { alpha: -1.5, beta: 0.25 },
+    Eltwise::Abs,
 ];
 
 /// A post-op, without the memory of its operand.
@@ -82,9 +89,11 @@ impl Case {
         shape: impl Strategy<Value = (usize, usize, usize)>,
         formats: impl Strategy<Value = Formats>,
     ) -> impl Strategy<Value = Self> {
-        let operation = || prop_oneof![Just(Binary::Add), Just(Binary::Mul)];
+        let operation = || {
+            proptest::sample::select(&[Binary::Add, Binary::Mul, Binary::Sub, Binary::Max, Binary::Min][..])
+        };
         let step = prop_oneof![
-            4 => proptest::sample::select(&FUNCTIONS[..]).prop_map(Step::Eltwise),
+            4 => proptest::sample::select(&SMOOTH_FUNCTIONS[..]).prop_map(Step::Eltwise),
             3 => (operation(), any::<(bool, bool)>(), Storage::any())
                 .prop_map(|(operation, (one_row, one_col), storage)| Step::Binary { operation, one_row, one_col, storage }),
             1 => operation().prop_map(Step::BinaryWithOutput),
@@ -190,7 +199,14 @@ impl Case {
             })
             .collect();
         let (bias, output) = (self.has_bias.then(|| bias.view()), output_tables.view());
-        let epilogue = Epilogue { alpha: self.alpha, beta: self.beta, bias, post_ops: &post_ops, output };
+        let epilogue = Epilogue {
+            alpha: self.alpha,
+            beta: self.beta,
+            bias,
+            post_ops: &post_ops,
+            output,
+            ..Epilogue::default()
+        };
         let operands =
             Operands { a, b: PlainWeights { matrix: b.view(), tables: b_tables.view() }, epilogue };
 

@@ -8,7 +8,7 @@ use zendnnl_base::{Layout, Matrix, MatrixMut, bf16, f16};
 use crate::Guarded;
 
 /// In every floating-point type, these bytes are a NaN that no arithmetic makes.
-const POISON: u8 = 0xff;
+pub(crate) const POISON: u8 = 0xff;
 
 /// The matrices in a batch, their rows and their columns.
 pub type Shape = (usize, usize, usize);
@@ -60,14 +60,7 @@ impl Stored {
         assert_eq!(values.len(), shape.0 * shape.1 * shape.2);
         let mut stored = Self::poisoned(data_type, shape, storage);
         for (index, &value) in stored.indices().zip(values) {
-            let value: f64 = value.into();
-            let bits = match data_type {
-                F32 => (value as f32).to_bits(),
-                Bf16 => bf16::from_f64(value).to_bits().into(),
-                F16 => f16::from_f64(value).to_bits().into(),
-                _ => (value as i32).cast_unsigned(),
-            };
-            write_bits(&mut stored.memory, data_type, index, bits);
+            write_bits(&mut stored.memory, data_type, index, bits_of(data_type, value.into()));
         }
         stored
     }
@@ -177,7 +170,17 @@ impl Stored {
     }
 }
 
-fn write_bits(memory: &mut [u8], data_type: DataType, index: usize, bits: u32) {
+/// How a type that is not GGML's holds the nearest value.
+pub(crate) fn bits_of(data_type: DataType, value: f64) -> u32 {
+    match data_type {
+        F32 => (value as f32).to_bits(),
+        Bf16 => bf16::from_f64(value).to_bits().into(),
+        F16 => f16::from_f64(value).to_bits().into(),
+        _ => (value as i32).cast_unsigned(),
+    }
+}
+
+pub(crate) fn write_bits(memory: &mut [u8], data_type: DataType, index: usize, bits: u32) {
     if matches!(data_type, S4 | U4) {
         let shift = 4 * (index % 2);
         memory[index / 2] = memory[index / 2] & !(0xf << shift) | (bits as u8 & 0xf) << shift;

@@ -232,6 +232,10 @@ impl Row {
         self.show("GB/s", format_args!("{:6.1}", timing.giga_rate(bytes as f64)))
     }
 
+    pub fn show_rate(&mut self, timing: &Timing, operations: f64) -> &mut Self {
+        self.show("GFLOPS", format_args!("{:7.1}", timing.giga_rate(operations)))
+    }
+
     pub fn save_ms(&mut self, column: &'static str, milliseconds: f64) -> &mut Self {
         self.save(column, format_args!("{milliseconds:.6}"))
     }

@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
 use crate::fields::{boolean, count, list, positive};
-use crate::matmul;
+use crate::{matmul, sdpa};
 
 const AFTER_HELP: &str = "\
 With no file and no shape, a short list of real models' layers runs.
@@ -15,6 +15,7 @@ With no file and no shape, a short list of real models' layers runs.
 Examples:
   benchdnn --m=128 --k=768 --n=3072 --bias=true --post_ops=gelu_erf
   benchdnn --op=matmul --input_model_file=layers.txt --m=16 --iters=5
+  benchdnn --op=sdpa --bs=1 --num_heads=32 --seq_len=1024 --head_dim=128 --is_causal=true
 
 ZENDNNL_MAX_ISA caps the instruction set, and ZENDNNL_NUM_THREADS sets the threads.
 docs/benchdnn.md describes the files and the columns.";
@@ -81,6 +82,9 @@ pub struct Cli {
     #[command(flatten, next_help_heading = "Matmul")]
     pub matmul: matmul::Flags,
 
+    #[command(flatten, next_help_heading = "SDPA, which also takes --bs and --sdt")]
+    pub sdpa: sdpa::Flags,
+
     /// The flags that were given and that describe a case, without their dashes.
     #[arg(skip)]
     pub case_flags: Vec<String>,
@@ -92,13 +96,20 @@ pub enum Op {
     Matmul,
     GrpMatmul,
     Reorder,
+    Embag,
+    Normalization,
+    Sdpa,
+    Softmax,
+    Eltwise,
+    Conv,
+    Pool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum CacheMode {
     /// Whatever the last call left
     Hot,
-    /// Not the weights: calls take turns with several copies
+    /// Not the weights, keys or values: calls take turns with several copies
     Warm,
     /// Nothing: the caches are flushed before each call
     Cold,

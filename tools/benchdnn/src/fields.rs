@@ -1,7 +1,7 @@
 //! The fields of a line, and the kinds of value that they and the flags hold.
 
 use anyhow::{Result, anyhow, bail};
-use zendnnl::DataType;
+use zendnnl::{Accuracy, DataType};
 
 /// The largest size or count, as in ZenDNN.
 const MAX_COUNT: usize = i32::MAX as usize;
@@ -119,6 +119,41 @@ pub fn list<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> 
 /// Exactly `N` values with colons between them, in the given `form`.
 pub fn tuple<T, const N: usize>(text: &str, form: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<[T; N]> {
     list(text, parse)?.try_into().map_err(|_| format!("expected {form}"))
+}
+
+/// Sizes with an `x` between them.
+pub fn shape(text: &str) -> Parsed<Vec<usize>> {
+    let sizes = list(&text.replace(['x', 'X', '×'], ":"), positive).ok().filter(|sizes| sizes.len() <= 8);
+    sizes.ok_or("expected up to 8 sizes, such as 32x128".into())
+}
+
+/// A height and a width, or one size for both.
+pub fn sides(text: &str, parse: fn(&str) -> Parsed<usize>) -> Parsed<[usize; 2]> {
+    match list(&text.replace(['x', 'X', '×'], ":"), parse)?[..] {
+        [side] => Ok([side; 2]),
+        [height, width] => Ok([height, width]),
+        _ => Err("expected one size, or two such as 3x5".into()),
+    }
+}
+
+/// The text that [`shape`] and [`sides`] take.
+pub fn crossed(sizes: &[usize]) -> String {
+    joined(sizes).replace(':', "x")
+}
+
+/// A count, or -1 for none.
+pub fn count_or_none(text: &str) -> Parsed<Option<usize>> {
+    match text.strip_prefix('-').map(count) {
+        Some(Ok(1)) => Ok(None),
+        _ => count(text).map(Some).map_err(|expected| format!("{expected}, or -1")),
+    }
+}
+
+pub const ACCURACIES: [(&str, Accuracy); 2] = [("precise", Accuracy::Precise), ("native", Accuracy::Native)];
+
+/// The types of a source and of an output.
+pub fn two_types(text: &str) -> Parsed<[DataType; 2]> {
+    tuple(text, "source:output, such as f32:f32", data_type)
 }
 
 /// The name that [`one_of`] takes for `value`.

@@ -4,15 +4,23 @@
 
 mod bench;
 mod cli;
+mod conv;
+mod eltwise;
+mod embag;
 mod factors;
 mod fields;
 mod group;
 mod input;
 mod matmul;
+mod normalization;
 mod operand;
+mod pool;
 mod progress;
 mod reorder;
 mod report;
+mod sdpa;
+mod single;
+mod softmax;
 mod suite;
 
 use std::process::ExitCode;
@@ -52,5 +60,12 @@ fn run(cli: &Cli) -> anyhow::Result<()> {
         Op::GrpMatmul => suite::run::<group::Case>(cli),
         Op::Reorder if cli.lowoha == Some(false) => suite::run::<reorder::Packing>(cli),
         Op::Reorder => suite::run::<reorder::Case>(cli),
+        Op::Embag => suite::run::<embag::Case>(cli),
+        Op::Normalization => suite::run::<normalization::Case>(cli),
+        Op::Sdpa => suite::run::<sdpa::Case>(cli),
+        Op::Softmax => suite::run::<softmax::Case>(cli),
+        Op::Eltwise => suite::run::<eltwise::Case>(cli),
+        Op::Conv => suite::run::<conv::Case>(cli),
+        Op::Pool => suite::run::<pool::Case>(cli),
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use zendnnl::DataType::{self, *};
-use zendnnl::{Layout, Matrix, MatrixMut, f16};
+use zendnnl::{Layout, Matrix, MatrixMut, Tensor, TensorMut, f16};
 use zendnnl_base::data_type::{GGML_BLOCK, integer_range};
 
 /// Engines align their tensors to a cache line.
@@ -11,6 +11,11 @@ const ALIGNMENT: usize = 64;
 
 /// The matrices in a batch, their rows and their columns.
 pub type Shape = (usize, usize, usize);
+
+/// One row with room for a tensor. It saturates.
+pub fn flat(shape: &[usize]) -> Shape {
+    (1, 1, shape.iter().copied().fold(1, usize::saturating_mul))
+}
 
 pub struct Operand {
     data_type: DataType,
@@ -115,6 +120,15 @@ impl Operand {
         MatrixMut::from_bytes(data_type, self.bytes_mut(), layout).expect("it was checked")
     }
 
+    /// The elements in another shape.
+    pub fn tensor(&self, shape: &[usize]) -> zendnnl::Result<Tensor<'_>> {
+        Tensor::from_bytes(self.data_type, self.bytes(), shape, None)
+    }
+
+    pub fn tensor_mut(&mut self, shape: &[usize]) -> zendnnl::Result<TensorMut<'_>> {
+        TensorMut::from_bytes(self.data_type, self.bytes_mut(), shape, None)
+    }
+
     fn layout(&self) -> Layout {
         Layout::new(self.shape.1, self.shape.2).batch(self.shape.0)
     }
@@ -151,6 +165,14 @@ impl Output {
 
     pub fn reset(&mut self) {
         self.current.bytes_mut().copy_from_slice(self.initial.bytes());
+    }
+
+    pub fn initial(&self) -> &Operand {
+        &self.initial
+    }
+
+    pub fn current_mut(&mut self) -> &mut Operand {
+        &mut self.current
     }
 
     pub fn current(&self) -> &Operand {

@@ -7,8 +7,29 @@ use std::io::{self, ErrorKind, Write, stdout};
 use anyhow::{Context, Result};
 
 /// These are aligned to the right, as are all with names of one or two letters.
-const NUMERIC_COLUMNS: &[&str] =
-    &["Avg ms", "GFLOPS", "GB/s", "% of limit", "Threads", "Rows", "Cols", "Experts", "N down", "Top k"];
+const NUMERIC_COLUMNS: &[&str] = &[
+    "Avg ms",
+    "GFLOPS",
+    "GB/s",
+    "% of limit",
+    "Threads",
+    "Rows",
+    "Cols",
+    "Experts",
+    "N down",
+    "Top k",
+    "Heads",
+    "Queries",
+    "Keys",
+    "Size",
+    "Bags",
+    "Indices",
+    "Groups",
+    "In",
+    "Out",
+    "Channels",
+    "Axis",
+];
 
 /// One result: named cells for the table, and others for the file.
 #[derive(Clone, Default)]
@@ -28,6 +49,11 @@ impl Row {
     pub fn save(&mut self, column: &'static str, value: impl Display) -> &mut Self {
         self.file.push((column, value.to_string()));
         self
+    }
+
+    /// Adds a cell to both.
+    pub fn both(&mut self, column: &'static str, value: impl Display) -> &mut Self {
+        self.show(column, &value).save(column, value)
     }
 
     /// Adds a cell of the user's own text to the file, such that a spreadsheet takes it for no formula.

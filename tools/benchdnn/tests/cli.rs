@@ -320,3 +320,91 @@ fn help_and_the_built_in_list_need_no_arguments() {
     assert!(folder.run("--lines=1 --iters=1").succeeded);
     assert_eq!(folder.column("Model_Name"), ["MiniLM-L6 up"]);
 }
+
+/// For each operator that is one call: lines that run, and then a bad one with its message.
+const SINGLE_CALLS: [(&str, &str, &str, &str); 7] = [
+    (
+        "sdpa",
+        "2, 3, 20, 0, 16, f32, true, 0, none, 2\n1, 2, 1, 700, 24, bf16, false, 4, f32, 2, 1, 0.5, 1, f32, bshd",
+        "2, 3, 20, 0, 16, f32, true, 3, none, 2",
+        "field 8 (mask_ndims): expected 0, 2 or 4",
+    ),
+    (
+        "embag",
+        "50, 17, 6, 40, mean, 2, f32:bf16, , 3, true, false, -1\n50, 33, 6, 4, sum, 2, s4:f32, true, -1, 0, 1, 40, 1",
+        "50, 17, 6, 40, sum, 2, f32:f32, , 50, true, false, -1",
+        "invalid padding index: expected one of the table's 50 rows",
+    ),
+    (
+        "normalization",
+        "batch_norm, 2x3x4x5, 0, f32:f16, 1e-5, true, true, 2\nfused_add_rms_norm, 3x2x9, 2, bf16:bf16, 1e-6, 1, 1, 2",
+        "layer_norm, 4x8, 3, f32:f32, 1e-5, true, true, 2",
+        "field 3 (norm_ndims): expected 1 to 2, found 3",
+    ),
+    (
+        "softmax",
+        "5x33, -1, f32:f32, false, false, precise, 2\n3X4X5, 1, f16:f32, true, true, native, 2, 1, 1",
+        "5x33, 2, f32:f32, , , , 2",
+        "invalid axis: expected one of the 2 axes",
+    ),
+    (
+        "eltwise",
+        "soft_relu, -2, , 5x33, bf16:f32, native, 2\nbinary_select, , , 70, f32:s8, , 2",
+        "softplus, , , 70, f32:f32, , 2",
+        "field 1 (function): expected one of relu, tanh, elu",
+    ),
+    (
+        "conv",
+        "2, 9x7, 4, 6, 3, 2, 1, 1, 2, f32:bf16:f32, true, binary_add:relu, 2\n1, 8, 5, 5, 3x1, , , 2, 5, f32:f32:f32, , , 2",
+        "1, 8, 4, 6, 3, 1, 1, 1, 4, f32:f32:f32, true, none, 2",
+        "field 9 (groups): expected a divisor of 4 and 6",
+    ),
+    (
+        "pool",
+        "max, 2, 9x7, 5, 3, 2, 1, f32:f32, 2\naverage, 1, 7, 40, 7, , , bf16:f32, 2",
+        "max, 1, 2, 5, 3, 1, 0, f32:f32, 2",
+        "invalid window: expected at most the padded image's height of 2",
+    ),
+];
+
+#[test]
+fn each_single_call_operator_runs_its_lines_and_lists_them_back() {
+    for (op, good, bad, message) in SINGLE_CALLS {
+        let folder = Folder::new().with_file(format!("{good}\n{bad}\n"));
+        let run = folder.run(&format!("--op={op} --input_file=in.txt"));
+        assert!(!run.succeeded && run.err.contains(&format!("in.txt:3: {message}")), "{op}: {}", run.err);
+        assert_eq!(folder.column("Check"), ["ok"; 2], "{op}: {}", run.err);
+
+        let listed = folder.run(&format!("--op={op} --input_file=in.txt --lines=1-2 --list")).out;
+        let folder = folder.with_file(&listed);
+        assert_eq!(folder.run(&format!("--op={op} --input_file=in.txt --list")).out, listed);
+        assert!(folder.run(&format!("--op={op} --list")).succeeded);
+    }
+}
+
+#[test]
+fn attention_takes_flags_and_model_files() {
+    let folder =
+        Folder::new().with_file("name,batch,num_heads,seq_len,kv_seq_len,head_dim\nTiny,1,4,2,9,8\n");
+    let run = folder.run(
+        "--op=sdpa --input_model_file=in.txt --sdt=f16 --is_causal=true --num_kv_heads=2 --iters=2 --m=3",
+    );
+    assert!(
+        run.succeeded && run.err.contains("only 2 of 9 keys") && run.err.contains("--m has no effect"),
+        "{}",
+        run.err
+    );
+    assert_eq!(
+        ["Model_Name", "QKV_DT", "KV_Seq_Len", "Is_Causal"].map(|name| folder.column(name).concat()),
+        ["Tiny", "f16", "9", "1"]
+    );
+
+    let run = folder.run(
+        "--op=sdpa --bs=2 --num_heads=3 --seq_len=5 --head_dim=7 --mask_ndims=2 --qkv_layout=bshd --list",
+    );
+    assert_eq!(
+        (&*run.out, &*run.err),
+        ("2, 3, 5, 5, 7, f32, false, 2, none, 100, 20, 0, 0, none, bshd\n", "")
+    );
+    assert!(folder.run("--op=sdpa --seq_len=5").err.contains("needs all of --num_heads"));
+}

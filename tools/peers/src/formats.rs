@@ -13,7 +13,7 @@ use zendnnl_test_support::{Storage, Stored};
 
 use crate::{TIME_PER_SHAPE, copies_for, describe_limit};
 
-pub const HEADER: &str = "| Format | MxKxN | ms | GOP/s | of the limit | limit |\n|---|---|---|---|---|---|";
+pub const HEADER: &str = "| Work | Shape | ms | GOP/s | of the limit | limit |\n|---|---|---|---|---|---|";
 
 pub const ROWS: [&str; 13] = [
     "bf16:1x4096x4096",

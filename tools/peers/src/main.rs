@@ -1,9 +1,10 @@
-//! Times zendnnl's matmul against the machine's limits, and in f32 beside oneDNN's and OpenBLAS's:
+//! Times zendnnl against the machine's limits, and its f32 matmul beside oneDNN's and OpenBLAS's:
 //! `peers LIBRARY_FOLDER [[FORMAT:]MxKxN...]`.
 //!
 //! The contenders and the probes of the machine's limits take turns, round after round, and the
 //! best round of each counts. Every timed result is checked. `tools/peers/run` sets it all up.
 
+mod attention;
 mod formats;
 mod onednn;
 mod openblas;
@@ -155,7 +156,7 @@ fn main() -> Result<()> {
         bail!("usage: peers LIBRARY_FOLDER [[FORMAT:]MxKxN...]")
     };
     let (narrow, in_f32): (Vec<_>, Vec<_>) = match rows {
-        [] => (formats::ROWS.to_vec(), SHAPES.to_vec()),
+        [] => ([&formats::ROWS[..], &attention::ROWS].concat(), SHAPES.to_vec()),
         _ => rows.iter().map(String::as_str).partition(|row| row.contains(':')),
     };
     let context = |threads| Context::with_config(Config::from_env()?.threads(threads));
@@ -169,9 +170,14 @@ fn main() -> Result<()> {
         println!("\n{}", formats::HEADER);
     }
     for (name, shape) in narrow.iter().filter_map(|row| row.split_once(':')) {
-        let formats = formats::named(name)
-            .with_context(|| format!("expected bf16, f16, int8, q8_0, w4a8 or w4, found {name:?}"))?;
-        println!("| {name} | {shape} | {} |", formats::measure(&contexts[0], formats, parse_shape(shape)?)?);
+        let cells = match formats::named(name) {
+            Some(formats) => formats::measure(&contexts[0], formats, parse_shape(shape)?)?,
+            None if attention::has_kind(name) => attention::measure(&contexts[0], name, parse_shape(shape)?)?,
+            None => {
+                bail!("expected bf16, f16, int8, q8_0, w4a8, w4, attention, causal or decode, found {name:?}")
+            }
+        };
+        println!("| {name} | {shape} | {cells} |");
     }
     Ok(())
 }

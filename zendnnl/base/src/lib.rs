@@ -2,22 +2,41 @@
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
+mod algorithm;
+pub mod attention;
+pub mod compare;
+pub mod conv;
 pub mod data_type;
+pub mod elementwise;
+pub mod embedding;
 pub mod error;
+mod function;
+pub mod input;
 mod isa;
 mod layout;
 pub mod matmul;
 mod matrix;
+pub mod norm;
+pub mod pool;
 pub mod post_op;
 pub mod quantization;
 pub mod raw;
+pub mod raw_tensor;
 pub mod reorder;
+pub mod rotary;
+pub mod softmax;
+mod tensor;
+pub mod window;
 
+pub use algorithm::Algorithm;
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
+pub use function::{Accuracy, Binary, Eltwise};
 pub use half::{bf16, f16};
+pub use input::{InPlace, Input};
 pub use isa::Isa;
 pub use layout::Layout;
 pub use matrix::{Matrix, MatrixMut};
-pub use post_op::{Binary, Eltwise, GatedActivation, PostOp};
+pub use post_op::{GatedActivation, PostOp};
 pub use quantization::{Granularity, Quantization};
+pub use tensor::{Tensor, TensorMut};

@@ -2,10 +2,10 @@
 
 use crate::DataType::{self, *};
 use crate::data_type::{self, ELEMENTS, FLOATS, GGML_BLOCK};
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, unsupported};
 use crate::quantization::{Shapes, Tables};
 use crate::raw::RawMatrix;
-use crate::{Granularity, Matrix, PostOp, post_op};
+use crate::{Accuracy, Granularity, Matrix, PostOp, post_op};
 
 const QUANTIZED_WEIGHTS: &[DataType] = &[S8, U8, S4, U4, Q8_0, Q4_0];
 
@@ -80,7 +80,11 @@ impl Source<'_> {
             }
             Encoding::Dynamic(_, Granularity::Group(size)) => Ok((k / size).max(1)),
             Encoding::Dynamic(..) => Ok(1),
-            _ => self
+            Encoding::Static(_) => {
+                let (_, groups) = self.tables.check("a", &self.matrix, Shapes::AlongRows)?;
+                self.tables.check_as_target("a").map(|()| groups)
+            }
+            Encoding::AsStored => self
                 .tables
                 .check_no_offsets("a")
                 .and(self.tables.check("a", &self.matrix, Shapes::AlongRows))
@@ -168,6 +172,8 @@ pub struct Epilogue<'a> {
     pub bias: Option<Matrix<'a>>,
     /// The steps that follow, in order.
     pub post_ops: &'a [PostOp<'a>],
+    /// How closely they are computed.
+    pub accuracy: Accuracy,
     /// What the stored output stands for.
     pub output: Tables<'a>,
 }
@@ -175,7 +181,14 @@ pub struct Epilogue<'a> {
 impl Default for Epilogue<'_> {
     #[inline]
     fn default() -> Self {
-        Self { alpha: 1.0, beta: 0.0, bias: None, post_ops: &[], output: Tables::default() }
+        Self {
+            alpha: 1.0,
+            beta: 0.0,
+            bias: None,
+            post_ops: &[],
+            accuracy: Accuracy::Precise,
+            output: Tables::default(),
+        }
     }
 }
 
@@ -224,6 +237,11 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
         let expected = format_args!("that of b, {}, or no groups", k / b.groups);
         return Err(invalid("a's group size", expected, k / a_groups));
     }
+    let is_unscaled = !a.compute_type().is_float() && !a.is_scaled() && b.tables[0].is_none();
+    if is_unscaled && a_groups.max(b.groups) > 1 && output.data_type() == S32 {
+        let expected = "scales, or an output that is not s32, as groups are added up in f32";
+        return Err(unsupported("groups of zero points", expected, "neither"));
+    }
 
     let (fewer, batch) = (a.matrix.batch().min(b.batch), a.matrix.batch().max(b.batch));
     let batch = if fewer == 0 { 0 } else { batch };
@@ -246,12 +264,13 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
 }
 
 #[inline]
-fn check_epilogue(epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<()> {
+pub(crate) fn check_epilogue(epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<()> {
     data_type::check("output", output.data_type(), ELEMENTS)?;
     if let Some(bias) = &epilogue.bias {
         data_type::check("bias", bias.data_type(), ELEMENTS)?;
         if (bias.batch(), bias.rows(), bias.cols()) != (1, 1, output.cols()) {
-            let expected = format_args!("a row of {} values, one for each column of b", output.cols());
+            let expected =
+                format_args!("a row of {} values, one for each column of the output", output.cols());
             return Err(invalid(
                 "bias",
                 expected,
@@ -260,8 +279,8 @@ fn check_epilogue(epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<()> {
         }
     }
     if !epilogue.output.is_empty() {
-        epilogue.output.check_no_offsets("output")?;
         epilogue.output.check("output", output, Shapes::Broadcast)?;
+        epilogue.output.check_as_target("output")?;
     }
     post_op::check_all(epilogue.post_ops, (output.batch(), output.rows(), output.cols()))
 }

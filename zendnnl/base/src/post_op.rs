@@ -3,50 +3,7 @@
 use std::fmt::Display;
 
 use crate::error::{Result, invalid};
-use crate::{Matrix, data_type};
-
-/// A function of one value. NaN gives NaN, and an infinity gives the function's limit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Eltwise {
-    /// max(x, 0).
-    Relu,
-    /// x above zero, and `slope`·x below.
-    LeakyRelu {
-        /// Any finite number.
-        slope: f32,
-    },
-    /// x·(1 + erf(x/√2))/2.
-    GeluErf,
-    /// x·(1 + tanh(√(2/π)·(x + 0.044715x³)))/2.
-    GeluTanh,
-    /// 1/(1 + e⁻ˣ).
-    Sigmoid,
-    /// x·sigmoid(`alpha`·x).
-    Swish {
-        /// Any finite number; 1 gives SiLU.
-        alpha: f32,
-    },
-    /// The hyperbolic tangent.
-    Tanh,
-    /// x, held between two bounds, which may be infinite.
-    Clip {
-        /// The lower bound.
-        min: f32,
-        /// The upper bound, no less than `min`.
-        max: f32,
-    },
-}
-
-/// A function of the running value and one more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Binary {
-    /// The sum.
-    Add,
-    /// The product.
-    Mul,
-}
+use crate::{Binary, Eltwise, Matrix, data_type};
 
 /// A step applied to each result in f32, while it is still in cache.
 #[derive(Clone, Copy, Debug)]
@@ -59,26 +16,14 @@ pub enum PostOp<'a> {
     Binary(Binary, Matrix<'a>),
     /// Combines the value with what the output held before the call.
     BinaryWithOutput(Binary),
+    /// Keeps the value where the first matrix is not zero, and takes the second's elsewhere.
+    /// Both are repeated as for `Binary`.
+    Select(Matrix<'a>, Matrix<'a>),
 }
 
 impl From<Eltwise> for PostOp<'_> {
     fn from(function: Eltwise) -> Self {
         Self::Eltwise(function)
-    }
-}
-
-impl Eltwise {
-    fn check(self, argument: impl Display) -> Result<()> {
-        match self {
-            Self::LeakyRelu { slope } if !slope.is_finite() => {
-                Err(invalid(argument, "a finite slope", slope))
-            }
-            Self::Swish { alpha } if !alpha.is_finite() => Err(invalid(argument, "a finite alpha", alpha)),
-            Self::Clip { min, max } if min.is_nan() || max.is_nan() || min > max => {
-                Err(invalid(argument, "clip bounds with min <= max", format_args!("min {min} and max {max}")))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
@@ -102,6 +47,9 @@ pub fn check_all(post_ops: &[PostOp<'_>], output: (usize, usize, usize)) -> Resu
         PostOp::Eltwise(function) => function.check(format_args!("post_ops[{index}]")),
         PostOp::Binary(_, operand) => check_operand(format_args!("post_ops[{index}]"), operand, output),
         PostOp::BinaryWithOutput(_) => Ok(()),
+        PostOp::Select(condition, otherwise) => [condition, otherwise]
+            .into_iter()
+            .try_for_each(|operand| check_operand(format_args!("post_ops[{index}]"), operand, output)),
     })
 }
 

@@ -123,6 +123,23 @@ impl<'a> Tables<'a> {
             Err(invalid(format_args!("{name}'s quantization"), "scales and zero points only", "offsets"))
         })
     }
+
+    /// Refuses what nothing can be quantised with: offsets, and a scale that is zero or not finite.
+    pub fn check_as_target(&self, name: &str) -> Result<()> {
+        let items =
+            self.scales.iter().flat_map(|scales| (0..scales.batch()).filter_map(|item| scales.item(item)));
+        for scales in items {
+            for (row, col) in (0..scales.rows()).flat_map(|row| (0..scales.cols()).map(move |col| (row, col)))
+            {
+                if let Some(scale) = scales.get(row, col).filter(|&scale| scale == 0.0 || !scale.is_finite())
+                {
+                    let argument = format_args!("{name}'s scales[{row}, {col}]");
+                    return Err(invalid(argument, "a finite number that is not zero", scale));
+                }
+            }
+        }
+        self.check_no_offsets(name)
+    }
 }
 
 /// Checks the type and the shape of one table.

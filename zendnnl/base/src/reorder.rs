@@ -17,7 +17,7 @@ pub fn check(source: &Matrix<'_>, from: &Tables<'_>, output: &Matrix<'_>, to: &T
     check_same_shape(source, output)?;
     from.check("source", source, Shapes::Blocks)?;
     to.check("output", output, Shapes::Blocks)?;
-    to.check_no_offsets("output")
+    to.check_as_target("output")
 }
 
 /// Checks a quantisation to `data_type` that computes its own scales and zero points.

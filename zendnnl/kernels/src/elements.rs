@@ -11,14 +11,15 @@ use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, half};
 /// The bits of each element, with zeros above them.
 #[inline(always)]
 pub unsafe fn load_bits<S: Simd>(simd: S, data_type: DataType, from: *const u8, count: usize) -> S::I32 {
-    // SAFETY: the caller vouches for the memory, and a short copy is padded to a whole vector.
+    // SAFETY: the caller vouches for the memory.
     unsafe {
-        let mut padded = [0; 2 * MAX_LANES];
         match data_type {
             F32 | S32 if count == S::LANES => simd.load(from.cast()).to_bits(),
             F32 | S32 => simd.load_first(from.cast(), count).to_bits(),
-            Bf16 | F16 => simd.load_u16(whole::<S>(from, count, 2, &mut padded).cast()),
-            _ => simd.load_u8(whole::<S>(from, count, 1, &mut padded)),
+            Bf16 | F16 if count == S::LANES => simd.load_u16(from.cast()),
+            Bf16 | F16 => simd.load_first_u16(from.cast(), count),
+            _ if count == S::LANES => simd.load_u8(from),
+            _ => simd.load_first_u8(from, count),
         }
     }
 }
@@ -38,7 +39,12 @@ pub unsafe fn load_floats<S: Simd>(simd: S, data_type: DataType, from: *const u8
         match data_type {
             F32 => load_bits(simd, F32, from, count).as_floats(),
             Bf16 => (load_bits(simd, Bf16, from, count) << 16).as_floats(),
-            F16 => simd.load_f16(whole::<S>(from, count, 2, &mut [0; 2 * MAX_LANES]).cast()),
+            F16 if count == S::LANES => simd.load_f16(from.cast()),
+            F16 => {
+                let mut padded = [0; MAX_LANES];
+                simd.store_u16(padded.as_mut_ptr(), simd.load_first_u16(from.cast(), count));
+                simd.load_f16(padded.as_ptr())
+            }
             _ => load_ints(simd, data_type, from, count).to_float(),
         }
     }
@@ -90,20 +96,19 @@ pub unsafe fn read(matrix: &RawMatrix, row: usize, col: usize) -> f64 {
     unsafe { raw::view(*matrix) }.get(row, col).unwrap_or(0.0)
 }
 
-/// The address of a whole vector of elements: `from`, or a copy of its first `count` in `padded`.
+/// `vector`, with `filler` in the lanes from `count` on.
 #[inline(always)]
-unsafe fn whole<S: Simd>(
-    from: *const u8,
-    count: usize,
-    size: usize,
-    padded: &mut [u8; 2 * MAX_LANES],
-) -> *const u8 {
+pub fn pad<S: Simd>(simd: S, vector: S::F32, count: usize, filler: f32) -> S::F32 {
+    const LANE_NUMBERS: [f32; MAX_LANES] =
+        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     if count == S::LANES {
-        return from;
+        return vector;
     }
-    // SAFETY: the caller vouches for `count` elements, and they are fewer than the array holds.
-    unsafe { padded.as_mut_ptr().copy_from_nonoverlapping(from, count * size) };
-    padded.as_ptr()
+    Floats::select(
+        simd.load_slice(&LANE_NUMBERS).less_than(simd.splat(count as f32)),
+        vector,
+        simd.splat(filler),
+    )
 }
 
 /// Runs `$body` for each vector of `$len` elements, with its first index and its number of elements.
@@ -122,4 +127,23 @@ macro_rules! for_vectors {
     }};
 }
 
-pub(crate) use for_vectors;
+/// As [`for_vectors`], and with a number below four that takes turns, so that a sum can be kept in four parts.
+macro_rules! for_vectors_in_turns {
+    ($S:ident, $len:expr, |$turn:ident, $index:ident, $count:ident| $body:expr) => {{
+        let len: usize = $len;
+        let rounds = len / (4 * $S::LANES);
+        for round in 0..rounds {
+            for $turn in 0..4 {
+                let ($index, $count) = ((4 * round + $turn) * $S::LANES, $S::LANES);
+                $body;
+            }
+        }
+        let ($turn, done) = (0, 4 * rounds * $S::LANES);
+        $crate::elements::for_vectors!($S, len - done, |index, $count| {
+            let $index = done + index;
+            $body
+        });
+    }};
+}
+
+pub(crate) use {for_vectors, for_vectors_in_turns};

@@ -1,66 +1,157 @@
-//! Element-wise functions over whole vectors that are already in cache.
+//! Element-wise functions over rows of whole vectors.
 
-use zendnnl_base::{Binary, Eltwise};
-use zendnnl_simd::{Simd, math};
+use zendnnl_base::{Accuracy, Binary, Eltwise};
+use zendnnl_simd::{Floats, Simd, math};
 
 use crate::rows::Rows;
 
-/// Applies `function` to `values`, whose length is a multiple of the lanes.
-#[inline(always)]
-pub fn apply<S: Simd>(simd: S, function: Eltwise, values: &mut [f32]) {
-    macro_rules! each {
-        (|$x:ident| $result:expr) => {
-            for vector in values.chunks_exact_mut(S::LANES) {
-                let $x = simd.load_slice(vector);
-                simd.store_slice(vector, $result);
-            }
-        };
-    }
-    match function {
-        // A zero parameter has its own arm, as zero times an infinity is not the limit.
-        Eltwise::Relu | Eltwise::LeakyRelu { slope: 0.0 } => each!(|x| math::relu(simd, x)),
-        Eltwise::Swish { alpha: 0.0 } => each!(|x| x * simd.splat(0.5)),
-        Eltwise::LeakyRelu { slope } => each!(|x| math::leaky_relu(simd, x, slope)),
-        Eltwise::GeluErf => each!(|x| math::gelu_erf(simd, x)),
-        Eltwise::GeluTanh => each!(|x| math::gelu_tanh(simd, x)),
-        Eltwise::Sigmoid => each!(|x| math::sigmoid(simd, x)),
-        Eltwise::Swish { alpha } => each!(|x| math::swish(simd, x, alpha)),
-        Eltwise::Tanh => each!(|x| math::tanh(simd, x)),
-        Eltwise::Clip { min, max } => each!(|x| math::clip(simd, x, min, max)),
-        _ => unreachable!("{function:?} has no kernel"),
+/// Where results go. Operands have the same shape, and may be the same memory.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub to: Rows,
+    pub rows: usize,
+    /// A multiple of the lanes.
+    pub width: usize,
+}
+
+impl Block {
+    /// Rows with nothing between them.
+    #[inline(always)]
+    pub fn dense(start: *mut f32, rows: usize, width: usize) -> Self {
+        Self { to: Rows { start, stride: width }, rows, width }
     }
 }
 
-/// Replaces each vector `$x` of `$values`, dense rows of `$width`, by `$result`, in which `$y` is the
-/// vector in the same place of `$operand`. A macro, as a closure would not inherit the instruction set.
-macro_rules! zip_rows {
-    ($simd:ident: $S:ident, $values:expr, $width:expr, $operand:expr, |$x:ident, $y:ident| $result:expr) => {{
-        let (operand, mut rest): ($crate::rows::Rows, &mut [f32]) = ($operand, $values);
-        let mut operand_row = operand.start;
-        while let Some((row, after)) = rest.split_at_mut_checked($width) {
-            for (i, vector) in row.chunks_exact_mut($S::LANES).enumerate() {
-                let ($x, $y) = ($simd.load_slice(vector), $simd.load(operand_row.add(i * $S::LANES)));
-                $simd.store_slice(vector, $result);
+/// Fills a [`Block`] with `$result`, in which each `$x` is the vector in the same place of some [`Rows`].
+/// A macro, as a closure would not inherit the instruction set.
+macro_rules! map_rows {
+    ($simd:ident: $S:ident, $block:expr, [$($x:ident = $from:expr),+] => $result:expr) => {{
+        let block: $crate::eltwise::Block = $block;
+        $(let $x: $crate::rows::Rows = $from;)+
+        for row in 0..block.rows {
+            for vector in 0..block.width / $S::LANES {
+                $(let $x = $simd.load($x.at(row, vector * $S::LANES));)+
+                $simd.store(block.to.at(row, vector * $S::LANES), $result);
             }
-            (rest, operand_row) = (after, operand_row.wrapping_add(operand.stride));
         }
     }};
 }
 
-pub(crate) use zip_rows;
+pub(crate) use map_rows;
 
-/// Combines `values`, dense rows of `width`, with the rows of `operand`.
+/// Fills `block` with a function of `from`.
 ///
 /// # Safety
-/// `width` is a positive multiple of the lanes, and `operand` has as many rows of that width.
-#[inline(always)]
-pub unsafe fn combine<S: Simd>(simd: S, operation: Binary, values: &mut [f32], width: usize, operand: Rows) {
-    // SAFETY: the caller vouches for the operand.
+/// The CPU has the level, the block is writable, and the operand is readable.
+#[inline(never)]
+pub unsafe fn apply<S: Simd>(function: Eltwise, accuracy: Accuracy, block: Block, from: Rows) {
+    // SAFETY: the caller vouches for all that.
     unsafe {
-        match operation {
-            Binary::Add => zip_rows!(simd: S, values, width, operand, |x, y| x + y),
-            Binary::Mul => zip_rows!(simd: S, values, width, operand, |x, y| x * y),
-            _ => unreachable!("{operation:?} has no kernel"),
-        }
+        on_level!(|simd: S| {
+            macro_rules! each {
+                (|$x:ident| $result:expr) => {
+                    map_rows!(simd: S, block, [$x = from] => $result)
+                };
+                (|$x:ident, $tier:ident| $result:expr) => {
+                    for_accuracy!($tier = accuracy => each!(|$x| $result))
+                };
+            }
+            match simplest(function) {
+                Eltwise::Relu => each!(|x| math::relu(simd, x)),
+                Eltwise::LeakyRelu { slope } => each!(|x| math::leaky_relu(simd, x, slope)),
+                Eltwise::Elu { alpha } => each!(|x, tier| math::elu(simd, tier, x, alpha)),
+                Eltwise::GeluErf => each!(|x, tier| math::gelu_erf(simd, tier, x)),
+                Eltwise::GeluTanh => each!(|x, tier| math::gelu_tanh(simd, tier, x)),
+                Eltwise::Sigmoid => each!(|x, tier| math::sigmoid(simd, tier, x)),
+                Eltwise::Swish { alpha: 1.0 } => each!(|x, tier| math::silu(simd, tier, x)),
+                Eltwise::Swish { alpha } => each!(|x, tier| math::swish(simd, tier, x, alpha)),
+                Eltwise::Tanh => each!(|x, tier| math::tanh(simd, tier, x)),
+                Eltwise::SoftRelu { alpha } => each!(|x, tier| math::soft_relu(simd, tier, x, alpha)),
+                Eltwise::Mish => each!(|x, tier| math::mish(simd, tier, x)),
+                Eltwise::HardSigmoid { alpha, beta } => each!(|x| math::hard_sigmoid(simd, x, alpha, beta)),
+                Eltwise::HardSwish { alpha, beta } => each!(|x| math::hard_swish(simd, x, alpha, beta)),
+                Eltwise::Clip { min, max } => each!(|x| math::clip(simd, x, min, max)),
+                Eltwise::Linear { alpha, beta } => each!(|x| x.mul_add(simd.splat(alpha), simd.splat(beta))),
+                Eltwise::Abs => each!(|x| x.abs()),
+                Eltwise::Square => each!(|x| x * x),
+                Eltwise::Sqrt => each!(|x| x.sqrt()),
+                Eltwise::Pow { alpha, beta } if accuracy == Accuracy::Native => {
+                    each!(|x| math::native_power(simd, x, alpha, beta))
+                }
+                Eltwise::Pow { alpha, beta } => each!(|x| math::power(simd, x, alpha, beta)),
+                Eltwise::Exp => each!(|x, tier| math::exp(simd, tier, x)),
+                Eltwise::Log => each!(|x, tier| math::log(simd, tier, x)),
+                Eltwise::Round => each!(|x| math::round(simd, x)),
+                _ => unreachable!("{function:?} has no kernel"),
+            }
+        });
+    }
+}
+
+/// The same function without a parameter of zero, whose product with an infinity is not the limit, and
+/// without a power that has a faster form.
+#[inline(always)]
+fn simplest(function: Eltwise) -> Eltwise {
+    let constant = |value: f32| Eltwise::Clip { min: value, max: value };
+    let times = |alpha: f32| if alpha == 0.0 { constant(0.0) } else { Eltwise::Linear { alpha, beta: -0.0 } };
+    match function {
+        Eltwise::LeakyRelu { slope: 0.0 } => Eltwise::Relu,
+        Eltwise::Swish { alpha: 0.0 } => times(0.5),
+        Eltwise::HardSigmoid { alpha: 0.0, beta } => constant(beta.clamp(0.0, 1.0)),
+        Eltwise::HardSwish { alpha: 0.0, beta } => times(beta.clamp(0.0, 1.0)),
+        Eltwise::Linear { alpha: 0.0, beta } => constant(beta),
+        Eltwise::Pow { alpha: alpha @ 0.0, .. } | Eltwise::Pow { alpha, beta: 0.0 } => constant(alpha),
+        Eltwise::Pow { alpha, beta: 1.0 } => times(alpha),
+        Eltwise::Pow { alpha: 1.0, beta: 2.0 } => Eltwise::Square,
+        Eltwise::Pow { alpha: 1.0, beta: 0.5 } => Eltwise::Sqrt,
+        other => other,
+    }
+}
+
+/// Fills `block` with a function of `left` and `right`.
+///
+/// # Safety
+/// As for [`apply`].
+#[inline(never)]
+pub unsafe fn combine<S: Simd>(operation: Binary, block: Block, left: Rows, right: Rows) {
+    // SAFETY: the caller vouches for the level and the memory.
+    unsafe {
+        on_level!(|simd: S| {
+            let (yes, no) = (simd.splat(1.0), simd.splat(0.0));
+            macro_rules! each {
+                (|$x:ident, $y:ident| $result:expr) => {
+                    map_rows!(simd: S, block, [$x = left, $y = right] => $result)
+                };
+            }
+            match operation {
+                Binary::Add => each!(|x, y| x + y),
+                Binary::Sub => each!(|x, y| x - y),
+                Binary::Mul => each!(|x, y| x * y),
+                Binary::Div => each!(|x, y| x / y),
+                Binary::Max => each!(|x, y| math::max(x, y)),
+                Binary::Min => each!(|x, y| math::min(x, y)),
+                Binary::Ge => each!(|x, y| Floats::select(y.at_most(x), yes, no)),
+                Binary::Gt => each!(|x, y| Floats::select(y.less_than(x), yes, no)),
+                Binary::Le => each!(|x, y| Floats::select(x.at_most(y), yes, no)),
+                Binary::Lt => each!(|x, y| Floats::select(x.less_than(y), yes, no)),
+                Binary::Eq => each!(|x, y| Floats::select(x.equals(y), yes, no)),
+                Binary::Ne => each!(|x, y| Floats::select(x.equals(y), no, yes)),
+                _ => unreachable!("{operation:?} has no kernel"),
+            }
+        });
+    }
+}
+
+/// Fills `block` with `kept` where `condition` is not zero, and with `otherwise` elsewhere.
+///
+/// # Safety
+/// As for [`apply`].
+#[inline(always)]
+pub unsafe fn select<S: Simd>(simd: S, block: Block, condition: Rows, kept: Rows, otherwise: Rows) {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        map_rows!(simd: S, block, [flag = condition, x = kept, y = otherwise] => {
+            Floats::select(flag.equals(simd.splat(0.0)), y, x)
+        });
     }
 }

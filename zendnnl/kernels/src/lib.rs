@@ -34,15 +34,41 @@ macro_rules! for_type {
     };
 }
 
+/// Likewise for an accuracy.
+macro_rules! for_accuracy {
+    ($name:ident = $value:expr => $body:expr) => {
+        if $value == zendnnl_base::Accuracy::Native {
+            let $name = zendnnl_base::Accuracy::Native;
+            $body
+        } else {
+            let $name = zendnnl_base::Accuracy::Precise;
+            $body
+        }
+    };
+}
+
+pub mod attention;
 mod codes;
+pub mod compare;
+pub mod conv;
 mod elements;
+pub mod elementwise;
 mod eltwise;
+pub mod embedding;
 pub mod experts;
 pub mod gemm;
+mod line;
+mod lines;
+pub mod norm;
+mod operator;
+pub mod pool;
 mod range;
 pub mod reorder;
+pub mod rotary;
 mod rows;
+pub mod softmax;
 mod split;
+mod window;
 
 use std::fmt;
 

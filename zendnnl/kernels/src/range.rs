@@ -87,6 +87,8 @@ impl Range {
             f32::INFINITY => max / steps - min / steps,
             width => width / steps,
         };
+        // Finer steps than the values' own would only make the zero point overflow.
+        let scale = scale.max(max.max(-min) * f32::EPSILON);
         let scale = match scale_type {
             F16 => f16::from_f32(scale.clamp(f16::MIN_POSITIVE.to_f32(), f16::MAX.to_f32())).to_f32(),
             Bf16 => bf16::from_f32(scale.max(1e-10)).to_f32(),

@@ -26,6 +26,12 @@ impl Rows {
     pub fn at(&self, row: usize, col: usize) -> *mut f32 {
         self.start.wrapping_add(row * self.stride + col)
     }
+
+    /// The first rows and columns.
+    #[inline(always)]
+    pub fn matrix(&self, rows: usize, cols: usize) -> RawMatrix {
+        RawMatrix::new(self.start.cast(), F32, rows, cols, self.stride)
+    }
 }
 
 /// Converts `from` into `to`, padding each row to a whole vector. The padding is zero unless
@@ -43,10 +49,18 @@ pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
             _ if from.has_dense_rows() =>
                 for_type!(t = from.data_type, [F32, Bf16, F16, S32, S8, U8] => convert(simd, t, from, to)),
             _ if from.col_stride == 0 => repeat(simd, from, to),
+            _ if !from.has_dense_cols() => gather::<S>(from, to),
             F32 => transpose(simd, from, to),
             _ => convert_and_transpose(simd, from, to),
         });
     }
+}
+
+/// `matrix` itself, if it is rows of whole `f32` vectors.
+#[inline(always)]
+pub fn in_place<S: Simd>(matrix: &RawMatrix) -> Option<Rows> {
+    let is_ready = matrix.data_type == F32 && matrix.col_stride == 1 && matrix.cols.is_multiple_of(S::LANES);
+    is_ready.then(|| Rows { start: matrix.at(0, 0).cast(), stride: matrix.row_stride })
 }
 
 /// `from` as rows of whole vectors: in place if it is that already, and else converted into `spare`.
@@ -55,8 +69,8 @@ pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
 /// As for [`load`], with `spare` as the target.
 #[inline(always)]
 pub unsafe fn view<S: Simd>(from: &RawMatrix, spare: *mut f32) -> Rows {
-    if from.data_type == F32 && from.col_stride == 1 && from.cols.is_multiple_of(S::LANES) {
-        return Rows { start: from.at(0, 0).cast(), stride: from.row_stride };
+    if let Some(rows) = in_place::<S>(from) {
+        return rows;
     }
     let (rows, stride) =
         if from.row_stride == 0 { (1, 0) } else { (from.rows, from.cols.next_multiple_of(S::LANES)) };
@@ -69,7 +83,7 @@ pub unsafe fn view<S: Simd>(from: &RawMatrix, spare: *mut f32) -> Rows {
 /// Writes padded rows of what [`elements::store`] takes to `to`, and nothing beyond its columns.
 ///
 /// # Safety
-/// `to` is writable and has dense rows, and `from` has as many padded rows.
+/// `to` is writable, and `from` has as many padded rows.
 #[inline(always)]
 pub unsafe fn store<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
     // SAFETY: the caller vouches for both.
@@ -77,11 +91,48 @@ pub unsafe fn store<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
         if matches!(to.data_type, S4 | U4) {
             return store_nibbles(simd, from, to);
         }
+        if !to.has_dense_rows() {
+            return scatter::<S>(from, to);
+        }
         let start = to.at(0, 0);
         for_type!(t = to.data_type, [F32, Bf16, F16, S32, S8, U8] => for row in 0..to.rows {
             let (target, size) = (start.add(row * to.row_stride * t.bytes_for(1)), t.bytes_for(1));
             for_vectors!(S, to.cols, |col, count| elements::store(simd, t, target.add(col * size), simd.load(from.at(row, col)), count));
         });
+    }
+}
+
+/// Stores a vector at a time beside the target, and moves its elements one by one.
+#[inline(never)]
+unsafe fn scatter<S: Simd>(from: Rows, to: &RawMatrix) {
+    let (mut bytes, size) = ([0u8; MAX_LANES * size_of::<f32>()], to.data_type.bytes_for(1));
+    // SAFETY: as for `store`.
+    unsafe {
+        on_level!(|simd: S| for row in 0..to.rows {
+            for cols in chunks(0..to.cols, S::LANES) {
+                elements::store(
+                    simd,
+                    to.data_type,
+                    bytes.as_mut_ptr(),
+                    simd.load(from.at(row, cols.start)),
+                    S::LANES,
+                );
+                for (col, element) in cols.zip(bytes.chunks_exact(size)) {
+                    to.at(row, col).copy_from_nonoverlapping(element.as_ptr(), size);
+                }
+            }
+        });
+    }
+}
+
+/// Reads elements that have no neighbour in memory, one by one.
+#[inline(never)]
+unsafe fn gather<S: Simd>(from: &RawMatrix, to: Rows) {
+    for row in 0..from.rows {
+        for col in 0..from.cols.next_multiple_of(S::LANES) {
+            // SAFETY: as for `load`.
+            unsafe { to.at(row, col).write_unaligned(elements::read(from, row, col) as f32) };
+        }
     }
 }
 

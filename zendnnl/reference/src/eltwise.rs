@@ -2,54 +2,138 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use zendnnl_base::Eltwise;
+use zendnnl_base::{Accuracy, Eltwise};
 
 use crate::Estimate;
 use crate::estimate::{ROUNDING, TINY};
 
+/// The relative error of the native tier.
+pub const NATIVE_ERROR: f64 = 1.0 / (1 << 14) as f64;
+
 /// The true value of a function.
+#[inline]
 pub fn value(function: Eltwise, x: f64) -> f64 {
     if x.is_nan() {
         return x;
     }
+    let line = |alpha: f32, beta: f32| gated(x, alpha.into()) + f64::from(beta);
     match function {
         Eltwise::Relu => x.max(0.0),
         Eltwise::LeakyRelu { slope } => gated(x, if x < 0.0 { slope.into() } else { 1.0 }),
+        Eltwise::Elu { alpha } if x < 0.0 => f64::from(alpha) * x.exp_m1(),
+        Eltwise::Elu { .. } => x,
         Eltwise::GeluErf => gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0),
         Eltwise::GeluTanh => gated(x, (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0),
         Eltwise::Sigmoid => sigmoid(x),
-        Eltwise::Swish { alpha } => gated(x, sigmoid(gated(x, alpha.into()))),
+        Eltwise::Swish { alpha } => gated(x, sigmoid(line(alpha, 0.0))),
         Eltwise::Tanh => x.tanh(),
+        Eltwise::SoftRelu { alpha } => softplus(line(alpha, 0.0)) / f64::from(alpha),
+        Eltwise::Mish => gated(x, softplus(x).tanh()),
+        Eltwise::HardSigmoid { alpha, beta } => line(alpha, beta).clamp(0.0, 1.0),
+        Eltwise::HardSwish { alpha, beta } => gated(x, line(alpha, beta).clamp(0.0, 1.0)),
         Eltwise::Clip { min, max } => x.clamp(min.into(), max.into()),
+        Eltwise::Linear { alpha, beta } => line(alpha, beta),
+        Eltwise::Abs => x.abs(),
+        Eltwise::Square => x * x,
+        Eltwise::Sqrt => x.sqrt(),
+        Eltwise::Pow { beta, alpha } if x < 0.0 && beta.fract() != 0.0 => gated(f64::NAN, alpha.into()),
+        Eltwise::Pow { alpha, beta } => gated(x.powf(beta.into()), alpha.into()),
+        Eltwise::Exp => x.exp(),
+        Eltwise::Log => x.ln(),
+        Eltwise::Round => x.round_ties_even(),
         _ => unreachable!("{function:?} has no reference"),
     }
 }
 
-/// A function of an inexact argument: the error that came in, times the steepest slope, plus its own.
-pub fn estimate(function: Eltwise, x: Estimate) -> Estimate {
-    let value = value(function, x.value);
-    let slope = match function {
-        Eltwise::LeakyRelu { slope } => f64::from(slope).abs().max(1.0),
-        Eltwise::GeluErf | Eltwise::GeluTanh | Eltwise::Swish { .. } => 1.13,
-        Eltwise::Sigmoid => 0.25,
-        _ => 1.0,
-    };
-    let carried = if x.value.is_finite() { x.error * slope } else { 0.0 };
-    let own = match function {
-        Eltwise::Relu | Eltwise::Clip { .. } => 0.0,
-        Eltwise::GeluErf | Eltwise::GeluTanh if x.value < 0.0 && x.value.is_finite() => {
-            4.0 * ROUNDING * x.value.abs().max(1.0)
+/// Whether the native tier computes a function in another way.
+#[inline]
+pub fn has_tiers(function: Eltwise) -> bool {
+    use Eltwise::*;
+    matches!(
+        function,
+        Elu { .. }
+            | GeluErf
+            | GeluTanh
+            | Sigmoid
+            | Swish { .. }
+            | Tanh
+            | SoftRelu { .. }
+            | Mish
+            | Pow { .. }
+            | Exp
+            | Log
+    )
+}
+
+/// Whether the native tier promises anything of the result for a finite x, beyond that it is a number.
+#[inline]
+pub fn is_in_native_range(function: Eltwise, x: f64) -> bool {
+    const EXPONENT: f64 = 87.0;
+    match function {
+        Eltwise::Exp => x.abs() <= EXPONENT,
+        Eltwise::Sigmoid | Eltwise::Mish => x >= -EXPONENT,
+        Eltwise::Swish { alpha } | Eltwise::SoftRelu { alpha } => f64::from(alpha) * x >= -EXPONENT,
+        Eltwise::Pow { beta, .. } => x == 0.0 || (f64::from(beta) * x.abs().ln()).abs() <= EXPONENT,
+        Eltwise::Log => x <= 0.0 || x >= f32::MIN_POSITIVE.into(),
+        _ => true,
+    }
+}
+
+/// Where terms of opposite signs cancel at a finite x, the size that the error is measured against.
+#[inline]
+pub fn cancelling_size(function: Eltwise, x: f64) -> Option<f64> {
+    let cancels = match function {
+        Eltwise::GeluErf | Eltwise::GeluTanh => (x < 0.0).then_some(1.0),
+        Eltwise::Linear { alpha, beta }
+        | Eltwise::HardSigmoid { alpha, beta }
+        | Eltwise::HardSwish { alpha, beta } => {
+            let (alpha, beta) = (f64::from(alpha), f64::from(beta));
+            ((alpha * x + beta).abs() < beta.abs()).then_some(beta.abs().max(1.0))
         }
-        // The product with alpha is rounded before the sigmoid, which magnifies that error.
-        Eltwise::Swish { alpha } if alpha != 1.0 && x.value.is_finite() => {
-            4.0 * ulp(value) + (f64::from(alpha) * x.value * value).abs() * ROUNDING
-        }
-        _ => 4.0 * ulp(value.abs() + carried),
+        _ => None,
     };
-    Estimate { value, error: carried + own }
+    cancels.map(|size| size * x.abs().max(1.0))
+}
+
+/// The most that a kernel may differ from `value`, the function of an exact x.
+#[inline]
+pub fn error(function: Eltwise, accuracy: Accuracy, x: f64, value: f64) -> f64 {
+    let cancelling_size = cancelling_size(function, x).filter(|_| x.is_finite());
+    if accuracy == Accuracy::Native && has_tiers(function) {
+        return match is_in_native_range(function, x) || !x.is_finite() {
+            true => (NATIVE_ERROR * cancelling_size.unwrap_or(value.abs())).max(4.0 * TINY),
+            false => f64::INFINITY,
+        };
+    }
+    let ulps = match function {
+        Eltwise::Relu | Eltwise::Clip { .. } | Eltwise::Abs | Eltwise::Round => 0.0,
+        Eltwise::LeakyRelu { .. } | Eltwise::Square | Eltwise::Sqrt => 0.5,
+        Eltwise::Exp | Eltwise::Log => 1.0,
+        _ => 4.0,
+    };
+    cancelling_size.map_or(ulps * ulp(value), |size| 4.0 * ROUNDING * size)
+}
+
+/// A function of an inexact argument: its own error, and how far it moves over the argument's.
+pub fn estimate(function: Eltwise, accuracy: Accuracy, x: Estimate) -> Estimate {
+    let at = |x: f64| {
+        let value = value(function, x);
+        Estimate { value, error: error(function, accuracy, x, value) }
+    };
+    let middle = at(x.value);
+    if x.error == 0.0 || !x.value.is_finite() {
+        return middle;
+    }
+    // Where a function turns inside so short a range, it is flat or V-shaped, so the ends still bound it.
+    let reach = |end: Estimate| {
+        if end.value.is_nan() { f64::INFINITY } else { (end.value - middle.value).abs() + end.error }
+    };
+    let ends = [at(x.value - x.error), at(x.value + x.error)];
+    Estimate { error: ends.map(reach).into_iter().fold(middle.error, f64::max), ..middle }
 }
 
 /// The gap between neighbouring `f32` values at this magnitude.
+#[inline]
 pub fn ulp(value: f64) -> f64 {
     let power_of_two = f64::from_bits(value.abs().to_bits() & f64::INFINITY.to_bits());
     (power_of_two * 2.0 * ROUNDING).max(TINY)
@@ -57,6 +141,10 @@ pub fn ulp(value: f64) -> f64 {
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
+}
+
+fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
 /// x·gate, where a closed gate wins even over an infinity.

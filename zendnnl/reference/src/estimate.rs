@@ -27,11 +27,12 @@ impl Estimate {
     }
 
     /// Whether a kernel may give `actual`.
+    #[inline]
     pub fn admits(self, actual: f64) -> bool {
         if self.value.is_nan() {
             actual.is_nan()
         } else if actual.is_infinite() {
-            actual == f64::from(self.value as f32)
+            self.reaches(actual, |x| (x as f32).into())
         } else {
             self.value.is_finite() && (actual - self.value).abs() <= self.error
         }
@@ -46,6 +47,12 @@ impl Estimate {
     /// The sum, rounded.
     pub(crate) fn add(self, term: Self) -> Self {
         self.widened(term.error).plus(term.value)
+    }
+
+    /// A sum of `terms` values on random data, whose magnitudes add up to `size`.
+    pub(crate) fn of_sum(value: f64, size: f64, terms: usize) -> Self {
+        let terms = terms as f64;
+        Self { value, error: 2.0 * ROUNDING * (2.0 + terms.sqrt()) * size + terms * TINY }
     }
 
     /// The sum with an exact value, rounded.

@@ -1,6 +1,6 @@
 //! The stages of a mixture of experts that are not products.
 
-use zendnnl_base::{Eltwise, GatedActivation, Matrix};
+use zendnnl_base::{Accuracy, Eltwise, GatedActivation, Matrix};
 
 use crate::output::{Mismatch, element, verify_each};
 use crate::{Estimate, eltwise};
@@ -13,7 +13,7 @@ pub fn verify_gate(
 ) -> Result<(), Mismatch> {
     verify_each(output, |(item, row, col)| {
         let at = |col| element(input, (item, row, col));
-        let gated = |function, gate| eltwise::estimate(function, Estimate::exact(gate));
+        let gated = |function, gate| eltwise::estimate(function, Accuracy::Precise, Estimate::exact(gate));
         match activation {
             GatedActivation::Silu => {
                 gated(Eltwise::Swish { alpha: 1.0 }, at(col)).times(at(output.cols() + col))

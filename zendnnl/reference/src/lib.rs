@@ -6,14 +6,26 @@
 
 #![forbid(unsafe_code)]
 
+pub mod attention;
+mod binary;
+pub mod compare;
+pub mod elementwise;
 pub mod eltwise;
+pub mod embedding;
+mod epilogue;
 mod estimate;
 pub mod experts;
+mod lines;
 mod matmul;
+pub mod norm;
 mod output;
 mod quantization;
 pub mod reorder;
+pub mod rotary;
+pub mod softmax;
+pub mod window;
 
 pub use estimate::Estimate;
+pub use lines::Verdict;
 pub use matmul::{Data, Matmul};
 pub use output::Mismatch;

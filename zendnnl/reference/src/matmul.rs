@@ -1,13 +1,15 @@
 //! Matrix multiplication, one element at a time.
 
 use zendnnl_base::DataType::{F32, Q4_0, Q8_0, S32};
+use zendnnl_base::data_type::integer_range;
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
-use zendnnl_base::{Binary, Eltwise, Granularity, Matrix, PostOp};
+use zendnnl_base::quantization::Tables;
+use zendnnl_base::{Eltwise, Granularity, Matrix, PostOp};
 
 use crate::estimate::{ROUNDING, TINY};
 use crate::output::{self, Mismatch, Place, covering, element};
 use crate::quantization::{Grid, Number};
-use crate::{Estimate, eltwise};
+use crate::{Estimate, epilogue};
 
 /// The columns of B that are decoded together, so that neither layout is read a value to a cache line.
 const BAND: usize = 16;
@@ -153,15 +155,17 @@ impl Matmul<'_> {
     }
 
     /// The sum is exact modulo 2³². So is all that follows, for as long as it is done in integers.
+    /// Only a scaled sum whose zero point lies outside its type is one of floats.
     fn integer_result(&self, a: &[Number], b: &[Number], output: &Matrix<'_>, place: Place) -> Estimate {
-        let Epilogue { alpha, beta, mut bias, post_ops, output: tables } = self.epilogue;
+        let Epilogue { alpha, beta, mut bias, post_ops, output: tables, .. } = self.epilogue;
         let wrap = |x: f64| x as i64 as i32;
         let mut sum = a
             .iter()
             .zip(b)
             .fold(0i32, |sum, (a, b)| sum.wrapping_add(wrap(a.steps).wrapping_mul(wrap(b.steps))));
 
-        if !self.a.is_scaled() && self.b.tables.scales.is_none() && alpha == 1.0 {
+        let is_scaled = self.a.is_scaled() || self.b.tables.scales.is_some() || alpha != 1.0;
+        if !is_scaled {
             if let Some(bias) = bias.take_if(|bias| !bias.data_type().is_float()) {
                 sum = sum.wrapping_add(wrap(covering(&bias, output, place)));
             }
@@ -170,11 +174,16 @@ impl Matmul<'_> {
                 && bias.is_none()
                 && [0.0, 1.0].contains(&beta)
                 && only_relu
+                && (beta == 0.0 || tables.zero_points.is_none())
                 && tables.scales.is_none()
             {
                 sum = sum.wrapping_add(if beta == 0.0 { 0 } else { wrap(element(&self.old_output, place)) });
                 return Estimate::exact(if post_ops.is_empty() { sum } else { sum.max(0) }.into());
             }
+        }
+        let (least, greatest) = integer_range(self.a.compute_type()).expect("the sums are integers");
+        if is_scaled && a.iter().any(|a| !(least.into()..=greatest.into()).contains(&a.zero_point)) {
+            return self.finish(self.dot(a, b), bias, output, place);
         }
         let scales = [b, a].map(|numbers| numbers.first().map_or(1.0, |number| number.scale));
         let scaled = scales
@@ -185,28 +194,13 @@ impl Matmul<'_> {
     }
 
     fn finish(&self, sum: Estimate, bias: Option<Matrix<'_>>, output: &Matrix<'_>, place: Place) -> Estimate {
-        let Epilogue { alpha, beta, post_ops, .. } = self.epilogue;
         let operand = |matrix: &Matrix<'_>| output::round(F32, covering(matrix, output, place));
-        let mut x = if alpha == 1.0 { sum } else { sum.times(alpha.into()) };
-        if beta != 0.0 {
-            x = x.add(Estimate::exact(operand(&self.old_output)).times(beta.into()));
-        }
-        if let Some(bias) = &bias {
-            x = x.plus(operand(bias));
-        }
-        post_ops.iter().fold(x, |x, post_op| match post_op {
-            PostOp::Eltwise(function) => eltwise::estimate(*function, x),
-            PostOp::Binary(operation, matrix) => binary(*operation, x, operand(matrix)),
-            PostOp::BinaryWithOutput(operation) => binary(*operation, x, operand(&self.old_output)),
-            _ => unreachable!("{post_op:?} has no reference"),
-        })
-    }
-}
-
-fn binary(operation: Binary, x: Estimate, y: f64) -> Estimate {
-    match operation {
-        Binary::Add => x.plus(y),
-        Binary::Mul => x.times(y),
-        _ => unreachable!("{operation:?} has no reference"),
+        let old_output = || {
+            let Tables { scales, zero_points, .. } = &self.epilogue.output;
+            let stored = Estimate::exact(operand(&self.old_output));
+            let moved = zero_points.map_or(stored, |zero_points| stored.plus(-operand(&zero_points)));
+            scales.map_or(moved, |scales| moved.times(operand(&scales)))
+        };
+        epilogue::finish(&Epilogue { bias, ..self.epilogue }, sum, operand, old_output)
     }
 }

@@ -14,10 +14,10 @@ use crate::estimate::ROUNDING;
 pub(crate) type Place = (usize, usize, usize);
 
 /// An element that a correct kernel could not have given.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mismatch {
-    /// Its matrix in the batch, its row and its column.
-    pub place: (usize, usize, usize),
+    /// Its index along each axis. Those of a matrix are the batch, the rows and the columns.
+    pub place: Vec<usize>,
     /// What it should be, before it is rounded to its type.
     pub expected: Estimate,
     /// What it is.
@@ -68,8 +68,7 @@ pub(crate) fn verify(
 
     let (expected, is_right) = match integer_range(data_type) {
         Some((least, greatest)) => {
-            let (x, zero_point) =
-                (if x.value.is_nan() { Estimate::exact(0.0) } else { x }, zero_point.unwrap_or(0.0));
+            let (x, zero_point) = (without_nan(x), zero_point.unwrap_or(0.0));
             let stored = |x: f64| (x.round_ties_even() + zero_point).clamp(least.into(), greatest.into());
             // A sum beyond 2²⁴ is rounded once more, unless it is an exact integer.
             let is_rounded = x.error > 0.0 && (x.value + zero_point).abs() * ROUNDING > 1.0;
@@ -78,10 +77,20 @@ pub(crate) fn verify(
         }
         None => {
             let x = zero_point.map_or(x, |zero_point| x.plus(zero_point));
-            (x, x.admits(actual) || x.reaches(actual, |x| round(data_type, x)))
+            (x, is_rounding_of(x, data_type, actual))
         }
     };
-    if is_right { Ok(()) } else { Err(Mismatch { place, expected, actual }) }
+    if is_right { Ok(()) } else { Err(Mismatch { place: <[_; 3]>::from(place).into(), expected, actual }) }
+}
+
+/// What an integer takes for a value.
+pub(crate) fn without_nan(x: Estimate) -> Estimate {
+    if x.value.is_nan() { Estimate::exact(0.0) } else { x }
+}
+
+/// Whether `actual` may be `x`, stored in a floating-point type.
+pub(crate) fn is_rounding_of(x: Estimate, data_type: DataType, actual: f64) -> bool {
+    x.admits(actual) || x.reaches(actual, |x| round(data_type, x))
 }
 
 /// The nearest value of a floating-point type, by way of `f32`.

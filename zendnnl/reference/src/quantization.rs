@@ -14,6 +14,8 @@ pub(crate) struct Number {
     pub steps: f64,
     pub scale: f64,
     pub offset: f64,
+    /// What was taken from the stored number to give the steps.
+    pub zero_point: f64,
 }
 
 impl Number {
@@ -21,8 +23,13 @@ impl Number {
         let place = (item % matrix.batch(), row, col);
         let entry =
             |table: Option<Matrix<'_>>, absent| table.map_or(absent, |table| covering(&table, matrix, place));
-        let steps = element(matrix, place) - entry(tables.zero_points, 0.0);
-        Self { steps, scale: entry(tables.scales, 1.0), offset: entry(tables.offsets, 0.0) }
+        let zero_point = entry(tables.zero_points, 0.0);
+        Self {
+            steps: element(matrix, place) - zero_point,
+            zero_point,
+            scale: entry(tables.scales, 1.0),
+            offset: entry(tables.offsets, 0.0),
+        }
     }
 
     pub fn value(self) -> f64 {
@@ -71,6 +78,7 @@ impl Grid {
         } else {
             (if min == max { 1.0 } else { max - min }) / steps
         };
+        let scale = scale.max(min.abs().max(max.abs()) * f32::EPSILON);
         let (floor, ceiling) =
             if scale_type == DataType::F16 { (2f32.powi(-14), 65504.0) } else { (1e-10, f32::MAX) };
         let scale = round(scale_type, scale.clamp(floor, ceiling).into());
@@ -84,6 +92,11 @@ impl Grid {
         let steps = f64::from((x as f32 / self.scale as f32).round_ties_even());
         let stored =
             (if steps.is_nan() { 0.0 } else { steps } + self.zero_point).clamp(least.into(), greatest.into());
-        Number { steps: stored - self.zero_point, scale: self.scale, offset: 0.0 }
+        Number {
+            steps: stored - self.zero_point,
+            scale: self.scale,
+            offset: 0.0,
+            zero_point: self.zero_point,
+        }
     }
 }

@@ -46,7 +46,7 @@ pub fn verify_tables(
         [(Some(scales), grid.scale), (zero_points, grid.zero_point)].into_iter().try_for_each(
             |(table, expected)| match table.map(|table| element(table, place)) {
                 Some(actual) if actual != expected => {
-                    Err(Mismatch { place, expected: Estimate::exact(expected), actual })
+                    Err(Mismatch { place: vec![item, row, col], expected: Estimate::exact(expected), actual })
                 }
                 _ => Ok(()),
             },

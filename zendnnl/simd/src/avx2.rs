@@ -145,11 +145,17 @@ impl Floats for F32x8 {
 
         fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
 
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+
         fn copysign(self, sign: Self) -> Self {
             Self(_mm256_or_ps(self.abs().0, _mm256_and_ps(_mm256_set1_ps(-0.0), sign.0)))
         }
 
         fn less_than(self, other: Self) -> Self { Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) }
+
+        fn at_most(self, other: Self) -> Self { Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0)) }
+
+        fn equals(self, other: Self) -> Self { Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0)) }
 
         fn select(mask: Self, if_set: Self, otherwise: Self) -> Self {
             Self(_mm256_blendv_ps(otherwise.0, if_set.0, mask.0))

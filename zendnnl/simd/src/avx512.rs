@@ -71,6 +71,18 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn load_first_u8(self, from: *const u8, count: usize) -> I32x16 {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        unsafe { I32x16(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first_u16(self, from: *const u16, count: usize) -> I32x16 {
+        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        unsafe { I32x16(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from.cast()))) }
+    }
+
+    #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: I32x16) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(vector.0)) }
@@ -143,11 +155,17 @@ impl Floats for F32x16 {
 
         fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
 
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+
         fn copysign(self, sign: Self) -> Self {
             Self(_mm512_or_ps(self.abs().0, _mm512_and_ps(_mm512_set1_ps(-0.0), sign.0)))
         }
 
         fn less_than(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+
+        fn at_most(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0) }
+
+        fn equals(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
 
         fn select(mask: __mmask16, if_set: Self, otherwise: Self) -> Self {
             Self(_mm512_mask_blend_ps(mask, otherwise.0, if_set.0))

@@ -167,6 +167,11 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        self.map(f32::sqrt)
+    }
+
+    #[inline(always)]
     fn copysign(self, sign: Self) -> Self {
         self.zip(sign, f32::copysign)
     }
@@ -174,6 +179,16 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
     #[inline(always)]
     fn less_than(self, other: Self) -> [bool; N] {
         from_fn(|i| self.0[i] < other.0[i])
+    }
+
+    #[inline(always)]
+    fn at_most(self, other: Self) -> [bool; N] {
+        from_fn(|i| self.0[i] <= other.0[i])
+    }
+
+    #[inline(always)]
+    fn equals(self, other: Self) -> [bool; N] {
+        from_fn(|i| self.0[i] == other.0[i])
     }
 
     #[inline(always)]

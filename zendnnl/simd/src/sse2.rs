@@ -113,9 +113,15 @@ impl Floats for F32x4 {
 
         fn abs(self) -> Self { Self(_mm_andnot_ps(_mm_set1_ps(-0.0), self.0)) }
 
+        fn sqrt(self) -> Self { Self(_mm_sqrt_ps(self.0)) }
+
         fn copysign(self, sign: Self) -> Self { Self(_mm_or_ps(self.abs().0, _mm_and_ps(_mm_set1_ps(-0.0), sign.0))) }
 
         fn less_than(self, other: Self) -> Self { Self(_mm_cmplt_ps(self.0, other.0)) }
+
+        fn at_most(self, other: Self) -> Self { Self(_mm_cmple_ps(self.0, other.0)) }
+
+        fn equals(self, other: Self) -> Self { Self(_mm_cmpeq_ps(self.0, other.0)) }
 
         fn select(mask: Self, if_set: Self, otherwise: Self) -> Self {
             Self(_mm_or_ps(_mm_and_ps(mask.0, if_set.0), _mm_andnot_ps(mask.0, otherwise.0)))

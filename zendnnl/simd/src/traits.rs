@@ -94,6 +94,34 @@ pub trait Simd: Target {
     /// `LANES` values must be readable.
     unsafe fn load_u16(self, from: *const u16) -> Self::I32;
 
+    /// Loads the first `count` of `LANES` bytes, as [`Simd::load_u8`] does, and zeroes the other lanes.
+    ///
+    /// # Safety
+    /// `count` bytes must be readable.
+    #[inline(always)]
+    unsafe fn load_first_u8(self, from: *const u8, count: usize) -> Self::I32 {
+        let mut padded = [0; MAX_LANES];
+        // SAFETY: the caller vouches for the memory, and the array holds a whole vector.
+        unsafe {
+            padded.as_mut_ptr().copy_from_nonoverlapping(from, count);
+            self.load_u8(padded.as_ptr())
+        }
+    }
+
+    /// Loads the first `count` of `LANES` values, as [`Simd::load_u16`] does, and zeroes the other lanes.
+    ///
+    /// # Safety
+    /// `count` values must be readable.
+    #[inline(always)]
+    unsafe fn load_first_u16(self, from: *const u16, count: usize) -> Self::I32 {
+        let mut padded = [0u16; MAX_LANES];
+        // SAFETY: the caller vouches for the memory, and the array holds a whole vector.
+        unsafe {
+            padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(from.cast(), 2 * count);
+            self.load_u16(padded.as_ptr())
+        }
+    }
+
     /// Stores lanes that are from 0 to 255 as bytes.
     ///
     /// # Safety
@@ -193,11 +221,20 @@ pub trait Floats:
     /// The magnitude.
     fn abs(self) -> Self;
 
+    /// The square root, correctly rounded.
+    fn sqrt(self) -> Self;
+
     /// The magnitude of `self` with the sign of `sign`.
     fn copysign(self, sign: Self) -> Self;
 
     /// Where `self < other`, which is nowhere that either is NaN.
     fn less_than(self, other: Self) -> Self::Mask;
+
+    /// Where `self <= other`, likewise.
+    fn at_most(self, other: Self) -> Self::Mask;
+
+    /// Where `self == other`, likewise.
+    fn equals(self, other: Self) -> Self::Mask;
 
     /// `if_set` where the mask is set, and `otherwise` elsewhere.
     fn select(mask: Self::Mask, if_set: Self, otherwise: Self) -> Self;

@@ -79,6 +79,7 @@ on_every_level! {
         agree(simd, special, |x, y| x * y, |x, y| x * y);
         agree(simd, special, |x, y| x / y, |x, y| x / y);
         agree(simd, special, |x, _| x.abs(), |x, _| x.abs());
+        agree(simd, special, |x, _| x.sqrt(), |x, _| x.sqrt());
         agree(simd, special, Floats::copysign, f32::copysign);
 
         let fused = S::LANES > 4;
@@ -93,6 +94,8 @@ on_every_level! {
         agree(simd, special, Floats::min, |x, y| if x < y { x } else { y });
         agree(simd, special, Floats::max, |x, y| if x > y { x } else { y });
         agree(simd, special, |x, y| Floats::select(x.less_than(y), simd.splat(9.0), x), |x, y| if x < y { 9.0 } else { x });
+        agree(simd, special, |x, y| Floats::select(x.at_most(y), simd.splat(9.0), x), |x, y| if x <= y { 9.0 } else { x });
+        agree(simd, special, |x, y| Floats::select(x.equals(y), simd.splat(9.0), x), |x, y| if x == y { 9.0 } else { x });
     }
 }
 
@@ -120,6 +123,12 @@ on_every_level! {
             simd.store_slice(&mut roomy[..count], vector);
             assert_eq!(*guarded, *source);
             assert_eq!(roomy[count..], [7.0; MAX_LANES][count..]);
+
+            let (bytes, halves) = (Guarded::new(&vec![200u8; count]), Guarded::new(&vec![200u16; count]));
+            // SAFETY: each buffer holds that many.
+            for vector in unsafe { [simd.load_first_u8(bytes.as_ptr(), count), simd.load_first_u16(halves.as_ptr(), count)] } {
+                assert_eq!(int_lanes(simd, vector), [vec![200; count], vec![0; S::LANES - count]].concat());
+            }
         }
     }
 }

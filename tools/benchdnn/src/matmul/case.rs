@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use fastrand::Rng;
 use zendnnl::{Binary, DataType, Eltwise};
 
 use crate::cli::Iterations;
 use crate::factors::Scales;
 use crate::fields::{self, Parsed, joined};
+use crate::operand::{Operand, Shape};
 use crate::report::printable;
 
 #[derive(Clone, Debug)]
@@ -55,7 +57,7 @@ pub enum PostOp {
 }
 
 /// The files have no place for parameters, so these are ZenDNN's defaults.
-const POST_OPS: [(&str, PostOp); 10] = [
+const POST_OPS: [(&str, PostOp); 18] = [
     ("relu", PostOp::Eltwise(Eltwise::Relu)),
     ("leaky_relu", PostOp::Eltwise(Eltwise::LeakyRelu { slope: 0.01 })),
     ("gelu_erf", PostOp::Eltwise(Eltwise::GeluErf)),
@@ -64,11 +66,40 @@ const POST_OPS: [(&str, PostOp); 10] = [
     ("swish", PostOp::Eltwise(Eltwise::Swish { alpha: 1.0 })),
     ("tanh", PostOp::Eltwise(Eltwise::Tanh)),
     ("clip", PostOp::Eltwise(Eltwise::Clip { min: -0.5, max: 0.5 })),
+    ("elu", PostOp::Eltwise(Eltwise::Elu { alpha: 1.0 })),
+    ("softplus", PostOp::Eltwise(Eltwise::SoftRelu { alpha: 1.0 })),
+    ("mish", PostOp::Eltwise(Eltwise::Mish)),
+    ("hardswish", PostOp::Eltwise(Eltwise::HardSwish { alpha: 1.0 / 6.0, beta: 0.5 })),
+    ("square", PostOp::Eltwise(Eltwise::Square)),
+    ("abs", PostOp::Eltwise(Eltwise::Abs)),
+    ("exp", PostOp::Eltwise(Eltwise::Exp)),
+    ("binary_sub", PostOp::Binary(Binary::Sub)),
     ("binary_add", PostOp::Binary(Binary::Add)),
     ("binary_mul", PostOp::Binary(Binary::Mul)),
 ];
 
 impl PostOp {
+    /// The library's own post-ops, where each binary one takes the next operand.
+    pub fn lower<'a>(all: &[Self], operands: &'a [Operand]) -> Vec<zendnnl::PostOp<'a>> {
+        let mut operands = operands.iter();
+        let lower = |post_op: &Self| match *post_op {
+            Self::Eltwise(function) => Some(function.into()),
+            Self::Binary(operation) => Some(zendnnl::PostOp::Binary(operation, operands.next()?.view())),
+        };
+        all.iter().filter_map(lower).collect()
+    }
+
+    /// An operand for each binary one.
+    pub fn operands(
+        all: &[Self],
+        rng: &mut Rng,
+        data_type: DataType,
+        shape: Shape,
+    ) -> anyhow::Result<Vec<Operand>> {
+        let binary = all.iter().filter(|post_op| matches!(post_op, Self::Binary(_)));
+        binary.map(|_| Operand::random(rng, data_type, shape, 1.0)).collect()
+    }
+
     pub fn list(text: &str) -> Parsed<Vec<Self>> {
         if text.is_empty() || text.eq_ignore_ascii_case("none") {
             return Ok(Vec::new());

@@ -8,12 +8,13 @@ mod run;
 
 use anyhow::Result;
 
-pub use self::case::Case;
+pub use self::case::{Case, PostOp};
 pub use self::flags::Flags;
 use crate::bench::{Bench, Outcome};
 use crate::cli::Cli;
 use crate::fields::Fields;
 use crate::report::Row;
+use crate::sdpa;
 use crate::suite::{self, Format};
 
 impl suite::Case for Case {
@@ -33,6 +34,7 @@ impl suite::Case for Case {
 
     fn heeds(flag: &str, format: Format) -> bool {
         match format {
+            _ if sdpa::Flags::has(flag) => false,
             Format::Full => flag == "ndims",
             Format::Model => !["k", "n"].contains(&flag),
             Format::BuiltIn | Format::Flags => true,

@@ -68,7 +68,7 @@ fn row(
     let bias = case.bias.map(|_| "bias".to_owned());
     let fused: Vec<_> = bias.into_iter().chain(case.post_ops.iter().map(ToString::to_string)).collect();
     row.show("Fused", joined(&fused));
-    row.show_time(timing).show("GFLOPS", format_args!("{gflops:7.1}"));
+    row.show_time(timing).show_rate(timing, operations);
 
     row.save("M", case.m).save("K", k).save("N", joined(n));
     row.save("Iterations", case.iterations.timed).save("Data type", types);

@@ -38,7 +38,7 @@ pub fn measure(case: &Case, bench: &mut Bench) -> Result<Vec<Outcome>> {
     let timings = bench.repeat(case.iterations, layers.len(), |clock| {
         let mut input = &source;
         for Layer { constants, output, checked } in &mut layers {
-            let (input_view, post_ops) = (input.view(), &constants.post_ops(case));
+            let (input_view, post_ops) = (input.view(), &PostOp::lower(&case.post_ops, &constants.operands));
             clock.time(&mut Call { case, input: input_view, constants, post_ops, output, checked })?;
             input = output.current();
         }
@@ -94,7 +94,6 @@ impl Layer {
             is_transposed: case.transpose_b,
             is_constant: case.constant_weights,
         };
-        let binary_ops = case.post_ops.iter().filter(|post_op| matches!(post_op, PostOp::Binary(_)));
         let constants = Constants {
             activations: Activations::new(
                 rng,
@@ -105,9 +104,7 @@ impl Layer {
             )?,
             weights: Weights::random(rng, context, storage, (batch, k, n), copies)?,
             bias: case.bias.map(|data_type| Operand::random(rng, data_type, (1, 1, n), 1.0)).transpose()?,
-            operands: binary_ops
-                .map(|_| Operand::random(rng, case.post_op_type, shape, 1.0))
-                .collect::<Result<_>>()?,
+            operands: PostOp::operands(&case.post_ops, rng, case.post_op_type, shape)?,
             output_tables: match output_type {
                 S8 | U8 => Tables::random(rng, F32, (1, 1, 1), output_type, 2.0)?,
                 _ => Tables::default(),
@@ -118,17 +115,6 @@ impl Layer {
             false => Operand::random(rng, output_type, shape, 1.0),
         };
         Ok(Self { constants, output: Output::new(initial?)?, checked: 0 })
-    }
-}
-
-impl Constants {
-    fn post_ops(&self, case: &Case) -> Vec<zendnnl::PostOp<'_>> {
-        let mut operands = self.operands.iter();
-        let lower = |post_op: &PostOp| match *post_op {
-            PostOp::Eltwise(function) => Some(function.into()),
-            PostOp::Binary(operation) => Some(zendnnl::PostOp::Binary(operation, operands.next()?.view())),
-        };
-        case.post_ops.iter().filter_map(lower).collect()
     }
 }
 
@@ -164,6 +150,7 @@ impl Step for Call<'_> {
             bias: bias.as_ref().map(Operand::view),
             post_ops: self.post_ops,
             output: output_tables.view().into(),
+            ..Epilogue::default()
         };
         self.output.check(|old_output, output| {
             let (a, b) = (activations.for_reference(self.input), weights.for_reference());

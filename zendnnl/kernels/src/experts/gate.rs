@@ -1,7 +1,7 @@
 //! Gated activations.
 
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{GatedActivation, Result};
+use zendnnl_base::{Accuracy, GatedActivation, Result};
 use zendnnl_simd::{Routine, Simd, math};
 
 use crate::Machine;
@@ -14,6 +14,7 @@ const TASK_VALUES: usize = 8 << 10;
 /// From dense, aligned rows of f32 to rows of floats that are half as long.
 pub struct Gate {
     pub activation: GatedActivation,
+    pub accuracy: Accuracy,
     pub input: RawMatrix,
     pub output: RawMatrix,
 }
@@ -50,7 +51,7 @@ impl Routine for Task<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Gate { activation, input, output } = self.gate;
+        let Gate { activation, accuracy, input, output } = self.gate;
         let (first, half) = (self.task * self.gate.task_rows(), output.cols);
         let (mut gates, mut ups) = ([0.0; PIECE], [0.0; PIECE]);
         for row in first..output.rows.min(first + self.gate.task_rows()) {
@@ -67,7 +68,8 @@ impl Routine for Task<'_> {
                 }
                 let padded = cols.len().next_multiple_of(S::LANES);
                 for (gate, up) in gates[..padded].chunks_exact_mut(S::LANES).zip(ups.chunks_exact(S::LANES)) {
-                    let result = apply(simd, *activation, simd.load_slice(gate), simd.load_slice(up));
+                    let result =
+                        apply(simd, *activation, *accuracy, simd.load_slice(gate), simd.load_slice(up));
                     simd.store_slice(gate, result);
                 }
                 // SAFETY: as for `run`.
@@ -84,12 +86,18 @@ impl Routine for Task<'_> {
 }
 
 #[inline(always)]
-fn apply<S: Simd>(simd: S, activation: GatedActivation, gate: S::F32, up: S::F32) -> S::F32 {
+fn apply<S: Simd>(
+    simd: S,
+    activation: GatedActivation,
+    accuracy: Accuracy,
+    gate: S::F32,
+    up: S::F32,
+) -> S::F32 {
     match activation {
-        GatedActivation::Silu => math::swish(simd, gate, 1.0) * up,
-        GatedActivation::Gelu => math::gelu_erf(simd, gate) * up,
+        GatedActivation::Silu => math::silu(simd, accuracy, gate) * up,
+        GatedActivation::Gelu => math::gelu_erf(simd, accuracy, gate) * up,
         GatedActivation::SwigluOai => {
-            math::swish(simd, math::clip(simd, gate, -7.0, 7.0), 1.702)
+            math::swish(simd, accuracy, math::clip(simd, gate, -7.0, 7.0), 1.702)
                 * (math::clip(simd, up, -7.0, 7.0) + simd.splat(1.0))
         }
         _ => unreachable!("{activation:?} has no kernel"),

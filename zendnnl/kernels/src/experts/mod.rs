@@ -130,7 +130,12 @@ impl Stages {
             .collect::<Result<Vec<_>>>()?;
         let gates: Vec<_> = all()
             .filter_map(|(_, (expert, at))| {
-                Some(Gate { activation: expert.activation?, input: at.up, output: at.gated? })
+                Some(Gate {
+                    activation: expert.activation?,
+                    accuracy: expert.up.epilogue.accuracy,
+                    input: at.up,
+                    output: at.gated?,
+                })
             })
             .collect();
 

@@ -6,7 +6,7 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Shape, Source, WeightsInfo};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_base::{Matrix, MatrixMut, PostOp, Result, post_op};
+use zendnnl_base::{Accuracy, Matrix, MatrixMut, PostOp, Result, post_op};
 use zendnnl_simd::CACHE_LINE;
 
 use super::driver::{Job, Rhs};
@@ -37,6 +37,7 @@ pub struct Description {
     pub adds_c: bool,
     /// A binary one has a stand-in for its operand.
     pub post_ops: Vec<PostOp<'static>>,
+    pub accuracy: Accuracy,
     pub has_a_scale: bool,
     /// How many there are: 0, 1 or N.
     pub b_scales: usize,
@@ -100,6 +101,7 @@ impl Brgemm {
         let a =
             Source::from(unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), a_type, m, k, a_stride)) });
         let problem = Problem {
+            gathers_a: false,
             shape: Shape { batch: 1, m, k, n, a_groups: 1 },
             a: &a,
             b: &info,
@@ -170,14 +172,19 @@ impl Brgemm {
         scratch: &mut [u8],
         parameters: &Parameters<'_>,
     ) -> Result<()> {
-        let Description { d_stride, d_type, adds_c, ref post_ops, .. } = self.description;
+        let Description { d_stride, d_type, adds_c, ref post_ops, accuracy, .. } = self.description;
         self.check_parameters(parameters)?;
         check_presence("c", adds_c, c.is_some())?;
         let d = self.matrix_within("d", &d.as_matrix(), d_type, d_stride)?;
 
         let output = Tables { scales: parameters.d_scale.as_ref().map(Matrix::scalar), ..Tables::default() };
-        let epilogue =
-            Epilogue { alpha: parameters.a_scale.unwrap_or(1.0), post_ops, output, ..Epilogue::default() };
+        let epilogue = Epilogue {
+            alpha: parameters.a_scale.unwrap_or(1.0),
+            post_ops,
+            accuracy,
+            output,
+            ..Epilogue::default()
+        };
         let extras = Extras {
             carried: c.map(|c| self.c_within(c)).transpose()?,
             column_scales: parameters.b_scales.map(Matrix::row),
@@ -209,6 +216,7 @@ impl Brgemm {
                 Source::from(raw::view(RawMatrix::new(RawMatrix::from(a).start, *a_type, *m, *k, *a_stride)));
             let b = Rhs::Packed(&self.layout, b.as_ptr().expose_provenance());
             let job = Job {
+                windows: None,
                 plan: &self.plan,
                 a: &a,
                 tensor_grid: None,
@@ -259,19 +267,23 @@ impl Brgemm {
             parameters.b_scales.is_some_and(|scales| !scales.is_empty()),
         )?;
         check_presence("d's scale", has_d_scale, parameters.d_scale.is_some())?;
+        if let Some(scale) = parameters.d_scale.filter(|&scale| scale == 0.0 || !scale.is_finite()) {
+            return Err(invalid("d's scale", "a finite number that is not zero", scale));
+        }
         if let Some(scales) =
             parameters.b_scales.filter(|scales| scales.len() != b_scales || scales.is_empty() && n > 0)
         {
             return Err(invalid("b's scales", format_args!("{b_scales}, as declared"), scales.len()));
         }
-        let (args, binary) =
-            (parameters.post_op_args, post_ops.iter().filter(|op| matches!(op, PostOp::Binary(..))).count());
-        if args.len() != binary {
-            return Err(invalid(
-                "post-op arguments",
-                format_args!("{binary}, one for each binary post-op"),
-                args.len(),
-            ));
+        let operands = |post_op: &PostOp<'_>| match post_op {
+            PostOp::Binary(..) => 1,
+            PostOp::Select(..) => 2,
+            _ => 0,
+        };
+        let (args, declared) = (parameters.post_op_args, post_ops.iter().map(operands).sum::<usize>());
+        if args.len() != declared {
+            let expected = format_args!("{declared}, one for each binary post-op and two for each select");
+            return Err(invalid("post-op arguments", expected, args.len()));
         }
         args.iter().enumerate().try_for_each(|(index, arg)| {
             post_op::check_operand(format_args!("post-op argument {index}"), arg, (1, m, n))

@@ -8,6 +8,7 @@ use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
 use super::epilogue::{Corrections, Extras, Finish, Place};
+use super::gather::gather;
 use super::lookahead::Lookahead;
 use super::micro::{Folds, Tile, TileFn, Tiles, UNROLL};
 use super::pack::Unpacked;
@@ -17,6 +18,7 @@ use super::source::{Activations, Fold, Room, RowState};
 use crate::codes;
 use crate::range::Grid;
 use crate::split::{Split, chunks};
+use crate::window::Windows;
 
 /// How far ahead of the arithmetic packed weights are fetched when they are read as one stream.
 const STREAM_DISTANCE: usize = 8 << 10;
@@ -33,6 +35,8 @@ pub enum Rhs<'a> {
 pub struct Job<'a> {
     pub plan: &'a Plan,
     pub a: &'a Source<'a>,
+    /// What the rows of A are gathered from, in a convolution.
+    pub windows: Option<&'a Windows>,
     /// The grid of a dynamic quantisation of the whole of A.
     pub tensor_grid: Option<Grid>,
     pub b: Rhs<'a>,
@@ -365,6 +369,19 @@ impl Task<'_> {
         let Some(stride) = plan.a_stride else {
             return (matrix.at(self.rows.start, depth.start), matrix.data_type.bytes_for(matrix.row_stride));
         };
+        let (words, staging) = (self.at(plan.scratch.a_words), self.at(plan.scratch.staging));
+        let room = Room {
+            words,
+            stride,
+            staging,
+            states: self.at(plan.scratch.row_states).cast(),
+            folds: self.at(plan.scratch.folds).cast(),
+        };
+        if let Some(windows) = self.job.windows {
+            // SAFETY: as for `Job::run`.
+            unsafe { gather(windows, plan, self.finish.item, self.rows.clone(), depth, &room) };
+            return (words, stride);
+        }
         let [scales, zero_points, _] =
             a.tables.each().map(|table| table.map(|table| RawMatrix::from(table).item(self.finish.item)));
         let activations = Activations {
@@ -378,14 +395,6 @@ impl Task<'_> {
             word: plan.kernel.word,
             fold: plan.fold,
             b_midpoint: codes::midpoint(b_info.data_type),
-        };
-        let (words, staging) = (self.at(plan.scratch.a_words), self.at(plan.scratch.staging));
-        let room = Room {
-            words,
-            stride,
-            staging,
-            states: self.at(plan.scratch.row_states).cast(),
-            folds: self.at(plan.scratch.folds).cast(),
         };
         // SAFETY: as for `Job::run`.
         unsafe { (plan.family.prepare)(&activations, self.rows.clone(), depth.clone(), is_first, &room) };

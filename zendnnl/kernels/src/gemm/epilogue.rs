@@ -12,18 +12,18 @@ use zendnnl_simd::{Floats, Ints, Simd};
 use super::panels::Groups;
 use super::source::RowState;
 use crate::elements::{self, for_vectors};
-use crate::eltwise::{self, zip_rows};
+use crate::eltwise::{self, Block, map_rows};
 use crate::rows::{self, Rows};
 
 /// The most values in a tile: all the vector registers of AVX-512.
-const MAX_TILE_VALUES: usize = 512;
+pub const MAX_TILE_VALUES: usize = 512;
 
-/// A tile of sums, in dense rows of whole vectors, and room for an operand of the same shape.
+/// A tile of sums, in dense rows of whole vectors, and room for two operands of the same shape.
 /// The lanes past the last column hold any number.
 #[repr(C, align(64))]
 pub struct TileBuffer {
     sums: [f32; MAX_TILE_VALUES],
-    operand: [f32; MAX_TILE_VALUES],
+    operands: [[f32; MAX_TILE_VALUES]; 2],
 }
 
 /// Where a tile lies in the output.
@@ -87,7 +87,7 @@ pub unsafe fn finish<S: Simd>(
         on_level!(|simd: S| {
             let values =
                 std::slice::from_raw_parts_mut((&raw mut (*buffer).sums).cast::<f32>(), place.rows * width);
-            let spare = (&raw mut (*buffer).operand).cast::<f32>();
+            let spare = (&raw mut (*buffer).operands).cast::<f32>();
             Work { simd, finish, place, width, spare }.run(corrections, values);
         });
     }
@@ -119,12 +119,13 @@ impl<S: Simd> Work<'_, S> {
                     [extras.carried, integer_bias, (is_finished && epilogue.beta != 0.0).then_some(*output)]
                 {
                     if let Some(term) = &term {
-                        self.add_integers(values, term);
+                        self.add_integers(values, term, false);
                     }
                 }
                 self.correct(corrections, values, !is_finished);
             } else if let Some(carried) = &extras.carried {
-                eltwise::combine(simd, Binary::Add, values, width, self.operand(carried));
+                let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
+                eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));
             }
 
             if is_finished {
@@ -141,7 +142,7 @@ impl<S: Simd> Work<'_, S> {
     fn stays_integer(&self) -> bool {
         let Finish { epilogue, output, .. } = self.finish;
         output.data_type == S32
-            && (epilogue.beta == 0.0 || epilogue.beta == 1.0)
+            && (epilogue.beta == 0.0 || (epilogue.beta == 1.0 && epilogue.output.zero_points.is_none()))
             && epilogue.output.scales.is_none()
             && epilogue.post_ops.iter().all(|post_op| matches!(post_op, PostOp::Eltwise(Eltwise::Relu)))
     }
@@ -173,25 +174,28 @@ impl<S: Simd> Work<'_, S> {
                     let (place, state) =
                         (values.as_mut_ptr().add(row * self.width + col), corrections.rows.add(row).read());
                     let mut sum = simd.load(place).to_bits() - b_zero * simd.splat_int(state.sum);
+                    let a_zero = i64::from(state.grid.zero_point) - i64::from(corrections.a_shift);
+                    // A zero point far outside its type would overflow sums that their scale brings back into range.
+                    let near = if self.finish.is_scaled { a_zero.clamp(-128, 127) } else { a_zero };
                     if let Some(b_sum) = b_sum {
-                        sum = sum
-                            - b_sum * simd.splat_int(state.grid.zero_point.wrapping_sub(corrections.a_shift));
+                        sum = sum - b_sum * simd.splat_int(near as i32);
                     }
-                    simd.store(
-                        place,
-                        if to_floats {
-                            sum.to_float() * b_scale * simd.splat(state.grid.scale)
-                        } else {
-                            sum.as_floats()
-                        },
-                    );
+                    if !to_floats {
+                        simd.store(place, sum.as_floats());
+                        continue;
+                    }
+                    let mut sum = sum.to_float();
+                    if let Some(b_sum) = b_sum.filter(|_| near != a_zero) {
+                        sum = b_sum.to_float().mul_add(simd.splat((near - a_zero) as f32), sum);
+                    }
+                    simd.store(place, sum * b_scale * simd.splat(state.grid.scale));
                 }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn add_integers(&self, values: &mut [f32], term: &RawMatrix) {
+    unsafe fn add_integers(&self, values: &mut [f32], term: &RawMatrix, saturates: bool) {
         let (simd, term) = (self.simd, self.part(term));
         // SAFETY: as for `FinishFn`.
         unsafe {
@@ -206,7 +210,13 @@ impl<S: Simd> Work<'_, S> {
                         simd.load_first(self.spare, count).to_bits()
                     };
                     let place = values.as_mut_ptr().add(row * self.width + col);
-                    simd.store(place, (simd.load(place).to_bits() + integers).as_floats())
+                    let before = simd.load(place).to_bits();
+                    let mut sum = before + integers;
+                    if saturates {
+                        let overflows = ((before ^ sum) & (integers ^ sum)).shr_signed(31);
+                        sum = sum ^ ((sum ^ before.shr_signed(31) ^ simd.splat_int(i32::MAX)) & overflows);
+                    }
+                    simd.store(place, sum.as_floats())
                 });
             }
         }
@@ -223,60 +233,82 @@ impl<S: Simd> Work<'_, S> {
         }
         if let Some(zero_points) = &epilogue.output.zero_points {
             // SAFETY: as for `FinishFn`.
-            unsafe { self.add_integers(values, &zero_points.into()) };
+            unsafe { self.add_integers(values, &zero_points.into(), true) };
         }
     }
 
     #[inline(always)]
     unsafe fn finish_floats(&self, values: &mut [f32], bias: Option<&RawMatrix>) {
         let Self { simd, width, finish: &Finish { epilogue, extras, ref output, .. }, .. } = *self;
+        let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
+        let (sums, one_row) = (block.to, Block::dense(block.to.start, 1, block.rows * width));
         // SAFETY: as for `FinishFn`.
         unsafe {
             if let Some(scales) = &extras.column_scales {
-                eltwise::combine(simd, Binary::Mul, values, width, self.operand(&scales.into()));
+                eltwise::combine::<S>(Binary::Mul, block, sums, self.operand(&scales.into()));
             }
             if epilogue.alpha != 1.0 {
-                for vector in values.chunks_exact_mut(S::LANES) {
-                    simd.store_slice(vector, simd.load_slice(vector) * simd.splat(epilogue.alpha));
-                }
+                map_rows!(simd: S, one_row, [x = sums] => x * simd.splat(epilogue.alpha));
             }
             if epilogue.beta != 0.0 {
                 let beta = simd.splat(epilogue.beta);
-                zip_rows!(simd: S, values, width, self.operand(output), |sum, old| old.mul_add(beta, sum));
+                map_rows!(simd: S, block, [x = sums, old = self.old_output()] => old.mul_add(beta, x));
             }
             if let Some(bias) = bias {
-                eltwise::combine(simd, Binary::Add, values, width, self.operand(bias));
+                map_rows!(simd: S, block, [x = sums, bias = self.operand(bias)] => x + bias);
             }
 
             let mut operands = extras.operands.iter();
             for post_op in epilogue.post_ops {
-                let (operation, operand) = match post_op {
+                let mut supplied = |own| RawMatrix::from(operands.next().unwrap_or(own));
+                match post_op {
                     PostOp::Eltwise(function) => {
-                        eltwise::apply(simd, *function, values);
-                        continue;
+                        eltwise::apply::<S>(*function, epilogue.accuracy, one_row, sums)
                     }
-                    PostOp::Binary(operation, own) => (*operation, operands.next().unwrap_or(own).into()),
-                    PostOp::BinaryWithOutput(operation) => (*operation, *output),
+                    PostOp::Binary(operation, own) => {
+                        eltwise::combine::<S>(*operation, block, sums, self.operand(&supplied(own)));
+                    }
+                    PostOp::BinaryWithOutput(operation) => {
+                        eltwise::combine::<S>(*operation, block, sums, self.old_output());
+                    }
+                    PostOp::Select(condition, otherwise) => {
+                        let condition = self.second_operand(&supplied(condition));
+                        eltwise::select(simd, block, condition, sums, self.operand(&supplied(otherwise)));
+                    }
                     _ => unreachable!("{post_op:?} has no kernel"),
-                };
-                eltwise::combine(simd, operation, values, width, self.operand(&operand));
+                }
             }
 
             if let Some(scales) = &epilogue.output.scales {
-                zip_rows!(simd: S, values, width, self.operand(&scales.into()), |x, scale| x / scale);
+                eltwise::combine::<S>(Binary::Div, block, sums, self.operand(&scales.into()));
             }
             if let Some(zero_points) = &epilogue.output.zero_points {
                 let zero_points = self.operand(&zero_points.into());
-                zip_rows!(simd: S, values, width, zero_points, |x, zero| elements::encode(simd, output.data_type, x, zero));
+                map_rows!(simd: S, block, [x = sums, zero = zero_points] => elements::encode(simd, output.data_type, x, zero));
             } else if !output.data_type.is_float() {
-                for vector in values.chunks_exact_mut(S::LANES) {
-                    simd.store_slice(
-                        vector,
-                        elements::encode(simd, output.data_type, simd.load_slice(vector), simd.splat(0.0)),
-                    );
+                map_rows!(simd: S, one_row, [x = sums] => elements::encode(simd, output.data_type, x, simd.splat(0.0)));
+            }
+        }
+    }
+
+    /// What the tile's part of the output stood for before the call.
+    #[inline(always)]
+    unsafe fn old_output(&self) -> Rows {
+        let Finish { epilogue: Epilogue { output: tables, .. }, output, .. } = self.finish;
+        let block = Block::dense(self.spare, self.place.rows, self.width);
+        // SAFETY: as for `FinishFn`.
+        unsafe {
+            if tables.is_empty() {
+                return self.operand(output);
+            }
+            rows::load::<S>(&self.part(output), block.to);
+            for (operation, table) in [(Binary::Sub, &tables.zero_points), (Binary::Mul, &tables.scales)] {
+                if let Some(table) = table {
+                    eltwise::combine::<S>(operation, block, block.to, self.second_operand(&table.into()));
                 }
             }
         }
+        block.to
     }
 
     /// The tile's part of something that is broadcast to the output.
@@ -290,5 +322,11 @@ impl<S: Simd> Work<'_, S> {
     unsafe fn operand(&self, operand: &RawMatrix) -> Rows {
         // SAFETY: as for `FinishFn`.
         unsafe { rows::view::<S>(&self.part(operand), self.spare) }
+    }
+
+    #[inline(always)]
+    unsafe fn second_operand(&self, operand: &RawMatrix) -> Rows {
+        // SAFETY: as for `FinishFn`.
+        unsafe { rows::view::<S>(&self.part(operand), self.spare.add(MAX_TILE_VALUES)) }
     }
 }

@@ -16,6 +16,7 @@ use super::pack::{self, PackFn};
 use super::panels::{Format, Geometry};
 use super::source::{self, PrepareFn};
 use crate::range::Range;
+use crate::rows::{self, Rows};
 
 /// One arithmetic on one format of weights.
 #[derive(Debug)]
@@ -48,6 +49,7 @@ pub struct Family {
     pub isa: Isa,
     pub geometry: Geometry,
     pub prepare: PrepareFn,
+    pub load: unsafe fn(&RawMatrix, Rows),
     pub pack: PackFn,
     pub finish: FinishFn,
     pub range: unsafe fn(&RawMatrix) -> Range,
@@ -74,6 +76,7 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             isa,
             geometry: Geometry { lanes: S::LANES, panel_cols: VECTORS * S::LANES },
             prepare: source::prepare::<S>,
+            load: rows::load::<S>,
             pack: pack::pack::<S>,
             finish: epilogue::finish::<S>,
             range: Range::of_matrix::<S>,
@@ -156,6 +159,11 @@ impl Family {
         }
         debug_assert_eq!(level.isa(), Isa::Portable);
         &const { PortableTiling::family::<Portable>(Isa::Portable) }
+    }
+
+    #[inline]
+    pub fn f32_tiles(&self) -> &Tiles {
+        &self.float[Format::F32 as usize].tiles
     }
 
     /// The kernel that takes these weights as floats. It can compute anything.

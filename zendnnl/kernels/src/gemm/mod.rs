@@ -10,11 +10,13 @@
 //! exception is [`dots`], which serves only weights that are not packed.
 
 mod arithmetic;
+pub(crate) mod block;
 pub mod brgemm;
 mod decode;
 mod dots;
 mod driver;
-mod epilogue;
+pub(crate) mod epilogue;
+mod gather;
 pub mod group;
 mod kernel;
 mod lookahead;

@@ -1,8 +1,10 @@
 //! Weights that are packed once and kept.
 
+use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::{Isa, Result};
 use zendnnl_runtime::{AlignedBuffer, Executor};
+use zendnnl_simd::Level;
 
 use super::kernel::Family;
 use super::pack::Unpacked;
@@ -42,6 +44,20 @@ impl Packed {
             })?;
         }
         Ok(packed)
+    }
+
+    /// Refuses a level with other panels.
+    pub(crate) fn check_level(&self, argument: &str, level: Level) -> Result<()> {
+        self.check_family(argument, Family::of(level))
+    }
+
+    #[inline]
+    pub(super) fn check_family(&self, argument: &str, family: &Family) -> Result<()> {
+        if self.layout.geometry != family.geometry {
+            let expected = format_args!("weights packed for this context's level, {}", family.isa);
+            return Err(invalid(argument, expected, format_args!("weights packed for {}", self.isa)));
+        }
+        Ok(())
     }
 
     /// The shape and the types of the weights.

@@ -41,6 +41,8 @@ const DEPTH_UNIT: usize = 16;
 pub struct Problem<'a> {
     pub shape: Shape,
     pub a: &'a Source<'a>,
+    /// Whether the matrix of A has only a shape and a type, and its rows are gathered from windows.
+    pub gathers_a: bool,
     pub b: &'a WeightsInfo,
     /// B, unless it is packed.
     pub plain_b: Option<RawMatrix>,
@@ -119,7 +121,7 @@ impl Plan {
     /// The plan for one thread.
     #[inline]
     pub fn new(problem: &Problem<'_>, family: &'static Family, caches: Caches) -> Self {
-        let Problem { shape: shape @ Shape { m, k, n, .. }, a, b, plain_b, terms } = *problem;
+        let Problem { shape: shape @ Shape { m, k, n, .. }, a, gathers_a, b, plain_b, terms } = *problem;
         let (geometry, format, a_matrix) =
             (family.geometry, Format::of(b.data_type), RawMatrix::from(&a.matrix));
         let b_extent = k.saturating_mul(plain_b.map_or(n, |b| b.row_stride.max(n)));
@@ -167,6 +169,7 @@ impl Plan {
         };
 
         let a_is_ready = a.encoding == Encoding::AsStored
+            && !gathers_a
             && a_matrix.has_dense_rows()
             && (route == Route::Dots || k.is_multiple_of(format.depth()))
             && matches!(
@@ -205,7 +208,7 @@ impl Plan {
         let prefetches = !b_is_small
             && (strip_cols == geometry.panel_cols || is_busy)
             && !matches!(route, Route::InPlace | Route::Dots);
-        let needs_staging = !a_is_ready && (word != Word::F32 || !a.compute_type().is_float());
+        let needs_staging = !a_is_ready && (gathers_a || word != Word::F32 || !a.compute_type().is_float());
         let mut plan = Self {
             family,
             kernel,

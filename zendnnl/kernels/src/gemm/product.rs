@@ -1,7 +1,7 @@
 //! Checked and planned products, and running any number of them in one parallel region.
 
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Encoding, WeightsInfo};
+use zendnnl_base::matmul::{self, Encoding, Shape, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{DataType, Granularity, Matrix, Result};
 
@@ -10,13 +10,15 @@ use super::epilogue::Extras;
 use super::kernel::Family;
 use super::plan::{Plan, Problem};
 use super::share::Share;
-use super::{Request, Weights};
+use super::{Packed, Request, Weights};
 use crate::range::{Grid, Range};
 use crate::split::TaskList;
+use crate::window::Windows;
 use crate::{Machine, Ran};
 
 pub struct Product<'a> {
     request: &'a Request<'a>,
+    windows: Option<&'a Windows>,
     b_info: WeightsInfo,
     pub(super) plan: Plan,
     output: RawMatrix,
@@ -42,19 +44,31 @@ impl<'a> Product<'a> {
         }
         let (b_info, plain_b) = match &request.b {
             Weights::Plain(b) => (b.check()?, Some(RawMatrix::from(&b.matrix))),
-            Weights::Packed(b) if b.layout.geometry == family.geometry => (*b.info(), None),
-            Weights::Packed(b) => {
-                let expected = format_args!("weights packed for this context's level, {}", family.isa);
-                return Err(invalid("b", expected, format_args!("weights packed for {}", b.isa())));
-            }
+            Weights::Packed(b) => (b.check_family("b", family).map(|()| *b.info())?, None),
         };
         let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
         let plan = Plan::new(
-            &Problem { shape, a: &request.a, b: &b_info, plain_b, terms: 1 },
+            &Problem { shape, a: &request.a, gathers_a: false, b: &b_info, plain_b, terms: 1 },
             family,
             machine.caches,
         );
-        Ok(Self { request, b_info, plan, output: output.into(), tensor_grid: None })
+        Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_grid: None })
+    }
+
+    /// The product that a checked convolution comes to, with a matrix for each group. Unlike any other, it
+    /// may have a bias for each of them.
+    pub fn convolution(
+        machine: &Machine,
+        request: &'a Request<'a>,
+        windows: Option<&'a Windows>,
+        b: &Packed,
+        output: RawMatrix,
+    ) -> Self {
+        let (b_info, gathers_a) = (*b.info(), windows.is_some());
+        let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
+        let problem = Problem { shape, a: &request.a, gathers_a, b: &b_info, plain_b: None, terms: 1 };
+        let plan = Plan::new(&problem, Family::of(machine.level), machine.caches);
+        Self { request, windows, b_info, plan, output, tensor_grid: None }
     }
 
     /// The most scratch memory that it can need, as sharing it only makes its tasks smaller.
@@ -76,8 +90,14 @@ impl<'a> Product<'a> {
 
     #[inline]
     unsafe fn run(&self, task: usize, scratch: *mut u8) {
-        let Self { request: Request { a, b, epilogue, .. }, ref b_info, ref plan, output, tensor_grid } =
-            *self;
+        let Self {
+            request: Request { a, b, epilogue, .. },
+            windows,
+            ref b_info,
+            ref plan,
+            output,
+            tensor_grid,
+        } = *self;
         let b = match b {
             Weights::Plain(plain) => Rhs::Plain(plain),
             Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.memory.start().expose_provenance()),
@@ -85,6 +105,7 @@ impl<'a> Product<'a> {
         let job = Job {
             plan,
             a,
+            windows,
             tensor_grid,
             b,
             b_info,

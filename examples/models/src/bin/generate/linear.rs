@@ -1,0 +1,80 @@
+//! A linear layer, with its weights in one of four formats.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use zendnnl::{
+    Context, DataType, DynamicQuantize, Granularity, Layout, Matmul, Matrix, MatrixMut, PackedWeights,
+    PostOp, Quantization, Reorder, Source, Weights, f16,
+};
+
+/// The values that share a scale, in weights and in activations.
+const GROUP: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    F32,
+    Bf16,
+    /// With activations in int8 too
+    Int8,
+    /// With zero points, and activations in int8
+    Int4,
+}
+
+pub struct Linear(PackedWeights);
+
+impl Linear {
+    /// `stored` has a row for each output, as in PyTorch.
+    pub fn new(context: &Context, stored: Matrix<'_>, format: Format) -> Result<Self> {
+        let data_type = match format {
+            Format::F32 => DataType::F32,
+            Format::Bf16 => DataType::Bf16,
+            Format::Int8 => DataType::S8,
+            Format::Int4 => DataType::U4,
+        };
+        let (rows, cols, groups) = (stored.rows(), stored.cols(), stored.cols() / GROUP);
+        let mut bytes = vec![0; data_type.bytes_for(rows * cols)];
+        let mut converted = MatrixMut::from_bytes(data_type, &mut bytes, Layout::new(rows, cols))?;
+        if data_type.is_float() {
+            Reorder::new(stored).run(context, converted.reborrow())?;
+            return Ok(Self(PackedWeights::new(context, converted.as_matrix().transposed())?));
+        }
+
+        let (mut scales, mut zero_points) = (vec![f16::ZERO; rows * groups], vec![0i32; rows * groups]);
+        let mut quantize =
+            DynamicQuantize::new(stored, converted.reborrow(), MatrixMut::new(&mut scales, rows, groups)?);
+        if format == Format::Int4 {
+            quantize = quantize.zero_points(MatrixMut::new(&mut zero_points, rows, groups)?);
+        }
+        quantize.run(context)?;
+
+        // Packed weights keep the types of their tables, so zero points are best as bytes, if they fit.
+        let narrow: Result<Vec<i8>, _> =
+            zero_points.iter().map(|&zero_point| zero_point.try_into()).collect();
+        let mut tables = Quantization::new(Matrix::new(&scales, rows, groups)?.transposed());
+        if format == Format::Int4 {
+            let zero_points = narrow
+                .as_ref()
+                .map_or(Matrix::new(&zero_points, rows, groups), |bytes| Matrix::new(bytes, rows, groups));
+            tables = tables.zero_points(zero_points?.transposed());
+        }
+        Ok(Self(PackedWeights::new(context, Weights::quantized(converted.as_matrix().transposed(), tables))?))
+    }
+
+    pub fn run(
+        &self,
+        context: &Context,
+        input: &[f32],
+        post_ops: &[PostOp<'_>],
+        output: &mut [f32],
+    ) -> Result<()> {
+        let (weights, tokens) = (&self.0, input.len() / self.0.rows());
+        let mut source = Source::new(Matrix::new(input, tokens, weights.rows())?);
+        if !weights.data_type().is_float() {
+            source = source.quantize_dynamically(DataType::S8, Granularity::Group(GROUP));
+        }
+        Matmul::new(source, weights)
+            .post_ops(post_ops)
+            .run(context, MatrixMut::new(output, tokens, weights.cols())?)?;
+        Ok(())
+    }
+}

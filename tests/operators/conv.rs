@@ -1,0 +1,160 @@
+use zendnnl::{Binary, Conv, Eltwise, Filter, PackedFilter, PostOp, Tensor};
+use zendnnl_base::conv::{self, PlainFilter};
+use zendnnl_base::matmul::Epilogue;
+use zendnnl_base::window::Motion;
+use zendnnl_reference as reference;
+use zendnnl_test_support::{Dice, Storage, Stored, StoredTensor};
+
+use crate::LEVELS;
+use crate::harness::*;
+
+#[test]
+fn it_is_a_cross_correlation_with_zero_padding() {
+    for (context, channels) in contexts_and_widths() {
+        let spread =
+            |values: &[f32]| values.iter().flat_map(|&value| vec![value; channels]).collect::<Vec<_>>();
+        let filter = tensor(&[2, 2, 1, channels], &spread(&[1.0, 10.0, 100.0, 1000.0]));
+        let (one, each) = (
+            tensor(&[1, 2, 2, 1], &[1.0, 2.0, 3.0, 4.0]),
+            tensor(&[1, 2, 2, channels], &spread(&[1.0, 2.0, 3.0, 4.0])),
+        );
+        for conv in [
+            Conv::new(one.view(), filter.view()),
+            Conv::new(each.view(), Filter::grouped(filter.view(), channels)),
+        ] {
+            let actual =
+                output_of(&[1, 2, 2, channels], |output| conv.padding([1, 0], [0, 1]).run(context, output));
+            assert_eq!(actual, spread(&[2100.0, 200.0, 4321.0, 402.0]));
+        }
+    }
+}
+
+/// A window, how it moves, and the sides of an image that it fits.
+pub fn any_window(dice: &mut Dice, longest: usize) -> ([usize; 2], Motion, [usize; 2]) {
+    let is_pointwise = dice.one_in(4);
+    let window = [(); 2].map(|()| if is_pointwise { 1 } else { dice.pick(&[1, 2, 3, 3, 3, 7]) });
+    let motion = match dice.one_in(if is_pointwise { 2 } else { 5 }) {
+        true => Motion::default(),
+        false => Motion {
+            strides: [(); 2].map(|()| dice.pick(&[1, 1, 2, 3])),
+            dilation: [(); 2].map(|()| dice.pick(&[1, 1, 1, 2])),
+            padding: [(); 2].map(|()| [(); 2].map(|()| dice.pick(&[0, 1, 1, 4]))),
+        },
+    };
+    let least = |axis: usize| {
+        ((window[axis] - 1) * motion.dilation[axis] + 1).saturating_sub(motion.padding[axis].iter().sum())
+    };
+    (window, motion, [0, 1].map(|axis| least(axis) + dice.size(longest)))
+}
+
+/// Poison with the channels side by side, in any layout.
+pub fn blank_images(dice: &mut Dice, shape: &[usize]) -> StoredTensor {
+    let data_type = dice.float_type();
+    dice.blank(data_type, shape, 1)
+}
+
+#[test]
+fn random_cases_match_the_reference() {
+    check_small_and_large([500, 24], |dice, is_large| {
+        let (window, motion, [height, width]) = any_window(dice, if is_large { 40 } else { 8 });
+        let (groups, inputs, outputs) = match dice.number(..4) {
+            0 => (dice.number(2..150), 1, dice.pick(&[1, 1, 2, 3, 9])),
+            1 => (dice.number(2..5), dice.size(20), dice.number(1..40)),
+            _ => (1, dice.size(if is_large { 300 } else { 40 }), dice.size(100)),
+        };
+        let (batch, channels) = (dice.size(2), groups * outputs);
+        let blank = blank_images(dice, &[batch, height, width, groups * inputs]);
+        let (input, weights) =
+            (dice.fill(blank, 1.0), dice.floats(&[window[0], window[1], inputs, channels], 1.0));
+        let (filter, is_packed) = (Filter::grouped(weights.view(), groups), dice.one_in(2));
+        let shape = slide(Conv::new(input.view(), filter), motion).output_shape().unwrap();
+
+        let pixels = shape[..3].iter().product();
+        let [bias, first, second] = [1, dice.pick(&[1, pixels]), pixels].map(|rows| {
+            let cols = if rows > 1 && dice.one_in(3) { 1 } else { channels };
+            Stored::random(
+                rows as u64,
+                dice.float_type(),
+                (1, rows, cols),
+                Storage { transposed: dice.one_in(3), gap: 1 },
+            )
+        });
+        let steps = [
+            Eltwise::Relu.into(),
+            Eltwise::Swish { alpha: 1.0 }.into(),
+            PostOp::Binary(Binary::Add, first.view()),
+            PostOp::Binary(Binary::Mul, second.view()),
+            PostOp::BinaryWithOutput(Binary::Add),
+            PostOp::Select(first.view(), second.view()),
+        ];
+        let post_ops: Vec<_> = (0..dice.number(..3)).map(|_| dice.pick(&steps)).collect();
+        let epilogue = Epilogue {
+            bias: dice.one_in(2).then(|| bias.view()),
+            post_ops: &post_ops,
+            ..Epilogue::default()
+        };
+
+        let pixel = channels + dice.pick(&[0, 0, 5]);
+        let strides = [shape[1] * shape[2] * pixel, shape[2] * pixel, pixel, 1];
+        let mut initial = StoredTensor::poisoned(dice.float_type(), &shape, &strides);
+        if post_ops.iter().any(|post_op| matches!(post_op, PostOp::BinaryWithOutput(_))) {
+            initial = dice.fill(initial, 1.0);
+        }
+        let run = |context: &_, output: zendnnl::TensorMut<'_>| {
+            let packed = is_packed.then(|| PackedFilter::new(context, filter)).transpose()?;
+            let conv = slide(Conv::new(input.view(), packed.as_ref().map_or(filter, Filter::from)), motion);
+            epilogue.bias.into_iter().fold(conv, Conv::bias).post_ops(&post_ops).run(context, output)
+        };
+        let (request, plain) = (
+            conv::Conv { input: input.view(), motion, epilogue },
+            PlainFilter { tensor: weights.view(), groups },
+        );
+        check((request, plain), &initial, run, |old, new| {
+            reference::window::verify_conv(&request, &plain, old, new, 1 << 23)
+        })
+    });
+}
+
+fn slide(conv: Conv<'_>, Motion { strides, dilation, padding }: Motion) -> Conv<'_> {
+    conv.strides(strides).dilation(dilation).padding(padding[0], padding[1])
+}
+
+#[test]
+fn operands_must_fit() {
+    let ones = [1.0f32; 36];
+    let (input, filter) =
+        (Tensor::new(&ones, &[1, 3, 3, 4]).unwrap(), Tensor::new(&ones[..32], &[2, 2, 4, 2]).unwrap());
+    let conv = Conv::new(input, filter);
+    for (conv, expected) in [
+        (
+            conv.strides([2, 1]),
+            "invalid output: expected the shape [1, 1, 2, 2], which the input and the filter give, found [1, 2, 2, 2]",
+        ),
+        (conv.strides([0, 1]), "invalid strides: expected sizes from 1 to 2147483647, found [0, 1]"),
+        (conv.dilation([1, 3]), "invalid window: expected at most the padded image's width of 3, found 4"),
+        (
+            conv.bias(&[1.0f32]),
+            "invalid bias: expected a row of 2 values, one for each column of the output, found 1x1",
+        ),
+        (
+            Conv::new(input, Filter::grouped(filter, 2)),
+            "invalid input: expected 8 channels, as the filter has 2 x 4, found 4",
+        ),
+        (
+            Conv::new(input, Filter::grouped(filter, 3)),
+            "invalid groups: expected a divisor of the filter's 2 output channels, found 3",
+        ),
+        (
+            Conv::new(Tensor::new(&ones, &[1, 4, 3, 3]).unwrap().permuted(&[0, 2, 3, 1]).unwrap(), filter),
+            "invalid input: expected channels that lie side by side, as in NHWC, found a stride of 9",
+        ),
+    ] {
+        assert_eq!(refusal(&[1, 2, 2, 2], |context, output| conv.run(context, output)), expected);
+    }
+    if let [_, .., widest] = &LEVELS[..] {
+        let packed = PackedFilter::new(&widest[0], filter).unwrap();
+        let message =
+            refusal(&[1, 2, 2, 2], |context, output| Conv::new(input, &packed).run(context, output));
+        assert!(message.contains("filter") && message.contains("portable"), "{message}");
+    }
+}

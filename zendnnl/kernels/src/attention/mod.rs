@@ -1,0 +1,56 @@
+//! Scaled dot-product attention.
+//!
+//! The query heads that share a key head form a [`Group`], whose queries are the *rows* of one problem, so
+//! keys and values are read once for them all. Many rows go to [`prefill`], and a few to [`decode`].
+//! Both keep the greatest score and the sum of the weights for each row, and divide once at the end.
+
+mod decode;
+mod group;
+mod prefill;
+
+use zendnnl_base::DataType::U8;
+use zendnnl_base::attention::Attention;
+use zendnnl_base::raw_tensor::RawTensor;
+use zendnnl_base::{Result, TensorMut};
+use zendnnl_simd::{Floats, Simd};
+
+use self::group::Group;
+use crate::{Machine, Ran};
+
+/// Up to this many rows would leave too many lanes empty.
+const DECODE_ROWS: usize = 8;
+
+/// The greatest score of a row that has seen no key. It is finite, so that hidden keys still get no weight.
+const NO_SCORE: f32 = f32::MIN;
+
+/// Checks and computes an attention.
+pub fn run(machine: &Machine, request: &Attention<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
+    let problem = request.check(&output.as_tensor())?;
+    if problem.output.is_empty() {
+        return Ok(Ran { isa: machine.level.isa(), threads: 1, name: "nothing", tiling: None });
+    }
+    let has_dense_rows =
+        [problem.key, problem.value].iter().all(|tensor| tensor.matrix(&[]).has_dense_rows());
+    // SAFETY: the views are checked, and the output is borrowed exclusively.
+    unsafe {
+        if Group::rows(&problem) <= DECODE_ROWS && has_dense_rows {
+            decode::run(machine, &problem)
+        } else {
+            prefill::run(machine, &problem)
+        }
+    }
+}
+
+/// Applies values of a mask, of the type of `tensor`, to scores. A hidden key's own score is dropped, even NaN.
+#[inline(always)]
+fn masked<S: Simd>(simd: S, tensor: &RawTensor, score: S::F32, mask: S::F32) -> S::F32 {
+    let (hiding, factor) = if tensor.data_type == U8 { (0.0, 0.0) } else { (f32::NEG_INFINITY, 1.0) };
+    let kept = mask.mul_add(simd.splat(factor), score);
+    Floats::select(mask.equals(simd.splat(hiding)), simd.splat(f32::NEG_INFINITY), kept)
+}
+
+/// Weighted values over the sum of their weights, or zero for a row that saw no key.
+#[inline(always)]
+fn average<S: Simd>(simd: S, sum: S::F32, total: S::F32) -> S::F32 {
+    Floats::select(total.equals(simd.splat(0.0)), total, sum / total)
+}

@@ -1,0 +1,304 @@
+//! Attention for many rows, which are the lanes, so that no step of the softmax crosses them.
+//!
+//! Everything is therefore transposed: the scores are K·Qᵀ and the outputs Vᵀ·weights, each by the tiles of
+//! a matrix product. A unit is some panels of rows. They take turns with each block of keys.
+
+use std::ops::Range;
+
+use zendnnl_base::Result;
+use zendnnl_base::attention::Checked;
+use zendnnl_base::raw_tensor::RawTensor;
+use zendnnl_simd::{Floats, Level, MAX_LANES, Simd, math};
+
+use super::{Group, NO_SCORE, average, masked};
+use crate::eltwise::{Block, map_rows};
+use crate::gemm::block;
+use crate::operator::{self, Operator, Work};
+use crate::rows::{self, Rows};
+use crate::split::{Split, chunks};
+use crate::{Machine, Ran};
+
+/// The keys in a block: whole tiles, and whole vectors. It fixes the order of the sums.
+const KEYS: usize = 96;
+/// The most rows in a unit. More would save little more of the copying of keys and values.
+const MAX_ROWS: usize = 512;
+/// Units get fewer rows until each thread has this many of them.
+const UNITS_PER_THREAD: usize = 3;
+
+/// # Safety
+/// The output is writable and in no other use.
+pub unsafe fn run(machine: &Machine, problem: &Checked) -> Result<Ran> {
+    let (panel, groups, rows) =
+        (block::panel_cols(machine.level), Group::count(problem), Group::rows(problem));
+    let (size, value_size) = (problem.key.cols(), problem.value.cols());
+    let max_rows = (machine.caches.l2 / 2 / size_of::<f32>() / (size + value_size)).min(MAX_ROWS);
+    let wanted = match machine.executor.threads() {
+        1 => 1,
+        threads => (UNITS_PER_THREAD * threads).div_ceil(groups),
+    };
+    let parts = Split::into_parts(rows, panel, Split::at_most(rows, panel, max_rows).count().max(wanted));
+
+    let job = Job { problem, level: machine.level, panel, parts };
+    let products =
+        (groups * rows) as f64 * Group::visible(problem, rows / 2) as f64 * (size + value_size) as f64;
+    let scratch = job.sections().into_iter().fold(0, usize::saturating_add);
+    let work =
+        Work { name: "attention:prefill", units: groups * parts.count(), cycles: products / 16.0, scratch };
+    // SAFETY: the caller vouches for the output.
+    unsafe { operator::run(machine, &job, work) }
+}
+
+/// The stride of rows of this length: an odd number of cache lines spreads them over the cache's sets.
+fn spread(len: usize) -> usize {
+    len.next_multiple_of(MAX_LANES) | MAX_LANES
+}
+
+struct Job<'a> {
+    problem: &'a Checked,
+    level: Level,
+    /// The rows in a panel.
+    panel: usize,
+    /// The rows of a group's units.
+    parts: Split,
+}
+
+impl Job<'_> {
+    /// The floats in each section of scratch memory, in the order of a [`Unit`]'s.
+    fn sections(&self) -> [usize; 5] {
+        let (size, value_size) = (self.problem.key.cols(), self.problem.value.cols());
+        [
+            (
+                self.parts.longest().next_multiple_of(self.panel),
+                (size + value_size + 2).next_multiple_of(MAX_LANES),
+            ),
+            (KEYS, spread(size)),
+            (value_size, spread(KEYS)),
+            (KEYS, self.panel),
+            (self.panel, spread(size.max(value_size).max(KEYS))),
+        ]
+        .map(|(rows, stride)| rows.saturating_mul(stride))
+    }
+}
+
+impl Operator for Job<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, mut scratch: *mut f32) {
+        let [panels, keys, values, scores, staging] = self.sections().map(|len| {
+            scratch = scratch.wrapping_add(len);
+            scratch.wrapping_sub(len)
+        });
+        for unit in units {
+            // Under a causal mask the last rows take longest, so they go first.
+            let (group, part) =
+                (unit / self.parts.count(), self.parts.count() - 1 - unit % self.parts.count());
+            let unit = Unit {
+                simd,
+                job: self,
+                group: Group::new(self.problem, group),
+                rows: self.parts.part(part),
+                panels,
+                keys: Rows { start: keys, stride: spread(self.problem.key.cols()) },
+                values: Rows { start: values, stride: spread(KEYS) },
+                scores,
+                staging,
+            };
+            // SAFETY: as for `Operator::run`.
+            unsafe { unit.run() };
+        }
+    }
+}
+
+/// The methods are as unsafe as [`Operator::run`].
+struct Unit<'a, S> {
+    simd: S,
+    job: &'a Job<'a>,
+    group: Group<'a>,
+    rows: Range<usize>,
+    panels: *mut f32,
+    /// A block of keys.
+    keys: Rows,
+    /// Their values, transposed.
+    values: Rows,
+    scores: *mut f32,
+    /// For a panel's rows on their way to being transposed, or back.
+    staging: *mut f32,
+}
+
+/// Some rows, as columns.
+struct Panel {
+    rows: Range<usize>,
+    queries: Block,
+    sums: Block,
+    greatest: *mut f32,
+    total: *mut f32,
+}
+
+impl<S: Simd> Unit<'_, S> {
+    #[inline(always)]
+    unsafe fn run(&self) {
+        let Job { problem, level, .. } = *self.job;
+        let end = Group::visible(problem, self.rows.end - 1);
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            for panel in self.panels() {
+                self.begin(&panel);
+            }
+            for block in chunks(0..end, KEYS) {
+                let [keys, values] = self.group.keys_and_values(&block);
+                rows::load::<S>(&keys, self.keys);
+                rows::load::<S>(&values.transposed(), self.values);
+                let upcoming = self.group.keys_and_values(&(block.end..end.min(block.end + KEYS)));
+
+                for panel in self.panels() {
+                    let seen = block.start..Group::visible(problem, panel.rows.end - 1).min(block.end);
+                    if seen.is_empty() {
+                        continue;
+                    }
+                    let [next_keys, next_values] =
+                        upcoming.map(|next| (panel.rows.end == self.rows.end).then_some(next));
+                    let scores = Block::dense(self.scores, seen.len(), panel.sums.width);
+                    let (keys, values) = (
+                        self.keys.matrix(seen.len(), keys.cols),
+                        self.values.matrix(values.cols, seen.len()),
+                    );
+                    block::multiply(level, &keys, panel.queries.to.start, scores, false, next_keys);
+                    if let Some(mask) = &problem.mask {
+                        self.apply_mask(mask, &panel.rows, &seen, scores);
+                    }
+                    self.hide_later_keys(&panel.rows, &seen, scores);
+                    self.weigh(&panel, scores);
+                    block::multiply(level, &values, self.scores, panel.sums, true, next_values);
+                }
+            }
+            for panel in self.panels() {
+                self.finish(&panel);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn panels(&self) -> impl Iterator<Item = Panel> {
+        let (size, value_size) = (self.job.problem.key.cols(), self.job.problem.value.cols());
+        chunks(self.rows.clone(), self.job.panel).map(move |rows| {
+            let (first, width) = (
+                (rows.start - self.rows.start) * (size + value_size + 2),
+                rows.len().next_multiple_of(S::LANES),
+            );
+            let line = |index: usize| self.panels.wrapping_add(first + index * width);
+            let (queries, sums) =
+                (Block::dense(line(2), size, width), Block::dense(line(2 + size), value_size, width));
+            Panel { rows, queries, sums, greatest: line(0), total: line(1) }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn begin(&self, Panel { rows, queries, sums, greatest, total }: &Panel) {
+        let (simd, problem) = (self.simd, self.job.problem);
+        let staged = Rows { start: self.staging, stride: spread(queries.rows) };
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            self.group.load::<S>(&problem.query, rows, &(0..queries.rows), staged);
+            rows::load::<S>(&staged.matrix(rows.len(), queries.rows).transposed(), queries.to);
+            map_rows!(simd: S, *queries, [x = queries.to] => x * simd.splat(problem.scale));
+            sums.to.start.write_bytes(0, sums.rows * sums.width);
+            total.write_bytes(0, sums.width);
+            for col in (0..sums.width).step_by(S::LANES) {
+                simd.store(greatest.add(col), simd.splat(NO_SCORE));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn apply_mask(&self, mask: &RawTensor, rows: &Range<usize>, keys: &Range<usize>, scores: Block) {
+        let (simd, staged) = (self.simd, Rows { start: self.staging, stride: spread(KEYS) });
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            if mask.strides[2] == 0 && (mask.strides[1] == 0 || self.job.problem.group == 1) {
+                self.group.load::<S>(mask, &(0..1), keys, staged);
+                for key in 0..keys.len() {
+                    let (line, value) =
+                        (Block::dense(scores.to.at(key, 0), 1, scores.width), simd.splat(*staged.at(0, key)));
+                    map_rows!(simd: S, line, [score = line.to] => masked(simd, mask, score, value));
+                }
+                return;
+            }
+            self.group.load::<S>(mask, rows, keys, staged);
+            for lanes in chunks(0..rows.len(), S::LANES) {
+                for keys in chunks(0..keys.len(), S::LANES) {
+                    let (corner, stride) =
+                        (staged.at(lanes.start, keys.start).cast(), staged.stride * size_of::<f32>());
+                    let square = rows::load_transposed(simd, corner, stride, lanes.len(), S::LANES);
+                    for i in 0..keys.len() {
+                        let place = scores.to.at(keys.start + i, lanes.start);
+                        simd.store(place, masked(simd, mask, simd.load(place), square[i]));
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn hide_later_keys(&self, rows: &Range<usize>, keys: &Range<usize>, scores: Block) {
+        let (simd, seen_by) =
+            (self.simd, |row| Group::visible(self.job.problem, row).clamp(keys.start, keys.end) - keys.start);
+        for lanes in chunks(rows.clone(), S::LANES).take_while(|lanes| seen_by(lanes.start) < keys.len()) {
+            let mut seen = [0.0; MAX_LANES];
+            for (seen, row) in seen.iter_mut().zip(lanes.clone()) {
+                *seen = seen_by(row) as f32;
+            }
+            for key in seen_by(lanes.start)..keys.len() {
+                let (place, is_seen) = (
+                    scores.to.at(key, lanes.start - rows.start),
+                    simd.splat(key as f32).less_than(simd.load_slice(&seen)),
+                );
+                // SAFETY: as for `Operator::run`.
+                unsafe {
+                    simd.store(
+                        place,
+                        Floats::select(is_seen, simd.load(place), simd.splat(f32::NEG_INFINITY)),
+                    )
+                };
+            }
+        }
+    }
+
+    /// Turns scores into weights beside the greatest score so far, and shrinks the earlier sums to match.
+    #[inline(always)]
+    unsafe fn weigh(&self, panel: &Panel, scores: Block) {
+        let simd = self.simd;
+        // SAFETY: as for `Operator::run`.
+        for_accuracy!(accuracy = self.job.problem.accuracy => for col in (0..scores.width).step_by(S::LANES) { unsafe {
+            let before = simd.load(panel.greatest.add(col));
+            let mut most = [before; 4];
+            for first in (0..scores.rows).step_by(4) {
+                for turn in 0..4 {
+                    most[turn] = simd.load(scores.to.at((first + turn).min(scores.rows - 1), col)).max(most[turn]);
+                }
+            }
+            let (greatest, mut sum) = (most[0].max(most[1]).max(most[2].max(most[3])), simd.splat(0.0));
+            for key in 0..scores.rows {
+                let weight = math::exp_of_non_positive(simd, accuracy, simd.load(scores.to.at(key, col)) - greatest, 0);
+                simd.store(scores.to.at(key, col), weight);
+                sum = sum + weight;
+            }
+
+            let shrink = math::exp_of_non_positive(simd, accuracy, before - greatest, 0);
+            simd.store(panel.greatest.add(col), greatest);
+            simd.store(panel.total.add(col), simd.load(panel.total.add(col)).mul_add(shrink, sum));
+            for row in 0..panel.sums.rows {
+                simd.store(panel.sums.to.at(row, col), simd.load(panel.sums.to.at(row, col)) * shrink);
+            }
+        }});
+    }
+
+    #[inline(always)]
+    unsafe fn finish(&self, Panel { rows, sums, total, .. }: &Panel) {
+        let (simd, staged) = (self.simd, Rows { start: self.staging, stride: spread(sums.rows) });
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            map_rows!(simd: S, *sums, [sum = sums.to, total = Rows { start: *total, stride: 0 }] => average(simd, sum, total));
+            rows::load::<S>(&sums.to.matrix(sums.rows, rows.len()).transposed(), staged);
+            self.group.store(simd, staged, rows);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Statistics of the deviations between two tensors.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use zendnnl_base::compare::{self, Compare, Comparison};
+use zendnnl_base::error::{invalid, out_of_memory};
+use zendnnl_base::raw_tensor::RawTensor;
+use zendnnl_base::{Result, Tensor, TensorMut};
+use zendnnl_simd::{Floats, Simd};
+
+use crate::Machine;
+use crate::elements::{for_vectors, pad};
+use crate::elementwise::{self, Formula};
+use crate::lines::{Lines, TILE_VALUES};
+use crate::operator::{self, Operator, Work};
+use crate::rows;
+
+const CYCLES_PER_VALUE: f64 = 1.0;
+
+/// The values in a unit. Units are fixed, so that the order of the sums is.
+const UNIT_VALUES: usize = 64 << 10;
+
+/// An expected value of no more than this has no relative error.
+const NEGLIGIBLE: f32 = 1e-8;
+
+/// Checks and compares, and stores each deviation if there is a place for them.
+pub fn run(
+    machine: &Machine,
+    request: &Compare<'_>,
+    deviations: Option<&mut TensorMut<'_>>,
+) -> Result<Comparison> {
+    let deviations = deviations.map(|deviations| deviations.as_tensor());
+    let [expected, actual] = request.check(deviations.as_ref())?;
+    let lines = Lines::longest([expected, actual]);
+    let (values, unit_pieces) = (lines.values(), UNIT_VALUES / lines.len().clamp(1, TILE_VALUES));
+    let units = lines.pieces().div_ceil(unit_pieces);
+    let mut parts = Vec::new();
+    parts
+        .try_reserve_exact(units)
+        .map_err(|_| out_of_memory("the parts of a comparison", units * size_of::<OnceLock<Totals>>()))?;
+    parts.resize_with(units, OnceLock::new);
+
+    let job = Job { lines, tolerance: request.tolerance, unit_pieces, parts };
+    let work = Work { name: "compare", units, cycles: values * CYCLES_PER_VALUE, scratch: 2 * TILE_VALUES };
+    // SAFETY: the views are checked, and are only read.
+    unsafe { operator::run(machine, &job, work) }?;
+    let Some(totals) = job.parts.iter().filter_map(OnceLock::get).copied().reduce(Totals::union) else {
+        return Ok(compare::comparison(100.0, [0.0; 3], 0.0));
+    };
+    if totals.poison.is_nan() {
+        check_finite("expected", &request.expected).and(check_finite("actual", &request.actual))?;
+    }
+    if let Some(deviations) = &deviations {
+        // SAFETY: the views are checked, and the deviations are borrowed exclusively.
+        unsafe {
+            elementwise::compute(machine, Formula::Distance, [RawTensor::from(deviations), expected, actual])
+        }?;
+    }
+    let Totals { matches, least, sum, most, relative, .. } = totals;
+    Ok(compare::comparison(100.0 * matches / values, [least, sum / values, most], relative / values))
+}
+
+#[cold]
+fn check_finite(name: &str, tensor: &Tensor<'_>) -> Result<()> {
+    let (shape, mut index) = (tensor.shape(), vec![0; tensor.shape().len()]);
+    loop {
+        if let Some(value) = tensor.get(&index).filter(|value| !value.is_finite()) {
+            return Err(invalid(format_args!("{name}{index:?}"), "a finite number", value));
+        }
+        let Some(axis) = (0..shape.len()).rfind(|&axis| index[axis] + 1 < shape[axis]) else { return Ok(()) };
+        index[axis] += 1;
+        index[axis + 1..].fill(0);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Totals {
+    matches: f64,
+    least: f64,
+    sum: f64,
+    most: f64,
+    relative: f64,
+    /// NaN if any value is not finite.
+    poison: f64,
+}
+
+impl Totals {
+    const EMPTY: Self =
+        Self { matches: 0.0, least: f64::INFINITY, sum: 0.0, most: 0.0, relative: 0.0, poison: 0.0 };
+
+    #[inline(always)]
+    fn union(self, other: Self) -> Self {
+        Self {
+            matches: self.matches + other.matches,
+            least: self.least.min(other.least),
+            sum: self.sum + other.sum,
+            most: self.most.max(other.most),
+            relative: self.relative + other.relative,
+            poison: self.poison + other.poison,
+        }
+    }
+}
+
+struct Job {
+    lines: Lines<2>,
+    tolerance: f32,
+    unit_pieces: usize,
+    parts: Vec<OnceLock<Totals>>,
+}
+
+impl Operator for Job {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, scratch: *mut f32) {
+        let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+        for unit in units {
+            let mut totals = Totals::EMPTY;
+            for [expected, actual] in self
+                .lines
+                .tiles(unit * self.unit_pieces..self.lines.pieces().min((unit + 1) * self.unit_pieces))
+            {
+                let [mut matches, mut sum, mut most, mut relative, mut poison] = [zero; 5];
+                let mut least = simd.splat(f32::INFINITY);
+                // SAFETY: as for `Operator::run`.
+                unsafe {
+                    let (xs, ys) = (
+                        rows::view::<S>(&expected, scratch),
+                        rows::view::<S>(&actual, scratch.add(TILE_VALUES)),
+                    );
+                    for row in 0..expected.rows {
+                        for_vectors!(S, expected.cols, |col, count| {
+                            let (x, y) = (simd.load(xs.at(row, col)), simd.load(ys.at(row, col)));
+                            let deviation = pad(simd, (x - y).abs(), count, 0.0);
+                            let is_match =
+                                Floats::select(deviation.at_most(simd.splat(self.tolerance)), one, zero);
+                            let has_size = simd.splat(NEGLIGIBLE).less_than(x.abs());
+                            matches = matches + pad(simd, is_match, count, 0.0);
+                            (sum, most) = (sum + deviation, most.max(deviation));
+                            least = least.min(pad(simd, deviation, count, f32::INFINITY));
+                            relative = relative + Floats::select(has_size, deviation / x.abs(), zero);
+                            poison = poison + (x * zero + y * zero)
+                        });
+                    }
+                }
+                totals = totals.union(Totals {
+                    matches: matches.sum().into(),
+                    least: f64::from((zero - least).largest()).abs(),
+                    sum: sum.sum().into(),
+                    most: most.largest().into(),
+                    relative: relative.sum().into(),
+                    poison: poison.sum().into(),
+                });
+            }
+            self.parts[unit].get_or_init(|| totals);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Filters that are packed once and kept.
+
+use zendnnl_base::Result;
+use zendnnl_base::conv::{FilterInfo, PlainFilter};
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::raw_tensor::RawTensor;
+use zendnnl_runtime::AlignedBuffer;
+
+use super::by_groups;
+use super::depthwise::Factors;
+use crate::elementwise::{self, Formula};
+use crate::{Machine, gemm};
+
+/// A filter in the order in which its kernel reads it.
+#[derive(Debug)]
+pub struct Packed {
+    info: FilterInfo,
+    pub(super) form: Form,
+}
+
+#[derive(Debug)]
+pub(super) enum Form {
+    /// For each group, a row for each tap and input channel.
+    Panels(gemm::Packed),
+    Depthwise(Factors),
+}
+
+impl Packed {
+    /// Checks and packs a filter for the level of `machine`.
+    pub fn new(machine: &Machine, filter: &PlainFilter<'_>) -> Result<Self> {
+        let (info, mut tensor) = (filter.check()?, RawTensor::from(&filter.tensor));
+        if Factors::suit(&info) {
+            return Ok(Self { info, form: Form::Depthwise(Factors::new(machine, &info, &filter.tensor)?) });
+        }
+
+        let as_matrix = |tensor: &RawTensor| {
+            let [height, width, inputs, outputs, ..] = tensor.sizes;
+            let matrix = RawMatrix::new(
+                tensor.start,
+                tensor.data_type,
+                height * width * inputs,
+                outputs,
+                tensor.merged_stride(0..3)?,
+            );
+            let matrix = RawMatrix { col_stride: if outputs > 1 { tensor.strides[3] } else { 1 }, ..matrix };
+            (matrix.col_stride == 1 || matrix.row_stride == 1 || matrix.is_empty()).then_some(matrix)
+        };
+        let copy;
+        if as_matrix(&tensor).is_none() {
+            copy = AlignedBuffer::new(tensor.data_type.bytes_for(tensor.len()), "a copy of the filter")?;
+            let dense = RawTensor::dense(copy.start(), tensor.data_type, filter.tensor.shape());
+            // SAFETY: the filter is a checked view, and the buffer holds it.
+            unsafe { elementwise::compute(machine, Formula::COPY, [dense, tensor]) }?;
+            tensor = dense;
+        }
+        let matrix = as_matrix(&tensor).expect("a dense filter is a matrix");
+        // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
+        let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
+        Ok(Self { info, form: Form::Panels(gemm::pack(machine, &weights.into())?) })
+    }
+
+    /// The shape and the type of the filter.
+    pub fn info(&self) -> &FilterInfo {
+        &self.info
+    }
+
+    /// The bytes that it holds.
+    pub fn size(&self) -> usize {
+        match &self.form {
+            Form::Panels(panels) => panels.size(),
+            Form::Depthwise(factors) => factors.size(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The A of a convolution: a row for each pixel of the output, made of its window, a block at a time.
+
+use std::ops::Range;
+
+use zendnnl_base::DataType::F32;
+use zendnnl_base::raw::RawMatrix;
+
+use super::arithmetic::Word;
+use super::panels::WORD;
+use super::plan::Plan;
+use super::source::Room;
+use crate::rows::Rows;
+use crate::window::Windows;
+
+/// Fills the room with the words of some rows, over a block of K. The matrices of the batch are the groups.
+///
+/// # Safety
+/// The CPU has the plan's level, the images are readable and fit the plan, and the room is as planned.
+pub unsafe fn gather(
+    windows: &Windows,
+    plan: &Plan,
+    group: usize,
+    pixels: Range<usize>,
+    depth: &Range<usize>,
+    room: &Room,
+) {
+    let Windows { images, slides: [vertical, horizontal] } = windows;
+    let (channels, size) = (images.cols() / plan.shape.batch, images.data_type.bytes_for(1));
+    let converts = plan.kernel.word == Word::F32 && images.data_type != F32;
+    // A *run* is the taps that follow one another in memory.
+    let taps = if horizontal.dilation == 1 && images.strides[2] == channels { horizontal.taps } else { 1 };
+    let run_len = (taps * channels).max(1);
+    let first_run = depth.start / run_len;
+    let first_tap = (first_run * taps / horizontal.taps, first_run * taps % horizontal.taps);
+
+    for (index, [image, row, col]) in windows.places(pixels).enumerate() {
+        let words = room.words.wrapping_add(index * room.stride);
+        let mut target = if converts { room.staging } else { words };
+        let (mut run_start, (mut down, mut across)) = (first_run * run_len, first_tap);
+        // SAFETY: the caller vouches for the memory, and only what lies inside the image is read.
+        unsafe {
+            while run_start < depth.end {
+                let (y, x) = (vertical.position(row, down), horizontal.position(col, across));
+                let wanted = depth.start.saturating_sub(run_start)..run_len.min(depth.end - run_start);
+                let before = |edge: isize| {
+                    ((edge - x).clamp(0, taps as isize) as usize * channels).clamp(wanted.start, wanted.end)
+                };
+                let inside = if (0..vertical.input as isize).contains(&y) {
+                    before(0)..before(horizontal.input as isize)
+                } else {
+                    0..0
+                };
+                if inside != wanted {
+                    target.write_bytes(0, wanted.len() * size);
+                }
+                if !inside.is_empty() {
+                    let offset = x * images.strides[2] as isize + (group * channels + inside.start) as isize;
+                    let source = images.at(&[image, y as usize]).offset(offset * size as isize);
+                    target
+                        .add((inside.start - wanted.start) * size)
+                        .copy_from_nonoverlapping(source, inside.len() * size);
+                }
+                (target, run_start) = (target.add(wanted.len() * size), run_start + run_len);
+                (down, across) =
+                    if across + taps < horizontal.taps { (down, across + taps) } else { (down + 1, 0) };
+            }
+            if converts {
+                let staged = RawMatrix::new(room.staging, images.data_type, 1, depth.len(), 0);
+                (plan.family.load)(&staged, Rows { start: words.cast(), stride: 0 });
+                target = words.add(depth.len() * WORD);
+            }
+            // A zero fills the last step.
+            target.cast::<u32>().write_unaligned(0);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Convolution and pooling, one window at a time.
+
+use zendnnl_base::DataType::F32;
+use zendnnl_base::conv::{Conv, PlainFilter};
+use zendnnl_base::pool::{Pool, Pooling};
+use zendnnl_base::window::Motion;
+use zendnnl_base::{Matrix, Tensor};
+
+use crate::lines::{self, Verdict, at};
+use crate::output::{element, round};
+use crate::{Estimate, epilogue};
+
+/// Checks the output of a convolution, within a budget of operations.
+pub fn verify_conv(
+    request: &Conv<'_>,
+    filter: &PlainFilter<'_>,
+    old_output: &Tensor<'_>,
+    output: &Tensor<'_>,
+    budget: usize,
+) -> Verdict {
+    let (&[height, width, inputs, channels], &[_, rows, cols, _]) = (filter.tensor.shape(), output.shape())
+    else {
+        unreachable!("the shapes fit one another")
+    };
+    let depth = height * width * inputs;
+    lines::verify(output, 3, (4 * depth + 16, budget), |place| {
+        let taps = taps(&request.input, &request.motion, [height, width], place);
+        let result = |channel: usize| {
+            let first = channel / (channels / filter.groups) * inputs;
+            let products = taps.iter().flat_map(|&([y, x], ref pixel)| {
+                (0..inputs).map(move |i| pixel[first + i] * at(&filter.tensor, &[y, x, i, channel]))
+            });
+            let (sum, size) =
+                products.fold((0.0, 0.0), |(sum, size), product| (sum + product, size + product.abs()));
+
+            let pixel = (place[0] * rows + place[1]) * cols + place[2];
+            let operand = |matrix: &Matrix<'_>| {
+                round(F32, element(matrix, (0, pixel % matrix.rows(), channel % matrix.cols())))
+            };
+            let old = || Estimate::exact(at(old_output, &[place[0], place[1], place[2], channel]));
+            epilogue::finish(&request.epilogue, Estimate::of_sum(sum, size, depth), operand, old)
+        };
+        (0..channels).map(result).collect()
+    })
+}
+
+/// Likewise for a pooling.
+pub fn verify_pool(request: &Pool<'_>, output: &Tensor<'_>, budget: usize) -> Verdict {
+    let area = request.window[0] * request.window[1];
+    lines::verify(output, 3, (4 * area + 16, budget), |place| {
+        let taps = taps(&request.input, &request.motion, request.window, place);
+        let result = |channel: usize| {
+            let values = taps.iter().map(|(_, pixel)| pixel[channel]);
+            let sum = Estimate::of_sum(values.clone().sum(), values.clone().map(f64::abs).sum(), taps.len());
+            match request.pooling {
+                Pooling::Max => Estimate::exact(
+                    values.fold(f64::NEG_INFINITY, |most, x| if x.is_nan() || x > most { x } else { most }),
+                ),
+                Pooling::Average => sum.over(taps.len().max(1) as f64),
+                Pooling::AverageWithPadding => sum.over(area as f64),
+            }
+        };
+        (0..output.shape()[3]).map(result).collect()
+    })
+}
+
+/// The taps of the window at a place that lie inside the image, each with its pixel.
+fn taps(
+    images: &Tensor<'_>,
+    motion: &Motion,
+    window: [usize; 2],
+    place: &[usize],
+) -> Vec<([usize; 2], Vec<f64>)> {
+    let position = |axis: usize, tap: usize| {
+        let padded = place[1 + axis] * motion.strides[axis] + tap * motion.dilation[axis];
+        padded.checked_sub(motion.padding[axis][0]).filter(|&position| position < images.shape()[1 + axis])
+    };
+    let tap = |[y, x]: [usize; 2]| {
+        Some((
+            [y, x],
+            lines::line(images, &[place[0], position(0, y)?, position(1, x)?, 0], 3, images.shape()[3]),
+        ))
+    };
+    (0..window[0]).flat_map(|y| (0..window[1]).map(move |x| [y, x])).filter_map(tap).collect()
+}

@@ -1,0 +1,86 @@
+//! Convolution in two dimensions.
+
+use zendnnl_base::conv;
+use zendnnl_base::matmul::Epilogue;
+use zendnnl_base::window::Motion;
+
+use crate::{Accuracy, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut};
+
+/// `post_ops(input ⋆ filter + bias)`: a cross-correlation with zero padding, as in every framework.
+///
+/// The input and the output have the axes [batch, height, width, channels], with the channels side by side.
+/// They and the filter are each f32, bf16 or f16. Pairs of settings are down the image and then across it.
+///
+/// ```
+/// use zendnnl::{Context, Conv, PackedFilter, Tensor, TensorMut};
+///
+/// let context = Context::new()?;
+/// let filter = PackedFilter::new(&context, Tensor::new(&[1.0f32, 10.0], &[1, 2, 1, 1])?)?;
+/// let conv = Conv::new(Tensor::new(&[1.0f32, 2.0, 3.0], &[1, 1, 3, 1])?, &filter).padding([0, 0], [0, 1]);
+///
+/// let mut output = [0.0f32; 3];
+/// conv.run(&context, TensorMut::new(&mut output, &conv.output_shape()?)?)?;
+/// assert_eq!(output, [21.0, 32.0, 3.0]);
+/// # Ok::<(), zendnnl::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`"]
+pub struct Conv<'a> {
+    request: conv::Conv<'a>,
+    filter: Filter<'a>,
+}
+
+impl<'a> Conv<'a> {
+    /// A filter that is not a [`PackedFilter`] is packed in each call.
+    pub fn new(input: Tensor<'a>, filter: impl Into<Filter<'a>>) -> Self {
+        let request = conv::Conv { input, motion: Motion::default(), epilogue: Epilogue::default() };
+        Self { request, filter: filter.into() }
+    }
+
+    /// From one window to the next. The default is 1.
+    pub fn strides(mut self, strides: [usize; 2]) -> Self {
+        self.request.motion.strides = strides;
+        self
+    }
+
+    /// From one tap of the filter to the next. The default is 1, which is dense.
+    pub fn dilation(mut self, dilation: [usize; 2]) -> Self {
+        self.request.motion.dilation = dilation;
+        self
+    }
+
+    /// Zeros above and below the image, and to its left and right. The default is none.
+    pub fn padding(mut self, vertical: [usize; 2], horizontal: [usize; 2]) -> Self {
+        self.request.motion.padding = [vertical, horizontal];
+        self
+    }
+
+    /// Adds a row with one value for each output channel.
+    pub fn bias(mut self, bias: impl Into<Matrix<'a>>) -> Self {
+        self.request.epilogue.bias = Some(bias.into());
+        self
+    }
+
+    /// Applies these steps after the bias, in order. They see the output as a matrix with a row for each pixel.
+    pub fn post_ops(mut self, post_ops: &'a [PostOp<'a>]) -> Self {
+        self.request.epilogue.post_ops = post_ops;
+        self
+    }
+
+    /// How closely the post-ops are computed.
+    pub fn accuracy(mut self, accuracy: Accuracy) -> Self {
+        self.request.epilogue.accuracy = accuracy;
+        self
+    }
+
+    /// The shape that the output must have. Each side is `(padded side - dilated window) / stride + 1`.
+    pub fn output_shape(&self) -> Result<[usize; 4]> {
+        Ok(self.request.geometry(&self.filter.info()?)?.1)
+    }
+
+    /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
+    pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
+        let filter = PackedFilter::new(context, self.filter)?;
+        zendnnl_kernels::conv::run(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
+    }
+}

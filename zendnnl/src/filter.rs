@@ -1,0 +1,77 @@
+//! The filter of a convolution, plain or packed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zendnnl_base::conv::{FilterInfo, PlainFilter};
+use zendnnl_kernels::conv::Packed;
+
+use crate::{Context, Result, Tensor};
+
+/// The weights of a [`Conv`](crate::Conv). They are made, by `into`, from a reference to a [`PackedFilter`], or from
+/// a [`Tensor`] of floats with the axes [height, width, input channels, output channels] and any strides.
+/// PyTorch's weights are that after `permuted(&[2, 3, 1, 0])`.
+#[derive(Clone, Copy, Debug)]
+pub struct Filter<'a>(Form<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Form<'a> {
+    Plain(PlainFilter<'a>),
+    Packed(&'a PackedFilter),
+}
+
+impl<'a> Filter<'a> {
+    /// The channels are cut into groups, and each group of outputs sees only its own group of inputs. The
+    /// tensor has the input channels of one group. With a group for each input channel, it is depthwise.
+    pub fn grouped(tensor: Tensor<'a>, groups: usize) -> Self {
+        Self(Form::Plain(PlainFilter { tensor, groups }))
+    }
+
+    pub(crate) fn info(&self) -> Result<FilterInfo> {
+        match &self.0 {
+            Form::Plain(plain) => plain.check(),
+            Form::Packed(packed) => Ok(*packed.0.info()),
+        }
+    }
+}
+
+impl<'a> From<Tensor<'a>> for Filter<'a> {
+    fn from(tensor: Tensor<'a>) -> Self {
+        Self::grouped(tensor, 1)
+    }
+}
+
+impl<'a> From<&'a PackedFilter> for Filter<'a> {
+    fn from(packed: &'a PackedFilter) -> Self {
+        Self(Form::Packed(packed))
+    }
+}
+
+/// A copy of a filter, in the order in which the kernels read it. It serves every size of image, stride and
+/// padding. It never changes, and clones share it.
+///
+/// It lives in memory only: the format is private, and differs between instruction sets and releases.
+#[derive(Clone)]
+pub struct PackedFilter(pub(crate) Arc<Packed>);
+
+impl PackedFilter {
+    /// Packs a filter for contexts with the instruction set of this one. One that is packed already is shared.
+    pub fn new<'a>(context: &Context, filter: impl Into<Filter<'a>>) -> Result<Self> {
+        match filter.into().0 {
+            Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain)?))),
+            Form::Packed(packed) => Ok(packed.clone()),
+        }
+    }
+
+    /// The memory that the copy takes.
+    pub fn size_in_bytes(&self) -> usize {
+        self.0.size()
+    }
+}
+
+impl fmt::Debug for PackedFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let FilterInfo { data_type, window: [height, width], groups, inputs, outputs } = self.0.info();
+        write!(f, "PackedFilter({height}x{width} {data_type}, {groups} x {inputs} to {outputs} channels)")
+    }
+}
