@@ -16,6 +16,7 @@ from transformers import (
     AutoModelForImageClassification,
     AutoTokenizer,
     ConvNextImageProcessorPil,
+    PreTrainedTokenizerFast,
 )
 
 PROGRAMS, MODELS = map(Path, sys.argv[1:])
@@ -70,6 +71,8 @@ def generate(folder):
         assert len(ours) == 32 and ours == theirs.tolist(), (ours, theirs)
         print(f"the same 32 tokens for {prompt!r}")
 
+    # The class that AutoTokenizer picks leaves out the file's rule for digits.
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
     windows = tokenizer(TEXT.read_text(), return_tensors="pt")["input_ids"].split(WINDOW, 1)
     losses = [(model(window, labels=window).loss.item(), window.shape[1] - 1) for window in windows]
     theirs = math.exp(np.average([loss for loss, _ in losses], weights=[count for _, count in losses]))

@@ -142,7 +142,7 @@ impl<S: Simd> Lookup<'_, S> {
     ) -> usize {
         let (simd, Embedding { indices, weights, padding_index, bags, .. }) = (self.simd, self.request);
         let mut sums = [simd.splat(if is_max { f32::NEG_INFINITY } else { -0.0 }); VECTORS];
-        let (mut biases, mut total_weight, mut is_empty) = (simd.splat(-0.0), 0.0, true);
+        let (mut total_weight, mut is_empty) = (0.0, true);
         for position in positions.clone() {
             if col == 0 && position + DISTANCE < indices.count() {
                 self.fetch(indices.get(position + DISTANCE) as usize);
@@ -164,16 +164,17 @@ impl<S: Simd> Lookup<'_, S> {
                 for i in 0..VECTORS {
                     sums[i] = match is_max {
                         true => math::max(values[i].mul_add(scale, bias), sums[i]),
-                        false => values[i].mul_add(scale, sums[i]),
+                        false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
+                        // The bias cancels most of the product, which is best done before the sum grows.
+                        false => values[i].mul_add(scale, bias) + sums[i],
                     };
                 }
-                biases = if is_max { biases } else { biases + bias };
             }
         }
 
         let divides = bags.is_some_and(|bags| bags.reduction == Reduction::Mean) && total_weight > 0.0;
         for i in 0..VECTORS {
-            let sum = if is_empty { simd.splat(0.0) } else { sums[i] + biases };
+            let sum = if is_empty { simd.splat(0.0) } else { sums[i] };
             simd.store_slice(
                 &mut result[i * S::LANES..],
                 if divides { sum / simd.splat(total_weight as f32) } else { sum },
