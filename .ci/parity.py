@@ -21,13 +21,16 @@ def folder(path: str) -> str:
 
 
 def version_problems(package: Package) -> Iterator[str]:
-    rust = re.escape(package["rust_version"])
+    rust, version = re.escape(package["rust_version"]), re.escape(package["version"])
     for name, pattern in [
         ("MODULE.bazel", rf'versions = \["{rust}\.'),
         ("third_party/pins.txt", rf"\nrust={rust}\."),
         ("third_party/pins.txt", rf"\nbazel={re.escape(Path('.bazelversion').read_text().strip())}="),
-        ("MODULE.bazel", rf'\n    version = "{re.escape(package["version"])}"'),
-        ("tools/rust.bzl", rf'VERSION = "{re.escape(package["version"])}"'),
+        ("MODULE.bazel", rf'\n    version = "{version}"'),
+        ("tools/rust.bzl", rf'VERSION = "{version}"'),
+        ("tools/install/lib/cmake/zendnnl/zendnnl-config-version.cmake", rf"VERSION {version}\)"),
+        ("tools/install/lib/pkgconfig/zendnnl.pc", rf"Version: {version}\n"),
+        ("tools/install/lib/pkgconfig/zendnnl_archive.pc", rf"Version: {version}\n"),
     ]:
         if not re.search(pattern, Path(name).read_text()):
             yield f"{name} has nothing like {pattern}"

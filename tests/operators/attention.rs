@@ -161,3 +161,14 @@ fn operands_must_fit() {
         assert_eq!(message(shapes), expected);
     }
 }
+
+#[test]
+fn a_long_sequence_does_not_drift() {
+    let repeated = |value, tokens| Tensor::with_strides(value, &[1, 1, tokens, 1], &[0; 4]).unwrap();
+    let attention =
+        Attention::new(repeated(&[0.0f32], 16), repeated(&[0.0], 1 << 17), repeated(&[0.1], 1 << 17));
+    for context in crate::contexts() {
+        let means = output_of(&[1, 1, 16, 1], |output| attention.run(context, output));
+        assert!(means.iter().all(|mean| (mean - 0.1).abs() < 3e-6), "{means:?}");
+    }
+}

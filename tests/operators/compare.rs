@@ -20,6 +20,12 @@ fn each_statistic_is_as_defined() {
         let comparison = compare.run_with_deviations(context, deviations.view_mut()).unwrap();
         assert_eq!(statistics(comparison), [50.0, 3.0, 1.625, 0.5, 0.3125]);
         assert_repeats(&deviations.values(), &[1.0, 0.5, 3.0, 2.0], width);
+
+        let [huge, zeros] = [2f32.powi(126), 0.0].map(|value| tensor(&[64 * width], &[value]));
+        assert_eq!(
+            Compare::new(huge.view(), zeros.view()).run(context).unwrap().mean_deviation,
+            2f64.powi(126)
+        );
     }
 }
 

@@ -205,6 +205,10 @@ fn a_bad_index_or_offset_is_named_by_its_position() {
             bags(&[0, 1], &[2, 1]),
             "invalid offsets[1]: expected 2 to 2, as offsets rise and there are 2 indices, found 1",
         ),
+        (
+            Embedding::lookup(table, &[0, 1]).include_last_offset(),
+            "invalid offsets: expected some, as the last is to be included, found none",
+        ),
         (bags(&[0, 1], &[0]), "invalid output: expected 1x2, a row of the table for each bag, found 2x2"),
         (bags(&[0, 1], &[0, 1]).weights(&[1.0]), "invalid weights: expected 2, one for each index, found 1"),
         (

@@ -12,13 +12,29 @@ fn a_large_mean_does_not_cancel() {
         let row = tensor(&[2, 4 * width], &[65533.0, 65535.0, 65537.0, 65539.0]);
         let actual = output_of(&[2, 4 * width], |output| Norm::layer(row.view()).run(context, output));
         assert_repeats(&actual, &[-1.341639, -0.447213, 0.447213, 1.341639], context.isa());
+    }
+}
 
-        let constant = tensor(&[width], &[1e10]);
-        assert_repeats(
-            &output_of(&[width], |output| Norm::layer(constant.view()).run(context, output)),
-            &[0.0],
-            width,
-        );
+#[test]
+fn values_may_be_of_any_size() {
+    for (context, len) in crate::contexts().flat_map(|context| [2, 66, 768, 1000].map(|len| (context, len))) {
+        for value in [7.0691e6, 1e10, 5.9594e15, 7.2335e15, 1e18, 1e36, 3e38] {
+            let [constant, both_ways] = [value, -value].map(|other| tensor(&[len], &[value, other]));
+            assert_repeats(
+                &output_of(&[len], |output| Norm::layer(constant.view()).run(context, output)),
+                &[0.0],
+                (value, len),
+            );
+            for norm in [Norm::layer, Norm::rms].map(|norm| {
+                norm(both_ways.view()).scale(zendnnl::Tensor::with_strides(&[0.5f32], &[len], &[0]).unwrap())
+            }) {
+                assert_repeats(
+                    &output_of(&[len], |output| norm.run(context, output)),
+                    &[0.5, -0.5],
+                    (value, len),
+                );
+            }
+        }
     }
 }
 

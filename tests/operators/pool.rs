@@ -63,3 +63,12 @@ fn the_window_and_the_output_must_fit() {
         "invalid output: expected the shape [1, 2, 2, 1], which the input and the window give, found [1, 3, 3, 1]"
     );
 }
+
+#[test]
+fn the_average_of_a_whole_image_does_not_drift() {
+    let image = zendnnl::Tensor::with_strides(&[0.1f32], &[1, 1024, 1024, 1], &[0; 4]).unwrap();
+    for context in crate::contexts() {
+        let mean = output_of(&[1; 4], |output| Pool::average(image, [1024; 2]).run(context, output))[0];
+        assert!((mean - 0.1).abs() < 3e-6, "{mean}");
+    }
+}

@@ -40,7 +40,8 @@ UNARY = {
     0x34: (1 / 6, 0.5, F.hardswish),
     0x100: (0, 0, F.relu),
 }
-BINARY = dict(enumerate("add mul maximum minimum div sub ge gt le lt eq ne where".split(), 0x1FFF0))
+BINARY_NAMES = ["add", "mul", "maximum", "minimum", "div", "sub", "ge", "gt", "le", "lt", "eq", "ne", "where"]
+BINARY = dict(enumerate(BINARY_NAMES, 0x1FFF0))
 IDS = itertools.cycle([*UNARY, *BINARY])
 
 
@@ -85,7 +86,11 @@ def linear():
 def softmax():
     x, log, negated = floats(*any_shape(), scale=5), random.random() < 0.3, random.random() < 0.3
     axis, function = random.randrange(-x.dim(), x.dim()), F.log_softmax if log else F.softmax
-    return function((-x if negated else x).double(), axis), {"x": x}, {"axis": axis, "log": log, "min": negated}
+    return (
+        function((-x if negated else x).double(), axis),
+        {"x": x},
+        {"axis": axis, "log": log, "min": negated},
+    )
 
 
 def norm():
@@ -162,13 +167,22 @@ def conv():
 
 
 def pool():
-    x, kind = floats(size(2), 5 + size(12), 5 + size(12), size(90)), random.choice(["max", "average", "padded"])
+    x, kind = (
+        floats(size(2), 5 + size(12), 5 + size(12), size(90)),
+        random.choice(["max", "average", "padded"]),
+    )
     window, strides = [size(5), size(5)], [size(3), size(3)]
     padding = [random.randint(0, side // 2) for side in window]
     arguments = (x.double().permute(0, 3, 1, 2), window, strides, padding)
-    expected = F.max_pool2d(*arguments) if kind == "max" else F.avg_pool2d(*arguments, False, kind == "padded")
+    expected = (
+        F.max_pool2d(*arguments) if kind == "max" else F.avg_pool2d(*arguments, False, kind == "padded")
+    )
     pairs = {"window": window, "strides": strides, "vertical": padding[:1] * 2, "horizontal": padding[1:] * 2}
-    return expected.permute(0, 2, 3, 1), {"x": x} | {k: integers(*v) for k, v in pairs.items()}, {"kind": kind}
+    return (
+        expected.permute(0, 2, 3, 1),
+        {"x": x} | {k: integers(*v) for k, v in pairs.items()},
+        {"kind": kind},
+    )
 
 
 def embedding():
@@ -185,7 +199,13 @@ def embedding():
         name, scale_type = ("byte", "f32") if mode == "u8" else ("4bit", "f16")
         packed = getattr(torch.ops.quantized, f"embedding_bag_{name}_prepack")(table.float())
         bags = getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
-        settings = {"mode": "sum", "rowwise": mode, "scale_type": scale_type, "cols": cols, "has_last": has_last}
+        settings = {
+            "mode": "sum",
+            "rowwise": mode,
+            "scale_type": scale_type,
+            "cols": cols,
+            "has_last": has_last,
+        }
         return bags(packed, indices, offsets, **options).double(), tensors | {"table": packed}, settings
     padding = random.choice([None, int(indices[0])])
     options["per_sample_weights"] = None if weights is None else weights.double()
@@ -198,14 +218,28 @@ def compare():
     y = floats(*x.shape)
     gaps = (x.float() - y.float()).abs().double()
     relative = torch.where(x.double().abs() > 1e-8, gaps / x.double().abs(), 0).mean()
-    expected = torch.stack([100 * (gaps <= 0.5).double().mean(), gaps.max(), gaps.mean(), gaps.min(), relative])
+    expected = torch.stack(
+        [100 * (gaps <= 0.5).double().mean(), gaps.max(), gaps.mean(), gaps.min(), relative]
+    )
     return expected, {"x": x, "y": y}, {"tolerance": 0.5}
 
 
 def main():
     random.seed(1)
     torch.manual_seed(1)
-    operators = [elementwise, linear, softmax, norm, batch_norm, rotary, attention, conv, pool, embedding, compare]
+    operators = [
+        elementwise,
+        linear,
+        softmax,
+        norm,
+        batch_norm,
+        rotary,
+        attention,
+        conv,
+        pool,
+        embedding,
+        compare,
+    ]
     for operator, index in itertools.product(operators, range(CASES)):
         exact, tensors, settings = operator()
         # Values are of about 1. A narrow output may round to either neighbour.

@@ -26,11 +26,16 @@ WINDOW = 512
 SENTENCES = ["A cat sits on the mat.", "Ein Bär, 熊 and an émigré!", "", TEXT.read_text()] + [
     f"Sentence number {i} " + "goes on and on " * i for i in range(20)
 ]
-PROMPTS = ["Why is the sky blue?", "Write a Python function that reverses a list.", "Tell me a story about a fox."]
+PROMPTS = [
+    "Why is the sky blue?",
+    "Write a Python function that reverses a list.",
+    "Tell me a story about a fox.",
+]
 
 
-def run(program, *arguments):
-    return subprocess.run([PROGRAMS / program, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(program, folder, *arguments):
+    command = [PROGRAMS / program, f"--model={folder}", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def report(what, error, bound):
@@ -42,7 +47,9 @@ def embed(folder):
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     batch = tokenizer(SENTENCES, padding=True, truncation=True, max_length=256, return_tensors="pt")
     sums = (model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1)
-    ours = torch.tensor([json.loads(line) for line in run("embed", folder, "--vectors", *SENTENCES).splitlines()])
+    ours = torch.tensor(
+        [json.loads(line) for line in run("embed", folder, "--vectors", *SENTENCES).splitlines()]
+    )
     report("embeddings", (ours - torch.nn.functional.normalize(sums)).abs().max(), 1e-4)
 
 
@@ -66,8 +73,12 @@ def generate(folder):
     for prompt in PROMPTS:
         chat = [{"role": "user", "content": prompt}]
         inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-        theirs = model.generate(**inputs, max_new_tokens=32, do_sample=False)[0, inputs["input_ids"].shape[1] :]
-        ours = list(map(int, run("generate", folder, prompt, "--weights=f32", "--tokens=32", "--ids").split()))
+        theirs = model.generate(**inputs, max_new_tokens=32, do_sample=False)[
+            0, inputs["input_ids"].shape[1] :
+        ]
+        ours = list(
+            map(int, run("generate", folder, prompt, "--weights=f32", "--tokens=32", "--ids").split())
+        )
         assert len(ours) == 32 and ours == theirs.tolist(), (ours, theirs)
         print(f"the same 32 tokens for {prompt!r}")
 

@@ -48,7 +48,11 @@ common --repo_env=CARGO_BAZEL_GENERATOR_URL=file://$generator/cargo-bazel
 common --repo_env=CARGO_HOME=$cache/cargo --repo_env=CARGO_NET_OFFLINE=true
 common --repo_env=CC=$gcc-gcc --repo_env=AR=$gcc-ar --repo_env=PATH=$tools/bin:/usr/bin:/bin
 
-build --define=libclang=$clang/lib
+build --define=libclang=$clang/lib --define=doxygen=$clang/bin/doxygen
+
+# What is built may leave this machine: no path into the cache, and no need of this GCC's libstdc++.
+build --linkopt=-specs=builtin.specs
+common --repo_env=BAZEL_LINKOPTS=-Wl,--as-needed --repo_env=BAZEL_LINKLIBS=-l%:libstdc++.a:-lm
 
 # Left alone, the C++ toolchain would pick the machine's own gold linker.
 build --linkopt=-fuse-ld=bfd --features=-supports_start_end_lib

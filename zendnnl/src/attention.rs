@@ -54,7 +54,7 @@ impl<'a> Attention<'a> {
         self
     }
 
-    /// Also hides from each query the keys that come after it.
+    /// Also hides from each query the keys that come after it, whose values must still be finite.
     pub fn causal(mut self, alignment: Causal) -> Self {
         self.0.causal = Some(alignment);
         self

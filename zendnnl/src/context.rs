@@ -1,7 +1,5 @@
 //! What operators run on.
 
-use std::sync::Arc;
-
 use zendnnl_kernels::Machine;
 use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::Level;
@@ -16,7 +14,7 @@ use crate::{Config, Isa, Result};
 /// work, and end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Context {
-    pub(crate) machine: Arc<Machine>,
+    pub(crate) machine: Machine,
 }
 
 impl Context {
@@ -33,7 +31,15 @@ impl Context {
             None => Executor::new(threads),
         };
         let machine = Machine { level: Level::best(config.max_isa), caches: Caches::detect(), executor };
-        Ok(Self { machine: Arc::new(machine) })
+        Ok(Self { machine })
+    }
+
+    /// A context that shares this one's threads, but uses no more than `threads` in a call. It is cheap to make.
+    #[inline]
+    #[must_use]
+    pub fn limited_to(&self, threads: usize) -> Self {
+        let Machine { level, caches, ref executor } = self.machine;
+        Self { machine: Machine { level, caches, executor: executor.limited(threads) } }
     }
 
     /// The best level that the CPU, the operating system and the settings all allow.

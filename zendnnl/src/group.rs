@@ -87,7 +87,7 @@ impl<'a> Expert<'a> {
     }
 }
 
-fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {
+pub(crate) fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {
     products.iter().map(|product| product.0).collect()
 }
 

@@ -36,6 +36,8 @@ mod embedding;
 mod execution;
 mod filter;
 pub mod group;
+#[doc(hidden)]
+pub mod internal;
 mod matmul;
 pub mod micro_kernel;
 mod norm;

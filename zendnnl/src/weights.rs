@@ -45,7 +45,7 @@ impl<'a> From<&'a PackedWeights> for Weights<'a> {
 ///
 /// It lives in memory only: the format is private, and differs between instruction sets and releases.
 #[derive(Clone)]
-pub struct PackedWeights(Arc<gemm::Packed>);
+pub struct PackedWeights(pub(crate) Arc<gemm::Packed>);
 
 impl PackedWeights {
     /// Packs a K×N matrix for contexts with the instruction set of this one. For weights that are

@@ -22,7 +22,9 @@ impl Folder {
     pub fn open(path: Option<&Path>, name: &str) -> Result<Self> {
         let usual = Path::new("models").join(name.rsplit('/').next().unwrap_or(name));
         let path = path.unwrap_or(&usual);
-        let quoted = path.display().to_string().replace('\'', r"'\''");
+        // A folder that holds some other model must not be fetched into.
+        let target = if from_user(path).join("model.safetensors").exists() { &usual } else { path };
+        let quoted = target.display().to_string().replace('\'', r"'\''");
         let advice = format!("this needs {name}; to fetch it, run: tools/fetch_model {name} '{quoted}'");
         let folder = Self { path: from_user(path), advice, weights: Vec::new() };
         Ok(Self { weights: folder.read("model.safetensors")?, ..folder })

@@ -176,6 +176,9 @@ impl Embedding<'_> {
         }
         data_type::check("output", output.data_type(), FLOATS)?;
         let (rows, each) = match &self.bags {
+            None if self.includes_last_offset => {
+                return Err(invalid("offsets", "some, as the last is to be included", "none"));
+            }
             None => (count, "index"),
             Some(Bags { offsets, .. }) => (self.check_offsets(offsets)?, "bag"),
         };

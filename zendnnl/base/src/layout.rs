@@ -71,6 +71,9 @@ impl Layout {
         let extent =
             last_start(batch, batch_stride).saturating_add(last_start(rows, row_stride)).saturating_add(cols);
         if !is_empty && data_type.bytes_for(extent) > bytes {
+            if data_type.bytes_for(extent) > isize::MAX as usize {
+                return Err(invalid("matrix layout", "one that fits the address space", self.describe()));
+            }
             let expected = format_args!(
                 "at least {} bytes for {} of {data_type}",
                 data_type.bytes_for(extent),

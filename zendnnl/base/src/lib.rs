@@ -25,7 +25,7 @@ pub mod raw_tensor;
 pub mod reorder;
 pub mod rotary;
 pub mod softmax;
-mod tensor;
+pub mod tensor;
 pub mod window;
 
 pub use algorithm::Algorithm;

@@ -170,7 +170,7 @@ impl<'a> MatrixMut<'a> {
     }
 
     #[inline]
-    fn from_checked(raw: RawMatrix) -> Self {
+    pub(crate) fn from_checked(raw: RawMatrix) -> Self {
         Self { raw, borrow: PhantomData }
     }
 

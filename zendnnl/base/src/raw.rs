@@ -1,7 +1,7 @@
 //! Matrices as addresses and strides, which is how kernels see them.
 
 use crate::data_type::GGML_BLOCK;
-use crate::{DataType, Matrix, MatrixMut};
+use crate::{DataType, Layout, Matrix, MatrixMut, Result};
 
 /// The address and geometry of a batch of matrices. Holding one proves nothing about the memory,
 /// which need not be aligned. Strides count elements.
@@ -132,4 +132,20 @@ impl From<&MatrixMut<'_>> for RawMatrix {
 #[inline]
 pub unsafe fn view<'a>(raw: RawMatrix) -> Matrix<'a> {
     Matrix::from_checked(raw)
+}
+
+/// The same for writing.
+///
+/// # Safety
+/// No two elements share a place, and nobody else uses the memory while the view is written.
+#[inline]
+pub unsafe fn view_mut<'a>(raw: RawMatrix) -> MatrixMut<'a> {
+    MatrixMut::from_checked(raw)
+}
+
+/// Lays a matrix over memory whose size is not known. If it is to be written, its parts must not overlap.
+#[inline]
+pub fn lay_out(start: *mut u8, data_type: DataType, layout: Layout, is_written: bool) -> Result<RawMatrix> {
+    let lay = if is_written { Layout::over_writable } else { Layout::over };
+    lay(layout, data_type, start, isize::MAX as usize)
 }

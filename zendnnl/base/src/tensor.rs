@@ -148,6 +148,32 @@ impl<'a> TensorMut<'a> {
     }
 }
 
+/// A view of memory whose size is not known.
+///
+/// # Safety
+/// Whenever the view is read, the memory must be initialised and nobody may be writing it.
+pub unsafe fn view<'a>(
+    start: *mut u8,
+    data_type: DataType,
+    shape: &[usize],
+    strides: &[usize],
+) -> Result<Tensor<'a>> {
+    lay_out(start, isize::MAX as usize, data_type, shape, Some(strides)).map(Tensor::from_checked)
+}
+
+/// The same for writing.
+///
+/// # Safety
+/// Nobody else uses the memory while the view is written.
+pub unsafe fn view_mut<'a>(
+    start: *mut u8,
+    data_type: DataType,
+    shape: &[usize],
+    strides: &[usize],
+) -> Result<TensorMut<'a>> {
+    lay_out(start, isize::MAX as usize, data_type, shape, Some(strides)).and_then(TensorMut::without_overlap)
+}
+
 fn lay_out(
     start: *mut u8,
     bytes: usize,

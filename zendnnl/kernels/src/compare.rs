@@ -119,7 +119,7 @@ impl Operator for Job {
                 .lines
                 .tiles(unit * self.unit_pieces..self.lines.pieces().min((unit + 1) * self.unit_pieces))
             {
-                let [mut matches, mut sum, mut most, mut relative, mut poison] = [zero; 5];
+                let [mut matches, mut sum, mut scaled_sum, mut most, mut relative, mut poison] = [zero; 6];
                 let mut least = simd.splat(f32::INFINITY);
                 // SAFETY: as for `Operator::run`.
                 unsafe {
@@ -136,6 +136,7 @@ impl Operator for Job {
                             let has_size = simd.splat(NEGLIGIBLE).less_than(x.abs());
                             matches = matches + pad(simd, is_match, count, 0.0);
                             (sum, most) = (sum + deviation, most.max(deviation));
+                            scaled_sum = deviation.mul_add(simd.splat(1.0 / TILE_VALUES as f32), scaled_sum);
                             least = least.min(pad(simd, deviation, count, f32::INFINITY));
                             relative = relative + Floats::select(has_size, deviation / x.abs(), zero);
                             poison = poison + (x * zero + y * zero)
@@ -145,7 +146,10 @@ impl Operator for Job {
                 totals = totals.union(Totals {
                     matches: matches.sum().into(),
                     least: f64::from((zero - least).largest()).abs(),
-                    sum: sum.sum().into(),
+                    sum: match sum.sum() {
+                        f32::INFINITY => f64::from(scaled_sum.sum()) * TILE_VALUES as f64,
+                        sum => sum.into(),
+                    },
                     most: most.largest().into(),
                     relative: relative.sum().into(),
                     poison: poison.sum().into(),

@@ -77,7 +77,7 @@ use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::Level;
 
 /// What a kernel may use.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Machine {
     /// The instruction set.
     pub level: Level,

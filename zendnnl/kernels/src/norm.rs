@@ -132,15 +132,21 @@ impl Job {
         // SAFETY: as for `Operator::run`.
         unsafe {
             // The moments are taken about a first estimate of the mean, so that they do not cancel.
-            let (estimate, [error, square]) = if self.centres {
+            let (mut estimate, [mut error, mut square]) = if self.centres {
                 let estimate = self.moments(simd, &mut source, None)[0] as f32;
                 (estimate, self.moments(simd, &mut source, Some(estimate)))
             } else {
                 (0.0, [0.0, self.moments(simd, &mut source, None)[1]])
             };
+            if !square.is_finite() {
+                estimate =
+                    if self.centres { self.wide_moments::<S>(&mut source, 0.0)[0] as f32 } else { 0.0 };
+                [error, square] = self.wide_moments::<S>(&mut source, estimate);
+                error = if self.centres { error } else { 0.0 };
+            }
             let factor = ((square - error * error).abs() + self.epsilon).sqrt().recip();
-            let (estimate, offset, factor) =
-                (simd.splat(estimate), simd.splat((-error * factor) as f32), simd.splat(factor as f32));
+            let (estimate, error, factor) =
+                (simd.splat(estimate), simd.splat(error as f32), simd.splat(factor as f32));
 
             for piece in chunks(0..self.lines.len(), MAX_PIECE) {
                 let (x, y) = (source.read::<S>(&piece), output.place(&piece));
@@ -153,12 +159,29 @@ impl Job {
                 for_vectors!(S, piece.len(), |i, count| {
                     let (scale, shift) =
                         (load(simd, scale, i & scale_mask, count), load(simd, shift, i & shift_mask, count));
-                    let normal = (load(simd, x, i, count) - estimate).mul_add(factor, offset);
+                    let normal = ((load(simd, x, i, count) - estimate) - error) * factor;
                     store(simd, y, i, count, normal.mul_add(scale, shift))
                 });
                 output.write(simd, &piece);
             }
         }
+    }
+
+    /// The [moments](Self::moments) of values whose squares are beyond `f32`.
+    #[cold]
+    unsafe fn wide_moments<S: Simd>(&self, line: &mut Line, centre: f32) -> [f64; 2] {
+        let mut totals = [0.0; 2];
+        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+            // SAFETY: as for `Operator::run`.
+            unsafe {
+                let values = line.read::<S>(&piece);
+                for i in 0..piece.len() {
+                    let x = f64::from(values.add(i).read_unaligned()) - f64::from(centre);
+                    totals = [totals[0] + x, totals[1] + x * x];
+                }
+            }
+        }
+        totals.map(|total| total / self.lines.len() as f64)
     }
 
     /// The mean of the values less `centre`, and the mean of their squares.

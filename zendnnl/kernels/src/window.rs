@@ -88,6 +88,11 @@ impl Windows {
         unsafe {
             for y in down.clone() {
                 let line = image * strides[0] + vertical.position(row, y) as usize * strides[1] + channel;
+                // Each row of a sum is added up by itself, as one chain over a whole image would drift.
+                let rows_above = folded;
+                if matches!(how, Fold::Sum) {
+                    folded = [simd.splat(0.0); VECTORS];
+                }
                 for x in across.clone() {
                     let first = line + horizontal.position(col, x) as usize * strides[2];
                     for i in 0..VECTORS {
@@ -102,6 +107,9 @@ impl Windows {
                             ),
                         };
                     }
+                }
+                for i in (0..VECTORS).filter(|_| matches!(how, Fold::Sum)) {
+                    folded[i] = folded[i] + rows_above[i];
                 }
             }
             for i in 0..VECTORS {

@@ -30,15 +30,15 @@ pub fn verify(request: &Embedding<'_>, output: &Matrix<'_>) -> Result<(), Mismat
             greatest =
                 if (scaled + bias).is_nan() || scaled + bias > greatest { scaled + bias } else { greatest };
         }
+        // Rows may repeat, so their errors need not cancel.
+        let of_bag = Estimate::of_sum(sum, size, count * count);
         let is_copy = table.factors.is_none() && weights.is_none();
         match bags.map(|bags| bags.reduction) {
             _ if count == 0 => Estimate::exact(0.0),
             None | Some(Reduction::Max) if is_copy => Estimate::exact(greatest),
             None | Some(Reduction::Max) => Estimate::of_sum(greatest, size, 1),
-            Some(Reduction::Mean) if total_weight > 0.0 => {
-                Estimate::of_sum(sum, size, count).over(total_weight).rounded()
-            }
-            Some(_) => Estimate::of_sum(sum, size, count),
+            Some(Reduction::Mean) if total_weight > 0.0 => of_bag.over(total_weight).rounded(),
+            Some(_) => of_bag,
         }
     })
 }

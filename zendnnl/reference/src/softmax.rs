@@ -8,6 +8,9 @@ use crate::eltwise::NATIVE_ERROR;
 use crate::estimate::{ROUNDING, TINY};
 use crate::lines::{self, Verdict};
 
+/// With a larger error than this in a score, nothing is known of its share.
+const LOST: f64 = 100.0;
+
 /// The shares of some scores, each with the relative error of computing it.
 pub(crate) struct Shares {
     /// Each score less the greatest.
@@ -26,7 +29,7 @@ impl Shares {
             let own = if accuracy == Accuracy::Native { NATIVE_ERROR } else { (3.0 - gap) * 2.0 * ROUNDING };
             Estimate {
                 value: gap.exp(),
-                error: if gap.exp() == 0.0 { 0.0 } else { own + score.error.exp_m1() },
+                error: if gap.exp() == 0.0 { 0.0 } else { own + score.error.min(LOST).exp_m1() },
             }
         };
         let weights: Vec<_> = gaps.iter().zip(scores).map(weight).collect();

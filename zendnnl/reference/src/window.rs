@@ -75,11 +75,9 @@ fn taps(
         let padded = place[1 + axis] * motion.strides[axis] + tap * motion.dilation[axis];
         padded.checked_sub(motion.padding[axis][0]).filter(|&position| position < images.shape()[1 + axis])
     };
-    let tap = |[y, x]: [usize; 2]| {
-        Some((
-            [y, x],
-            lines::line(images, &[place[0], position(0, y)?, position(1, x)?, 0], 3, images.shape()[3]),
-        ))
-    };
-    (0..window[0]).flat_map(|y| (0..window[1]).map(move |x| [y, x])).filter_map(tap).collect()
+    let [down, across] = [0, 1].map(|axis| {
+        (0..window[axis]).filter_map(|tap| Some((tap, position(axis, tap)?))).collect::<Vec<_>>()
+    });
+    let pixel = |row, col| lines::line(images, &[place[0], row, col, 0], 3, images.shape()[3]);
+    down.iter().flat_map(|&(y, row)| across.iter().map(move |&(x, col)| ([y, x], pixel(row, col)))).collect()
 }

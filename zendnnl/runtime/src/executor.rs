@@ -41,8 +41,15 @@ impl Iterator for Tasks<'_> {
     }
 }
 
-/// Runs parallel regions, on threads of its own or of the host.
+/// Runs parallel regions, on threads of its own or of the host. Clones share those.
+#[derive(Clone)]
 pub struct Executor {
+    threads: usize,
+    pool: Arc<Pool>,
+}
+
+struct Pool {
+    /// Counting the caller.
     threads: usize,
     host: Option<Arc<dyn ParallelFor>>,
     /// Started by the first region that wants help.
@@ -61,13 +68,23 @@ impl Executor {
     /// An executor of `threads` threads, counting the caller; by default, one for each usable CPU.
     pub fn new(threads: Option<usize>) -> Self {
         let cpus = Cpus::current();
-        Self { threads: threads.unwrap_or(cpus.count).max(1), host: None, crew: AtomicPtr::default(), cpus }
+        Self::of(threads.unwrap_or(cpus.count), None, cpus)
     }
 
     /// An executor that starts no thread, and uses at most `threads` of the host's.
     pub fn hosted(host: Arc<dyn ParallelFor>, threads: Option<usize>) -> Self {
-        let threads = host.threads().min(threads.unwrap_or(usize::MAX)).max(1);
-        Self { threads, host: Some(host), crew: AtomicPtr::default(), cpus: Cpus::current() }
+        Self::of(host.threads().min(threads.unwrap_or(usize::MAX)), Some(host), Cpus::current())
+    }
+
+    fn of(threads: usize, host: Option<Arc<dyn ParallelFor>>, cpus: Cpus) -> Self {
+        let threads = threads.max(1);
+        Self { threads, pool: Arc::new(Pool { threads, host, crew: AtomicPtr::default(), cpus }) }
+    }
+
+    /// One that uses no more than `threads` of the same threads.
+    #[inline]
+    pub fn limited(&self, threads: usize) -> Self {
+        Self { threads: threads.clamp(1, self.threads), pool: Arc::clone(&self.pool) }
     }
 
     /// Takes scratch memory for this thread now, so that regions that need no more cannot fail.
@@ -116,7 +133,7 @@ impl Executor {
                 drain(&scratch);
             }
         };
-        match &self.host {
+        match &self.pool.host {
             Some(host) => {
                 // The host may call `help` on this thread too, which must then find its memory.
                 drop(scratch);
@@ -125,11 +142,13 @@ impl Executor {
                     drain(&Scratch::borrow(scratch_bytes)?);
                 }
             }
-            None => self.crew().share(threads - 1, &help, || drain(&scratch)),
+            None => self.pool.crew().share(threads - 1, &help, || drain(&scratch)),
         }
         Ok(())
     }
+}
 
+impl Pool {
     /// This process's crew. No lock guards it, as a `fork` could leave one held for ever.
     fn crew(&self) -> &Crew {
         let process = std::process::id();
@@ -149,7 +168,7 @@ impl Executor {
     }
 }
 
-impl Drop for Executor {
+impl Drop for Pool {
     fn drop(&mut self) {
         let crew = *self.crew.get_mut();
         // SAFETY: the pointer is null or came from `Box::into_raw`, and no region is running.
@@ -165,7 +184,7 @@ impl fmt::Debug for Executor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Executor")
             .field("threads", &self.threads)
-            .field("hosted", &self.host.is_some())
+            .field("hosted", &self.pool.host.is_some())
             .finish()
     }
 }

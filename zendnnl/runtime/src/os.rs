@@ -50,3 +50,23 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
+
+/// The bytes that this process could take now without swapping or passing its container's limit, if that is known.
+pub fn available_memory() -> Option<usize> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let field = |text: &str, name: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
+    let in_system = field(&read("/proc/meminfo")?, "MemAvailable:")?.saturating_mul(1024);
+    // For cgroups v2 and v1: the folder, the limit, and the line of `memory.stat` for what cannot be dropped.
+    let groups = [
+        ("/sys/fs/cgroup", "memory.max", "anon "),
+        ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "),
+    ];
+    let in_groups = groups.into_iter().filter_map(|(folder, limit, used)| {
+        let limit = field(&read(&format!("{folder}/{limit}"))?, "")?;
+        Some(limit.saturating_sub(field(&read(&format!("{folder}/memory.stat"))?, used)?))
+    });
+    Some(in_groups.fold(in_system, usize::min))
+}

@@ -65,6 +65,8 @@ mod ffi {
         fn new_context(max_isa: &str, threads: usize) -> Result<Box<Context>>;
         fn isa(self: &Context) -> String;
         fn matmul(self: &Context, call: &Matmul, output: &mut [f32], stride: usize) -> Result<()>;
+        /// Packs `b` once.
+        fn repeat_matmul(self: &Context, a: &View, b: &View, output: &mut [f32], times: usize) -> Result<()>;
         fn integer_matmul(
             self: &Context,
             a: &Bytes,
@@ -108,6 +110,23 @@ impl Context {
             let matmul = matmul.alpha(call.alpha).beta(call.beta).post_ops(&post_ops);
             let matmul = if call.bias.is_empty() { matmul } else { matmul.bias(call.bias) };
             matmul.run(&self.0, MatrixMut::with_stride(output, a.rows(), b.cols(), stride)?).map(drop)
+        })
+    }
+
+    fn repeat_matmul(
+        &self,
+        a: &ffi::View<'_>,
+        b: &ffi::View<'_>,
+        output: &mut [f32],
+        times: usize,
+    ) -> Result<(), String> {
+        guarded(|| {
+            let packed = PackedWeights::new(&self.0, b.checked()?)?;
+            (0..times).try_for_each(|_| {
+                Matmul::new(a.checked()?, &packed)
+                    .run(&self.0, MatrixMut::new(output, a.rows, b.cols)?)
+                    .map(drop)
+            })
         })
     }
 

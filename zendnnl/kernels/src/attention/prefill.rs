@@ -53,6 +53,7 @@ fn spread(len: usize) -> usize {
     len.next_multiple_of(MAX_LANES) | MAX_LANES
 }
 
+#[derive(Clone, Copy)]
 struct Job<'a> {
     problem: &'a Checked,
     level: Level,
@@ -69,7 +70,7 @@ impl Job<'_> {
         [
             (
                 self.parts.longest().next_multiple_of(self.panel),
-                (size + value_size + 2).next_multiple_of(MAX_LANES),
+                (size + value_size + 3).next_multiple_of(MAX_LANES),
             ),
             (KEYS, spread(size)),
             (value_size, spread(KEYS)),
@@ -120,7 +121,7 @@ struct Unit<'a, S> {
     /// Their values, transposed.
     values: Rows,
     scores: *mut f32,
-    /// For a panel's rows on their way to being transposed, or back.
+    /// For a panel's rows on their way to being transposed, or back, and for a block's sums.
     staging: *mut f32,
 }
 
@@ -131,12 +132,14 @@ struct Panel {
     sums: Block,
     greatest: *mut f32,
     total: *mut f32,
+    /// One row, repeated.
+    shrink: Rows,
 }
 
 impl<S: Simd> Unit<'_, S> {
     #[inline(always)]
     unsafe fn run(&self) {
-        let Job { problem, level, .. } = *self.job;
+        let (simd, Job { problem, level, .. }) = (self.simd, *self.job);
         let end = Group::visible(problem, self.rows.end - 1);
         // SAFETY: as for `Operator::run`.
         unsafe {
@@ -161,13 +164,17 @@ impl<S: Simd> Unit<'_, S> {
                         self.keys.matrix(seen.len(), keys.cols),
                         self.values.matrix(values.cols, seen.len()),
                     );
-                    block::multiply(level, &keys, panel.queries.to.start, scores, false, next_keys);
+                    block::multiply(level, &keys, panel.queries.to.start, scores, next_keys);
                     if let Some(mask) = &problem.mask {
                         self.apply_mask(mask, &panel.rows, &seen, scores);
                     }
                     self.hide_later_keys(&panel.rows, &seen, scores);
                     self.weigh(&panel, scores);
-                    block::multiply(level, &values, self.scores, panel.sums, true, next_values);
+
+                    // Each block is summed by itself, as one chain over a long sequence would drift.
+                    let more = Block::dense(self.staging, panel.sums.rows, panel.sums.width);
+                    block::multiply(level, &values, self.scores, more, next_values);
+                    map_rows!(simd: S, panel.sums, [sum = panel.sums.to, shrink = panel.shrink, more = more.to] => sum.mul_add(shrink, more));
                 }
             }
             for panel in self.panels() {
@@ -181,18 +188,25 @@ impl<S: Simd> Unit<'_, S> {
         let (size, value_size) = (self.job.problem.key.cols(), self.job.problem.value.cols());
         chunks(self.rows.clone(), self.job.panel).map(move |rows| {
             let (first, width) = (
-                (rows.start - self.rows.start) * (size + value_size + 2),
+                (rows.start - self.rows.start) * (size + value_size + 3),
                 rows.len().next_multiple_of(S::LANES),
             );
             let line = |index: usize| self.panels.wrapping_add(first + index * width);
             let (queries, sums) =
-                (Block::dense(line(2), size, width), Block::dense(line(2 + size), value_size, width));
-            Panel { rows, queries, sums, greatest: line(0), total: line(1) }
+                (Block::dense(line(3), size, width), Block::dense(line(3 + size), value_size, width));
+            Panel {
+                rows,
+                queries,
+                sums,
+                greatest: line(0),
+                total: line(1),
+                shrink: Rows { start: line(2), stride: 0 },
+            }
         })
     }
 
     #[inline(always)]
-    unsafe fn begin(&self, Panel { rows, queries, sums, greatest, total }: &Panel) {
+    unsafe fn begin(&self, Panel { rows, queries, sums, greatest, total, .. }: &Panel) {
         let (simd, problem) = (self.simd, self.job.problem);
         let staged = Rows { start: self.staging, stride: spread(queries.rows) };
         // SAFETY: as for `Operator::run`.
@@ -262,7 +276,7 @@ impl<S: Simd> Unit<'_, S> {
         }
     }
 
-    /// Turns scores into weights beside the greatest score so far, and shrinks the earlier sums to match.
+    /// Turns scores into weights beside the greatest score so far, and finds how far the earlier sums must shrink.
     #[inline(always)]
     unsafe fn weigh(&self, panel: &Panel, scores: Block) {
         let simd = self.simd;
@@ -285,9 +299,7 @@ impl<S: Simd> Unit<'_, S> {
             let shrink = math::exp_of_non_positive(simd, accuracy, before - greatest, 0);
             simd.store(panel.greatest.add(col), greatest);
             simd.store(panel.total.add(col), simd.load(panel.total.add(col)).mul_add(shrink, sum));
-            for row in 0..panel.sums.rows {
-                simd.store(panel.sums.to.at(row, col), simd.load(panel.sums.to.at(row, col)) * shrink);
-            }
+            simd.store(panel.shrink.at(0, col), shrink);
         }});
     }
 

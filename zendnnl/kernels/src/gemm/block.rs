@@ -17,19 +17,12 @@ pub fn panel_cols(level: Level) -> usize {
     Family::of(level).geometry.panel_cols
 }
 
-/// Stores A·B in `sums`, or adds it to them, and meanwhile fetches `upcoming` if it has dense rows.
+/// Stores A·B in `sums`, and meanwhile fetches `upcoming` if it has dense rows.
 ///
 /// # Safety
 /// A is `f32` with dense rows. B has a row for each column of A. B and the sums have the same width, of
 /// whole vectors within a panel, and nothing between their rows. All are accessible.
-pub unsafe fn multiply(
-    level: Level,
-    a: &RawMatrix,
-    b: *const f32,
-    sums: Block,
-    adds: bool,
-    upcoming: Option<RawMatrix>,
-) {
+pub unsafe fn multiply(level: Level, a: &RawMatrix, b: *const f32, sums: Block, upcoming: Option<RawMatrix>) {
     let (family, stride) = (Family::of(level), sums.width * WORD);
     let mut lookahead = upcoming.filter(RawMatrix::has_dense_rows).map_or(Lookahead::NONE, |next| {
         let bytes = |elements| next.data_type.bytes_for(elements);
@@ -44,7 +37,7 @@ pub unsafe fn multiply(
             a_stride: a.row_stride * WORD,
             b: Strip { start: b.cast(), cols: sums.width, stride, panel_stride: 0 },
             depth: a.cols,
-            partial: if adds { target } else { null() },
+            partial: null(),
             sums: target,
             sums_stride: stride,
             groups: &Groups::NONE,

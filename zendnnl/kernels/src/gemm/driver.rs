@@ -86,6 +86,7 @@ impl Job<'_> {
             || extras.column_scales.is_some();
         let sums_are_output = epilogue.is_identity()
             && self.output.data_type == F32
+            && self.output.has_dense_rows()
             && !self.has_integer_sums()
             && extras.carried.is_none()
             && extras.column_scales.is_none();

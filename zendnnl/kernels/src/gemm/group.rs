@@ -15,6 +15,11 @@ pub fn parallel(machine: &Machine, requests: &[Request<'_>], outputs: &mut [Matr
     unsafe { run_all(machine, &mut products) }
 }
 
+/// Finds what [`parallel`] would refuse.
+pub fn check(machine: &Machine, requests: &[Request<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
+    check_all(machine, requests, outputs).map(drop)
+}
+
 /// Computes products in order. One that `follows` takes the output of the one before as its A.
 pub fn chain(machine: &Machine, requests: &[Request<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Ran> {
     let previous = |index: usize| outputs.get(index.checked_sub(1)?).map(MatrixMut::as_matrix);

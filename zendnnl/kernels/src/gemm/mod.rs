@@ -25,6 +25,7 @@ mod pack;
 mod packed;
 mod panels;
 mod plan;
+pub mod prepacked;
 pub(crate) mod product;
 mod share;
 mod source;

@@ -255,7 +255,10 @@ unsafe fn put<S: Simd>(simd: S, format: Format, to: &Strip, step: usize, vector:
 }
 
 /// Copies the part of a table that some rows of a panel need. One value is repeated for each column.
-unsafe fn pack_table(
+///
+/// # Safety
+/// As for a [`PackFn`].
+pub unsafe fn pack_table(
     from: &Unpacked,
     which: usize,
     to: &Panels<'_>,

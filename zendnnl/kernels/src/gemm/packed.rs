@@ -20,8 +20,10 @@ const BYTES_PER_THREAD: usize = 256 << 10;
 /// A batch of matrices in the layout of one level.
 #[derive(Debug)]
 pub struct Packed {
-    isa: Isa,
+    pub(super) isa: Isa,
     pub(super) layout: PanelLayout,
+    /// The exposed address of the panels: that of the memory, unless they are [lent](super::prepacked).
+    pub(super) start: usize,
     pub(super) memory: AlignedBuffer,
 }
 
@@ -30,7 +32,8 @@ impl Packed {
         let info = weights.check()?;
         let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
         let bytes = layout.bytes.saturating_mul(info.batch);
-        let packed = Self { isa: family.isa, layout, memory: AlignedBuffer::new(bytes, "packed weights")? };
+        let memory = AlignedBuffer::new(bytes, "packed weights")?;
+        let packed = Self { isa: family.isa, layout, start: memory.start().expose_provenance(), memory };
         if bytes > 0 {
             let shares = Split::at_most(info.n, family.geometry.panel_cols, TASK_COLS);
             executor.run(bytes / BYTES_PER_THREAD, info.batch * shares.count(), 0, &|tasks, _| {

@@ -104,6 +104,8 @@ pub struct PanelLayout {
     steps: usize,
     /// The offset of each table, and its rows.
     tables: [(usize, usize); 3],
+    /// The exposed address that the offsets of the tables count from, if they lie apart from the panels.
+    tables_apart: Option<usize>,
     /// Only weights without groups have them, as nothing else can use them.
     pub column_sums: Option<usize>,
     pub bytes: usize,
@@ -128,7 +130,28 @@ impl PanelLayout {
             (section(data_type.bytes_for(groups)), groups)
         });
         let column_sums = (format.has_codes() && info.groups == 1).then(|| section(WORD));
-        Self { geometry, format, info: *info, steps, tables, column_sums, bytes }
+        Self { geometry, format, info: *info, steps, tables, tables_apart: None, column_sums, bytes }
+    }
+
+    /// The layout of the whole of some weights without their tables.
+    pub fn bare(geometry: Geometry, info: &WeightsInfo) -> Self {
+        Self::new(geometry, &WeightsInfo { groups: 1, tables: [None; 3], ..*info }, info.k, info.n)
+    }
+
+    /// The bytes of the tables, and perhaps a few more.
+    pub fn table_bytes(&self) -> usize {
+        self.bytes - self.first_table()
+    }
+
+    /// This layout of whole weights, for panels and sums that are [bare](Self::bare) and tables at `start`.
+    pub fn with_tables_at(self, start: *mut u8) -> Self {
+        let tables = self.tables.map(|(offset, rows)| (offset.saturating_sub(self.first_table()), rows));
+        let column_sums = self.column_sums.and(Self::bare(self.geometry, &self.info).column_sums);
+        Self { tables, tables_apart: Some(start.expose_provenance()), column_sums, ..self }
+    }
+
+    fn first_table(&self) -> usize {
+        self.tables.iter().find(|(_, rows)| *rows > 0).map_or(self.bytes, |&(offset, _)| offset)
     }
 }
 
@@ -223,7 +246,8 @@ impl Panels<'_> {
         let ((offset, rows), row_bytes) = (self.layout.tables[which], data_type.bytes_for(self.width(cols)));
         let stride = if is_grouped { row_bytes } else { 0 };
         let offset = offset + data_type.bytes_for((cols.start - self.first_col) * rows) + group * stride;
-        Table { start: self.start.wrapping_add(offset), data_type, stride, panel_stride: rows * row_bytes }
+        let start = self.layout.tables_apart.map_or(self.start, std::ptr::with_exposed_provenance_mut);
+        Table { start: start.wrapping_add(offset), data_type, stride, panel_stride: rows * row_bytes }
     }
 
     #[inline]

@@ -100,7 +100,7 @@ impl<'a> Product<'a> {
         } = *self;
         let b = match b {
             Weights::Plain(plain) => Rhs::Plain(plain),
-            Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.memory.start().expose_provenance()),
+            Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.start),
         };
         let job = Job {
             plan,

@@ -27,10 +27,10 @@ const DEVIATIONS: [f32; 3] = [0.229, 0.224, 0.225];
 
 /// Prints the likeliest of ImageNet's classes for an image.
 #[derive(Parser)]
-#[command(allow_missing_positional = true)]
 struct Cli {
     /// The model's folder [default: models/resnet-50]
-    folder: Option<PathBuf>,
+    #[arg(long, value_name = "FOLDER")]
+    model: Option<PathBuf>,
 
     /// A JPEG, PNG or WebP file
     image: PathBuf,
@@ -52,7 +52,7 @@ struct Config {
 
 fn main() -> Result<()> {
     let (cli, context) = (Cli::parse(), Context::new()?);
-    let folder = Folder::open(cli.folder.as_deref(), "microsoft/resnet-50")?;
+    let folder = Folder::open(cli.model.as_deref(), "microsoft/resnet-50")?;
     let image =
         read_image(&from_user(&cli.image)).with_context(|| format!("cannot read {}", cli.image.display()))?;
     let config: Config = folder.config()?;

@@ -1,6 +1,6 @@
 //! A BERT encoder. Activations have a row for each token.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use model_files::{Folder, Tensors, with_progress};
 use serde::Deserialize;
 use zendnnl::{
@@ -15,6 +15,7 @@ struct Config {
     num_attention_heads: usize,
     num_hidden_layers: usize,
     layer_norm_eps: f32,
+    hidden_act: String,
 }
 
 pub struct Bert<'a> {
@@ -67,6 +68,10 @@ impl<'a> Linear<'a> {
 impl<'a> Bert<'a> {
     pub fn load(context: &Context, folder: &'a Folder) -> Result<Self> {
         let (config, tensors) = (folder.config::<Config>()?, folder.tensors()?);
+        ensure!(
+            config.num_attention_heads > 0 && config.hidden_act == "gelu",
+            "this runs BERT with heads and a GELU"
+        );
         let norm = |name: &str| {
             let [scale, shift] =
                 ["weight", "bias"].map(|part| tensors.tensor(&format!("{name}.LayerNorm.{part}")));

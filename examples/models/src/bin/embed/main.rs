@@ -22,7 +22,8 @@ const SENTENCES_PER_BATCH: usize = 16;
 #[derive(Parser)]
 struct Cli {
     /// The model's folder [default: models/all-MiniLM-L6-v2]
-    folder: Option<PathBuf>,
+    #[arg(long, value_name = "FOLDER")]
+    model: Option<PathBuf>,
 
     /// What to compare
     #[arg(default_values = ["A cat sits on the mat.", "A kitten rests on a rug.", "Interest rates rose in March."])]
@@ -35,7 +36,7 @@ struct Cli {
 
 fn main() -> Result<()> {
     let (cli, context) = (Cli::parse(), Context::new()?);
-    let folder = Folder::open(cli.folder.as_deref(), "sentence-transformers/all-MiniLM-L6-v2")?;
+    let folder = Folder::open(cli.model.as_deref(), "sentence-transformers/all-MiniLM-L6-v2")?;
     let (bert, mut tokenizer) = (Bert::load(&context, &folder)?, folder.tokenizer()?);
     let truncation = TruncationParams { max_length: MAX_TOKENS, ..TruncationParams::default() };
     tokenizer.with_truncation(Some(truncation)).map_err(anyhow::Error::from_boxed)?;

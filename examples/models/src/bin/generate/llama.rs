@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use model_files::{Folder, with_progress};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use zendnnl::{
     Attention, Binary, Causal, Context, Eltwise, Embedding, InPlace, Matrix, MatrixMut, Norm, PostOp, Rotary,
     Tensor, TensorMut,
@@ -24,6 +25,8 @@ pub struct Config {
     num_hidden_layers: usize,
     rms_norm_eps: f32,
     rope_theta: f32,
+    rope_scaling: Option<IgnoredAny>,
+    hidden_act: String,
 }
 
 pub struct Llama<'a> {
@@ -55,6 +58,9 @@ pub struct Cache {
 impl<'a> Llama<'a> {
     pub fn load(context: &Context, folder: &'a Folder, format: Format) -> Result<Self> {
         let (config, tensors) = (folder.config::<Config>()?, folder.tensors()?);
+        let is_plain =
+            config.num_attention_heads > 0 && config.hidden_act == "silu" && config.rope_scaling.is_none();
+        ensure!(is_plain, "this runs Llama with heads, SiLU and no scaling of positions");
         let layer = |index| {
             let name = |part| format!("model.layers.{index}.{part}.weight");
             let linear = |part| Linear::new(context, tensors.matrix(&name(part))?, format);

@@ -25,7 +25,8 @@ const WINDOW: usize = 512;
 #[derive(Parser)]
 struct Cli {
     /// The model's folder [default: models/SmolLM2-135M-Instruct]
-    folder: Option<PathBuf>,
+    #[arg(long, value_name = "FOLDER")]
+    model: Option<PathBuf>,
 
     /// What to ask
     #[arg(default_value = "Why is the sky blue?")]
@@ -50,7 +51,7 @@ struct Cli {
 
 fn main() -> Result<()> {
     let (cli, context) = (Cli::parse(), Context::new()?);
-    let folder = Folder::open(cli.folder.as_deref(), "HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    let folder = Folder::open(cli.model.as_deref(), "HuggingFaceTB/SmolLM2-135M-Instruct")?;
     let (llama, mut tokenizer) = (Llama::load(&context, &folder, cli.weights)?, folder.tokenizer()?);
     // Text that looks like the mark of a turn stays text.
     tokenizer.set_encode_special_tokens(true);

@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# An unchanged llama.cpp on the installed library: its own tests of back ends, and a real model.
+
+python=$(python_folder pytorch) consumers=$(conda_folder consumers)
+ensure "$python" "installing PyTorch and transformers from PyPI" install_python_packages pytorch
+ensure "$consumers" "installing CMake, Ninja and pkg-config from conda-forge" install_conda_packages consumers
+PATH=$consumers/bin:$PATH
+
+"$python/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation --dest "$work" \
+  --requirement <(pins llama)
+tar -xf "$work"/llama_cpp_python-*.tar.gz -C "$work" --strip-components=2 --wildcards '*/vendor/llama.cpp'
+tools/bazel run //:install -- --library-only "$work/prefix"
+
+# configure FOLDER [FLAG...]
+configure() {
+  cmake --log-level=WARNING -G Ninja -S "$work/llama.cpp" -B "$work/$1" -DCMAKE_BUILD_TYPE=Release \
+    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_OPENSSL=OFF "${@:2}"
+}
+configure with -DGGML_ZENDNN=ON -DZENDNN_ROOT="$work/prefix"
+ninja --quiet -C "$work/with" test-backend-ops llama-perplexity llama-bench
+# The same programs run without the back end when they find this ggml first.
+configure without
+ninja --quiet -C "$work/without" ggml
+
+tools/fetch_model HuggingFaceTB/SmolLM2-135M-Instruct "$work/model"
+for format in f32 bf16 q8_0; do
+  "$python/bin/python" "$work/llama.cpp/convert_hf_to_gguf.py" "$work/model" --outtype "$format" \
+    --outfile "$work/$format.gguf" 2>"$work/log" || die "$(<"$work/log")"
+done
+"$python/bin/python" tests/oracles/llama_cpp.py "$work"

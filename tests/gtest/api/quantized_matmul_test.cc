@@ -1,0 +1,149 @@
+// matmul_direct on integers, in the ways that zentorch and llama.cpp call it.
+
+#include "tests/gtest/api/direct_matmul.h"
+
+namespace zendnnl::test {
+namespace {
+
+constexpr int kM = 7, kK = 64, kN = 35;
+
+// Powers of two, so that only sums round.
+Buffer Scales(Type type, int count) {
+  return Buffer(type, Tabulate(1, count, [](int, int i) { return std::ldexp(1, -4 - i * 7 % 3); }));
+}
+
+TEST(QuantizedMatmul, IsExactWhere16BitSumsWouldSaturate) {
+  DirectMatmul call(1, 4, 1, Type::u8, Type::s8, Type::s32);
+  call.a = Buffer(Type::u8, {250, 240, 230, 220});
+  call.b = Buffer(Type::s8, {120, 110, -125, -100});
+  ASSERT_TRUE(Succeeds(call.Run()));
+  EXPECT_EQ(call.c[0], 5650);
+}
+
+TEST(QuantizedMatmul, UsesAllSixTablesAndMultipliesByTheOutputsScale) {
+  for (const Type dst : {Type::u8, Type::s8, Type::s32}) {
+    DirectMatmul call(kM, kK, kN, Type::u8, Type::s8, dst);
+    const float src_scale = 0x1p-6f, dst_scale = 0.5;
+    const int32_t src_zp = 120;
+    const int8_t wei_zp = -3, dst_zp = 9;
+    const Buffer wei_scale = Scales(Type::bf16, kN);
+    call.bias = Buffer::Random(3, Type::f32, kN);
+    call.params.postop_.emplace_back().po_type = post_op_type_t::relu;
+    call.params.quant_params = {{&src_scale, Type::f32, {1}},    {wei_scale.data(), Type::bf16, {1, kN}},
+                                {&dst_scale, Type::f32, {1, 1}}, {&src_zp, Type::s32, {1}},
+                                {&wei_zp, Type::s8, {}},         {&dst_zp, Type::s8, {1}}};
+    Doubles expected = Product(
+        kM, kK, kN, [&](int i, int j) { return (call.A()(i, j) - src_zp) * src_scale; },
+        [&](int i, int j) { return (call.B()(i, j) - wei_zp) * wei_scale[j]; });
+    for (int i = 0; i < kM * kN; ++i) {
+      const double code = std::nearbyint(std::max(expected[i] + call.bias[i % kN], 0.0) * dst_scale) + dst_zp;
+      expected[i] = std::min(code, dst == Type::s8 ? 127 : dst == Type::u8 ? 255 : 1e9);
+    }
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, expected));
+  }
+}
+
+TEST(QuantizedMatmul, TakesScalesForTokensAndGroups) {
+  for (const int groups : {1, 2}) {
+    DirectMatmul call(kM, kK, kN, Type::s8, Type::s8);
+    call.TransposeB();
+    const Buffer src_scale = Scales(Type::f32, kM * groups), wei_scale = Scales(Type::f32, groups * kN);
+    call.params.quant_params.src_scale = {src_scale.data(), Type::f32, {kM, groups}};
+    call.params.quant_params.wei_scale = {wei_scale.data(), Type::f32, {groups, kN}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(
+        call.c, Product(
+                    kM, kK, kN,
+                    [&](int i, int j) { return call.A()(i, j) * src_scale[i * groups + j * groups / kK]; },
+                    [&](int i, int j) { return call.B()(i, j) * wei_scale[i * groups / kK * kN + j]; })));
+  }
+}
+
+TEST(QuantizedMatmul, QuantisesFloatsWithAGivenScale) {
+  DirectMatmul call(kM, kK, kN, Type::bf16, Type::s8);
+  const float scale = 0.125;
+  const int32_t zero_point = 4;
+  call.params.quant_params.src_scale = call.params.quant_params.wei_scale = {&scale, Type::f32, {1}};
+  call.params.quant_params.src_zp = {&zero_point, Type::s32, {1}};
+  call.params.dtypes.compute = Type::u8;
+  const Element rounded = [&](int i, int j) {
+    return std::max(std::nearbyint(call.A()(i, j) / scale), -4.0) * scale * scale;
+  };
+  ASSERT_TRUE(Succeeds(call.Run()));
+  EXPECT_TRUE(Near(call.c, Product(kM, kK, kN, rounded, call.B())));
+}
+
+TEST(QuantizedMatmul, QuantisesDynamicallyAndHandsBackTheScales) {
+  for (const Type wei : {Type::s8, Type::s4}) {
+    DirectMatmul call(kM, kK, 36, Type::bf16, wei, Type::bf16);
+    call.a = Quantizable(1, Type::bf16, kM * kK);
+    const Buffer wei_scale = Scales(Type::f32, 2 * 36);
+    Buffer src_scale(Type::f32, kM);
+    call.params.dynamic_quant = true;
+    call.params.dtypes.compute = Type::s8;
+    call.params.quant_params.src_scale = {src_scale.data(), Type::f32, {kM, 1}};
+    call.params.quant_params.wei_scale = {wei_scale.data(), Type::f32, {2, 36}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, Product(kM, kK, 36, call.A(), [&](int i, int j) {
+                       return call.B()(i, j) * wei_scale[i / 32 * 36 + j];
+                     })));
+    EXPECT_TRUE(Near(src_scale, Doubles(kM, 1.0 / 64), 0));
+  }
+}
+
+TEST(QuantizedMatmul, DecodesEachKindOfFourBitWeights) {
+  for (const Type zero_type : {Type::none, Type::s8, Type::bf16}) {
+    for (const bool is_transposed : {false, true}) {
+      DirectMatmul call(kM, kK, kN, Type::bf16, zero_type == Type::none ? Type::s4 : Type::u4);
+      if (is_transposed) call.TransposeB();
+      const Buffer scale = Scales(Type::bf16, 4 * kN),
+                   zero(zero_type,
+                        zero_type == Type::none ? Doubles() : Buffer::Random(3, Type::u4, 4 * kN).values());
+      call.params.quant_params.wei_scale = {scale.data(), Type::bf16, {4, kN}};
+      if (zero.size()) call.params.quant_params.wei_zp = {zero.data(), zero_type, {4, kN}};
+      const Element weight = [&](int i, int j) {
+        const int group = i / 16 * kN + j;
+        if (zero_type == Type::bf16) return (call.B()(i, j) - 8) * scale[group] + zero[group];
+        return (call.B()(i, j) - (zero.size() ? zero[group] : 0)) * scale[group];
+      };
+      ASSERT_TRUE(Succeeds(call.Run()));
+      EXPECT_TRUE(Near(call.c, Product(kM, kK, kN, call.A(), weight)));
+    }
+  }
+}
+
+TEST(QuantizedMatmul, ReadsGgmlBlocksAsLlamaCppPassesThem) {
+  // With one row, or one block, the shape of the scales says less.
+  for (const auto& [m, k] : {std::pair{kM, 96}, {1, 96}, {kM, 32}, {1, 32}}) {
+    DirectMatmul call(m, k, kN, Type::f32, Type::s8);
+    const Blocks blocks(2, k, kN);
+    call.a = Quantizable(1, Type::f32, m * k);
+    call.weights = blocks.bytes.data();
+    call.TransposeB();
+    call.params.num_threads = 2;
+    call.params.dynamic_quant = true;
+    call.params.dtypes.compute = Type::s8;
+    call.params.quant_params.src_scale = {nullptr, Type::bf16, {m, k / 32}};
+    call.params.packing.pack_format_b = 1;
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, Product(m, k, kN, call.A(), blocks.Weights())));
+  }
+}
+
+TEST(QuantizedMatmul, RefusesTablesThatDoNotFit) {
+  DirectMatmul call(kM, kK, kN, Type::s8, Type::s8);
+  const Buffer scales = Scales(Type::f32, 5 * kN);
+  auto& scale = call.params.quant_params.wei_scale;
+  scale = {scales.data(), Type::f32, {5, kN}};
+  EXPECT_TRUE(Fails(call.Run(), "5x35"));
+  scale = {scales.data(), Type::f32, {-1, kN}};
+  EXPECT_TRUE(Fails(call.Run(), "-1"));
+  scale = {scales.data(), kUnknown<Type>, {1, kN}};
+  EXPECT_TRUE(Fails(call.Run(), "99"));
+  scale = {scales.data(), Type::none, {1, kN}};
+  EXPECT_TRUE(Fails(call.Run(), "scales"));
+}
+
+}  // namespace
+}  // namespace zendnnl::test

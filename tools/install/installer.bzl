@@ -1,0 +1,30 @@
+"""A program that copies built files into an install tree."""
+
+def _installer(ctx):
+    files, lines = [], []
+    for target, folder in ctx.attr.folders.items():
+        for file in target.files.to_list():
+            in_package = file.short_path.rpartition(file.owner.package + "/")[2]
+            files.append(file)
+            lines.append("{} {}/{}\n".format(file.short_path, folder, in_package))
+
+    program = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.expand_template(
+        template = ctx.file.script,
+        output = program,
+        substitutions = {"@FILES@\n": "".join(lines)},
+        is_executable = True,
+    )
+    return [DefaultInfo(executable = program, runfiles = ctx.runfiles(files))]
+
+installer = rule(
+    implementation = _installer,
+    executable = True,
+    attrs = {
+        "folders": attr.label_keyed_string_dict(
+            allow_files = True,
+            doc = "Where in the tree each target's files go. They keep their paths within their packages.",
+        ),
+        "script": attr.label(allow_single_file = True, doc = "`@FILES@` in it becomes a line for each."),
+    },
+)

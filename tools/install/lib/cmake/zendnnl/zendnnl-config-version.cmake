@@ -1,0 +1,13 @@
+# A build that was written for ZenDNN asks for one of its releases, and is told the one whose API is here.
+if(PACKAGE_FIND_VERSION_MAJOR GREATER_EQUAL 5)
+  set(PACKAGE_VERSION 6.0.1)
+else()
+  set(PACKAGE_VERSION 0.1.0)
+endif()
+
+if(PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()

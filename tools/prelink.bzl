@@ -1,0 +1,23 @@
+"""One object file from a Rust static library, in which only a C API is visible.
+
+As rustc writes it, such a library defines all of Rust's runtime and some of libm. Those would clash with
+another Rust library in the same program, and take the place of the host's own math functions.
+"""
+
+_COMMAND = """
+tool() {{ $(CC) -print-prog-name=$$1; }}
+api=$$($$(tool nm) --defined-only --quiet $< | sed -n 's/.* T \\({prefix}\\)/\\1/p')
+$(CC) -r -nostdlib -o $@ $< -Wl,--gc-sections,--force-group-allocation $$(printf ' -Wl,-u,%s' $$api)
+$$(tool objcopy) --wildcard --keep-global-symbol='{prefix}*' --remove-section=.llvmbc --remove-section=.llvmcmd $@
+[ $(COMPILATION_MODE) != opt ] || $$(tool objcopy) --strip-debug $@
+"""
+
+def prelinked_object(name, out, library, prefix):
+    """Links what the functions whose names start with `prefix` need, and makes every other symbol local."""
+    native.genrule(
+        name = name,
+        srcs = [library],
+        outs = [out],
+        cmd = _COMMAND.format(prefix = prefix),
+        toolchains = ["@bazel_tools//tools/cpp:current_cc_toolchain"],
+    )

@@ -1,0 +1,41 @@
+/// @file
+/// What the two 16-bit floats share.
+
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "namespaces.hpp"
+
+namespace zendnnl::detail {
+
+template <typename To, typename From>
+To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+/// 16 bits that `Format` converts to and from a float. Arithmetic is done in floats.
+template <typename Format>
+class narrow_float_t {
+ public:
+  narrow_float_t() = default;
+  template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  narrow_float_t(Number value) : bits_(Format::narrow(static_cast<float>(value))) {}
+
+  operator float() const { return Format::widen(bits_); }
+
+  narrow_float_t& operator+=(float other) { return *this = *this + other; }
+  narrow_float_t& operator-=(float other) { return *this = *this - other; }
+  narrow_float_t& operator*=(float other) { return *this = *this * other; }
+  narrow_float_t& operator/=(float other) { return *this = *this / other; }
+
+ private:
+  uint16_t bits_ = 0;
+};
+
+}  // namespace zendnnl::detail

@@ -1,0 +1,92 @@
+/// @file
+/// Attention in the direct API.
+
+#pragma once
+
+#include "../../common/c_api.hpp"
+
+namespace zendnnl::lowoha::sdpa {
+
+enum class mask_type_t : int { none, causal, custom };
+
+/// Each tensor has strides for its batch, heads, sequence and depth.
+struct sdpa_params {
+  int64_t batch = 1;
+  int64_t num_heads = 1;
+  int64_t seq_len = 0;
+  /// Zero means seq_len.
+  int64_t kv_seq_len = 0;
+  int64_t head_dim = 0;
+  int64_t q_stride_b = 0, q_stride_h = 0, q_stride_s = 0, q_stride_d = 1;
+  int64_t k_stride_b = 0, k_stride_h = 0, k_stride_s = 0, k_stride_d = 1;
+  int64_t v_stride_b = 0, v_stride_h = 0, v_stride_s = 0, v_stride_d = 1;
+  int64_t o_stride_b = 0, o_stride_h = 0, o_stride_s = 0, o_stride_d = 1;
+  /// 0, 2 or 4.
+  int mask_ndims = 0;
+  int64_t mask_sizes[4] = {};
+  int64_t mask_strides[4] = {};
+  /// As in ZenDNN, these two are not used.
+  mask_type_t mask_type = mask_type_t::none;
+  int64_t mask_dims[3] = {};
+  data_type_t qkv_dt = data_type_t::none;
+  /// `none` means qkv_dt.
+  data_type_t out_dt = data_type_t::none;
+  data_type_t mask_dt = data_type_t::none;
+  /// Zero means 1 / sqrt(head_dim).
+  double scale = 0;
+  /// The first query sees only the first key.
+  bool is_causal = false;
+  double dropout_p = 0;
+  int32_t num_threads = 0;
+};
+
+/// softmax(scale * Q K' + mask) V.
+inline status_t sdpa_direct(const void* query, const void* key, const void* value, const void* attn_mask,
+                            void* output, sdpa_params& params) {
+  const sdpa_params& p = params;
+  if (!detail::is_known("mask_type", p.mask_type, mask_type_t::none, mask_type_t::custom))
+    return status_t::failure;
+  if (p.dropout_p != 0)
+    return detail::refuse(status_t::unimplemented, "unsupported dropout_p: expected 0, found ", p.dropout_p);
+  if (attn_mask ? p.mask_ndims != 2 && p.mask_ndims != 4 : p.mask_ndims != 0) {
+    return detail::invalid("mask_ndims", attn_mask ? "2 or 4, as there is a mask" : "0, as the mask is NULL",
+                           p.mask_ndims);
+  }
+  if (p.q_stride_s == 0 || p.k_stride_s == 0 || p.v_stride_s == 0)
+    return detail::invalid("stride_s", "one that was set", 0);
+
+  const int64_t keys = p.kv_seq_len ? p.kv_seq_len : p.seq_len;
+  const auto view = [&](const void* data, data_type_t type, int64_t tokens, detail::signed_sizes_t strides) {
+    return detail::view<detail::signed_sizes_t>(data, type, {p.batch, p.num_heads, tokens, p.head_dim},
+                                                strides);
+  };
+  auto desc = detail::blank<zendnnl_attention_desc>();
+  desc.query = view(query, p.qkv_dt, p.seq_len, {p.q_stride_b, p.q_stride_h, p.q_stride_s, p.q_stride_d});
+  desc.key = view(key, p.qkv_dt, keys, {p.k_stride_b, p.k_stride_h, p.k_stride_s, p.k_stride_d});
+  desc.value = view(value, p.qkv_dt, keys, {p.v_stride_b, p.v_stride_h, p.v_stride_s, p.v_stride_d});
+  desc.output = view(output, p.out_dt == data_type_t::none ? p.qkv_dt : p.out_dt, p.seq_len,
+                     {p.o_stride_b, p.o_stride_h, p.o_stride_s, p.o_stride_d});
+  if (attn_mask) {
+    desc.mask = {attn_mask, static_cast<int>(p.mask_dt), p.mask_ndims, {}, {}};
+    std::copy_n(p.mask_sizes, p.mask_ndims, desc.mask.shape);
+    std::copy_n(p.mask_strides, p.mask_ndims, desc.mask.strides);
+  }
+  const auto scale = static_cast<float>(p.scale);
+  if (p.scale != 0) desc.scale = &scale;
+  if (p.is_causal) desc.causal = ZENDNNL_CAUSAL_TOP_LEFT;
+
+  const detail::call_t call("sdpa_direct", p.num_threads, [&](detail::fields_t& add) {
+    add({{"batch", p.batch},
+         {"num_heads", p.num_heads},
+         {"seq_len", p.seq_len},
+         {"kv_seq_len", keys},
+         {"head_dim", p.head_dim},
+         {"qkv_dt", p.qkv_dt},
+         {"scale", p.scale},
+         {"is_causal", p.is_causal},
+         {"mask_ndims", p.mask_ndims}});
+  });
+  return call.run(zendnnl_attention, &desc);
+}
+
+}  // namespace zendnnl::lowoha::sdpa

@@ -1,0 +1,211 @@
+//! Packed copies of weights that callers only say are constant, found by address.
+//!
+//! A model walks its weights in a cycle, in which plain LRU would always drop the one that is needed next. So once
+//! the cache is full, a newcomer displaces only what has not been used since that newcomer was last turned away.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
+
+/// Past this many, the newcomers that were turned away are forgotten.
+const MAX_WAITING: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub address: usize,
+    /// The type, the shape, the strides, and whatever else sets the layout of the copy.
+    pub geometry: [usize; 8],
+}
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub bytes: usize,
+    pub entries: usize,
+}
+
+struct Entry<T> {
+    value: T,
+    bytes: usize,
+    fingerprint: u64,
+    last_used: AtomicU64,
+}
+
+struct State<T> {
+    entries: BTreeMap<Key, Entry<T>>,
+    /// When each newcomer was last turned away.
+    waiting: BTreeMap<Key, u64>,
+    bytes: usize,
+    budget: Size,
+    /// It counts misses, so that hits write no memory that they share.
+    clock: u64,
+}
+
+pub struct Cache<T>(RwLock<State<T>>);
+
+impl<T: Clone> Cache<T> {
+    pub fn new(budget: Size) -> Self {
+        Self(RwLock::new(State {
+            entries: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            bytes: 0,
+            budget,
+            clock: 0,
+        }))
+    }
+
+    /// The copy of these weights, which `pack` makes if there is room for about `bytes`, with its true size.
+    #[inline]
+    pub fn get<E>(
+        &self,
+        key: &Key,
+        fingerprint: u64,
+        bytes: usize,
+        pack: impl FnOnce() -> Result<(T, usize), E>,
+    ) -> Result<Option<T>, E> {
+        {
+            let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
+            if let Some(entry) = state.entries.get(key).filter(|entry| entry.fingerprint == fingerprint) {
+                if entry.last_used.load(Relaxed) != state.clock {
+                    entry.last_used.store(state.clock, Relaxed);
+                }
+                return Ok(Some(entry.value.clone()));
+            }
+        }
+        if !self.lock().make_room(key, bytes) {
+            return Ok(None);
+        }
+        let (value, bytes) = pack()?;
+        let mut state = self.lock();
+        // The copy may be larger than was thought, and other threads may have taken the room.
+        if state.make_room(key, bytes) {
+            let last_used = AtomicU64::new(state.clock);
+            state.waiting.remove(key);
+            state.entries.insert(*key, Entry { value: value.clone(), bytes, fingerprint, last_used });
+            state.bytes += bytes;
+        }
+        Ok(Some(value))
+    }
+
+    /// Drops the copies of the weights at an address, or all.
+    pub fn forget(&self, address: Option<usize>) {
+        let mut state = self.lock();
+        state.entries.retain(|key, _| address.is_some_and(|address| key.address != address));
+        state.bytes = state.entries.values().map(|entry| entry.bytes).sum();
+        state.waiting.clear();
+    }
+
+    pub fn set_budget(&self, bytes: usize) {
+        let mut state = self.lock();
+        state.budget.bytes = bytes;
+        for key in state.unused_since(u64::MAX) {
+            if state.bytes > bytes {
+                state.remove(&key);
+            }
+        }
+    }
+
+    /// What it holds, and what it may.
+    pub fn sizes(&self) -> [Size; 2] {
+        let state = self.lock();
+        [Size { bytes: state.bytes, entries: state.entries.len() }, state.budget]
+    }
+
+    fn lock(&self) -> RwLockWriteGuard<'_, State<T>> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> State<T> {
+    /// Drops any older copy under this key, and says whether a new one now fits.
+    fn make_room(&mut self, key: &Key, bytes: usize) -> bool {
+        self.clock += 1;
+        self.remove(key);
+        let fits = |used: usize, entries: usize| {
+            used.saturating_add(bytes) <= self.budget.bytes && entries < self.budget.entries
+        };
+        if fits(self.bytes, self.entries.len()) {
+            return true;
+        }
+        let stale = self.waiting.get(key).map_or(Vec::new(), |&since| self.unused_since(since));
+        let mut used = self.bytes;
+        let enough = stale.iter().zip(1..).position(|(key, dropped)| {
+            used -= self.entries[key].bytes;
+            fits(used, self.entries.len() - dropped)
+        });
+        match enough {
+            Some(last) => stale[..=last].iter().for_each(|key| self.remove(key)),
+            None => {
+                if self.waiting.len() >= MAX_WAITING {
+                    self.waiting.clear();
+                }
+                self.waiting.insert(*key, self.clock);
+            }
+        }
+        enough.is_some()
+    }
+
+    /// The longest unused come first.
+    fn unused_since(&self, time: u64) -> Vec<Key> {
+        let uses = self.entries.iter().map(|(key, entry)| (entry.last_used.load(Relaxed), *key));
+        let mut stale: Vec<_> = uses.filter(|&(last_used, _)| last_used < time).collect();
+        stale.sort_unstable();
+        stale.into_iter().map(|(_, key)| key).collect()
+    }
+
+    fn remove(&mut self, key: &Key) {
+        self.bytes -= self.entries.remove(key).map_or(0, |entry| entry.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    /// Uses each of some weights of 10 bytes once, and counts those that were packed and those that were turned away.
+    fn walk(cache: &Cache<usize>, addresses: Range<usize>, fingerprint: u64) -> (usize, usize) {
+        let (mut packed, mut turned_away) = (0, 0);
+        for address in addresses {
+            let pack = || {
+                packed += 1;
+                Ok::<_, ()>((address, 10))
+            };
+            match cache.get(&Key { address, geometry: [0; 8] }, fingerprint, 9, pack).unwrap() {
+                Some(value) => assert_eq!(value, address),
+                None => turned_away += 1,
+            }
+            let [held, budget] = cache.sizes();
+            assert!(held.bytes <= budget.bytes && held.entries <= budget.entries);
+        }
+        (packed, turned_away)
+    }
+
+    #[test]
+    fn a_cycle_that_does_not_fit_keeps_a_fixed_part() {
+        for budget in [Size { bytes: 75, entries: 100 }, Size { bytes: 1000, entries: 7 }] {
+            let cache = Cache::new(budget);
+            assert_eq!([(); 4].map(|()| walk(&cache, 0..10, 0)), [(7, 3), (0, 3), (0, 3), (0, 3)]);
+        }
+    }
+
+    #[test]
+    fn a_new_model_displaces_one_that_is_no_longer_used() {
+        let cache = Cache::new(Size { bytes: 70, entries: 100 });
+        walk(&cache, 0..7, 0);
+        assert_eq!([(); 3].map(|()| walk(&cache, 20..26, 0)), [(0, 6), (6, 0), (0, 0)]);
+    }
+
+    #[test]
+    fn other_contents_replace_a_copy_and_copies_can_be_dropped() {
+        let cache = Cache::new(Size { bytes: 70, entries: 100 });
+        assert_eq!([0, 1, 1].map(|fingerprint| walk(&cache, 0..7, fingerprint)), [(7, 0), (7, 0), (0, 0)]);
+        cache.forget(Some(3));
+        assert_eq!(walk(&cache, 0..7, 1), (1, 0));
+        cache.set_budget(25);
+        assert_eq!(cache.sizes()[0].bytes, 20);
+        cache.forget(None);
+        assert_eq!(cache.sizes()[0].bytes, 0);
+    }
+}

@@ -1,0 +1,214 @@
+//! Several products in one call, and the mixture of experts.
+
+use std::ffi::c_void;
+
+use zendnnl::group::{self, Expert};
+use zendnnl::internal::check_group;
+use zendnnl::{Context, Embedding, Execution, GatedActivation, Matmul, MatrixMut, Reduction, Result};
+use zendnnl_base::data_type::{self, FLOATS};
+use zendnnl_base::error::{invalid, within};
+use zendnnl_base::raw::{self, RawMatrix};
+
+use crate::call::{self, choice, size, slice};
+use crate::context::zendnnl_call;
+use crate::matmul::{Product, zendnnl_matmul_desc};
+use crate::status::zendnnl_status;
+use crate::tensor::zendnnl_tensor;
+use crate::view::View;
+
+/// How a row of 2d values becomes one of d: half of them gate the other half.
+pub type zendnnl_gated_activation = i32;
+/// The row stays as it is.
+pub const ZENDNNL_NO_GATE: zendnnl_gated_activation = 0;
+/// silu(gate) * up, where the gates are the first d values.
+pub const ZENDNNL_SILU_GATE: zendnnl_gated_activation = 1;
+/// gelu_erf(gate) * up, likewise.
+pub const ZENDNNL_GELU_GATE: zendnnl_gated_activation = 2;
+/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
+pub const ZENDNNL_SWIGLU_OAI_GATE: zendnnl_gated_activation = 3;
+
+/// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.
+#[repr(C)]
+pub struct zendnnl_group_desc {
+    /// Of this struct.
+    pub size: usize,
+    /// One for each expert.
+    pub products: *const zendnnl_matmul_desc,
+    /// Their number.
+    pub count: i64,
+    /// Whether they run in order, so that one's A may be an earlier one's C. Then there is no activation or down
+    /// projection. Otherwise their work is shared among the threads all at once.
+    pub is_chain: bool,
+    /// It halves the width of each result, and so of each C.
+    pub activation: zendnnl_gated_activation,
+    /// NULL, or a down projection for each product. Its C may be the memory of the product's A. If it has no A, and
+    /// the product no C, what passes between them is the library's. Otherwise all have both.
+    pub down_projections: *const zendnnl_matmul_desc,
+    /// Absent, or floats with a row for each token: the weighted sum of its top_k rows, which are of the same type.
+    pub mixture: zendnnl_tensor,
+    /// The rows in each sum.
+    pub top_k: i64,
+    /// Those of one token after another. They are read last, so they may point into the outputs.
+    pub rows: *const *const c_void,
+    /// The weight of each row. NULL means ones.
+    pub row_weights: *const f32,
+}
+
+/// Computes a group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn zendnnl_group_matmul(
+    call: *const zendnnl_call,
+    desc: *const zendnnl_group_desc,
+) -> zendnnl_status {
+    call::run("zendnnl_group_matmul", call, |context| {
+        let desc = call::desc(desc)?;
+        let mixture = desc.mixture.is_present().then(|| Mixture::new(desc)).transpose()?;
+        let execution = multiply(context, desc)?;
+        mixture.map_or(Ok(()), |mixture| mixture.run(context)).map(|()| execution)
+    })
+}
+
+/// Maps each of some things, and says which one an error is about.
+fn each<T, U>(
+    name: &str,
+    things: impl IntoIterator<Item = T>,
+    map: impl Fn(T) -> Result<U>,
+) -> Result<Vec<U>> {
+    let named = |(index, thing)| map(thing).map_err(|error| within(format_args!("{name} {index}"), error));
+    things.into_iter().enumerate().map(named).collect()
+}
+
+unsafe fn multiply(context: &Context, desc: &zendnnl_group_desc) -> Result<Execution> {
+    use GatedActivation::*;
+    let activation = choice("activation", desc.activation, &[None, Some(Silu), Some(Gelu), Some(SwigluOai)])?;
+    let (firsts, has_downs) =
+        (call::descs("products", desc.products, desc.count)?, !desc.down_projections.is_null());
+    let downs =
+        call::descs("down_projections", desc.down_projections, if has_downs { desc.count } else { 0 })?;
+    if desc.is_chain && (activation.is_some() || has_downs) {
+        return Err(invalid("chain", "no activation or down projection", "one"));
+    }
+    let first_stage = || match activation {
+        Some(_) => experts(context, &firsts, activation, &[]),
+        None => side_by_side(context, "product", &firsts, |matmuls, outputs| match desc.is_chain {
+            true => group::chain(context, matmuls, outputs),
+            false => group::parallel(context, matmuls, outputs),
+        }),
+    };
+
+    if downs.is_empty() {
+        first_stage()
+    } else if firsts.iter().zip(&downs).all(|(first, down)| !first.c.is_present() && !down.a.is_present()) {
+        experts(context, &firsts, activation, &downs)
+    } else {
+        side_by_side(context, "down projection", &downs, |matmuls, outputs| {
+            check_group(context, matmuls, outputs)?;
+            let execution = first_stage()?;
+            group::parallel(context, matmuls, outputs).map(|_| execution)
+        })
+    }
+}
+
+/// Has `run` compute products that each have an A and a C.
+unsafe fn side_by_side(
+    context: &Context,
+    name: &str,
+    descs: &[&zendnnl_matmul_desc],
+    run: impl FnOnce(&[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
+) -> Result<Execution> {
+    let outputs = each(name, descs, |desc| desc.c.view("c"))?;
+    let products =
+        each(name, descs.iter().zip(&outputs), |(desc, output)| Product::new(context, desc, output))?;
+    let execution = run(
+        &each(name, &products, |product| product.matmul())?,
+        &mut each(name, &outputs, |output| output.as_matrix_mut())?,
+    )?;
+    products.iter().try_for_each(|product| product.give_scales(context)).map(|()| execution)
+}
+
+/// Computes products with the stages that follow them. There is a down projection for each, or for none.
+unsafe fn experts(
+    context: &Context,
+    ups: &[&zendnnl_matmul_desc],
+    activation: Option<GatedActivation>,
+    downs: &[&zendnnl_matmul_desc],
+) -> Result<Execution> {
+    let has_downs = !downs.is_empty();
+    let outputs = each("product", if has_downs { downs } else { ups }, |desc| desc.c.view("c"))?;
+    let ups = each("product", ups.iter().zip(&outputs), |(desc, output)| {
+        Product::new(context, desc, if has_downs { &View::NOWHERE } else { output })
+    })?;
+    let downs = each("down projection", downs.iter().zip(&outputs), |(desc, output)| {
+        Product::new(context, desc, output)
+    })?;
+    let mut experts = each("product", &ups, |up| {
+        Ok(activation.into_iter().fold(Expert::new(up.matmul()?), Expert::gated))
+    })?;
+    for (expert, down) in
+        experts.iter_mut().zip(each("down projection", &downs, |down| down.matmul_of(None))?)
+    {
+        *expert = expert.down(down);
+    }
+    let mut views =
+        each(
+            "product",
+            &outputs,
+            |output| if has_downs { output.as_matrix_mut() } else { output.as_rows_mut() },
+        )?;
+    // The results may replace the sources.
+    ups.iter().try_for_each(|up| up.give_scales(context))?;
+    group::experts(context, &experts, &mut views)
+}
+
+/// A weighted sum of rows that lie anywhere. It is a bag of rows of a table that has one at every element.
+struct Mixture<'a> {
+    table: RawMatrix,
+    indices: Vec<i64>,
+    offsets: Vec<i64>,
+    weights: Option<&'a [f32]>,
+    output: MatrixMut<'a>,
+}
+
+impl Mixture<'_> {
+    unsafe fn new(desc: &zendnnl_group_desc) -> Result<Self> {
+        let (output, top_k) = (desc.mixture.view("mixture")?.as_rows_mut()?, size("top_k", desc.top_k)?);
+        let RawMatrix { data_type, batch, rows: tokens, cols, .. } = (&output).into();
+        data_type::check("mixture", data_type, FLOATS)?;
+        if batch != 1 {
+            return Err(invalid("mixture", "one matrix", format_args!("a batch of {batch}")));
+        }
+        let (count, width) =
+            (tokens.saturating_mul(top_k).min(i64::MAX as usize) as i64, data_type.bytes_for(1));
+        let rows = slice("rows", desc.rows, count)?;
+        if let Some(index) = rows.iter().position(|row| row.is_null() || !row.addr().is_multiple_of(width)) {
+            return Err(invalid(
+                format_args!("rows[{index}]"),
+                "an aligned pointer that is not NULL",
+                format_args!("{:?}", rows[index]),
+            ));
+        }
+        let first = rows.iter().map(|row| row.expose_provenance()).min().unwrap_or(0);
+        let indices: Vec<_> = rows.iter().map(|row| ((row.addr() - first) / width) as i64).collect();
+        let table_rows = indices.iter().max().map_or(0, |&last| last as usize + 1);
+        Ok(Self {
+            table: RawMatrix::new(
+                std::ptr::with_exposed_provenance_mut(first),
+                data_type,
+                table_rows,
+                cols,
+                1,
+            ),
+            offsets: (0..tokens).map(|token| (token * top_k) as i64).collect(),
+            indices,
+            weights: (!desc.row_weights.is_null())
+                .then(|| slice("row_weights", desc.row_weights, count))
+                .transpose()?,
+            output,
+        })
+    }
+
+    unsafe fn run(self, context: &Context) -> Result<()> {
+        let sums = Embedding::bags(raw::view(self.table), &self.indices, &self.offsets, Reduction::Sum);
+        self.weights.into_iter().fold(sums, Embedding::weights).run(context, self.output).map(drop)
+    }
+}

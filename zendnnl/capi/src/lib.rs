@@ -1,0 +1,31 @@
+//! The C API of zendnnl. `include/zendnnl.h` is made from these sources, with their comments.
+//!
+//! The header's opening states what a caller owes to every function: valid pointers, and memory that is as its
+//! tensor says. Each `unsafe` function here asks just that, and so does each of the helpers below them.
+
+#![expect(non_camel_case_types, reason = "the names are C's")]
+#![expect(clippy::missing_safety_doc, reason = "it is the same for all")]
+#![expect(
+    unsafe_op_in_unsafe_fn,
+    reason = "nearly every line reads the caller's memory, under that one duty"
+)]
+
+pub mod attention;
+mod cache;
+mod call;
+pub mod context;
+pub mod embedding;
+mod fingerprint;
+pub mod group;
+pub mod image;
+pub mod log;
+pub mod matmul;
+pub mod micro_kernel;
+pub mod post_op;
+pub mod reorder;
+pub mod rows;
+mod settings;
+pub mod status;
+pub mod tensor;
+mod view;
+pub mod weights;

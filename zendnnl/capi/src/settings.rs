@@ -1,0 +1,198 @@
+//! ZenDNN's variables and JSON file, which are read once.
+
+use std::io::Read;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use zendnnl::Isa;
+
+use crate::log::{
+    self, LEVELS, ZENDNNL_LOG_COMMON, ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_VERBOSE, ZENDNNL_LOG_WARNING,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_THREADS: usize = 4096;
+
+/// By their ids.
+const KERNELS: [&str; 12] = [
+    "dynamic_dispatch",
+    "aocl_dlp_blocked",
+    "onednn_blocked",
+    "libxsmm_blocked",
+    "aocl_dlp",
+    "onednn",
+    "libxsmm",
+    "batched_sgemm",
+    "auto_tuner",
+    "reference",
+    "native_gemm",
+    "native_brgemm",
+];
+
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    LazyLock::force(&log::START);
+    let mut reader = Reader::default();
+    reader.open_file();
+    let settings = reader.settings();
+    if settings.log_levels[ZENDNNL_LOG_COMMON as usize] >= ZENDNNL_LOG_WARNING {
+        reader
+            .warnings
+            .iter()
+            .for_each(|line| log::write_always(ZENDNNL_LOG_COMMON, ZENDNNL_LOG_WARNING, line));
+    }
+    settings
+});
+
+pub struct Settings {
+    /// For each module.
+    pub log_levels: [i32; 5],
+    pub threads: Option<usize>,
+    /// What applies where a context has threads of its own, and nothing else gives their number.
+    pub openmp_threads: Option<usize>,
+    pub max_isa: Option<Isa>,
+    pub caches_weights: bool,
+    pub caches_filters: bool,
+    pub cache_entries: Option<usize>,
+    pub cache_bytes: Option<usize>,
+    /// Whether a fingerprint covers every byte.
+    pub checks_fully: bool,
+}
+
+/// What is expected of a value, and how it is read once it is trimmed and in lower case.
+type Kind<T> = (&'static str, fn(&str) -> Option<T>);
+
+const SWITCH: Kind<bool> = ("1, true, on, yes, 0, false, off or no", |text| {
+    ["0", "1", "false", "true", "off", "on", "no", "yes"]
+        .iter()
+        .position(|&word| word == text)
+        .map(|place| place % 2 == 1)
+});
+const COUNT: Kind<usize> = ("a whole number", |text| text.parse().ok());
+const THREADS: Kind<usize> = ("a whole number from 1 to 4096", |text| {
+    text.parse().ok().filter(|threads| (1..=MAX_THREADS).contains(threads))
+});
+const LEVEL: Kind<usize> = ("0 to 4, disabled, error, warning, info or verbose", |text| id_of(text, &LEVELS));
+const KERNEL: Kind<()> = ("0 to 11, auto, or a kernel's name", |text| {
+    (id_of(text, &KERNELS).is_some() || ["auto", "none", "-1"].contains(&text)).then_some(())
+});
+const BYTES: Kind<usize> = ("a number of bytes, or of K, M or G", |text| {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim_start().trim_end_matches("ib").trim_end_matches('b');
+    number
+        .parse::<usize>()
+        .ok()?
+        .checked_mul(1 << (10 * ["", "k", "m", "g"].iter().position(|&known| known == unit)?))
+});
+
+fn id_of(text: &str, names: &[&str]) -> Option<usize> {
+    names.iter().position(|&name| name == text).or(text.parse().ok().filter(|&id| id < names.len()))
+}
+
+#[derive(Default)]
+struct Reader {
+    file: Option<Value>,
+    warnings: Vec<String>,
+}
+
+impl Reader {
+    fn open_file(&mut self) {
+        let Some(path) = std::env::var_os("ZENDNNL_CONFIG_FILE").filter(|path| !path.is_empty()) else {
+            return;
+        };
+        let parse = || -> Result<Value, Box<dyn std::error::Error>> {
+            let mut text = String::new();
+            if std::fs::File::open(&path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64
+                > MAX_FILE_BYTES
+            {
+                return Err("it is larger than the limit of 1 MiB".into());
+            }
+            let object: serde_json::Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+            Ok(object.into())
+        };
+        match parse() {
+            Ok(file) => self.file = Some(file),
+            Err(error) => self.warnings.push(format!("ignoring ZENDNNL_CONFIG_FILE {path:?}: {error}")),
+        }
+    }
+
+    /// A setting that only the environment has.
+    fn variable<T>(&mut self, name: &str, kind: Kind<T>) -> Option<T> {
+        self.parse(name, &std::env::var_os(name)?.to_string_lossy(), kind)
+    }
+
+    /// One for which the file, if there is one, takes the environment's place.
+    fn either<T>(&mut self, name: &str, key: &str, kind: Kind<T>) -> Option<T> {
+        let Some(mut value) = self.file.as_ref() else { return self.variable(name, kind) };
+        for part in key.split('.') {
+            let Value::Object(object) = value else {
+                self.warnings
+                    .push(format!("ignoring {key}: expected an object around {part}, found {value}"));
+                return None;
+            };
+            value = object.iter().find(|(name, _)| name.eq_ignore_ascii_case(part))?.1;
+        }
+        self.parse(key, &value.as_str().map_or_else(|| value.to_string(), String::from), kind)
+    }
+
+    fn parse<T>(&mut self, name: &str, text: &str, (expected, parse): Kind<T>) -> Option<T> {
+        let text = Some(text.trim()).filter(|text| !text.is_empty())?;
+        let value = parse(&text.to_lowercase());
+        if value.is_none() {
+            self.warnings.push(format!("ignoring {name}: expected {expected}, found {text:?}"));
+        }
+        value
+    }
+
+    fn settings(&mut self) -> Settings {
+        let mut log_levels = ["common", "api", "test", "profile", "debug"].map(|module| {
+            let name = format!("ZENDNNL_{}_LOG_LEVEL", module.to_uppercase());
+            let default = if module == "profile" { ZENDNNL_LOG_VERBOSE } else { ZENDNNL_LOG_WARNING };
+            self.either(&name, &format!("log_levels.{module}"), LEVEL).map_or(default, |level| level as i32)
+        });
+        if self.either("ZENDNNL_ENABLE_PROFILER", "profiler.enable_profiler", SWITCH) != Some(true) {
+            log_levels[ZENDNNL_LOG_PROFILE as usize] = 0;
+        }
+        self.check_idle_settings();
+
+        let caches = self.either("ZENDNNL_CACHE_OFF", "global_cache_off", SWITCH) != Some(true);
+        let mode: Kind<usize> = ("0, 1 or 2", |text| text.parse().ok().filter(|&mode| mode <= 2));
+        let mode = self.either("ZENDNNL_MATMUL_WEIGHT_CACHE", "runtime_variables.matmul.weight_cache", mode);
+        let isa: Kind<Isa> =
+            ("portable, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| text.parse().ok());
+        // OpenMP takes a count for each level of nesting.
+        let outermost: Kind<usize> = (THREADS.0, |text| THREADS.1(text.split(',').next()?.trim()));
+        Settings {
+            log_levels,
+            threads: self.variable("ZENDNNL_NUM_THREADS", THREADS),
+            openmp_threads: self.variable("OMP_NUM_THREADS", outermost),
+            max_isa: self.variable("ZENDNNL_MAX_ISA", isa),
+            caches_weights: mode != Some(0) && caches,
+            caches_filters: self.variable("ZENDNNL_CONV_WEIGHT_CACHE", SWITCH) != Some(false) && caches,
+            cache_entries: self.either("ZENDNNL_LRU_CACHE_CAPACITY", "lru_cache.capacity", COUNT),
+            cache_bytes: self.variable("ZENDNNL_WEIGHT_CACHE_BYTES", BYTES),
+            checks_fully: self.variable("ZENDNNL_WEIGHT_CACHE_FULL_CHECK", SWITCH) == Some(true),
+        }
+    }
+
+    /// These have no effect, but a mistake in one is still worth knowing of.
+    fn check_idle_settings(&mut self) {
+        self.either("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL);
+        self.either("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL);
+        self.either("ZENDNNL_ZP_COMP_CACHE", "runtime_variables.matmul.zp_comp_cache", COUNT);
+        self.either("ZENDNNL_ENABLE_POSTOP_CACHE", "postop_cache.enable", SWITCH);
+        let strategy: Kind<()> =
+            ("0 to 5, or auto", |text| ["0", "1", "2", "3", "4", "5", "auto"].contains(&text).then_some(()));
+        for name in ["GRP_MATMUL_ALGO", "EMBAG_ALGO", "EMBAG_THREAD_ALGO"] {
+            self.variable(&format!("ZENDNNL_{name}"), strategy);
+        }
+        for name in ["DIAGNOSTICS_ENABLE", "GRP_MATMUL_PREPACK"] {
+            self.variable(&format!("ZENDNNL_{name}"), SWITCH);
+        }
+        for name in ["AUTO_TUNER_TYPE", "MATMUL_SKIP_ITER", "MATMUL_EVAL_ITER", "AUTO_BIN_SIZE"] {
+            self.variable(&format!("ZENDNNL_{name}"), COUNT);
+        }
+        let ids: Kind<()> =
+            ("ids with commas between them", |text| text.split(',').try_for_each(|id| KERNEL.1(id.trim())));
+        self.variable("ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", ids);
+    }
+}

@@ -1,0 +1,311 @@
+//! From C's tensors to checked views. No reference to the elements is made, as operands may overlap.
+
+use zendnnl::{
+    DataType, InPlace, Indices, Input, Layout, Matrix, MatrixMut, Quantization, Result, Tensor, TensorMut,
+};
+use zendnnl_base::error::{invalid, within};
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::tensor;
+
+use crate::call::{size, slice};
+use crate::tensor::*;
+
+/// A tensor with a known type, sizes that are not negative, and all its strides.
+#[derive(Clone, Copy)]
+pub struct View {
+    name: &'static str,
+    pub start: *mut u8,
+    pub data_type: DataType,
+    rank: usize,
+    sizes: [usize; ZENDNNL_MAX_RANK],
+    strides: [usize; ZENDNNL_MAX_RANK],
+}
+
+impl zendnnl_tensor {
+    #[inline]
+    pub(crate) fn is_present(&self) -> bool {
+        self.data_type != ZENDNNL_NONE || !self.data.is_null()
+    }
+
+    /// A view whose memory need not exist.
+    #[inline]
+    pub(crate) fn outline(&self, name: &'static str) -> Result<View> {
+        self.outline_as(name, data_type(name, self.data_type)?)
+    }
+
+    #[inline]
+    fn outline_as(&self, name: &'static str, data_type: DataType) -> Result<View> {
+        let rank = self.rank as usize;
+        if rank > ZENDNNL_MAX_RANK {
+            return Err(invalid(
+                format_args!("rank of {name}"),
+                format_args!("0 to {ZENDNNL_MAX_RANK}"),
+                self.rank,
+            ));
+        }
+        let mut view = View {
+            name,
+            start: self.data.cast_mut().cast(),
+            data_type,
+            rank,
+            sizes: [0; _],
+            strides: [0; _],
+        };
+        let (is_dense, mut span) = (self.strides[..rank].iter().all(|&stride| stride == 0), 1usize);
+        for axis in (0..rank).rev() {
+            view.sizes[axis] = size(format_args!("size {axis} of {name}"), self.shape[axis])?;
+            view.strides[axis] = if is_dense {
+                span
+            } else {
+                size(format_args!("stride {axis} of {name}"), self.strides[axis])?
+            };
+            span = span.saturating_mul(view.sizes[axis].max(1));
+        }
+        Ok(view)
+    }
+
+    #[inline]
+    pub(crate) fn view(&self, name: &'static str) -> Result<View> {
+        let view = self.outline(name)?;
+        if view.start.is_null() && !view.shape().contains(&0) {
+            return Err(invalid(name, "a pointer to its elements", "NULL"));
+        }
+        Ok(view)
+    }
+
+    /// The elements of one dense axis, which has this type.
+    pub(crate) unsafe fn list<'a, T>(
+        &self,
+        name: &'static str,
+        data_type: zendnnl_data_type,
+    ) -> Result<&'a [T]> {
+        let view = self.outline_as(name, DataType::U8)?;
+        if self.data_type != data_type {
+            return Err(invalid(
+                format_args!("type of {name}"),
+                format_args!("the value {data_type}"),
+                self.data_type,
+            ));
+        }
+        if view.rank != 1 || (view.strides[0] != 1 && view.sizes[0] > 1) {
+            return Err(invalid(name, "one axis with nothing between its elements", view.describe()));
+        }
+        slice(name, self.data.cast(), self.shape[0])
+    }
+
+    pub(crate) unsafe fn indices<'a>(&self, name: &'static str) -> Result<Indices<'a>> {
+        match self.data_type {
+            ZENDNNL_S32 => self.list::<i32>(name, ZENDNNL_S32).map(Indices::from),
+            ZENDNNL_S64 => self.list::<i64>(name, ZENDNNL_S64).map(Indices::from),
+            ZENDNNL_U32 => self.list::<u32>(name, ZENDNNL_U32).map(Indices::from),
+            other => Err(invalid(
+                format_args!("type of {name}"),
+                "s32, s64 or u32",
+                format_args!("the value {other}"),
+            )),
+        }
+    }
+}
+
+/// The methods that take an operand are those of an output, which it must not overlap.
+impl View {
+    /// An output that nothing overlaps.
+    pub const NOWHERE: Self = Self {
+        name: "",
+        start: std::ptr::null_mut(),
+        data_type: DataType::U8,
+        rank: 1,
+        sizes: [0; _],
+        strides: [0; _],
+    };
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.sizes[..self.rank]
+    }
+
+    pub fn strides(&self) -> &[usize] {
+        &self.strides[..self.rank]
+    }
+
+    #[inline]
+    pub unsafe fn as_matrix<'a>(&self) -> Result<Matrix<'a>> {
+        self.raw_matrix(false).map(|matrix| raw::view(matrix))
+    }
+
+    #[inline]
+    pub unsafe fn as_matrix_mut<'a>(&self) -> Result<MatrixMut<'a>> {
+        self.raw_matrix(true).map(|matrix| raw::view_mut(matrix))
+    }
+
+    /// A matrix for an operator that can read elements which have no neighbour.
+    pub unsafe fn as_strided_matrix<'a>(&self) -> Result<Matrix<'a>> {
+        self.as_matrix().or_else(|error| match self.as_tensor() {
+            Ok(_) if self.rank <= 3 => {
+                let [(batch, batch_stride), (rows, row_stride), (cols, col_stride)] = self.last_axes();
+                let matrix = RawMatrix::new(self.start, self.data_type, rows, cols, row_stride);
+                Ok(raw::view(RawMatrix { col_stride, batch, batch_stride, ..matrix }))
+            }
+            _ => Err(error),
+        })
+    }
+
+    /// A writable matrix, for an operator that writes only dense rows.
+    pub unsafe fn as_rows_mut<'a>(&self) -> Result<MatrixMut<'a>> {
+        match self.raw_matrix(true)? {
+            matrix if matrix.col_stride == 1 => Ok(raw::view_mut(matrix)),
+            matrix if matrix.rows <= 1 && matrix.cols <= 1 => {
+                Ok(raw::view_mut(RawMatrix { col_stride: 1, ..matrix }))
+            }
+            _ => Err(invalid(self.name, "rows with nothing between their elements", self.describe())),
+        }
+    }
+
+    pub unsafe fn as_tensor<'a>(&self) -> Result<Tensor<'a>> {
+        tensor::view(self.start, self.data_type, self.shape(), self.strides())
+            .map_err(|error| within(self.name, error))
+    }
+
+    pub unsafe fn as_tensor_mut<'a>(&self) -> Result<TensorMut<'a>> {
+        tensor::view_mut(self.start, self.data_type, self.shape(), self.strides())
+            .map_err(|error| within(self.name, error))
+    }
+
+    #[inline]
+    pub unsafe fn matrix<'a>(&self, name: &'static str, operand: &zendnnl_tensor) -> Result<Matrix<'a>> {
+        self.apart(operand.view(name)?)?.as_matrix()
+    }
+
+    #[inline]
+    pub unsafe fn optional_matrix<'a>(
+        &self,
+        name: &'static str,
+        operand: &zendnnl_tensor,
+    ) -> Result<Option<Matrix<'a>>> {
+        if operand.is_present() { self.matrix(name, operand).map(Some) } else { Ok(None) }
+    }
+
+    pub unsafe fn tensor<'a>(&self, name: &'static str, operand: &zendnnl_tensor) -> Result<Tensor<'a>> {
+        self.apart(operand.view(name)?)?.as_tensor()
+    }
+
+    pub unsafe fn optional_tensor<'a>(
+        &self,
+        name: &'static str,
+        operand: &zendnnl_tensor,
+    ) -> Result<Option<Tensor<'a>>> {
+        operand.is_present().then(|| self.tensor(name, operand)).transpose()
+    }
+
+    /// An operand that may be this output itself.
+    pub unsafe fn input<'a>(&self, name: &'static str, operand: &zendnnl_tensor) -> Result<Input<'a>> {
+        let view = operand.view(name)?;
+        if self.is(&view) { Ok(InPlace.into()) } else { self.apart(view)?.as_tensor().map(Input::from) }
+    }
+
+    #[inline]
+    pub unsafe fn quantization<'a>(&self, tables: &zendnnl_quantization) -> Result<Quantization<'a>> {
+        let mut quantization = Quantization::default();
+        if let Some(scales) = self.optional_matrix("scales", &tables.scales)? {
+            quantization = Quantization::new(scales);
+        }
+        if let Some(zero_points) = self.optional_matrix("zero points", &tables.zero_points)? {
+            quantization = quantization.zero_points(zero_points);
+        }
+        if let Some(offsets) = self.optional_matrix("offsets", &tables.offsets)? {
+            quantization = quantization.offsets(offsets);
+        }
+        Ok(quantization)
+    }
+
+    /// An operand that is broadcast. An axis along which it repeats, by a stride of zero, counts as one of length 1.
+    #[inline]
+    pub unsafe fn broadcast<'a>(&self, mut operand: Self) -> Result<Matrix<'a>> {
+        for (size, _) in operand.sizes.iter_mut().zip(operand.strides).filter(|&(_, stride)| stride == 0) {
+            *size = (*size).min(1);
+        }
+        self.apart(operand)?.as_matrix()
+    }
+
+    /// Whether both have the same elements in the same order.
+    pub fn is(&self, other: &Self) -> bool {
+        self.start == other.start
+            && self.data_type == other.data_type
+            && self.long_axes().eq(other.long_axes())
+    }
+
+    /// Whether both are one run of memory, in which the elements come in the same order.
+    pub fn is_reshaping_of(&self, other: &Self) -> bool {
+        let is_flat = |view: &Self| {
+            view.dense_bytes().is_some() && view.long_axes().is_sorted_by_key(|(_, stride)| !stride)
+        };
+        self.start == other.start
+            && self.data_type == other.data_type
+            && self.dense_bytes() == other.dense_bytes()
+            && is_flat(self)
+            && is_flat(other)
+    }
+
+    /// Views with gaps may interleave, so only an overlap that is certain is refused.
+    #[inline]
+    pub fn apart(&self, operand: Self) -> Result<Self> {
+        let (first, second) = if self.start <= operand.start { (self, &operand) } else { (&operand, self) };
+        let distance = second.start.addr() - first.start.addr();
+        let reaches = || first.dense_bytes().is_some_and(|bytes| distance < bytes);
+        if (distance == 0 || reaches()) && !first.shape().contains(&0) && !second.shape().contains(&0) {
+            return Err(invalid(operand.name, format_args!("memory apart from {}", self.name), "an overlap"));
+        }
+        Ok(operand)
+    }
+
+    /// The bytes that it covers, if it leaves none out.
+    #[inline]
+    pub fn dense_bytes(&self) -> Option<usize> {
+        let (mut count, mut last) = (1usize, 0usize);
+        for (&size, &stride) in self.shape().iter().zip(&self.strides) {
+            (count, last) = (
+                count.saturating_mul(size),
+                last.saturating_add(size.saturating_sub(1).saturating_mul(stride)),
+            );
+        }
+        (count == last.wrapping_add(1)).then(|| self.data_type.bytes_for(count))
+    }
+
+    fn long_axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.shape().iter().copied().zip(self.strides).filter(|&(size, _)| size != 1)
+    }
+
+    /// The size and the stride of the batch, the rows and the columns.
+    #[inline]
+    fn last_axes(&self) -> [(usize, usize); 3] {
+        [3, 2, 1].map(|back| {
+            self.rank.checked_sub(back).map_or((1, 0), |axis| (self.sizes[axis], self.strides[axis]))
+        })
+    }
+
+    #[inline]
+    fn raw_matrix(&self, is_written: bool) -> Result<RawMatrix> {
+        let [(batch, batch_stride), down, across] = self.last_axes();
+        let is_by_rows = |down: (usize, usize), across: (usize, usize)| {
+            (across.1 == 1 || across.0 <= 1) && (down.1 >= across.0 || down.0 <= 1 || across.0 == 0)
+        };
+        // Where a single column could be either, its strides say which way blocks and nibbles run.
+        let is_transposed = !is_by_rows(down, across) || (down.1 == 1 && across.1 > 1);
+        let (lines, line) = if is_transposed { (across, down) } else { (down, across) };
+        let is_empty = self.shape().contains(&0);
+        if self.rank > 3 || !(is_by_rows(lines, line) || is_empty) {
+            let expected = "up to 3 axes, with dense rows or columns that do not overlap";
+            return Err(invalid(self.name, expected, self.describe()));
+        }
+        let stride = if lines.0 > 1 && !is_empty { lines.1 } else { line.0 };
+        let layout = Layout::new(lines.0, line.0).stride(stride).batch(batch).batch_stride(batch_stride);
+        let matrix = raw::lay_out(self.start, self.data_type, layout, is_written)
+            .map_err(|error| within(self.name, error))?;
+        Ok(if is_transposed { matrix.transposed() } else { matrix })
+    }
+
+    #[cold]
+    fn describe(&self) -> String {
+        format!("{:?} with strides {:?}", self.shape(), self.strides())
+    }
+}

@@ -1,0 +1,22 @@
+//! What the C API needs beyond the public one. It is not stable.
+
+use std::sync::Arc;
+
+use zendnnl_kernels::{Machine, gemm};
+
+use crate::{Context, Matmul, MatrixMut, PackedWeights, Result, group};
+
+/// What a context's kernels run on.
+pub fn machine(context: &Context) -> &Machine {
+    &context.machine
+}
+
+/// Weights that were packed by other means.
+pub fn packed_weights(packed: gemm::Packed) -> PackedWeights {
+    PackedWeights(Arc::new(packed))
+}
+
+/// Finds what [`group::parallel`] would refuse.
+pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
+    gemm::group::check(&context.machine, &group::requests(products), outputs)
+}
