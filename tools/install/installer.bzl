@@ -3,7 +3,8 @@
 def _installer(ctx):
     files, lines = [], []
     for target, folder in ctx.attr.folders.items():
-        for file in target.files.to_list():
+        # Some toolchains make each archive twice.
+        for file in [file for file in target.files.to_list() if not file.basename.endswith(".pic.a")]:
             in_package = file.short_path.rpartition(file.owner.package + "/")[2]
             files.append(file)
             lines.append("{} {}/{}\n".format(file.short_path, folder, in_package))

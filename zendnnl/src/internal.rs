@@ -20,3 +20,9 @@ pub fn packed_weights(packed: gemm::Packed) -> PackedWeights {
 pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
     gemm::group::check(&context.machine, &group::requests(products), outputs)
 }
+
+/// What a product asks for, so that it can be filled in where it lies.
+#[inline]
+pub fn request<'m, 'a>(matmul: &'m mut Matmul<'a>) -> &'m mut gemm::Request<'a> {
+    &mut matmul.0
+}

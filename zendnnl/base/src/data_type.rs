@@ -11,6 +11,8 @@ use crate::error::{Error, Result, parse_name, unsupported};
 /// How the elements of a matrix are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word leaves views without padding, which is copied in pieces that stall the loads after them.
+#[repr(usize)]
 pub enum DataType {
     /// IEEE 754 binary32.
     F32,

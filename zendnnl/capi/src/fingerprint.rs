@@ -8,6 +8,8 @@ const WIDTH: usize = 16;
 /// There is a sample for each so many bytes, within these bounds.
 const BYTES_PER_SAMPLE: usize = 4096;
 const SAMPLES: (usize, usize) = (16, 256);
+/// The samples that are hashed at once. More would take XXH3's slower route for long input.
+const BATCH: usize = 8;
 /// No more than this is read whole.
 const SMALL: usize = 1024;
 
@@ -45,8 +47,8 @@ pub unsafe fn mix(mut hash: u64, matrix: &RawMatrix, is_whole: bool) -> u64 {
     let count = (lines * length / BYTES_PER_SAMPLE).clamp(SAMPLES.0, SAMPLES.1);
     let share = |fraction: u64, whole: usize| ((u128::from(fraction) * whole as u128) >> 64) as usize;
     let step = u64::MAX / (count - 1) as u64;
-    for first in (0..count).step_by(SAMPLES.0) {
-        let mut samples = [[0u8; WIDTH]; SAMPLES.0];
+    for first in (0..count).step_by(BATCH) {
+        let mut samples = [[0u8; WIDTH]; BATCH];
         for (i, sample) in (first..count).zip(&mut samples) {
             let along = if i + 1 == count { u64::MAX } else { GOLDEN.wrapping_mul(i as u64) };
             let place = line(share(step * i as u64, lines)).add(share(along, length - WIDTH + 1));

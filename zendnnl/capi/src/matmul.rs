@@ -3,12 +3,16 @@
 use std::ptr::null;
 
 use zendnnl::DataType::{S8, U8};
+use zendnnl::internal::request;
 use zendnnl::{
     Context, DataType, DynamicQuantize, Execution, Granularity, InPlace, Matmul, Matrix, PackedWeights,
     PostOp, Quantization, Reorder, Result, Softmax, Source, Weights,
 };
 use zendnnl_base::error::{invalid, within};
+use zendnnl_base::matmul::Encoding;
+use zendnnl_base::quantization::Tables;
 use zendnnl_base::{data_type, reorder};
+use zendnnl_kernels::gemm;
 
 use crate::call::{self, Report, choice, slice};
 use crate::context::zendnnl_call;
@@ -98,7 +102,11 @@ pub unsafe extern "C" fn zendnnl_matmul(
 unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Execution> {
     let output = desc.c.view("c")?;
     let product = Product::new(context, desc, &output)?;
-    let execution = product.matmul()?.run(context, output.as_matrix_mut()?)?;
+    // The steps of `Product::matmul`, without the copies that returning so large a value costs.
+    let a = Some(output.matrix("a", &desc.a)?);
+    let mut matmul = product.begin(a);
+    product.complete(&mut matmul, a)?;
+    let execution = matmul.run(context, output.as_matrix_mut()?)?;
     product.give_scales(context).map(|()| execution)
 }
 
@@ -171,15 +179,19 @@ unsafe fn tables<'a>(
 /// What a [`Matmul`] borrows.
 pub(crate) struct Product<'a> {
     desc: &'a zendnnl_matmul_desc,
-    output: &'a View,
-    b: Option<(Matrix<'a>, Quantization<'a>)>,
+    output: &'a View<'a>,
+    b: Option<Matrix<'a>>,
     packed: Option<PackedWeights>,
     post_ops: Vec<PostOp<'a>>,
 }
 
 impl<'a> Product<'a> {
-    #[inline]
-    pub unsafe fn new(context: &Context, desc: &'a zendnnl_matmul_desc, output: &'a View) -> Result<Self> {
+    #[inline(always)]
+    pub unsafe fn new(
+        context: &Context,
+        desc: &'a zendnnl_matmul_desc,
+        output: &'a View<'a>,
+    ) -> Result<Self> {
         let post_ops = post_op::lower(output, desc.post_ops, desc.post_op_count)?;
         let is_prepacked = choice("b_storage", desc.b_storage, &[None, Some(false), Some(true)])?;
         if !desc.packed_b.is_null() {
@@ -188,53 +200,70 @@ impl<'a> Product<'a> {
             }
             return Ok(Self { desc, output, b: None, packed: None, post_ops });
         }
-        let b = (output.matrix("b", &desc.b)?, tables(output, desc.b_quantization, "b")?);
+        let b = output.matrix("b", &desc.b)?;
+        let look_up = |tables: &Tables<'_>| {
+            cached_weights(context, &b, tables, is_prepacked == Some(true), desc.b_version)
+        };
         let packed = match is_prepacked {
-            Some(is_prepacked) => cached_weights(context, b, is_prepacked, desc.b_version)?,
             None => None,
+            Some(_) if desc.b_quantization.is_null() => look_up(&Tables::default())?,
+            Some(_) => look_up(&tables(output, desc.b_quantization, "b")?.into())?,
         };
         Ok(Self { desc, output, b: Some(b), packed, post_ops })
     }
 
-    #[inline]
     pub unsafe fn matmul(&self) -> Result<Matmul<'_>> {
         self.matmul_of(Some(self.output.matrix("a", &self.desc.a)?))
     }
 
     /// Without `a`, it follows another step.
-    #[inline]
     pub unsafe fn matmul_of(&self, a: Option<Matrix<'a>>) -> Result<Matmul<'_>> {
-        let Self { desc, output, .. } = *self;
-        let (b, k): (Weights<'_>, _) =
-            match (self.packed.as_ref().or(desc.packed_b.as_ref().map(|handle| &handle.0)), self.b) {
-                (Some(packed), _) => (packed.into(), packed.rows()),
-                (None, Some((matrix, quantization))) => {
-                    (Weights::quantized(matrix, quantization), matrix.rows())
-                }
-                (None, None) => unreachable!("weights without a matrix have a handle"),
-            };
-        let source = a.map_or_else(Source::previous_output, Source::new);
-        let source = match (desc.quantize_a_to, desc.is_dynamic) {
-            (ZENDNNL_NONE, false) if desc.a_quantization.is_null() => source,
-            (ZENDNNL_NONE, false) => source.quantized(tables(output, desc.a_quantization, "a")?),
-            (_, false) => source.quantize(self.quantized_type()?, tables(output, desc.a_quantization, "a")?),
-            (_, true) => source.quantize_dynamically(self.quantized_type()?, self.granularity(a, k)?),
-        };
+        let mut matmul = self.begin(a);
+        self.complete(&mut matmul, a).map(|()| matmul)
+    }
 
-        let mut matmul = Matmul::new(source, b)
-            .beta(desc.beta)
+    /// The parts that cannot fail.
+    #[inline(always)]
+    unsafe fn begin(&self, a: Option<Matrix<'a>>) -> Matmul<'_> {
+        let b: Weights<'_> = match (self.packed_weights(), self.b) {
+            (Some(packed), _) => packed.into(),
+            (None, Some(matrix)) => matrix.into(),
+            (None, None) => unreachable!("weights without a matrix have a handle"),
+        };
+        Matmul::new(a.map_or_else(Source::previous_output, Source::new), b)
+            .alpha(self.desc.alpha.as_ref().map_or(1.0, |&alpha| alpha))
+            .beta(self.desc.beta)
             .post_ops(&self.post_ops)
-            .accuracy(tensor::accuracy(desc.accuracy)?);
-        if let Some(&alpha) = desc.alpha.as_ref() {
-            matmul = matmul.alpha(alpha);
+    }
+
+    #[inline(always)]
+    unsafe fn complete(&self, matmul: &mut Matmul<'_>, a: Option<Matrix<'a>>) -> Result<()> {
+        let (desc, output, request) = (self.desc, self.output, request(matmul));
+        request.epilogue.accuracy = tensor::accuracy(desc.accuracy)?;
+        if desc.bias.is_present() {
+            request.epilogue.bias = Some(output.matrix("bias", &desc.bias)?);
         }
-        if let Some(bias) = output.optional_matrix("bias", &desc.bias)? {
-            matmul = matmul.bias(bias);
+        if desc.is_dynamic {
+            let k = self.packed_weights().map(PackedWeights::rows).or(self.b.map(|b| b.rows())).unwrap_or(0);
+            request.a.encoding = Encoding::Dynamic(self.quantized_type()?, self.granularity(a, k)?);
+        } else if desc.quantize_a_to != ZENDNNL_NONE {
+            request.a.encoding = Encoding::Static(self.quantized_type()?);
+        }
+        if !desc.a_quantization.is_null() && !desc.is_dynamic {
+            request.a.tables = tables(output, desc.a_quantization, "a")?.into();
+        }
+        if let (gemm::Weights::Plain(b), false) = (&mut request.b, desc.b_quantization.is_null()) {
+            b.tables = tables(output, desc.b_quantization, "b")?.into();
         }
         if !desc.c_quantization.is_null() {
-            matmul = matmul.quantize_output(tables(output, desc.c_quantization, "c")?);
+            request.epilogue.output = tables(output, desc.c_quantization, "c")?.into();
         }
-        Ok(matmul)
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn packed_weights(&self) -> Option<&PackedWeights> {
+        self.packed.as_ref().or(self.desc.packed_b.as_ref().map(|handle| &handle.0))
     }
 
     fn quantized_type(&self) -> Result<DataType> {
@@ -278,7 +307,7 @@ impl<'a> Product<'a> {
     }
 
     #[inline]
-    unsafe fn wanted_scales(&self) -> Result<Option<(View, Option<View>)>> {
+    unsafe fn wanted_scales(&self) -> Result<Option<(View<'a>, Option<View<'a>>)>> {
         let Some(tables) = self
             .desc
             .a_quantization

@@ -7,18 +7,18 @@ use zendnnl_base::error::{invalid, within};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::tensor;
 
-use crate::call::{size, slice};
+use crate::call::slice;
 use crate::tensor::*;
 
-/// A tensor with a known type, sizes that are not negative, and all its strides.
+/// A tensor with a known type, and sizes and strides that are not negative.
 #[derive(Clone, Copy)]
-pub struct View {
+pub struct View<'t> {
     name: &'static str,
     pub start: *mut u8,
     pub data_type: DataType,
-    rank: usize,
-    sizes: [usize; ZENDNNL_MAX_RANK],
-    strides: [usize; ZENDNNL_MAX_RANK],
+    shape: &'t [usize],
+    /// None if the tensor is dense.
+    given_strides: Option<&'t [usize]>,
 }
 
 impl zendnnl_tensor {
@@ -28,13 +28,13 @@ impl zendnnl_tensor {
     }
 
     /// A view whose memory need not exist.
-    #[inline]
-    pub(crate) fn outline(&self, name: &'static str) -> Result<View> {
+    #[inline(always)]
+    pub(crate) fn outline(&self, name: &'static str) -> Result<View<'_>> {
         self.outline_as(name, data_type(name, self.data_type)?)
     }
 
-    #[inline]
-    fn outline_as(&self, name: &'static str, data_type: DataType) -> Result<View> {
+    #[inline(always)]
+    fn outline_as(&self, name: &'static str, data_type: DataType) -> Result<View<'_>> {
         let rank = self.rank as usize;
         if rank > ZENDNNL_MAX_RANK {
             return Err(invalid(
@@ -43,29 +43,26 @@ impl zendnnl_tensor {
                 self.rank,
             ));
         }
-        let mut view = View {
+        let (shape, strides) = (&self.shape[..rank], &self.strides[..rank]);
+        let any_bits = |values: &[i64]| values.iter().fold(0, |bits, value| bits | value);
+        if any_bits(shape) | any_bits(strides) < 0 {
+            return Err(invalid(
+                name,
+                "sizes and strides of zero or more",
+                format_args!("{shape:?} with strides {strides:?}"),
+            ));
+        }
+        Ok(View {
             name,
             start: self.data.cast_mut().cast(),
             data_type,
-            rank,
-            sizes: [0; _],
-            strides: [0; _],
-        };
-        let (is_dense, mut span) = (self.strides[..rank].iter().all(|&stride| stride == 0), 1usize);
-        for axis in (0..rank).rev() {
-            view.sizes[axis] = size(format_args!("size {axis} of {name}"), self.shape[axis])?;
-            view.strides[axis] = if is_dense {
-                span
-            } else {
-                size(format_args!("stride {axis} of {name}"), self.strides[axis])?
-            };
-            span = span.saturating_mul(view.sizes[axis].max(1));
-        }
-        Ok(view)
+            shape: bytemuck::cast_slice(shape),
+            given_strides: (any_bits(strides) != 0).then(|| bytemuck::cast_slice(strides)),
+        })
     }
 
-    #[inline]
-    pub(crate) fn view(&self, name: &'static str) -> Result<View> {
+    #[inline(always)]
+    pub(crate) fn view(&self, name: &'static str) -> Result<View<'_>> {
         let view = self.outline(name)?;
         if view.start.is_null() && !view.shape().contains(&0) {
             return Err(invalid(name, "a pointer to its elements", "NULL"));
@@ -87,7 +84,7 @@ impl zendnnl_tensor {
                 self.data_type,
             ));
         }
-        if view.rank != 1 || (view.strides[0] != 1 && view.sizes[0] > 1) {
+        if view.shape.len() != 1 || view.long_axes().any(|(_, stride)| stride != 1) {
             return Err(invalid(name, "one axis with nothing between its elements", view.describe()));
         }
         slice(name, self.data.cast(), self.shape[0])
@@ -108,24 +105,37 @@ impl zendnnl_tensor {
 }
 
 /// The methods that take an operand are those of an output, which it must not overlap.
-impl View {
+impl View<'_> {
     /// An output that nothing overlaps.
     pub const NOWHERE: Self = Self {
         name: "",
         start: std::ptr::null_mut(),
         data_type: DataType::U8,
-        rank: 1,
-        sizes: [0; _],
-        strides: [0; _],
+        shape: &[0],
+        given_strides: None,
     };
 
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        &self.sizes[..self.rank]
+        self.shape
     }
 
-    pub fn strides(&self) -> &[usize] {
-        &self.strides[..self.rank]
+    /// The size and the stride of an axis.
+    #[inline]
+    fn axis(&self, axis: usize) -> (usize, usize) {
+        let span =
+            || self.shape[axis + 1..].iter().fold(1usize, |span, &size| span.saturating_mul(size.max(1)));
+        (self.shape[axis], self.given_strides.map_or_else(span, |strides| strides[axis]))
+    }
+
+    #[inline]
+    fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.shape.len()).map(|axis| self.axis(axis))
+    }
+
+    /// Zeros follow those of its axes.
+    pub fn strides(&self) -> [usize; ZENDNNL_MAX_RANK] {
+        std::array::from_fn(|axis| if axis < self.shape.len() { self.axis(axis).1 } else { 0 })
     }
 
     #[inline]
@@ -141,7 +151,7 @@ impl View {
     /// A matrix for an operator that can read elements which have no neighbour.
     pub unsafe fn as_strided_matrix<'a>(&self) -> Result<Matrix<'a>> {
         self.as_matrix().or_else(|error| match self.as_tensor() {
-            Ok(_) if self.rank <= 3 => {
+            Ok(_) if self.shape.len() <= 3 => {
                 let [(batch, batch_stride), (rows, row_stride), (cols, col_stride)] = self.last_axes();
                 let matrix = RawMatrix::new(self.start, self.data_type, rows, cols, row_stride);
                 Ok(raw::view(RawMatrix { col_stride, batch, batch_stride, ..matrix }))
@@ -162,12 +172,12 @@ impl View {
     }
 
     pub unsafe fn as_tensor<'a>(&self) -> Result<Tensor<'a>> {
-        tensor::view(self.start, self.data_type, self.shape(), self.strides())
+        tensor::view(self.start, self.data_type, self.shape, &self.strides()[..self.shape.len()])
             .map_err(|error| within(self.name, error))
     }
 
     pub unsafe fn as_tensor_mut<'a>(&self) -> Result<TensorMut<'a>> {
-        tensor::view_mut(self.start, self.data_type, self.shape(), self.strides())
+        tensor::view_mut(self.start, self.data_type, self.shape, &self.strides()[..self.shape.len()])
             .map_err(|error| within(self.name, error))
     }
 
@@ -220,23 +230,24 @@ impl View {
 
     /// An operand that is broadcast. An axis along which it repeats, by a stride of zero, counts as one of length 1.
     #[inline]
-    pub unsafe fn broadcast<'a>(&self, mut operand: Self) -> Result<Matrix<'a>> {
-        for (size, _) in operand.sizes.iter_mut().zip(operand.strides).filter(|&(_, stride)| stride == 0) {
-            *size = (*size).min(1);
+    pub unsafe fn broadcast<'a>(&self, operand: View<'_>) -> Result<Matrix<'a>> {
+        let mut shape = [0; ZENDNNL_MAX_RANK];
+        for (place, (size, stride)) in shape.iter_mut().zip(operand.axes()) {
+            *place = if stride == 0 { size.min(1) } else { size };
         }
-        self.apart(operand)?.as_matrix()
+        self.apart(View { shape: &shape[..operand.shape.len()], ..operand })?.as_matrix()
     }
 
     /// Whether both have the same elements in the same order.
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is(&self, other: &View<'_>) -> bool {
         self.start == other.start
             && self.data_type == other.data_type
             && self.long_axes().eq(other.long_axes())
     }
 
     /// Whether both are one run of memory, in which the elements come in the same order.
-    pub fn is_reshaping_of(&self, other: &Self) -> bool {
-        let is_flat = |view: &Self| {
+    pub fn is_reshaping_of(&self, other: &View<'_>) -> bool {
+        let is_flat = |view: &View<'_>| {
             view.dense_bytes().is_some() && view.long_axes().is_sorted_by_key(|(_, stride)| !stride)
         };
         self.start == other.start
@@ -247,8 +258,8 @@ impl View {
     }
 
     /// Views with gaps may interleave, so only an overlap that is certain is refused.
-    #[inline]
-    pub fn apart(&self, operand: Self) -> Result<Self> {
+    #[inline(always)]
+    pub fn apart<'t>(&self, operand: View<'t>) -> Result<View<'t>> {
         let (first, second) = if self.start <= operand.start { (self, &operand) } else { (&operand, self) };
         let distance = second.start.addr() - first.start.addr();
         let reaches = || first.dense_bytes().is_some_and(|bytes| distance < bytes);
@@ -262,7 +273,7 @@ impl View {
     #[inline]
     pub fn dense_bytes(&self) -> Option<usize> {
         let (mut count, mut last) = (1usize, 0usize);
-        for (&size, &stride) in self.shape().iter().zip(&self.strides) {
+        for (size, stride) in self.axes() {
             (count, last) = (
                 count.saturating_mul(size),
                 last.saturating_add(size.saturating_sub(1).saturating_mul(stride)),
@@ -272,18 +283,17 @@ impl View {
     }
 
     fn long_axes(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.shape().iter().copied().zip(self.strides).filter(|&(size, _)| size != 1)
+        self.axes().filter(|&(size, _)| size != 1)
     }
 
     /// The size and the stride of the batch, the rows and the columns.
     #[inline]
     fn last_axes(&self) -> [(usize, usize); 3] {
-        [3, 2, 1].map(|back| {
-            self.rank.checked_sub(back).map_or((1, 0), |axis| (self.sizes[axis], self.strides[axis]))
-        })
+        let from_end = |back| self.shape.len().checked_sub(back).map_or((1, 0), |axis| self.axis(axis));
+        [from_end(3), from_end(2), from_end(1)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn raw_matrix(&self, is_written: bool) -> Result<RawMatrix> {
         let [(batch, batch_stride), down, across] = self.last_axes();
         let is_by_rows = |down: (usize, usize), across: (usize, usize)| {
@@ -293,7 +303,7 @@ impl View {
         let is_transposed = !is_by_rows(down, across) || (down.1 == 1 && across.1 > 1);
         let (lines, line) = if is_transposed { (across, down) } else { (down, across) };
         let is_empty = self.shape().contains(&0);
-        if self.rank > 3 || !(is_by_rows(lines, line) || is_empty) {
+        if self.shape.len() > 3 || !(is_by_rows(lines, line) || is_empty) {
             let expected = "up to 3 axes, with dense rows or columns that do not overlap";
             return Err(invalid(self.name, expected, self.describe()));
         }
@@ -306,6 +316,6 @@ impl View {
 
     #[cold]
     fn describe(&self) -> String {
-        format!("{:?} with strides {:?}", self.shape(), self.strides())
+        format!("{:?} with strides {:?}", self.shape, &self.strides()[..self.shape.len()])
     }
 }

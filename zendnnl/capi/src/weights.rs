@@ -4,12 +4,12 @@ use std::ffi::c_void;
 use std::sync::{LazyLock, Once};
 
 use zendnnl::internal::{machine, packed_weights};
-use zendnnl::{Context, DataType, Error, Matrix, PackedFilter, PackedWeights, Quantization, Result, Weights};
+use zendnnl::{Context, DataType, Error, Matrix, PackedFilter, PackedWeights, Result, Weights};
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_kernels::gemm::prepacked;
+use zendnnl_kernels::gemm::{self, prepacked};
 
 use crate::cache::{Cache, Key, Size};
 use crate::call::{self, Report, required};
@@ -198,14 +198,16 @@ fn geometry(context: &Context, matrix: &RawMatrix, extra: usize) -> [usize; 8] {
 #[inline]
 pub(crate) unsafe fn cached_weights(
     context: &Context,
-    (matrix, quantization): (Matrix<'_>, Quantization<'_>),
+    matrix: &Matrix<'_>,
+    tables: &Tables<'_>,
     is_prepacked: bool,
     version: u64,
 ) -> Result<Option<PackedWeights>> {
-    let (raw, tables) = (RawMatrix::from(&matrix), Tables::from(quantization));
-    let pack = || match is_prepacked {
-        true => prepacked::adopt(machine(context), &PlainWeights { matrix, tables }).map(packed_weights),
-        false => PackedWeights::new(context, Weights::quantized(matrix, quantization)),
+    let raw = RawMatrix::from(matrix);
+    let pack = || {
+        let (machine, weights) = (machine(context), PlainWeights { matrix: *matrix, tables: *tables });
+        if is_prepacked { prepacked::adopt(machine, &weights) } else { gemm::pack(machine, &weights) }
+            .map(packed_weights)
     };
     if !SETTINGS.caches_weights || raw.is_empty() || (is_prepacked && tables.is_empty()) {
         return is_prepacked.then(pack).transpose();
@@ -248,7 +250,7 @@ pub(crate) unsafe fn cached_filter(
         return pack();
     };
     let raw = RawMatrix::new(view.start, DataType::U8, 1, bytes, bytes);
-    let layout = hash_of(groups, &[view.shape(), view.strides(), &[view.data_type as usize]].concat());
+    let layout = hash_of(groups, &[view.shape(), &view.strides(), &[view.data_type as usize]].concat());
     let key = Key { address: view.start.addr(), geometry: geometry(context, &raw, layout as usize) };
     let sized = || pack().map(|packed| (Cached::Filter(packed.clone()), packed.size_in_bytes()));
     match look_up(&key, fingerprint::mix(version, &raw, SETTINGS.checks_fully), bytes, sized)? {

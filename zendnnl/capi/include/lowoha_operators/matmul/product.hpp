@@ -134,11 +134,15 @@ class product_t {
     const int64_t next = batch_stride == static_cast<size_t>(-1)
                              ? (by_columns ? shape.cols : shape.rows) * leading
                              : static_cast<int64_t>(batch_stride);
-    tensor = {data,
-              static_cast<int>(type),
-              3,
-              {shape.batch, shape.rows, shape.cols},
-              {next, by_columns ? 1 : leading, by_columns ? leading : 1}};
+    tensor.data = data;
+    tensor.data_type = static_cast<int>(type);
+    tensor.rank = 3;
+    tensor.shape[0] = shape.batch;
+    tensor.shape[1] = shape.rows;
+    tensor.shape[2] = shape.cols;
+    tensor.strides[0] = next;
+    tensor.strides[by_columns ? 1 : 2] = 1;
+    tensor.strides[by_columns ? 2 : 1] = leading;
   }
 
   static zendnnl_tensor operand_of(const lowoha::matmul::matmul_post_op& post_op, const operands_t& given) {
