@@ -14,13 +14,23 @@ tools/bazel run //:install -- --library-only "$work/prefix"
 # configure FOLDER [FLAG...]
 configure() {
   cmake --log-level=WARNING -G Ninja -S "$work/llama.cpp" -B "$work/$1" -DCMAKE_BUILD_TYPE=Release \
-    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_OPENSSL=OFF "${@:2}"
+    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_ALL_WARNINGS=OFF -DGGML_ALL_WARNINGS=OFF "${@:2}"
 }
 configure with -DGGML_ZENDNN=ON -DZENDNN_ROOT="$work/prefix"
 ninja --quiet -C "$work/with" test-backend-ops llama-perplexity llama-bench
 # The same programs run without the back end when they find this ggml first.
 configure without
 ninja --quiet -C "$work/without" ggml
+
+# For Q8_0 its back end steps through a batch of f32 activations by Q8_0's row size, and so passes wrong addresses.
+# A control, in which only that line is mended, shows that this is why those cases fail.
+back_end=$work/llama.cpp/ggml/src/ggml-zendnn/ggml-zendnn.cpp
+sed -i.original 's/\(row_size = ggml_row_size(\)\(vec_dot_type, ne10)\)/\1src0->type == GGML_TYPE_Q8_0 ? GGML_TYPE_F32 : \2/' "$back_end"
+ninja --quiet -C "$work/with" ggml-zendnn
+mkdir -p "$work/control/bin"
+cp -a "$work"/with/bin/libggml-zendnn.so* "$work/control/bin"
+cp "$back_end.original" "$back_end"
+ninja --quiet -C "$work/with" ggml-zendnn
 
 tools/fetch_model HuggingFaceTB/SmolLM2-135M-Instruct "$work/model"
 for format in f32 bf16 q8_0; do

@@ -30,7 +30,7 @@ pub fn experts(
     experts: &[Expert<'_>],
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
-    experts::run(&context.machine, &inner(experts), outputs).map(Execution)
+    experts_once_checked(context, experts, outputs, &|| Ok(()))
 }
 
 /// Computes the experts, and then each token's row of `output` as a weighted sum of their rows.
@@ -85,6 +85,15 @@ impl<'a> Expert<'a> {
     pub fn down(self, down: Matmul<'a>) -> Self {
         Self(experts::Expert { down: Some(down.0), ..self.0 })
     }
+}
+
+pub(crate) fn experts_once_checked(
+    context: &Context,
+    experts: &[Expert<'_>],
+    outputs: &mut [MatrixMut<'_>],
+    once_checked: &dyn Fn() -> Result<()>,
+) -> Result<Execution> {
+    experts::run(&context.machine, &inner(experts), outputs, once_checked).map(Execution)
 }
 
 pub(crate) fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {

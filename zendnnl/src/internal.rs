@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zendnnl_kernels::{Machine, gemm};
 
-use crate::{Context, Matmul, MatrixMut, PackedWeights, Result, group};
+use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
 
 /// What a context's kernels run on.
 pub fn machine(context: &Context) -> &Machine {
@@ -25,4 +25,14 @@ pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[Matrix
 #[inline]
 pub fn request<'m, 'a>(matmul: &'m mut Matmul<'a>) -> &'m mut gemm::Request<'a> {
     &mut matmul.0
+}
+
+/// As [`group::experts`], with a step between the checks and the work.
+pub fn experts(
+    context: &Context,
+    experts: &[group::Expert<'_>],
+    outputs: &mut [MatrixMut<'_>],
+    once_checked: &dyn Fn() -> Result<()>,
+) -> Result<Execution> {
+    group::experts_once_checked(context, experts, outputs, once_checked)
 }

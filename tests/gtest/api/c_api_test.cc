@@ -150,7 +150,7 @@ TEST(CApi, RefusesTensorsThatCannotBe) {
   EXPECT_TRUE(Fails(
       run([](zendnnl_matmul_desc& desc) { desc.b.strides[0] = INT64_MAX, desc.b.strides[1] = 1; }), "of b"));
   EXPECT_TRUE(Fails(run([](zendnnl_matmul_desc& desc) { desc.post_op_count = 1; }), "post_ops"));
-  EXPECT_TRUE(Fails(run([](zendnnl_matmul_desc& desc) { desc.b_storage = 3; }), "b_storage"));
+  EXPECT_TRUE(Fails(run([](zendnnl_matmul_desc& desc) { desc.b_storage = 4; }), "b_storage"));
   EXPECT_TRUE(Fails(run([](zendnnl_matmul_desc& desc) { desc.accuracy = -1; }), "accuracy"));
 }
 

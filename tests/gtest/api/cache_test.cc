@@ -62,6 +62,29 @@ TEST_F(WeightCache, NoticesOtherScalesForTheSameWeights) {
       Near(call.c, Product(3, 64, 40, call.A(), [&](int i, int j) { return call.B()(i, j) * scales[j]; })));
 }
 
+TEST_F(WeightCache, ChecksEveryScaleOfATableThatHasMovedOrIsNotConstant) {
+  for (const bool is_const : {true, false}) {
+    DirectMatmul call(1, 256, 256, Type::f32, Type::s8);
+    const zendnnl_tensor plain = call.b.view({256, 256});
+    std::vector<uint8_t> packed(2 * call.b.bytes());
+    ASSERT_TRUE(Succeeds(zendnnl_prepack(nullptr, &plain, packed.data(), packed.size())));
+    if (!is_const) call.is_const = false, call.weights = packed.data(), call.params.mem_format_b = 'r';
+
+    std::vector<Buffer> tables(4, Buffer(Type::f32, Doubles(8 * 256, 1)));
+    for (int i = 0; i < 4; ++i) {
+      Buffer& scales = tables[is_const ? i : 0];
+      scales.Set(300, 1 + i / 2);
+      call.params.quant_params.wei_scale = {scales.data(), Type::f32, {8, 256}};
+      ASSERT_TRUE(Succeeds(call.Run()));
+      EXPECT_TRUE(Near(call.c, Product(1, 256, 256, call.A(), [&](int k, int n) {
+                         return call.B()(k, n) * scales[k / 32 * 256 + n];
+                       })));
+    }
+    EXPECT_EQ(entries(), is_const);
+    zendnnl_cache_forget(nullptr);
+  }
+}
+
 TEST_F(WeightCache, IsToldOfASmallEditByAVersion) {
   const DirectMatmul data(2, 200, 200);
   Buffer weights = data.b;

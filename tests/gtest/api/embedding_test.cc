@@ -129,6 +129,7 @@ TEST(Embedding, LooksUpRowsThroughBothApis) {
 TEST(EmbeddingBag, RunsAGroupOfTables) {
   Table first(Type::u4), second(Type::f32);
   second.params.algo = embag_algo_t::mean;
+  first.params.padding_idx = -100, second.params.padding_idx = kRows;
   const Buffer indices(Type::s64, kIndices), offsets(Type::s64, kOffsets);
   Buffer outputs[] = {{Type::f32, 3 * kWidth}, {Type::f32, 3 * kWidth}};
   const auto run = [&](const std::vector<void*>& dsts) {

@@ -181,6 +181,22 @@ TEST(GroupMatmul, ScalesQuantisedDownProjections) {
                                  [&](int i, int j) { return (second[j * 64 + i] - 7) / 8; })));
 }
 
+TEST(GroupMatmul, HandsBackDynamicScalesOnlyIfItSucceeds) {
+  Group group;
+  DirectMatmul& call = group.Add(1, 32, 4);
+  Buffer scale(Type::f32, 1);
+  group.src[0] = (call.a = Quantizable(1, Type::f32, 32)).data();
+  group.params[0].dtypes.wei = Type::s8, group.params[0].dynamic_quant = true;
+  group.params[0].quant_params.src_scale = {scale.data(), Type::f32, {1, 1}};
+  const grp_matmul_gated_act_params gate{Gate::silu_and_mul};
+  group.n[0] = 3;
+  EXPECT_TRUE(Fails(group.Run(nullptr, &gate), "even"));
+  EXPECT_TRUE(Near(scale, {NAN}));
+  group.n[0] = 4;
+  EXPECT_TRUE(Succeeds(group.Run(nullptr, &gate)));
+  EXPECT_EQ(scale[0], 1.0 / 64);
+}
+
 TEST(GroupMatmul, RefusesBadArgumentsBeforeComputingAnything) {
   const auto fails = [](const char* cause, const std::function<status_t(Group&)>& run) {
     Group group;

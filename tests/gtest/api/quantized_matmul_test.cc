@@ -74,6 +74,20 @@ TEST(QuantizedMatmul, QuantisesFloatsWithAGivenScale) {
   EXPECT_TRUE(Near(call.c, Product(kM, kK, kN, rounded, call.B())));
 }
 
+TEST(QuantizedMatmul, QuantisesToSignedBytesUnlessTheZeroPointIsUnsigned) {
+  for (const auto& [type, zero, sum] :
+       {std::tuple{Type::s32, 0.0, -4}, {Type::s8, -3, -4}, {Type::u8, 2, -1}}) {
+    DirectMatmul call(1, 2, 1, Type::f32, Type::s8);
+    call.a = Buffer(Type::f32, {-5, 1}), call.b = Buffer(Type::s8, {1, 1});
+    const float one = 1;
+    const Buffer zero_point(type, Doubles{zero});
+    call.params.quant_params.src_scale = call.params.quant_params.wei_scale = {&one, Type::f32, {1}};
+    call.params.quant_params.src_zp = {zero_point.data(), type, {1}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_EQ(call.c[0], sum);
+  }
+}
+
 TEST(QuantizedMatmul, QuantisesDynamicallyAndHandsBackTheScales) {
   for (const Type wei : {Type::s8, Type::s4}) {
     DirectMatmul call(kM, kK, 36, Type::bf16, wei, Type::bf16);

@@ -66,10 +66,11 @@ TEST(Settings, ChooseThreadsAndLevel) {
 
 TEST(Settings, BoundTheCacheAndSayOnceThatItIsFull) {
   ExpectLog({{"ZENDNNL_MATMUL_WEIGHT_CACHE", "0"}}, "^isa=.* entries=0$");
+  ExpectLog({{"ZENDNNL_MATMUL_WEIGHT_CACHE", "off"}}, "^isa=.* entries=0$");
   ExpectLog({{"ZENDNNL_CACHE_OFF", "yes"}}, "^isa=.* entries=0$");
   ExpectLog({{"ZENDNNL_LRU_CACHE_CAPACITY", "1"}}, "^" + Warning("cache is full") + "isa=.* entries=1$");
-  ExpectLog({{"ZENDNNL_WEIGHT_CACHE_BYTES", "20 KiB"}},
-            "^" + Warning("cache is full") + "isa=.* budget=20480 entries=1$");
+  ExpectLog({{"ZENDNNL_WEIGHT_CACHE_BYTES", "19.5 KiB"}},
+            "^" + Warning("cache is full") + "isa=.* budget=19968 entries=1$");
 }
 
 TEST(Settings, NameEachInvalidValue) {

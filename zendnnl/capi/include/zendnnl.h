@@ -140,7 +140,7 @@ typedef int32_t zendnnl_data_type;
 ///
 /// Where a matrix is needed, it has up to 3 axes: a batch, rows and columns. One of the last two has a stride of 1.
 typedef struct zendnnl_tensor {
-  /// The first element, at any alignment. That of an output is written through this pointer.
+  /// The first element, at any alignment, unless it is of a list of indices or of their weights. That of an output is written through this pointer.
   const void *data;
   /// ZENDNNL_NONE where an operand is left out.
   zendnnl_data_type data_type;
@@ -206,6 +206,16 @@ typedef struct zendnnl_rotary_desc {
   bool is_interleaved;
 } zendnnl_rotary_desc;
 
+/// What the weight cache holds.
+typedef struct zendnnl_cache_info {
+  /// The copies.
+  size_t entries;
+  /// Their size.
+  size_t bytes;
+  /// The most that it may be.
+  size_t budget;
+} zendnnl_cache_info;
+
 /// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
 /// They share one queue and never wait for each other, so fewer calls are only slower.
 typedef void (*zendnnl_executor)(void *host, int32_t count, void (*work)(void *argument), void *argument);
@@ -267,8 +277,10 @@ typedef int32_t zendnnl_storage;
 /// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
 /// memory is reused for others, but may miss a small edit: change the version for that.
 #define ZENDNNL_CONSTANT 1
-/// What zendnnl_prepack made of a matrix of this shape and type.
+/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
 #define ZENDNNL_PREPACKED 2
+/// The same, with scales that do not change, so that the cache may keep those.
+#define ZENDNNL_PREPACKED_CONSTANT 3
 
 /// An element-wise or binary function: one of the ZENDNNL_ELTWISE_ or ZENDNNL_BINARY_ ids, which are oneDNN's.
 typedef uint32_t zendnnl_algorithm;
@@ -367,8 +379,8 @@ typedef struct zendnnl_group_desc {
   bool is_chain;
   /// It halves the width of each result, and so of each C.
   zendnnl_gated_activation activation;
-  /// NULL, or a down projection for each product. It has no A, and the product no C: what passes between them is
-  /// the library's. Its C may be the memory of the product's A.
+  /// NULL, or a down projection for each product. Its C may be the memory of the product's A. If it has no A, and
+  /// the product no C, what passes between them is the library's. Otherwise all have both.
   const struct zendnnl_matmul_desc *down_projections;
   /// Absent, or floats with a row for each token: the weighted sum of its top_k rows, which are of the same type.
   struct zendnnl_tensor mixture;
@@ -684,16 +696,6 @@ typedef struct zendnnl_comparison {
   double relative_error;
 } zendnnl_comparison;
 
-/// What the weight cache holds.
-typedef struct zendnnl_cache_info {
-  /// The copies.
-  size_t entries;
-  /// Their size.
-  size_t bytes;
-  /// The most that it may be.
-  size_t budget;
-} zendnnl_cache_info;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -703,6 +705,16 @@ zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct z
 
 /// Computes a rotary embedding.
 zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
+
+/// Drops the cached copies of the weights at an address, or with NULL all of them.
+void zendnnl_cache_forget(const void *weights);
+
+/// Sets the most bytes that the cache may hold. By default: ZENDNNL_WEIGHT_CACHE_BYTES, or three quarters of the
+/// memory that is available when it is first used.
+void zendnnl_cache_set_budget(size_t bytes);
+
+/// What the cache holds now.
+struct zendnnl_cache_info zendnnl_cache_get_info(void);
 
 /// Makes a context. Its threads start with the first call that is large enough to need them.
 zendnnl_status zendnnl_context_create(const struct zendnnl_context_desc *desc,
@@ -862,16 +874,6 @@ zendnnl_status zendnnl_unpack(const struct zendnnl_call *call,
                               const void *packed,
                               size_t bytes,
                               const struct zendnnl_tensor *b);
-
-/// Drops the cached copies of the weights at an address, or with NULL all of them.
-void zendnnl_cache_forget(const void *weights);
-
-/// Sets the most bytes that the cache may hold. By default: ZENDNNL_WEIGHT_CACHE_BYTES, or three quarters of the
-/// memory that is available when it is first used.
-void zendnnl_cache_set_budget(size_t bytes);
-
-/// What the cache holds now.
-struct zendnnl_cache_info zendnnl_cache_get_info(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,6 +2,8 @@
 //!
 //! A model walks its weights in a cycle, in which plain LRU would always drop the one that is needed next. So once
 //! the cache is full, a newcomer displaces only what has not been used since that newcomer was last turned away.
+//! Weights that are used several times in a pass can fool that. So whenever a displaced one comes back, the cache
+//! learns to wait longer.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +12,8 @@ use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
 /// Past this many, the newcomers that were turned away are forgotten.
 const MAX_WAITING: usize = 1 << 16;
+/// In misses. It is far above those of any one pass.
+const MAX_PATIENCE: u64 = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -35,6 +39,10 @@ struct State<T> {
     entries: BTreeMap<Key, Entry<T>>,
     /// When each newcomer was last turned away.
     waiting: BTreeMap<Key, u64>,
+    /// When each displaced copy was last used.
+    displaced: BTreeMap<Key, u64>,
+    /// The misses for which a copy must have gone unused, before it is displaced.
+    patience: u64,
     bytes: usize,
     budget: Size,
     /// It counts misses, so that hits write no memory that they share.
@@ -48,6 +56,8 @@ impl<T: Clone> Cache<T> {
         Self(RwLock::new(State {
             entries: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            displaced: BTreeMap::new(),
+            patience: 0,
             bytes: 0,
             budget,
             clock: 0,
@@ -92,7 +102,9 @@ impl<T: Clone> Cache<T> {
         let mut state = self.lock();
         state.entries.retain(|key, _| address.is_some_and(|address| key.address != address));
         state.bytes = state.entries.values().map(|entry| entry.bytes).sum();
-        state.waiting.clear();
+        if address.is_none() {
+            (state.waiting, state.displaced, state.patience) = Default::default();
+        }
     }
 
     pub fn set_budget(&self, bytes: usize) {
@@ -127,20 +139,25 @@ impl<T> State<T> {
         if fits(self.bytes, self.entries.len()) {
             return true;
         }
-        let stale = self.waiting.get(key).map_or(Vec::new(), |&since| self.unused_since(since));
+        if let Some(last_used) = self.displaced.remove(key) {
+            self.patience = self.patience.max(2 * (self.clock - last_used)).min(MAX_PATIENCE);
+        }
+        let long_ago = self.clock.saturating_sub(self.patience);
+        let stale = self.waiting.get(key).map_or(Vec::new(), |&since| self.unused_since(since.min(long_ago)));
         let mut used = self.bytes;
         let enough = stale.iter().zip(1..).position(|(key, dropped)| {
             used -= self.entries[key].bytes;
             fits(used, self.entries.len() - dropped)
         });
-        match enough {
-            Some(last) => stale[..=last].iter().for_each(|key| self.remove(key)),
-            None => {
-                if self.waiting.len() >= MAX_WAITING {
-                    self.waiting.clear();
-                }
-                self.waiting.insert(*key, self.clock);
-            }
+        if self.waiting.len() + self.displaced.len() >= MAX_WAITING {
+            (self.waiting, self.displaced) = Default::default();
+        }
+        for key in &stale[..enough.map_or(0, |last| last + 1)] {
+            self.displaced.insert(*key, self.entries[key].last_used.load(Relaxed));
+            self.remove(key);
+        }
+        if enough.is_none() {
+            self.waiting.insert(*key, self.clock);
         }
         enough.is_some()
     }
@@ -160,12 +177,14 @@ impl<T> State<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::ops::Range;
-
     use super::*;
 
     /// Uses each of some weights of 10 bytes once, and counts those that were packed and those that were turned away.
-    fn walk(cache: &Cache<usize>, addresses: Range<usize>, fingerprint: u64) -> (usize, usize) {
+    fn walk(
+        cache: &Cache<usize>,
+        addresses: impl IntoIterator<Item = usize>,
+        fingerprint: u64,
+    ) -> (usize, usize) {
         let (mut packed, mut turned_away) = (0, 0);
         for address in addresses {
             let pack = || {
@@ -187,6 +206,16 @@ mod tests {
         for budget in [Size { bytes: 75, entries: 100 }, Size { bytes: 1000, entries: 7 }] {
             let cache = Cache::new(budget);
             assert_eq!([(); 4].map(|()| walk(&cache, 0..10, 0)), [(7, 3), (0, 3), (0, 3), (0, 3)]);
+        }
+    }
+
+    #[test]
+    fn a_cycle_that_repeats_its_weights_soon_keeps_a_fixed_part() {
+        for offsets in [&[0, 0][..], &[0, 0, 0, 0, 0], &[0, 1, 0], &[0, 2, 1, 0]] {
+            let cache = Cache::new(Size { bytes: 70, entries: 100 });
+            let pass = || (0..10).flat_map(|first| offsets.iter().map(move |offset| (first + offset) % 10));
+            let passes = [(); 8].map(|()| walk(&cache, pass(), 0));
+            assert_eq!(passes[3..], [(0, 3 * offsets.len()); 5], "{offsets:?}");
         }
     }
 

@@ -70,6 +70,7 @@ fn describe(label: &str, report: &Report, start: Instant) {
 }
 
 /// A struct that starts with its size. One from a later release is accepted if it uses nothing that is new.
+/// A new field must start where the struct ended before: older callers leave anything in its padding.
 #[inline]
 pub unsafe fn sized<'a, T>(name: &str, start: *const T) -> Result<&'a T> {
     let size = *required(name, start.cast::<usize>())?;

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use zendnnl::group::{self, Expert};
-use zendnnl::internal::check_group;
+use zendnnl::internal::{self, check_group};
 use zendnnl::{Context, Embedding, Execution, GatedActivation, Matmul, MatrixMut, Reduction, Result};
 use zendnnl_base::data_type::{self, FLOATS};
 use zendnnl_base::error::{invalid, within};
@@ -155,9 +155,10 @@ unsafe fn experts(
             &outputs,
             |output| if has_downs { output.as_matrix_mut() } else { output.as_rows_mut() },
         )?;
-    // The results may replace the sources.
-    ups.iter().try_for_each(|up| up.give_scales(context))?;
-    group::experts(context, &experts, &mut views)
+    // The results may replace the sources, so their scales are taken first.
+    internal::experts(context, &experts, &mut views, &|| {
+        ups.iter().try_for_each(|up| up.give_scales(context))
+    })
 }
 
 /// A weighted sum of rows that lie anywhere. It is a bag of rows of a table that has one at every element.

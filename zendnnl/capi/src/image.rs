@@ -4,13 +4,13 @@ use zendnnl::{Context, Conv, Elementwise, Filter, PackedFilter, Pool, Result, Te
 use zendnnl_base::error::invalid;
 
 use crate::call::{self, Report, choice, required, size};
+use crate::constants::cached_filter;
 use crate::context::zendnnl_call;
 use crate::matmul::zendnnl_storage;
 use crate::post_op::{self, zendnnl_post_op};
 use crate::status::zendnnl_status;
 use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
 use crate::view::View;
-use crate::weights::cached_filter;
 
 /// A copy of a filter, in the order in which the kernels read it. It never changes.
 pub struct zendnnl_filter(PackedFilter);

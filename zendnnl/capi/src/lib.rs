@@ -13,6 +13,7 @@
 pub mod attention;
 mod cache;
 mod call;
+pub mod constants;
 pub mod context;
 pub mod embedding;
 mod fingerprint;

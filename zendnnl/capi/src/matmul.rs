@@ -15,6 +15,7 @@ use zendnnl_base::{data_type, reorder};
 use zendnnl_kernels::gemm;
 
 use crate::call::{self, Report, choice, slice};
+use crate::constants::cached_weights;
 use crate::context::zendnnl_call;
 use crate::post_op::{self, ZENDNNL_SOFTMAX_OF_ROWS, zendnnl_post_op};
 use crate::status::zendnnl_status;
@@ -23,7 +24,7 @@ use crate::tensor::{
     zendnnl_tensor,
 };
 use crate::view::View;
-use crate::weights::{cached_weights, zendnnl_weights};
+use crate::weights::zendnnl_weights;
 
 /// Each holds a copy of the output.
 const MAX_SOFTMAXES: usize = 4;
@@ -35,8 +36,10 @@ pub const ZENDNNL_PLAIN: zendnnl_storage = 0;
 /// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
 /// memory is reused for others, but may miss a small edit: change the version for that.
 pub const ZENDNNL_CONSTANT: zendnnl_storage = 1;
-/// What zendnnl_prepack made of a matrix of this shape and type.
+/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
 pub const ZENDNNL_PREPACKED: zendnnl_storage = 2;
+/// The same, with scales that do not change, so that the cache may keep those.
+pub const ZENDNNL_PREPACKED_CONSTANT: zendnnl_storage = 3;
 
 /// C = post_ops(alpha * A B + beta * C + bias). With batches, the smaller starts again when it runs out.
 #[repr(C)]
@@ -193,7 +196,8 @@ impl<'a> Product<'a> {
         output: &'a View<'a>,
     ) -> Result<Self> {
         let post_ops = post_op::lower(output, desc.post_ops, desc.post_op_count)?;
-        let is_prepacked = choice("b_storage", desc.b_storage, &[None, Some(false), Some(true)])?;
+        let storages = [ZENDNNL_PLAIN, ZENDNNL_CONSTANT, ZENDNNL_PREPACKED, ZENDNNL_PREPACKED_CONSTANT];
+        let storage = choice("b_storage", desc.b_storage, &storages)?;
         if !desc.packed_b.is_null() {
             if desc.b.is_present() || !desc.b_quantization.is_null() {
                 return Err(invalid("b", "none, and no quantization, as there are packed weights", "one"));
@@ -201,13 +205,11 @@ impl<'a> Product<'a> {
             return Ok(Self { desc, output, b: None, packed: None, post_ops });
         }
         let b = output.matrix("b", &desc.b)?;
-        let look_up = |tables: &Tables<'_>| {
-            cached_weights(context, &b, tables, is_prepacked == Some(true), desc.b_version)
-        };
-        let packed = match is_prepacked {
-            None => None,
-            Some(_) if desc.b_quantization.is_null() => look_up(&Tables::default())?,
-            Some(_) => look_up(&tables(output, desc.b_quantization, "b")?.into())?,
+        let look_up = |tables: &Tables<'_>| cached_weights(context, &b, tables, storage, desc.b_version);
+        let packed = match storage {
+            ZENDNNL_PLAIN => None,
+            _ if desc.b_quantization.is_null() => look_up(&Tables::default())?,
+            _ => look_up(&tables(output, desc.b_quantization, "b")?.into())?,
         };
         Ok(Self { desc, output, b: Some(b), packed, post_ops })
     }

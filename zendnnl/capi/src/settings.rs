@@ -75,13 +75,12 @@ const LEVEL: Kind<usize> = ("0 to 4, disabled, error, warning, info or verbose",
 const KERNEL: Kind<()> = ("0 to 11, auto, or a kernel's name", |text| {
     (id_of(text, &KERNELS).is_some() || ["auto", "none", "-1"].contains(&text)).then_some(())
 });
-const BYTES: Kind<usize> = ("a number of bytes, or of K, M or G", |text| {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+const BYTES: Kind<usize> = ("a number of bytes, or of K, M, G or T", |text| {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim_start().trim_end_matches("ib").trim_end_matches('b');
-    number
-        .parse::<usize>()
-        .ok()?
-        .checked_mul(1 << (10 * ["", "k", "m", "g"].iter().position(|&known| known == unit)?))
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
+    Some((number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64) as usize)
 });
 
 fn id_of(text: &str, names: &[&str]) -> Option<usize> {
@@ -155,7 +154,7 @@ impl Reader {
         self.check_idle_settings();
 
         let caches = self.either("ZENDNNL_CACHE_OFF", "global_cache_off", SWITCH) != Some(true);
-        let mode: Kind<usize> = ("0, 1 or 2", |text| text.parse().ok().filter(|&mode| mode <= 2));
+        let mode: Kind<bool> = ("0, 1 or 2", |text| if text == "2" { Some(true) } else { SWITCH.1(text) });
         let mode = self.either("ZENDNNL_MATMUL_WEIGHT_CACHE", "runtime_variables.matmul.weight_cache", mode);
         let isa: Kind<Isa> =
             ("portable, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| text.parse().ok());
@@ -166,7 +165,7 @@ impl Reader {
             threads: self.variable("ZENDNNL_NUM_THREADS", THREADS),
             openmp_threads: self.variable("OMP_NUM_THREADS", outermost),
             max_isa: self.variable("ZENDNNL_MAX_ISA", isa),
-            caches_weights: mode != Some(0) && caches,
+            caches_weights: mode != Some(false) && caches,
             caches_filters: self.variable("ZENDNNL_CONV_WEIGHT_CACHE", SWITCH) != Some(false) && caches,
             cache_entries: self.either("ZENDNNL_LRU_CACHE_CAPACITY", "lru_cache.capacity", COUNT),
             cache_bytes: self.variable("ZENDNNL_WEIGHT_CACHE_BYTES", BYTES),

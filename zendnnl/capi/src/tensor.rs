@@ -52,7 +52,7 @@ pub const ZENDNNL_MAX_RANK: usize = 8;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct zendnnl_tensor {
-    /// The first element, at any alignment. That of an output is written through this pointer.
+    /// The first element, at any alignment, unless it is of a list of indices or of their weights. That of an output is written through this pointer.
     pub data: *const c_void,
     /// ZENDNNL_NONE where an operand is left out.
     pub data_type: zendnnl_data_type,

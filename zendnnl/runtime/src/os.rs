@@ -52,6 +52,7 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
 /// The bytes that this process could take now without swapping or passing its container's limit, if that is known.
+/// The kernel would also give up the pages of mapped files, but they may be a model that is in use.
 pub fn available_memory() -> Option<usize> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let field = |text: &str, name: &str| {
@@ -68,5 +69,6 @@ pub fn available_memory() -> Option<usize> {
         let limit = field(&read(&format!("{folder}/{limit}"))?, "")?;
         Some(limit.saturating_sub(field(&read(&format!("{folder}/memory.stat"))?, used)?))
     });
-    Some(in_groups.fold(in_system, usize::min))
+    let mapped = read("/proc/self/status").and_then(|status| field(&status, "RssFile:")).unwrap_or(0);
+    Some(in_groups.fold(in_system, usize::min).saturating_sub(mapped.saturating_mul(1024)))
 }

@@ -33,11 +33,17 @@ pub struct Expert<'a> {
 }
 
 /// Checks and computes each expert into its own output.
-pub fn run(machine: &Machine, experts: &[Expert<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Ran> {
+/// `once_checked` runs between the two.
+pub fn run(
+    machine: &Machine,
+    experts: &[Expert<'_>],
+    outputs: &mut [MatrixMut<'_>],
+    once_checked: &dyn Fn() -> Result<()>,
+) -> Result<Ran> {
     check_count(outputs.len(), experts.len(), "expert")?;
     let outputs: Vec<_> = outputs.iter().map(RawMatrix::from).collect();
     // SAFETY: the outputs are borrowed exclusively.
-    unsafe { Stages::new(experts, Some(&outputs))?.run(machine, experts) }
+    unsafe { Stages::new(experts, Some(&outputs))?.run(machine, experts, once_checked) }
 }
 
 /// Checks and computes the experts, and adds up rows of theirs into each row of `output`.
@@ -52,7 +58,7 @@ pub fn mix(
     mix::check(&results, routes, &output.as_matrix())?;
     // SAFETY: the results are in this call's own memory, and the output is borrowed exclusively.
     unsafe {
-        let ran = stages.run(machine, experts)?;
+        let ran = stages.run(machine, experts, &|| Ok(()))?;
         mix::run(machine, &results, routes, (&*output).into())?;
         Ok(ran)
     }
@@ -109,7 +115,12 @@ impl Stages {
 
     /// # Safety
     /// The caller's places are writable, and overlap nothing else that is in use.
-    unsafe fn run(&self, machine: &Machine, experts: &[Expert<'_>]) -> Result<Ran> {
+    unsafe fn run(
+        &self,
+        machine: &Machine,
+        experts: &[Expert<'_>],
+        once_checked: &dyn Fn() -> Result<()>,
+    ) -> Result<Ran> {
         let all = || experts.iter().zip(&self.places).enumerate();
         // SAFETY: each view is read only by the stage after the one that writes it.
         let view = |place: RawMatrix| unsafe { raw::view(place) };
@@ -141,6 +152,7 @@ impl Stages {
 
         // Taking the memory now leaves nothing that can fail after the first write.
         machine.executor.reserve(ups.iter().chain(&downs).map(Product::scratch_bytes).max().unwrap_or(0))?;
+        once_checked()?;
         // SAFETY: no two places overlap, and the stages run in order.
         unsafe {
             let ran = run_all(machine, &mut ups)?;

@@ -62,7 +62,7 @@ struct embag_params_t {
   uint64_t num_bags = 0;
   bool is_weights = false;
   bool include_last_offset = false;
-  /// -1 means none.
+  /// One outside the table means none.
   int64_t padding_idx = -1;
   bool fp16_scale_bias = true;
   /// Zero means dense.
@@ -80,7 +80,8 @@ inline void apply(const lowoha::embag::embag_params_t& params, zendnnl_embedding
   desc.reduction = static_cast<int>(params.algo);
   desc.includes_last_offset = params.include_last_offset && params.algo != embag_algo_t::none;
   if (!has_floats) desc.scale_type = params.fp16_scale_bias ? ZENDNNL_F16 : ZENDNNL_F32;
-  if (params.padding_idx != -1) desc.padding_index = &params.padding_idx;
+  if (params.padding_idx >= 0 && params.padding_idx < desc.table.shape[0])
+    desc.padding_index = &params.padding_idx;
   // As in ZenDNN, floats take weights only where they are added up.
   if (!params.is_weights ||
       (has_floats && (params.algo == embag_algo_t::none || params.algo == embag_algo_t::max)))

@@ -59,7 +59,7 @@ class product_t {
     if (params.packing.pack_format_b == 1)
       desc.b.data_type = types.wei == data_type_t::s8 ? ZENDNNL_Q8_0 : ZENDNNL_Q4_0;
     if (given.is_weights_const && params.weight_cache_type > 0) desc.b_storage = ZENDNNL_CONSTANT;
-    if (params.mem_format_b == 'r') desc.b_storage = ZENDNNL_PREPACKED;
+    if (params.mem_format_b == 'r') desc.b_storage |= ZENDNNL_PREPACKED;
     alpha = given.alpha;
     desc.beta = given.beta;
 
@@ -86,8 +86,9 @@ class product_t {
     const bool has_floats = desc.a.data_type <= ZENDNNL_BF16;
     desc.is_dynamic = is_dynamic && has_floats;
     if (desc.is_dynamic || (has_floats && tables.src_scale.data)) {
-      desc.quantize_a_to = compute == data_type_t::none ? (tables.src_zp.data ? ZENDNNL_U8 : ZENDNNL_S8)
-                                                        : static_cast<int>(compute);
+      const bool is_unsigned = tables.src_zp.data && (is_dynamic || tables.src_zp.data_type == ZENDNNL_U8);
+      desc.quantize_a_to = is_unsigned ? ZENDNNL_U8 : ZENDNNL_S8;
+      if (compute != data_type_t::none) desc.quantize_a_to = static_cast<int>(compute);
     }
     of_a_ = {shaped(tables.src_scale, true), shaped(tables.src_zp, true), {}};
     of_b_ = {shaped(tables.wei_scale, false), shaped(tables.wei_zp, false), {}};

@@ -50,7 +50,7 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
     const bool is_kept =
         forced_kernel_.empty() ? weights.get_dim() == 2 : forced_kernel_.find("blocked") != std::string::npos;
     if (is_kept && caches_) product.desc.b_storage = ZENDNNL_CONSTANT;
-    if (weights.is_blocked()) product.desc.b_storage = ZENDNNL_PREPACKED;
+    if (weights.is_blocked()) product.desc.b_storage |= ZENDNNL_PREPACKED;
 
     std::deque<tensor_t> scaled_operands;
     for (const post_op_t& post_op : context_.get_post_op()) {
@@ -59,7 +59,7 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
     }
     product.quantize({input.scale_view(), weights.scale_view(), output.scale_view(), input.zero_view(),
                       weights.zero_view(), output.zero_view()},
-                     input.zero_view().data_type == ZENDNNL_S8 ? data_type_t::s8 : data_type_t::none, false);
+                     data_type_t::none, false);
     product.finish();
     return call.run(zendnnl_matmul, &product.desc);
   }
