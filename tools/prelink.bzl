@@ -5,11 +5,13 @@ another Rust library in the same program, and take the place of the host's own m
 """
 
 _COMMAND = """
-tool() {{ $(CC) -print-prog-name=$$1; }}
-api=$$($$(tool nm) --defined-only --quiet $< | sed -n 's/.* T \\({prefix}\\)/\\1/p')
-$(CC) -r -nostdlib -o $@ $< -Wl,--gc-sections,--force-group-allocation $$(printf ' -Wl,-u,%s' $$api)
-$$(tool objcopy) --wildcard --keep-global-symbol='{prefix}*' --remove-section=.llvmbc --remove-section=.llvmcmd $@
-[ $(COMPILATION_MODE) != opt ] || $$(tool objcopy) --strip-debug $@
+roots=()
+while read -r _ kind symbol; do
+  [[ $$kind$$symbol != T{prefix}* ]] || roots+=("-Wl,-u,$$symbol")
+done < <($(NM) --defined-only --quiet $<)
+$(CC) -r -nostdlib -fno-use-linker-plugin -o $@ $< -Wl,--gc-sections,--force-group-allocation "$${{roots[@]}}"
+$(OBJCOPY) --wildcard --keep-global-symbol='{prefix}*' --remove-section=.llvmbc --remove-section=.llvmcmd $@
+[[ $(COMPILATION_MODE) != opt ]] || $(OBJCOPY) --strip-debug $@
 """
 
 def prelinked_object(name, out, library, prefix):

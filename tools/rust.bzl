@@ -1,7 +1,7 @@
 """Rust targets whose third-party dependencies come from the package's Cargo.toml."""
 
-load("@crates//:defs.bzl", "all_crate_deps")
 load("@rules_rust//rust:defs.bzl", "rust_binary", "rust_library", "rust_static_library", "rust_test")
+load("@zendnnl_crates//:defs.bzl", "all_crate_deps")
 
 VERSION = "0.1.0"
 

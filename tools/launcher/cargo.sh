@@ -19,11 +19,21 @@ build_generator() {
   rm -rf "$1/target"
 }
 
-# fetch_crates FOLDER TOOLS: Bazel looks in its repository cache, by checksum, before it downloads.
+# This project's lock file, and that of the workspace from which the launcher was called, if it has one.
+cargo_locks() {
+  local workspace=$PWD
+  while [[ -n $workspace && ! -e $workspace/MODULE.bazel ]]; do workspace=${workspace%/*}; done
+  echo "$root/Cargo.lock"
+  [[ $workspace -ef $root || ! -e $workspace/Cargo.lock ]] || echo "$workspace/Cargo.lock"
+}
+
+# fetch_crates FOLDER TOOLS LOCK...: Bazel looks in its repository cache, by checksum, before it downloads.
 fetch_crates() {
-  local index sha256 archive
+  local lock index sha256 archive
   mkdir "$1"
-  pinned_cargo "$2" fetch --quiet --locked --manifest-path "$root/Cargo.toml"
+  for lock in "${@:3}"; do
+    pinned_cargo "$2" fetch --quiet --locked --manifest-path "${lock%.lock}.toml"
+  done
   (cd "$1" && pinned_cargo "$2" info --quiet tinyjson@2.5.1 >/dev/null) # for rules_rust's process wrapper
 
   # Cargo 1.85 renamed its index folder, and this cargo-bazel looks for the old name.

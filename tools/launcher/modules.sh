@@ -28,13 +28,32 @@ lay_out_modules() {
   cp "$root/third_party/rust/toolchain.BUILD" "$folder/rust/BUILD.bazel"
   touch "$folder/rust/REPO.bazel"
 
+  lay_out_gcc "$folder/gcc" "$tools"
+
   echo "block *" >"$folder/no_downloads.cfg"
   print_bazelrc "$@" >"$folder/bazelrc"
 }
 
+# lay_out_gcc FOLDER TOOLS: all but GCC's specs and GNU ld, into which conda writes the path of TOOLS.
+lay_out_gcc() {
+  local triple=x86_64-conda-linux-gnu
+  mkdir "$1"
+  (
+    cd "$2" || exit
+    cp -al --parents bin/$triple-{ar,as,gcc,gcov,nm,objcopy,objdump,strip} lib/gcc/$triple \
+      libexec/gcc/$triple/*/{cc1,cc1plus,collect2} $triple/bin/as $triple/sysroot "$1"
+    cp -lL lib/{libz.so.1,libzstd.so.1,libLLVM.so.*rust*} "$1/lib"
+    cp -l lib/rustlib/*/bin/rust-lld "$1/bin/ld.lld"
+  )
+  find "$1" \( -xtype l -o -name specs \) -delete
+  ln -sr "$1/bin/ld.lld" "$1"/libexec/gcc/$triple/*/
+  ln -sr "$1/bin/ld.lld" "$1/$triple/bin/ld"
+  cp "$root/third_party/gcc/toolchain.BUILD" "$1/BUILD.bazel"
+  touch "$1/REPO.bazel"
+}
+
 print_bazelrc() {
   local folder=$1 tools=$2 rules=$3/usr/share/bazel generator=$4 clang=$5 name
-  local gcc=$tools/bin/x86_64-conda-linux-gnu
   cat <<EOF
 # conda-forge's Bazel finds its own libraries only from this folder.
 startup --output_user_root=$tools/share/bazel
@@ -46,18 +65,10 @@ common --repository_cache=$cache/repository-cache
 common --repo_env=BAZEL_HTTP_RULES_URLS_AS_DEFAULT_CANONICAL_ID=0
 common --repo_env=CARGO_BAZEL_GENERATOR_URL=file://$generator/cargo-bazel
 common --repo_env=CARGO_HOME=$cache/cargo --repo_env=CARGO_NET_OFFLINE=true
-common --repo_env=CC=$gcc-gcc --repo_env=AR=$gcc-ar --repo_env=PATH=$tools/bin:/usr/bin:/bin
+common --repo_env=LIBCLANG_PATH=$clang/lib --repo_env=DOXYGEN=$clang/bin/doxygen
+common --repo_env=PATH=$tools/bin:/usr/bin:/bin
 
-build --define=libclang=$clang/lib --define=doxygen=$clang/bin/doxygen
-
-# What is built may leave this machine: no path into the cache, and no need of this GCC's libstdc++.
-build --linkopt=-specs=builtin.specs
-common --repo_env=BAZEL_LINKOPTS=-Wl,--as-needed --repo_env=BAZEL_LINKLIBS=-l%:libstdc++.a:-lm
-
-# Left alone, the C++ toolchain would pick the machine's own gold linker.
-build --linkopt=-fuse-ld=bfd --features=-supports_start_end_lib
-build --host_linkopt=-fuse-ld=bfd --host_features=-supports_start_end_lib
-
+common --override_repository=rules_cc~~cc_configure_extension~local_config_cc_toolchains=$folder/gcc
 common --override_repository=rules_rust~~rust_host_tools~rust_host_tools=$folder/rust
 common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__stable_tools=$folder/rust
 common --override_module=platforms=$rules/tools/platforms
