@@ -8,6 +8,8 @@ _COMMAND = """
 roots=()
 while read -r _ kind symbol; do
   [[ $$kind$$symbol != T{prefix}* ]] || roots+=("-Wl,-u,$$symbol")
+  # Nothing refers to the counters of a coverage build, or to what writes them out.
+  [[ $$symbol != __llvm_profile_runtime ]] || roots+=("-Wl,-u,$$symbol,--no-gc-sections")
 done < <($(NM) --defined-only --quiet $<)
 $(CC) -r -nostdlib -fno-use-linker-plugin -o $@ $< -Wl,--gc-sections,--force-group-allocation "$${{roots[@]}}"
 $(OBJCOPY) --wildcard --keep-global-symbol='{prefix}*' --remove-section=.llvmbc --remove-section=.llvmcmd $@

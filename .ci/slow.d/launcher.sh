@@ -1,24 +1,13 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
 # tools/bazel from an empty cache, with all that can go wrong on the way.
 
-mkdir "$work/a checkout"
-git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$work/a checkout"
+copy_checkout "$work/a checkout"
 cd "$work/a checkout" || exit
 export ZENDNNL_CACHE_DIR=$work/cache
 
-# expect passes|fails TEXT COMMAND...
-expect() {
-  local outcome=passes
-  "${@:3}" >"$work/log" 2>&1 || outcome=fails
-  if [[ $outcome != "$1" ]] || ! grep -qF -- "$2" "$work/log"; then
-    cat "$work/log"
-    die "expected that '${*:3}' $1, and says: $2"
-  fi
-  echo "ok: $2"
-}
-
 expect passes "build //a b" env BAZEL_REAL=/bin/echo tools/bazel build "//a b"
 expect fails "or Bazelisk" env PATH=/usr/bin:/bin tools/bazel version
+expect fails "has yet to be fetched" tools/zendnnl_build.sh --zendnnl --no-deps
 
 # Killed in the middle of the first step.
 expect fails "1/6" timeout --signal=KILL 8 tools/bazel version

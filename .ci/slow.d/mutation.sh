@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
 # A kernel that drops the last steps of K must fail both the Rust and the GoogleTest suite.
 
-git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$work"
+copy_checkout "$work"
 cd "$work" || exit
 kernel=zendnnl/kernels/src/gemm/micro.rs
 sed -i 's/in 0\.\.steps % /in 1..steps % /' "$kernel"

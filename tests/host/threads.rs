@@ -103,6 +103,9 @@ fn a_host_executor_replaces_the_helpers_even_if_it_shirks() {
 
 #[test]
 fn a_call_finishes_when_no_thread_can_be_started() {
+    if std::env::var_os("ASAN_OPTIONS").is_some() {
+        return eprintln!("skipped: AddressSanitizer itself cannot run with a limit on the address space");
+    }
     alone(&[], || {
         let context = context(64);
         let pages: u64 =

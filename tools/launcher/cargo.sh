@@ -19,14 +19,6 @@ build_generator() {
   rm -rf "$1/target"
 }
 
-# This project's lock file, and that of the workspace from which the launcher was called, if it has one.
-cargo_locks() {
-  local workspace=$PWD
-  while [[ -n $workspace && ! -e $workspace/MODULE.bazel ]]; do workspace=${workspace%/*}; done
-  echo "$root/Cargo.lock"
-  [[ $workspace -ef $root || ! -e $workspace/Cargo.lock ]] || echo "$workspace/Cargo.lock"
-}
-
 # fetch_crates FOLDER TOOLS LOCK...: Bazel looks in its repository cache, by checksum, before it downloads.
 fetch_crates() {
   local lock index sha256 archive

@@ -17,9 +17,9 @@ lay_out_modules() {
     empty_module "$folder/modules/$name"
   done
 
-  empty_module "$folder/modules/googletest"
-  ln -s "$debs/usr/src/googletest/googletest" "$folder/modules/googletest/googletest"
-  cp "$root/third_party/googletest/googletest.BUILD" "$folder/modules/googletest/BUILD.bazel"
+  empty_module "$folder/googletest"
+  ln -s "$debs/usr/src/googletest/googletest" "$folder/googletest/googletest"
+  cp "$root/third_party/googletest/googletest.BUILD" "$folder/googletest/BUILD.bazel"
 
   # Hard links, as rustc finds its sysroot by resolving its own path.
   mkdir -p "$folder"/rust/{bin,lib}
@@ -32,6 +32,7 @@ lay_out_modules() {
 
   echo "block *" >"$folder/no_downloads.cfg"
   print_bazelrc "$@" >"$folder/bazelrc"
+  echo "common --override_module=googletest=$folder/googletest" >"$folder/googletest.bazelrc"
 }
 
 # lay_out_gcc FOLDER TOOLS: all but GCC's specs and GNU ld, into which conda writes the path of TOOLS.

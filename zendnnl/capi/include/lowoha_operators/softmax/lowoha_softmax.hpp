@@ -3,8 +3,6 @@
 
 #pragma once
 
-#include <vector>
-
 #include "../../common/c_api.hpp"
 
 namespace zendnnl::lowoha::softmax {
@@ -53,15 +51,13 @@ inline status_t softmax_direct(const void* input, void* output, softmax_params& 
       !detail::is_known("algorithm", params.algorithm, softmax_algo_t::none, softmax_algo_t::reference)) {
     return status_t::failure;
   }
-  std::vector<uint64_t> shape(params.shape, params.shape + params.ndims);
-  if (shape.empty()) shape = {params.batch, params.axis_dim};
-  const zendnnl_softmax_desc desc{sizeof desc,
-                                  detail::view(input, params.src_dt, shape),
-                                  detail::view(output, params.dst_dt, shape),
-                                  params.axis,
-                                  params.log_softmax,
-                                  params.softmin,
-                                  ZENDNNL_PRECISE};
+  auto from = detail::view<detail::unsigned_sizes_t>(input, params.src_dt, {params.batch, params.axis_dim});
+  if (params.ndims > 0) from.rank = params.ndims;
+  for (int i = 0; i < params.ndims; ++i) from.shape[i] = static_cast<int64_t>(params.shape[i]);
+  zendnnl_softmax_desc desc{sizeof desc,        from,           from,           params.axis,
+                            params.log_softmax, params.softmin, ZENDNNL_PRECISE};
+  desc.output.data = output;
+  desc.output.data_type = static_cast<int>(params.dst_dt);
   const detail::call_t call("softmax_direct", params.num_threads, [&](detail::fields_t& add) {
     add({{"batch", params.batch},
          {"axis_dim", params.axis_dim},

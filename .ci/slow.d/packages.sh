@@ -1,0 +1,46 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# The packages and the crates, used from outside the checkout.
+
+tools/zendnnl_build.sh --packaging tar --packaging deb --packaging rpm
+
+tar -xf build/zendnnl-*.tar.gz -C "$work"
+(cd "$work" && zendnnl-*/benchdnn/benchdnn --iters=1 && ls zendnnl-*/licenses/{rust,rayon-[0-9]*,half-*})
+expect passes /opt/zendnnl/lib/libzendnnl.so "$(conda_folder rpm)/bin/rpm" --dbpath "$work/rpm" -qlp build/zendnnl-*.rpm
+
+# dpkg really installs it, over views of the system's folders that only this process sees.
+# shellcheck disable=SC2016 # the inner shell expands these
+unshare --mount --map-root-user bash -euc '
+  for folder in /opt /usr/include /usr/lib/x86_64-linux-gnu /usr/share /var/lib/dpkg /var/log; do
+    mkdir -p "$1/upper$folder" "$1/spare$folder"
+    mount -t overlay overlay -o "lowerdir=$folder,upperdir=$1/upper$folder,workdir=$1/spare$folder" "$folder"
+  done
+  dpkg --install build/zendnnl_*.deb
+  gcc examples/packed_layer.c -lzendnnl -o "$1/program"
+  "$1/program"' _ "$work"
+
+# runs_matmul DEPENDENCY [MORE_OF_THE_MANIFEST]
+runs_matmul() {
+  mkdir -p "$work/user/src"
+  cp examples/linear_layer.rs "$work/user/src/main.rs"
+  printf '[package]\nname = "user"\nedition = "2024"\n[dependencies]\nzendnnl = %s\n%s\n' "$1" "${2:-}" >"$work/user/Cargo.toml"
+  cargo run --manifest-path "$work/user/Cargo.toml" --target-dir "$work/target"
+}
+
+copy_checkout "$work/repository"
+git -C "$work/repository" init --quiet
+git -C "$work/repository" add .
+git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit --quiet --message=Sources
+
+crates=(zendnnl{,-base,-kernels,-runtime,-simd}) patches="[patch.crates-io]"
+cargo package --quiet --no-verify --manifest-path "$work/repository/Cargo.toml" "${crates[@]/#/--package=}"
+for crate in "${crates[@]}"; do
+  mkdir "$work/$crate"
+  tar -xf "$work/repository/target/package/$crate"-[0-9]*.crate -C "$work/$crate" --strip-components=1
+  patches+=$'\n'"$crate = { path = \"$work/$crate\" }"
+done
+runs_matmul '"*"' "$patches"
+rm "$work/user/Cargo.lock"
+runs_matmul "{ git = \"file://$work/repository\" }"
+
+cargo install --locked --git "file://$work/repository" --root "$work/installed" benchdnn
+(cd "$work" && installed/bin/benchdnn --iters=1)

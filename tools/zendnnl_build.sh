@@ -1,0 +1,116 @@
+#!/usr/bin/env bash
+# A front for people who know ZenDNN's script. It only chooses the commands, and --dry-run prints them.
+
+# When it is sourced, the caller's shell must keep its options, and stay alive.
+if [[ ${BASH_SOURCE[0]} != "$0" ]]; then
+  bash "${BASH_SOURCE[0]}" "$@"
+  return
+fi
+set -euo pipefail
+# shellcheck source=tools/launcher/cache.sh
+source "$(dirname "$(readlink -f "$0")")/launcher/cache.sh"
+
+usage="usage: tools/zendnnl_build.sh FLAG...
+
+Targets, which are built and installed:
+  --zendnnl  --zendnnl-gtest  --examples  --benchdnn  --doxygen  --all
+Cleaning, which comes first:
+  --clean                  what was built
+  --clean-all              the dependencies too
+Build:
+  --install-prefix PATH    by default build/install
+  --debug  --asan          those variants
+  --coverage               runs the tests, and writes a report to build/coverage
+  --shared                 accepted: both libraries are always built
+  --nproc N                the most jobs at once
+  --cc PATH  --cxx PATH    your compiler, in the place of the hermetic one
+  --no-deps                fetches nothing, and fails if something is missing
+  --verbose                shows each command
+Packages of the library and benchdnn, in build/:
+  --packaging tar|deb|rpm
+Also:
+  --dry-run                prints the commands, and runs none
+  --help"
+
+declare -A replacements=([aocldlp]="zendnnl's own kernels" [aoclutils]="the raw-cpuid crate"
+  [json]="the serde_json crate" [parlooper]="the rayon crate")
+parts=() flags=() formats=() cleaning=() environment=()
+prefix=$root/build/install cc="" cxx="" is_dry=false has_coverage=false
+
+while (($#)); do
+  flag=$1 value=""
+  shift
+  case $flag in
+    --install-prefix=* | --nproc=* | --cc=* | --cxx=* | --packaging=* | --local-*-dir=* | --inject-*=*)
+      value=${flag#*=} flag=${flag%%=*}
+      [[ -n $value ]] || die "$flag needs a value"
+      ;;
+    --install-prefix | --nproc | --cc | --cxx | --packaging | --local-*-dir | --inject-*)
+      [[ -n ${1:-} && $1 != --* ]] || die "$flag needs a value"
+      value=$1
+      shift
+      ;;
+  esac
+
+  case $flag in
+    --zendnnl) parts+=(library) ;;
+    --zendnnl-gtest) parts+=(library gtests) ;;
+    --examples | --benchdnn) parts+=(library "${flag#--}") ;;
+    --doxygen) parts+=(doxygen) ;;
+    --all) parts+=(library gtests examples benchdnn doxygen) ;;
+    --clean) [[ ${#cleaning[@]} -gt 0 ]] || cleaning=(clean) ;;
+    --clean-all) cleaning=(clean --expunge) ;;
+    --install-prefix) prefix=$(realpath --canonicalize-missing -- "$value") ;;
+    --debug | --asan) flags+=("--config=${flag#--}") ;;
+    --coverage) has_coverage=true ;;
+    --shared) ;;
+    --nproc)
+      [[ $value =~ ^[1-9][0-9]{0,3}$ ]] || die "--nproc is '$value'; expected 1 to 9999"
+      flags+=("--jobs=$value")
+      ;;
+    --cc | --cxx)
+      compiler=$(command -v -- "$value") || die "$flag names '$value', which is not a program"
+      printf -v "${flag#--}" %s "$(realpath --no-symlinks -- "$compiler")"
+      ;;
+    --no-deps) environment+=(ZENDNNL_NO_FETCH=1) flags+=(--repository_disable_download) ;;
+    --verbose) flags+=(--subcommands --verbose_failures) ;;
+    --packaging)
+      [[ $value =~ ^(tar|deb|rpm)$ ]] || die "--packaging is '$value'; expected tar, deb or rpm"
+      formats+=("$value")
+      ;;
+    --enable-* | --local-* | --inject-*)
+      dependency=${flag#--*-} dependency=${dependency%-dir}
+      [[ ! $dependency =~ ^(amdblis|onednn|libxsmm|fbgemm)$ ]] || die "$flag: there is no $dependency back end"
+      [[ -n $dependency && -v replacements[$dependency] ]] || die "unknown flag '$flag'; see --help"
+      say "ignoring $flag: in the place of $dependency there is ${replacements[$dependency]}"
+      ;;
+    --dry-run) is_dry=true ;;
+    -h | --help) echo "$usage" && exit ;;
+    *) die "unknown flag '$flag'; see --help" ;;
+  esac
+done
+((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || die "nothing to do: name a target; see --help"
+
+if [[ -n $cc$cxx ]]; then
+  say "leaving the hermetic toolchain: ${cc:-$cxx} compiles both C and C++, and other machines cannot share its results"
+  flags+=(--config=host-cc "--repo_env=CC=${cc:-$cxx}")
+  [[ -n $cc ]] || flags+=(--conlyopt=-xc)
+fi
+
+run() {
+  if $is_dry; then
+    printf '%q ' "${environment[@]}" "$@" && echo
+  else
+    env "${environment[@]}" "$@"
+  fi
+}
+
+cd "$root"
+[[ ${#cleaning[@]} -eq 0 ]] || run tools/bazel "${cleaning[@]}"
+for part in library gtests examples benchdnn doxygen; do
+  [[ " ${parts[*]} " != *" $part "* ]] || run tools/bazel run "${flags[@]}" "//tools/install:$part" -- "$prefix"
+done
+! $has_coverage || run tools/coverage/report "${flags[@]}"
+for format in "${formats[@]}"; do
+  run tools/packaging/package "$format" "${flags[@]}"
+done
