@@ -7,16 +7,13 @@ tar -xf build/zendnnl-*.tar.gz -C "$work"
 (cd "$work" && zendnnl-*/benchdnn/benchdnn --iters=1 && ls zendnnl-*/licenses/{rust,rayon-[0-9]*,half-*})
 expect passes /opt/zendnnl/lib/libzendnnl.so "$(conda_folder rpm)/bin/rpm" --dbpath "$work/rpm" -qlp build/zendnnl-*.rpm
 
-# dpkg really installs it, over views of the system's folders that only this process sees.
-# shellcheck disable=SC2016 # the inner shell expands these
-unshare --mount --map-root-user bash -euc '
-  for folder in /opt /usr/include /usr/lib/x86_64-linux-gnu /usr/share /var/lib/dpkg /var/log; do
-    mkdir -p "$1/upper$folder" "$1/spare$folder"
-    mount -t overlay overlay -o "lowerdir=$folder,upperdir=$1/upper$folder,workdir=$1/spare$folder" "$folder"
-  done
-  dpkg --install build/zendnnl_*.deb
-  gcc examples/packed_layer.c -lzendnnl -o "$1/program"
-  "$1/program"' _ "$work"
+# dpkg installs it into a root of its own, which has this machine's packages on record.
+system=$work/system
+install -D -m 644 /var/lib/dpkg/status "$system/var/lib/dpkg/status"
+cp -r /var/lib/dpkg/info "$system/var/lib/dpkg"
+dpkg --root="$system" --log="$work/log" --force-not-root --force-bad-path --no-triggers --install build/zendnnl_*.deb
+gcc examples/packed_layer.c -I "$system/usr/include" -L "$system/usr/lib/x86_64-linux-gnu" -lzendnnl -o "$work/program"
+LD_LIBRARY_PATH=$system/usr/lib/x86_64-linux-gnu "$work/program"
 
 # runs_matmul DEPENDENCY [MORE_OF_THE_MANIFEST]
 runs_matmul() {
