@@ -5,6 +5,8 @@
 source tools/launcher/cache.sh
 # shellcheck source=tools/launcher/cargo.sh
 source tools/launcher/cargo.sh
+# shellcheck source=tools/launcher/debian.sh
+source tools/launcher/debian.sh
 
 step() { printf '\n== %s\n' "$*"; }
 
@@ -30,4 +32,30 @@ expect() {
     die "expected that '${*:3}' $1, and says: $2"
   fi
   echo "ok: $2"
+}
+
+# Sets $prebuilt to a folder with conda-forge's oneDNN and BLIS, and $prebuilt_xsmm to one with Debian's libxsmm.
+install_prebuilt_backends() {
+  local debs
+  prebuilt=$(conda_folder injected) debs=$cache/injected-debian-$(pins injected-debian | digest)
+  ensure "$prebuilt" "installing oneDNN and BLIS from conda-forge" install_conda_packages injected
+  ensure "$debs" "unpacking libxsmm from Debian" unpack_debian_packages injected-debian bookworm
+  # shellcheck disable=SC2034 # the callers read it
+  prebuilt_xsmm=$debs/usr
+}
+
+# test_backends FLAG...: every suite that reaches a back end. Each fails if one that the flags add ran nothing.
+test_backends() { tools/bazel test "$@" //tests:operators //tests/gtest/api:all //tools/benchdnn:cli; }
+
+# runs_alone TREE: a C program links the installed archive with the machine's gcc and what pkg-config says, and the
+# libraries show only our own symbols.
+runs_alone() {
+  local consumers lib=$1/zendnnl/lib
+  consumers=$(conda_folder consumers)
+  ensure "$consumers" "installing CMake, Ninja and pkg-config from conda-forge" install_conda_packages consumers
+  "$consumers/bin/pkg-config" --cflags --libs "$lib/pkgconfig/zendnnl_archive.pc" |
+    xargs gcc tests/install/backends.c -o "$1/program"
+  "$1/program"
+  ! { nm -D --defined-only "$lib/libzendnnl.so" && nm -g --defined-only "$lib/libzendnnl_archive.a"; } |
+    awk 'NF == 3 && $3 !~ /^zendnnl_/' | grep . || die "found symbols without the prefix"
 }

@@ -30,7 +30,7 @@ def version_problems(package: Package) -> Iterator[str]:
         ("tools/rust.bzl", rf'VERSION = "{version}"'),
         ("tools/install/lib/cmake/zendnnl/zendnnl-config-version.cmake", rf"VERSION {version}\)"),
         ("tools/install/lib/pkgconfig/zendnnl.pc", rf"Version: {version}\n"),
-        ("tools/install/lib/pkgconfig/zendnnl_archive.pc", rf"Version: {version}\n"),
+        ("tools/install/zendnnl_archive.pc.in", rf"Version: {version}\n"),
     ]:
         if not re.search(pattern, Path(name).read_text()):
             yield f"{name} has nothing like {pattern}"
@@ -38,7 +38,8 @@ def version_problems(package: Package) -> Iterator[str]:
 
 def package_problems(package: Package, tests_run: set[str]) -> Iterator[str]:
     here = folder(str(Path(package["manifest_path"]).parent))
-    in_cargo = {folder(dependency["path"]) for dependency in package["dependencies"] if "path" in dependency}
+    linked = [dependency for dependency in package["dependencies"] if dependency["kind"] != "build"]
+    in_cargo = {folder(dependency["path"]) for dependency in linked if "path" in dependency}
     labels = query(f"kind(rust_library, labels(deps, //{here}:all)) intersect //...")
     in_bazel = {label.removeprefix("//").split(":")[0] for label in labels} - {here}
     if in_cargo != in_bazel:

@@ -17,6 +17,12 @@ Targets, which are built and installed:
 Cleaning, which comes first:
   --clean                  what was built
   --clean-all              the dependencies too
+Back ends, where DEP is amdblis, onednn, libxsmm or, by injection only, fbgemm:
+  --enable-DEP             compiles its pinned source
+  --local-DEP              compiles the source in dependencies/DEP
+  --local-DEP-dir PATH     or in that folder
+  --inject-DEP PATH        links the one that is installed there
+  --framework              leaves injected static libraries out of the archive
 Build:
   --install-prefix PATH    by default build/install
   --debug  --asan          those variants
@@ -36,6 +42,17 @@ declare -A replacements=([aocldlp]="zendnnl's own kernels" [aoclutils]="the raw-
   [json]="the serde_json crate" [parlooper]="the rayon crate")
 parts=() flags=() formats=() cleaning=() environment=()
 prefix=$root/build/install cc="" cxx="" is_dry=false has_coverage=false
+declare -A modes=()
+
+# As in ZenDNN, --enable-DEP may stand beside a flag that says where DEP is.
+choose_mode() {
+  local mode=${flag#--} before=${modes[$dependency]:-enable} variable=${dependency^^}_ROOT_DIR
+  mode=${mode%%-*}
+  [[ $mode != inject ]] || variable=ZENDNNL_${dependency^^}_INJECT_DIR
+  [[ $mode == enable || $before == enable || $before == "$mode" ]] || die "$dependency cannot be both local and injected"
+  [[ $before != enable ]] || modes[$dependency]=$mode
+  [[ -z $value ]] || flags+=("--repo_env=$variable=$(realpath --canonicalize-missing --no-symlinks -- "$value")")
+}
 
 while (($#)); do
   flag=$1 value=""
@@ -80,16 +97,25 @@ while (($#)); do
       ;;
     --enable-* | --local-* | --inject-*)
       dependency=${flag#--*-} dependency=${dependency%-dir}
-      [[ ! $dependency =~ ^(amdblis|onednn|libxsmm|fbgemm)$ ]] || die "$flag: there is no $dependency back end"
-      [[ -n $dependency && -v replacements[$dependency] ]] || die "unknown flag '$flag'; see --help"
-      say "ignoring $flag: in the place of $dependency there is ${replacements[$dependency]}"
+      if [[ $dependency =~ ^(amdblis|onednn|libxsmm|fbgemm)$ && $flag != --[ei]*-dir ]]; then
+        choose_mode
+      else
+        [[ -n $dependency && -v replacements[$dependency] ]] || die "unknown flag '$flag'; see --help"
+        say "ignoring $flag: in the place of $dependency there is ${replacements[$dependency]}"
+      fi
       ;;
+    --framework) flags+=(--config=framework) ;;
     --dry-run) is_dry=true ;;
     -h | --help) echo "$usage" && exit ;;
     *) die "unknown flag '$flag'; see --help" ;;
   esac
 done
 ((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || die "nothing to do: name a target; see --help"
+
+[[ ${modes[fbgemm]:-inject} == inject ]] || die "FBGEMM has no source to compile; use --inject-fbgemm PATH"
+for dependency in "${!modes[@]}"; do
+  flags+=("--//third_party/$dependency:mode=${modes[$dependency]/enable/download}")
+done
 
 if [[ -n $cc$cxx ]]; then
   say "leaving the hermetic toolchain: ${cc:-$cxx} compiles both C and C++, and other machines cannot share its results"

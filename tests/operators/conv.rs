@@ -113,6 +113,7 @@ fn random_cases_match_the_reference() {
             reference::window::verify_conv(&request, &plain, old, new, 1 << 23)
         })
     });
+    crate::backends::assert_each_ran(&[zendnnl::Backend::OneDnn]);
 }
 
 fn slide(conv: Conv<'_>, Motion { strides, dilation, padding }: Motion) -> Conv<'_> {

@@ -170,7 +170,9 @@ fn random_groups_of_look_ups_match_the_reference_at_any_thread_count() {
             let [first, others @ ..] = contexts.each_ref().map(|context| {
                 let mut outputs: Vec<_> = cases.iter().map(Case::output).collect();
                 let mut views: Vec<_> = outputs.iter_mut().map(Stored::view_mut).collect();
-                threads = threads.max(Embedding::run_all(context, &calls, &mut views).unwrap().threads());
+                let execution = Embedding::run_all(context, &calls, &mut views).unwrap();
+                assert_ran_on(context, execution);
+                threads = threads.max(execution.threads());
                 outputs
             });
             for (index, (case, output)) in cases.iter().zip(&first).enumerate() {
@@ -183,6 +185,7 @@ fn random_groups_of_look_ups_match_the_reference_at_any_thread_count() {
         }
         threads
     });
+    crate::backends::assert_each_ran(&[zendnnl::Backend::Fbgemm]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use zendnnl_reference::Data;
 use zendnnl_reference::experts::{verify_gate, verify_mixture};
 use zendnnl_test_support::{Storage, Stored, check_property};
 
-use crate::{LEVELS, assert_ran_on, contexts};
+use crate::{LEVELS, assert_ran_on, contexts, own_levels};
 
 fn random(seed: usize, data_type: DataType, rows: usize, cols: usize) -> Stored {
     Stored::random(
@@ -243,7 +243,7 @@ fn random_mixtures_match_their_stages() {
         activation,
         has_down,
     });
-    check_property(60, layers, |layer| LEVELS.iter().for_each(|contexts| layer.check(contexts)));
+    check_property(60, layers, |layer| own_levels().for_each(|contexts| layer.check(contexts)));
 }
 
 #[test]

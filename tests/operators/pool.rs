@@ -48,6 +48,7 @@ fn random_cases_match_the_reference() {
             |_, new| reference::window::verify_pool(&request, new, 1 << 23),
         )
     });
+    crate::backends::assert_each_ran(&[zendnnl::Backend::OneDnn]);
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn random_cases_match_the_reference() {
             |old, new| reference::softmax::verify(&request, old, new, ALL),
         )
     });
+    crate::backends::assert_each_ran(&[zendnnl::Backend::OneDnn]);
 }
 
 #[test]

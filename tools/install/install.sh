@@ -39,7 +39,7 @@ stage=$(mktemp -d "$prefix/.installing.XXXXXX") || die "cannot install into '$pr
 trap 'rm -rf "$stage"' EXIT
 
 while read -r built place; do
-  [[ $place == zendnnl/* ]] || ! $is_library_only || continue
+  [[ $place == zendnnl/* || $place == deps/* ]] || ! $is_library_only || continue
   mkdir -p "$(dirname "$stage/$place")"
   cp --recursive --dereference --no-preserve=mode "$built" "$stage/$place"
   [[ $place == *.a || $place == doxygen/* || ! -x $built ]] || chmod +x "$stage/$place"
@@ -57,6 +57,8 @@ fi
 cd "$stage"
 find . -type d -print0 | (cd "$prefix" && xargs -0 mkdir -p) || die "cannot install into '$prefix'"
 while IFS= read -r -d '' file; do
+  # What has not changed keeps its date, so that nothing that uses it is rebuilt.
+  ! cmp --silent "$file" "$prefix/$file" || continue
   mv --force --no-target-directory "$file" "$prefix/$file"
 done < <(find . -type f -print0)
 printf 'zendnnl: installed into %s\n' "$prefix" >&2

@@ -1,7 +1,6 @@
 # shellcheck shell=bash
-# Debian's packages of the rule sets and GoogleTest: checked and unpacked, never installed.
+# Debian's packages: checked and unpacked, never installed.
 
-debian_suite=forky
 debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 debian_mirror() {
@@ -38,30 +37,36 @@ pins_are_strict() {
   esac
 }
 
-# unpack_debian_packages FOLDER
-unpack_debian_packages() {
-  local folder=$1 state=$1/apt mirror name version sha256 offered found
+# read_debian_index STATE deb|deb-src SUITE
+read_debian_index() {
+  local mirror target=Packages
   mirror=$(debian_mirror)
+  [[ $2 == deb ]] || target=Sources
+  mkdir -p "$1"/{lists/partial,cache/archives/partial,empty}
+  echo "$2 [arch=amd64 target=$target signed-by=$debian_keyring] $mirror $3 main" >"$1/sources.list"
+  private_apt "$1" apt-get update --error-on=any ||
+    die "cannot read a signed index of Debian $3 from $mirror. ZENDNNL_DEBIAN_MIRROR chooses another mirror."
+}
 
-  mkdir -p "$state"/{lists/partial,cache/archives/partial,empty}
-  echo "deb [arch=amd64 target=Packages signed-by=$debian_keyring] $mirror $debian_suite main" >"$state/sources.list"
-  private_apt "$state" apt-get update --error-on=any ||
-    die "cannot read a signed index of Debian $debian_suite from $mirror. ZENDNNL_DEBIAN_MIRROR chooses another mirror."
+# unpack_debian_packages FOLDER SECTION SUITE
+unpack_debian_packages() {
+  local folder=$1 state=$1/apt suite=$3 name version sha256 offered found
+  read_debian_index "$state" deb "$suite"
 
   while read -r name version sha256; do
     offered=$(private_apt "$state" apt-cache madison "$name" | awk '{ print $3 }')
-    [[ -n $offered ]] || die "Debian $debian_suite has no package $name"
+    [[ -n $offered ]] || die "Debian $suite has no package $name"
     if grep -qxF "$version" <<<"$offered"; then
       (cd "$state" && private_apt "$state" apt-get download "$name=$version")
       found=$(sha256sum "$state/$name"_*.deb)
       [[ ${found%% *} == "$sha256" ]] || die "$name $version has SHA-256 ${found%% *}, but its pin says $sha256"
     else
-      echo "$name is pinned at $version, but Debian $debian_suite has moved on to ${offered%%$'\n'*}" >>"$folder/replaced"
+      echo "$name is pinned at $version, but Debian $suite has moved on to ${offered%%$'\n'*}" >>"$folder/replaced"
       if pins_are_strict; then report_replaced_pins "$folder"; fi
       (cd "$state" && private_apt "$state" apt-get download "$name")
     fi
     dpkg-deb --extract "$state/$name"_*.deb "$folder"
-  done < <(pins debian)
+  done < <(pins "$2")
   rm -rf "$state"
 }
 

@@ -68,6 +68,6 @@ impl<'a> Attention<'a> {
 
     /// Fills `output`, which has the shape of the queries and the size of the values.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
-        zendnnl_kernels::attention::run(&context.machine, &self.0, &mut output).map(Execution)
+        zendnnl_kernels::attention::run(context.own("attention")?, &self.0, &mut output).map(Execution)
     }
 }

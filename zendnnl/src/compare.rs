@@ -32,7 +32,7 @@ impl<'a> Compare<'a> {
 
     /// Computes the statistics.
     pub fn run(&self, context: &Context) -> Result<Comparison> {
-        zendnnl_kernels::compare::run(&context.machine, &self.0, None)
+        zendnnl_kernels::compare::run(context.own("compare")?, &self.0, None)
     }
 
     /// Also fills `output` with the deviation of each element.
@@ -41,6 +41,6 @@ impl<'a> Compare<'a> {
         context: &Context,
         output: impl Into<TensorMut<'b>>,
     ) -> Result<Comparison> {
-        zendnnl_kernels::compare::run(&context.machine, &self.0, Some(&mut output.into()))
+        zendnnl_kernels::compare::run(context.own("compare")?, &self.0, Some(&mut output.into()))
     }
 }

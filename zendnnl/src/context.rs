@@ -1,11 +1,12 @@
 //! What operators run on.
 
+use zendnnl_backends::Choice;
 use zendnnl_kernels::Machine;
 use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::Level;
 
 use crate::config::check_threads;
-use crate::{Config, Isa, Result};
+use crate::{Backend, Config, Isa, Result};
 
 /// An instruction set and a group of threads. Make one and keep it: any number of threads may
 /// use it at once, and its clones share its threads.
@@ -15,6 +16,7 @@ use crate::{Config, Isa, Result};
 #[derive(Clone, Debug)]
 pub struct Context {
     pub(crate) machine: Machine,
+    pub(crate) choice: Choice,
 }
 
 impl Context {
@@ -31,7 +33,7 @@ impl Context {
             None => Executor::new(threads),
         };
         let machine = Machine { level: Level::best(config.max_isa), caches: Caches::detect(), executor };
-        Ok(Self { machine })
+        Ok(Self { machine, choice: Choice::Own })
     }
 
     /// A context that shares this one's threads, but uses no more than `threads` in a call. It is cheap to make.
@@ -39,7 +41,42 @@ impl Context {
     #[must_use]
     pub fn limited_to(&self, threads: usize) -> Self {
         let Machine { level, caches, ref executor } = self.machine;
-        Self { machine: Machine { level, caches, executor: executor.limited(threads) } }
+        Self {
+            machine: Machine { level, caches, executor: executor.limited(threads) },
+            choice: self.choice.clone(),
+        }
+    }
+
+    /// A context that shares this one's threads and packed weights, but computes with another back end.
+    ///
+    /// With a named one, every operator runs on it or fails with [`Error::Unsupported`](crate::Error). With
+    /// [`Backend::Auto`], the first calls of each shape take turns on all that can run it, and later ones get the
+    /// fastest. The new context and its clones remember that, so keep it.
+    ///
+    /// ```
+    /// use zendnnl::{Backend, Context};
+    ///
+    /// let context = Context::new()?;
+    /// let tuned = context.with_backend(Backend::Auto)?;
+    /// assert_eq!((context.backend(), tuned.backend()), (Backend::Native, Backend::Auto));
+    /// # Ok::<(), zendnnl::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If this build lacks the back end. Each is a Cargo feature, and a flag in Bazel.
+    pub fn with_backend(&self, backend: Backend) -> Result<Self> {
+        Ok(Self { machine: self.machine.clone(), choice: Choice::named(backend, Default::default)? })
+    }
+
+    /// The back end that was chosen.
+    pub fn backend(&self) -> Backend {
+        self.choice.backend()
+    }
+
+    /// What an operator that only our own kernels have runs on.
+    #[inline]
+    pub(crate) fn own(&self, operator: &str) -> Result<&Machine> {
+        self.choice.allow_own(operator).map(|()| &self.machine)
     }
 
     /// The best level that the CPU, the operating system and the settings all allow.

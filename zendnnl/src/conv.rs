@@ -81,6 +81,6 @@ impl<'a> Conv<'a> {
     /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         let filter = PackedFilter::new(context, self.filter)?;
-        zendnnl_kernels::conv::run(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
+        context.choice.conv(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
     }
 }

@@ -58,6 +58,11 @@ impl<'a> Elementwise<'a> {
 
     /// Fills `output`.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
-        zendnnl_kernels::elementwise::run(&context.machine, &self.0, &mut output.into()).map(Execution)
+        zendnnl_kernels::elementwise::run(
+            context.own("an element-wise function")?,
+            &self.0,
+            &mut output.into(),
+        )
+        .map(Execution)
     }
 }

@@ -85,13 +85,13 @@ impl<'a> Embedding<'a> {
 
     /// Fills `output`, which is f32, bf16 or f16.
     pub fn run(&self, context: &Context, output: MatrixMut<'_>) -> Result<Execution> {
-        zendnnl_kernels::embedding::run(&context.machine, &[self.0], &mut [output]).map(Execution)
+        context.choice.embedding(&context.machine, &[self.0], &mut [output]).map(Execution)
     }
 
     /// Runs several at once, each into the output with the same index, with all their bags shared among the
     /// threads. All are checked before any is computed.
     pub fn run_all(context: &Context, all: &[Self], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
         let requests: Vec<_> = all.iter().map(|one| one.0).collect();
-        zendnnl_kernels::embedding::run(&context.machine, &requests, outputs).map(Execution)
+        context.choice.embedding(&context.machine, &requests, outputs).map(Execution)
     }
 }

@@ -2,7 +2,7 @@
 
 use zendnnl_kernels::Ran;
 
-use crate::Isa;
+use crate::{Backend, Isa};
 
 /// How a call was carried out.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,11 @@ impl Execution {
     /// The name of the kernel, for people to read. Names may change between releases.
     pub fn kernel(&self) -> String {
         self.0.to_string()
+    }
+
+    /// Whose kernel it was. It is never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        self.0.backend
     }
 
     /// The level of the kernel, which is below the context's if the work has no use for the rest.

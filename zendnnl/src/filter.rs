@@ -30,7 +30,7 @@ impl<'a> Filter<'a> {
     pub(crate) fn info(&self) -> Result<FilterInfo> {
         match &self.0 {
             Form::Plain(plain) => plain.check(),
-            Form::Packed(packed) => Ok(*packed.0.info()),
+            Form::Packed(packed) => Ok(*packed.0.packed.info()),
         }
     }
 }
@@ -52,26 +52,26 @@ impl<'a> From<&'a PackedFilter> for Filter<'a> {
 ///
 /// It lives in memory only: the format is private, and differs between instruction sets and releases.
 #[derive(Clone)]
-pub struct PackedFilter(pub(crate) Arc<Packed>);
+pub struct PackedFilter(pub(crate) Arc<zendnnl_backends::Filter>);
 
 impl PackedFilter {
     /// Packs a filter for contexts with the instruction set of this one. One that is packed already is shared.
     pub fn new<'a>(context: &Context, filter: impl Into<Filter<'a>>) -> Result<Self> {
         match filter.into().0 {
-            Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain)?))),
+            Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain)?.into()))),
             Form::Packed(packed) => Ok(packed.clone()),
         }
     }
 
-    /// The memory that the copy takes.
+    /// The memory that the copy takes. A [back end](Context::with_backend) keeps copies of its own beside it.
     pub fn size_in_bytes(&self) -> usize {
-        self.0.size()
+        self.0.packed.size()
     }
 }
 
 impl fmt::Debug for PackedFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let FilterInfo { data_type, window: [height, width], groups, inputs, outputs } = self.0.info();
+        let FilterInfo { data_type, window: [height, width], groups, inputs, outputs } = self.0.packed.info();
         write!(f, "PackedFilter({height}x{width} {data_type}, {groups} x {inputs} to {outputs} channels)")
     }
 }

@@ -15,13 +15,13 @@ pub fn parallel(
     products: &[Matmul<'_>],
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
-    gemm::group::parallel(&context.machine, &requests(products), outputs).map(Execution)
+    gemm::group::parallel(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
 /// Computes products in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
 /// reads the output of the one before.
 pub fn chain(context: &Context, products: &[Matmul<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
-    gemm::group::chain(&context.machine, &requests(products), outputs).map(Execution)
+    gemm::group::chain(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
 /// Computes each expert into the output with the same index.
@@ -59,7 +59,7 @@ pub fn mixture(
     routes: &[Route],
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
-    experts::mix(&context.machine, &inner(experts), routes, &mut output).map(Execution)
+    experts::mix(context.own("a group of products")?, &inner(experts), routes, &mut output).map(Execution)
 }
 
 /// A product over the rows that were routed to one expert, and what follows it.
@@ -93,7 +93,7 @@ pub(crate) fn experts_once_checked(
     outputs: &mut [MatrixMut<'_>],
     once_checked: &dyn Fn() -> Result<()>,
 ) -> Result<Execution> {
-    experts::run(&context.machine, &inner(experts), outputs, once_checked).map(Execution)
+    experts::run(context.own("a group of products")?, &inner(experts), outputs, once_checked).map(Execution)
 }
 
 pub(crate) fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {

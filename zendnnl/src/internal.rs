@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use zendnnl_backends::Choice;
 use zendnnl_kernels::{Machine, gemm};
 
 use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
@@ -9,6 +10,11 @@ use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group}
 /// What a context's kernels run on.
 pub fn machine(context: &Context) -> &Machine {
     &context.machine
+}
+
+/// A context that chooses its kernels otherwise.
+pub fn choosing(context: &Context, choice: Choice) -> Context {
+    Context { machine: context.machine.clone(), choice }
 }
 
 /// Weights that were packed by other means.

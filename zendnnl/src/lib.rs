@@ -22,7 +22,7 @@
 //! [`Pool`], [`Elementwise`] and [`Compare`]. [`Embedding`] looks up the rows of a table.
 //!
 //! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result
-//! has the same bits from run to run and at any thread count.
+//! has the same bits from run to run and at any thread count, unless you choose [another back end](Context::with_backend).
 
 #![forbid(unsafe_code)]
 
@@ -69,7 +69,8 @@ pub use zendnnl_base::attention::Causal;
 pub use zendnnl_base::compare::Comparison;
 pub use zendnnl_base::embedding::{Indices, Reduction};
 pub use zendnnl_base::{
-    Accuracy, Algorithm, Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity, InPlace,
-    Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization, Result, Tensor, TensorMut, bf16, f16,
+    Accuracy, Algorithm, Backend, Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity,
+    InPlace, Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization, Result, Tensor, TensorMut, bf16,
+    f16,
 };
 pub use zendnnl_runtime::ParallelFor;

@@ -91,6 +91,6 @@ impl<'a> Matmul<'a> {
     /// packed for another vector width, or scratch memory cannot be had. The output is then untouched.
     #[inline]
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
-        gemm::multiply(&context.machine, &self.0, &mut output).map(Execution)
+        context.choice.matmul(&context.machine, &self.0, &mut output).map(Execution)
     }
 }

@@ -190,7 +190,7 @@ pub struct MicroKernel(Brgemm);
 impl MicroKernel {
     /// A kernel for the instruction set of `context`.
     pub fn new(context: &Context, descriptor: Descriptor) -> Result<Self> {
-        Brgemm::new(&context.machine, descriptor.0).map(Self)
+        Brgemm::new(context.own("a micro-kernel")?, descriptor.0).map(Self)
     }
 
     /// What packs a B for this kernel.

@@ -49,7 +49,7 @@ impl<'a> Norm<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
-        zendnnl_kernels::norm::run(&context.machine, &self.0, None, &mut output.into()).map(Execution)
+        zendnnl_kernels::norm::run(context.own("a norm")?, &self.0, None, &mut output.into()).map(Execution)
     }
 
     /// Adds the input to `residual`, and fills `output` with the norm of that sum as it is stored.
@@ -59,8 +59,13 @@ impl<'a> Norm<'a> {
         residual: impl Into<TensorMut<'b>>,
         output: impl Into<TensorMut<'c>>,
     ) -> Result<Execution> {
-        zendnnl_kernels::norm::run(&context.machine, &self.0, Some(&mut residual.into()), &mut output.into())
-            .map(Execution)
+        zendnnl_kernels::norm::run(
+            context.own("a norm")?,
+            &self.0,
+            Some(&mut residual.into()),
+            &mut output.into(),
+        )
+        .map(Execution)
     }
 }
 
@@ -107,6 +112,6 @@ impl<'a> BatchNorm<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
-        zendnnl_kernels::norm::run_batch(&context.machine, &self.0, &mut output.into()).map(Execution)
+        zendnnl_kernels::norm::run_batch(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
     }
 }

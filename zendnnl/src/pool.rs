@@ -62,6 +62,6 @@ impl<'a> Pool<'a> {
 
     /// Fills `output`.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
-        zendnnl_kernels::pool::run(&context.machine, &self.0, &mut output).map(Execution)
+        context.choice.pool(&context.machine, &self.0, &mut output).map(Execution)
     }
 }

@@ -47,8 +47,14 @@ impl<'a> Reorder<'a> {
 
     /// Fills `output`, which has the source's shape and any format but GGML's.
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
-        reorder::convert(&context.machine, &self.source, &self.from.into(), &mut output, &self.to.into())
-            .map(Execution)
+        reorder::convert(
+            context.own("reorder")?,
+            &self.source,
+            &self.from.into(),
+            &mut output,
+            &self.to.into(),
+        )
+        .map(Execution)
     }
 }
 
@@ -89,7 +95,7 @@ impl<'a> DynamicQuantize<'a> {
 
     /// Runs several at once, with all their work shared among the threads.
     pub fn run_all(context: &Context, all: &mut [Self]) -> Result<Execution> {
-        reorder::quantize_dynamically(&context.machine, &mut all.iter_mut().map(|one| &mut one.0))
+        reorder::quantize_dynamically(context.own("reorder")?, &mut all.iter_mut().map(|one| &mut one.0))
             .map(Execution)
     }
 }

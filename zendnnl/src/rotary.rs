@@ -37,6 +37,7 @@ impl<'a> Rotary<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
-        zendnnl_kernels::rotary::run(&context.machine, &self.0, &mut output.into()).map(Execution)
+        zendnnl_kernels::rotary::run(context.own("rotary embedding")?, &self.0, &mut output.into())
+            .map(Execution)
     }
 }

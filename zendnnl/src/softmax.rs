@@ -56,6 +56,6 @@ impl<'a> Softmax<'a> {
 
     /// Fills `output`, which has the input's shape and any floating-point type.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
-        zendnnl_kernels::softmax::run(&context.machine, &self.0, &mut output.into()).map(Execution)
+        context.choice.softmax(&context.machine, &self.0, &mut output.into()).map(Execution)
     }
 }

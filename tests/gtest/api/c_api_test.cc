@@ -22,7 +22,7 @@ TEST(CContext, CapsTheLevelAndRefusesWeightsFromAnother) {
   EXPECT_EQ(zendnnl_context_threads(context), 3);
 
   const DirectMatmul data(9, 30, 40);
-  const zendnnl_call call{sizeof call, context, 0, nullptr};
+  const zendnnl_call call{sizeof call, context, 0, nullptr, ZENDNNL_BACKEND_DEFAULT, false};
   zendnnl_matmul_desc desc = Describe(data);
   zendnnl_weights* weights = nullptr;
   ASSERT_TRUE(Succeeds(zendnnl_weights_create(&call, &desc.b, nullptr, &weights)));
@@ -39,6 +39,28 @@ TEST(CContext, CapsTheLevelAndRefusesWeightsFromAnother) {
   zendnnl_context_destroy(context);
 }
 
+TEST(CCall, RunsOnANamedBackEndOrFailsButTakesAnyHint) {
+  for (const auto& [backend, has_matmul] : {std::pair{ZENDNNL_BACKEND_NATIVE, 1},
+                                            {ZENDNNL_BACKEND_AUTO, 1},
+                                            {ZENDNNL_BACKEND_ONEDNN, ZENDNNL_DEPENDS_ONEDNN},
+                                            {ZENDNNL_BACKEND_AMDBLIS, ZENDNNL_DEPENDS_AMDBLIS},
+                                            {ZENDNNL_BACKEND_LIBXSMM, ZENDNNL_DEPENDS_LIBXSMM},
+                                            {ZENDNNL_BACKEND_FBGEMM, 0}}) {
+    for (const bool is_hint : {false, true}) {
+      const DirectMatmul data(9, 30, 40);
+      const zendnnl_matmul_desc desc = Describe(data);
+      auto call = Blank<zendnnl_call>();
+      call.backend = backend, call.backend_is_hint = is_hint;
+      const bool runs = has_matmul || is_hint;
+      EXPECT_EQ(zendnnl_matmul(&call, &desc), runs ? ZENDNNL_OK : ZENDNNL_UNSUPPORTED) << backend;
+      EXPECT_EQ(bool(Near(data.c, data.PlainProduct())), runs) << backend;
+    }
+  }
+  auto call = Blank<zendnnl_call>();
+  call.backend = 7;
+  EXPECT_TRUE(Fails(zendnnl_matmul(&call, nullptr), "backend"));
+}
+
 TEST(CContext, RunsOnTheHostsThreads) {
   int most = 0;
   const zendnnl_executor executor = [](void* host, int32_t count, void (*work)(void*), void* argument) {
@@ -53,7 +75,7 @@ TEST(CContext, RunsOnTheHostsThreads) {
   const DirectMatmul data(200, 256, 256);
   const zendnnl_matmul_desc desc = Describe(data);
   for (const auto& [threads, expected] : {std::pair{1, 0}, {2, 2}, {0, 4}}) {
-    const zendnnl_call call{sizeof call, context, threads, nullptr};
+    const zendnnl_call call{sizeof call, context, threads, nullptr, ZENDNNL_BACKEND_DEFAULT, false};
     EXPECT_TRUE(Succeeds(zendnnl_matmul(&call, &desc)));
     EXPECT_EQ(most, expected);
   }

@@ -74,13 +74,29 @@ TEST(Settings, BoundTheCacheAndSayOnceThatItIsFull) {
 }
 
 TEST(Settings, NameEachInvalidValue) {
-  for (const char* name :
-       {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_MATMUL_WEIGHT_CACHE", "ZENDNNL_CACHE_OFF", "ZENDNNL_API_LOG_LEVEL",
-        "ZENDNNL_ENABLE_PROFILER", "ZENDNNL_LRU_CACHE_CAPACITY", "ZENDNNL_WEIGHT_CACHE_BYTES",
-        "ZENDNNL_MAX_ISA", "ZENDNNL_EMBAG_ALGO", "OMP_NUM_THREADS"}) {
+  for (const char* name : {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_MATMUL_WEIGHT_CACHE", "ZENDNNL_CACHE_OFF",
+                           "ZENDNNL_API_LOG_LEVEL", "ZENDNNL_ENABLE_PROFILER", "ZENDNNL_LRU_CACHE_CAPACITY",
+                           "ZENDNNL_WEIGHT_CACHE_BYTES", "ZENDNNL_MAX_ISA", "ZENDNNL_EMBAG_ALGO",
+                           "ZENDNNL_AUTO_TUNER_TYPE", "ZENDNNL_MATMUL_EVAL_ITER", "OMP_NUM_THREADS"}) {
     ExpectLog({{name, "-7"}},
               "^" + Warning(std::string(name) + ": expected .*, found \"-7\"") + "isa=.* entries=2$");
   }
+}
+
+TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
+  const auto expect_kernels = [](Variables variables, const std::vector<std::string>& kernels) {
+    std::string pattern = "^";
+    for (const std::string& kernel : kernels) pattern += "[^\n]*kernel=" + kernel + ":[^\n]*\n";
+    variables["ZENDNNL_API_LOG_LEVEL"] = "3";
+    ExpectLog(variables, pattern);
+  };
+  const std::string own = "(portable|avx[a-z0-9_]*)", onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
+                    libxsmm = ZENDNNL_DEPENDS_LIBXSMM ? "libxsmm" : own;
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "2"}}, {onednn, onednn});
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "6"}}, {libxsmm, libxsmm});
+  expect_kernels({{"ZENDNNL_BMM_ALGO", "6"}}, {own, own});
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "auto"}, {"ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", "1, 6"}},
+                 {own, libxsmm, own, libxsmm});
 }
 
 TEST(Settings, TheFileReplacesTheEnvironment) {

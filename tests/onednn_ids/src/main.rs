@@ -7,16 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-/// libclang comes without the two standard headers that oneDNN's include.
-const STANDARD_TYPES: &str = "#pragma once
-typedef __SIZE_TYPE__ size_t;
-typedef __INT32_TYPE__ int32_t;
-typedef __INT64_TYPE__ int64_t;
-typedef __UINT64_TYPE__ uint64_t;
-#define INT32_MIN (-__INT32_MAX__ - 1)
-#define INT64_MIN (-__INT64_MAX__ - 1)
-";
-
 fn main() -> Result<()> {
     let arguments: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let [header, output] = &arguments[..] else { bail!("usage: zendnnl-onednn-ids DNNL_TYPES_H OUTPUT_RS") };
@@ -49,20 +39,7 @@ fn bind(header: &Path, folder: &Path) -> Result<String> {
         fs::read_to_string(header.with_file_name("dnnl_config.h.in")).context("no dnnl_config.h.in")?;
     fs::create_dir_all(folder.join("oneapi/dnnl"))?;
     fs::write(folder.join("oneapi/dnnl/dnnl_config.h"), template.lines().map(configure).collect::<String>())?;
-    for name in ["stddef.h", "stdint.h"] {
-        fs::write(folder.join(name), STANDARD_TYPES)?;
-    }
-    let bindings = bindgen::builder()
-        .header(header.display().to_string())
-        .clang_args([folder, include].map(|path| format!("-I{}", path.display())))
-        .clang_arg("-nostdinc")
-        .detect_include_paths(false)
-        .allowlist_type("dnnl_alg_kind_t")
-        .prepend_enum_name(false)
-        .generate_comments(false)
-        .formatter(bindgen::Formatter::None)
-        .generate()?;
-    Ok(bindings.to_string())
+    zendnnl_binder::bind(header, "dnnl_alg_kind_t", &[include.into()], folder)
 }
 
 /// A line of CMake's template, for a sequential CPU build with every option off.

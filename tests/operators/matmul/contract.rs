@@ -5,7 +5,7 @@ use zendnnl_reference::Data;
 use zendnnl_test_support::{Guarded, Storage, Stored, bits, random_values};
 
 use super::{contexts_and_shapes, matrix, output_of, tiled, with_each_form};
-use crate::{LEVELS, WIDTHS, contexts};
+use crate::{WIDTHS, contexts};
 
 const A: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 const B: [f32; 6] = [1.0, -1.0, 2.0, 0.0, 3.0, 1.0];
@@ -213,7 +213,7 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
     let (k, n) = (1300, 277);
     let (a, b, bias) = (random_values(1, 100 * k), random_values(2, k * n), random_values(3, n));
     let gelu = [Eltwise::GeluErf.into()];
-    for contexts in LEVELS.iter() {
+    for contexts in crate::own_levels() {
         let packed = PackedWeights::new(&contexts[0], matrix(&b, k, n)).unwrap();
         for post_ops in [&[][..], &gelu] {
             let rows_of = |context, first: usize, m: usize| {

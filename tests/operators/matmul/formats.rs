@@ -7,7 +7,7 @@ use zendnnl::{
 use zendnnl_test_support::{Guarded, Storage, Stored, bits};
 
 use super::{contexts_and_shapes, matrix, output_as, output_of, tiled, with_each_form_of};
-use crate::{LEVELS, contexts};
+use crate::contexts;
 
 /// `row`, as each of `m` rows, with poison after each.
 fn rows_of(data_type: DataType, row: &[f32], m: usize) -> Stored {
@@ -257,7 +257,7 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
             Stored::random(3, a_type, (1, 100, k), Storage::default()),
             random_weights(b_type, (k, n), groups),
         );
-        for contexts in LEVELS.iter() {
+        for contexts in crate::own_levels() {
             let packed = PackedWeights::new(&contexts[0], view(&b)).unwrap();
             let first_rows = |context, m: usize| {
                 let a =

@@ -11,6 +11,7 @@ use zendnnl_test_support::formats::Spread::{Group, Line, Tensor};
 use zendnnl_test_support::formats::{Format, Formats};
 use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
+use crate::backends::{MATMUL, assert_each_ran};
 use crate::{LEVELS, assert_ran_on, quantization};
 
 /// Checks that the contexts all give the same right answer, and returns the most threads that any used.
@@ -43,6 +44,7 @@ fn check_on_one_thread(case: Case) {
 #[test]
 fn small_f32_products_match_the_reference() {
     check_property(800, Case::any(shapes_up_to(40, 150, 150), in_f32()), check_on_one_thread);
+    assert_each_ran(MATMUL);
 }
 
 #[test]
@@ -65,6 +67,7 @@ fn large_products_match_it_with_the_same_bits_at_any_thread_count() {
         }
     });
     assert_eq!(most_threads.get(), 5);
+    assert_each_ran(MATMUL);
 }
 
 /// The rows of the table in docs/matmul.md, in the forms that ZenDNN has.

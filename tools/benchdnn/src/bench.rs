@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use zendnnl::{Config, Context, Execution, Matmul, Matrix, MatrixMut};
+use zendnnl::{Backend, Config, Context, Execution, Matmul, Matrix, MatrixMut};
 use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
@@ -17,9 +17,15 @@ pub const CHECK_BUDGET: usize = 1 << 27;
 /// The most copies that `--cache_mode=warm` makes unasked, however small the weights are.
 const MAX_COPIES: usize = 4096;
 
+/// The calls after which the auto-tuner has settled: five for each of four candidates.
+const TUNER_TRIALS: usize = 20;
+
 /// What the cases of one run share.
 pub struct Bench {
+    /// For all but the calls that are timed.
     pub context: Context,
+    /// For those: the same threads, and the chosen back end.
+    chosen: Context,
     pub progress: Progress,
     config: Config,
     /// Whether `--num_threads` overrides the cases' own.
@@ -37,6 +43,9 @@ pub trait Step {
 
     /// Makes the `index`th call, and gives its report if it has one.
     fn call(&mut self, context: &Context, index: usize) -> Result<Option<Execution>>;
+
+    /// Has the next result count as a first one, as another back end gives other bits.
+    fn forget(&mut self) {}
 
     /// Checks the first result against the reference, and each later one against the first.
     fn check(&mut self, context: &Context) -> Result<()>;
@@ -80,8 +89,10 @@ impl Bench {
     pub fn new(cli: &Cli) -> Result<Self> {
         let config = Config::from_env()?;
         let config = if cli.num_threads == 0 { config } else { config.threads(cli.num_threads) };
+        let context = Context::with_config(config.clone())?;
         Ok(Self {
-            context: Context::with_config(config.clone())?,
+            chosen: context.with_backend(cli.backend)?,
+            context,
             config,
             threads_are_fixed: cli.num_threads > 0,
             progress: Progress::new(),
@@ -96,6 +107,7 @@ impl Bench {
         let config = self.config.clone();
         let config = if threads == 0 || self.threads_are_fixed { config } else { config.threads(threads) };
         self.context = Context::with_config(config)?;
+        self.chosen = self.context.with_backend(self.chosen.backend())?;
         Ok(())
     }
 
@@ -121,7 +133,8 @@ impl Bench {
         steps: usize,
         mut round: impl FnMut(&mut Clock<'_>) -> Result<()>,
     ) -> Result<Vec<Timing>> {
-        let (untimed, mut timings) = (1 + iterations.warmup, vec![Timing::default(); steps]);
+        let trials = if self.chosen.backend() == Backend::Auto { TUNER_TRIALS } else { 0 };
+        let (untimed, mut timings) = (1 + trials + iterations.warmup, vec![Timing::default(); steps]);
         for index in 0..untimed + iterations.timed {
             round(&mut Clock {
                 bench: self,
@@ -184,8 +197,11 @@ impl Clock<'_> {
         }
         self.bench.rouse(timing.execution.map_or(1, |execution| execution.threads()))?;
         let start = Instant::now();
-        let execution = step.call(&self.bench.context, self.index)?;
+        let execution = step.call(&self.bench.chosen, self.index)?;
         let elapsed = start.elapsed();
+        if timing.execution.map(|last| last.backend()) != execution.map(|this| this.backend()) {
+            step.forget();
+        }
         timing.execution = execution;
         if self.is_timed {
             timing.least = if timing.calls == 0 { elapsed } else { timing.least.min(elapsed) };

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use zendnnl::Backend;
 
 use crate::fields::{boolean, count, list, positive};
 use crate::{matmul, sdpa};
@@ -55,6 +56,10 @@ pub struct Cli {
     /// The most threads for one call; 0 means the default
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub num_threads: usize,
+
+    /// Whose kernels run: native, auto for the fastest, or onednn, amdblis, libxsmm or fbgemm if the build has it
+    #[arg(long, value_name = "NAME", default_value = "native")]
+    pub backend: Backend,
 
     /// What the caches hold when a timed call starts
     #[arg(long, default_value = "hot", ignore_case = true)]

@@ -25,6 +25,8 @@ mod suite;
 
 use std::process::ExitCode;
 
+use zendnnl::Backend;
+
 use crate::cli::{CacheMode, Cli, Op};
 
 fn main() -> ExitCode {
@@ -58,7 +60,14 @@ fn run(cli: &Cli) -> anyhow::Result<()> {
     match cli.op {
         Op::Matmul => suite::run::<matmul::Case>(cli),
         Op::GrpMatmul => suite::run::<group::Case>(cli),
-        Op::Reorder if cli.lowoha == Some(false) => suite::run::<reorder::Packing>(cli),
+        Op::Reorder if cli.lowoha == Some(false) => {
+            anyhow::ensure!(
+                matches!(cli.backend, Backend::Native | Backend::Auto),
+                "{} does not pack weights",
+                cli.backend
+            );
+            suite::run::<reorder::Packing>(cli)
+        }
         Op::Reorder => suite::run::<reorder::Case>(cli),
         Op::Embag => suite::run::<embag::Case>(cli),
         Op::Normalization => suite::run::<normalization::Case>(cli),

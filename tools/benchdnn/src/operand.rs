@@ -194,4 +194,9 @@ impl Output {
         ensure!(first.bytes() == self.current.bytes(), "two calls gave different results");
         Ok(())
     }
+
+    /// Has the next result count as the first.
+    pub fn forget(&mut self) {
+        self.first_result = None;
+    }
 }

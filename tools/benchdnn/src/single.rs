@@ -77,6 +77,11 @@ where
         Ok(Some((self.call)(context, index, self.outputs.each_mut().map(Output::current_mut))?))
     }
 
+    fn forget(&mut self) {
+        self.checked = None;
+        self.outputs.iter_mut().for_each(Output::forget);
+    }
+
     fn check(&mut self, _: &Context) -> Result<()> {
         if self.checked.is_none() {
             let outputs = self.outputs.each_ref();

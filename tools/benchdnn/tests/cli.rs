@@ -408,3 +408,21 @@ fn attention_takes_flags_and_model_files() {
     );
     assert!(folder.run("--op=sdpa --seq_len=5").err.contains("needs all of --num_heads"));
 }
+
+#[test]
+fn a_named_back_end_runs_or_the_run_fails() {
+    let folder = Folder::new();
+    let run = |flags: &str| folder.run(&format!("--m=9 --k=20 --n=70 --iters=2 --bias=true {flags}"));
+    for (name, is_built) in [
+        ("onednn", cfg!(feature = "onednn")),
+        ("amdblis", cfg!(feature = "amdblis")),
+        ("libxsmm", cfg!(feature = "libxsmm")),
+    ] {
+        let plain = run(&format!("--backend={name}"));
+        assert_eq!((plain.succeeded, plain.out.contains(&format!("{name}:matmul"))), (is_built, is_built));
+        assert_eq!(plain.err.contains("one that this build has"), !is_built);
+        assert!(!run(&format!("--backend={name} --sdt=u8 --wdt=s8")).succeeded);
+    }
+    assert!(run("--backend=AUTO").succeeded);
+    assert!(run("--backend=mkl").err.contains("native, auto, onednn"));
+}

@@ -25,6 +25,7 @@ fn main() -> Result<()> {
         (DocumentationStyle::Cxx, 110, true);
     (config.no_includes, config.sys_includes) =
         (true, ["stdbool.h", "stddef.h", "stdint.h"].map(String::from).into());
+    config.includes = vec!["zendnnl_config.h".into()];
     config.header = Some(include_str!("opening.h").trim_end().into());
     config.after_includes = Some(ids + "};");
     config.trailer = Some(include_str!("closing.h").into());

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-/// Why a call was refused. Its output is untouched.
+use crate::Backend;
+
+/// Why a call was refused. Its output is untouched, unless a [back end failed](Error::Backend).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -37,6 +39,15 @@ pub enum Error {
         /// How much was asked for.
         bytes: usize,
     },
+    /// A back end took a call and then failed, so the output may hold anything.
+    #[error("{backend} failed: {reason}")]
+    #[non_exhaustive]
+    Backend {
+        /// Which.
+        backend: Backend,
+        /// What it reported.
+        reason: String,
+    },
 }
 
 /// The result of a call that can be refused.
@@ -66,6 +77,12 @@ pub fn unsupported(argument: impl Display, expected: impl Display, found: impl D
 #[cold]
 pub fn out_of_memory(purpose: &'static str, bytes: usize) -> Error {
     Error::OutOfMemory { purpose, bytes }
+}
+
+/// Makes an [`Error::Backend`].
+#[cold]
+pub fn backend_failure(backend: Backend, reason: impl Display) -> Error {
+    Error::Backend { backend, reason: reason.to_string() }
 }
 
 /// The choice that displays as `text`, in any letter case, or an error that lists them all.

@@ -4,6 +4,7 @@
 
 mod algorithm;
 pub mod attention;
+mod backend;
 pub mod compare;
 pub mod conv;
 pub mod data_type;
@@ -29,6 +30,7 @@ pub mod tensor;
 pub mod window;
 
 pub use algorithm::Algorithm;
+pub use backend::Backend;
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
 pub use function::{Accuracy, Binary, Eltwise};

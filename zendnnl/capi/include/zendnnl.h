@@ -16,6 +16,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include "zendnnl_config.h"
 
 /// The values of a zendnnl_algorithm.
 enum {
@@ -92,8 +93,25 @@ typedef int32_t zendnnl_status;
 #define ZENDNNL_UNSUPPORTED 2
 /// An allocation failed.
 #define ZENDNNL_OUT_OF_MEMORY 3
-/// A fault in the library, after which the outputs may hold anything.
+/// A fault in the library or in a back end, after which the outputs may hold anything.
 #define ZENDNNL_INTERNAL 4
+
+/// Whose kernels compute a call. The ZENDNNL_DEPENDS_ macros say which of the optional ones this build has.
+typedef int32_t zendnnl_backend;
+/// The library's own, unless ZenDNN's variables hint at another.
+#define ZENDNNL_BACKEND_DEFAULT 0
+/// The library's own.
+#define ZENDNNL_BACKEND_NATIVE 1
+/// Whichever was the fastest on the process's first calls of the same shape.
+#define ZENDNNL_BACKEND_AUTO 2
+/// oneDNN: matmul, convolution, pooling and softmax.
+#define ZENDNNL_BACKEND_ONEDNN 3
+/// BLIS: matmul.
+#define ZENDNNL_BACKEND_AMDBLIS 4
+/// libxsmm: matmul.
+#define ZENDNNL_BACKEND_LIBXSMM 5
+/// FBGEMM: embedding and embedding bag.
+#define ZENDNNL_BACKEND_FBGEMM 6
 
 /// How a call is to run. NULL in its place means all the defaults.
 typedef struct zendnnl_call {
@@ -105,6 +123,10 @@ typedef struct zendnnl_call {
   int32_t threads;
   /// What the logs say of the call, before its kernel and its time.
   const char *label;
+  /// Whose kernels are to compute it. If they cannot, the call fails with ZENDNNL_UNSUPPORTED.
+  zendnnl_backend backend;
+  /// With this it goes to the library's own kernels instead.
+  bool backend_is_hint;
 } zendnnl_call;
 
 /// How elements are stored. The values that ZenDNN has are the same there.

@@ -4,9 +4,10 @@ use std::ffi::c_void;
 use std::fmt::{Display, Write};
 use std::time::Instant;
 
-use zendnnl::{Context, Execution, Result};
+use zendnnl::{Backend, Context, Execution, Result};
 use zendnnl_base::error::{invalid, out_of_memory, unsupported};
 
+use crate::backend;
 use crate::context::{zendnnl_call, zendnnl_context};
 use crate::log::{self, ZENDNNL_LOG_API, ZENDNNL_LOG_INFO, ZENDNNL_LOG_PROFILE, zendnnl_is_logged};
 use crate::status::{guard, text, zendnnl_status};
@@ -34,16 +35,34 @@ pub unsafe fn run<R: Into<Report>>(
     call: *const zendnnl_call,
     body: impl FnOnce(&Context) -> Result<R>,
 ) -> zendnnl_status {
+    run_with_hint(name, call, || None, body)
+}
+
+/// The same for an operator for which the settings may hint at a back end.
+#[inline]
+pub unsafe fn run_with_hint<R: Into<Report>>(
+    name: &str,
+    call: *const zendnnl_call,
+    hint: impl FnOnce() -> Option<Backend>,
+    body: impl FnOnce(&Context) -> Result<R>,
+) -> zendnnl_status {
     guard(|| {
-        let (mut context, mut label, limited) = (std::ptr::null(), std::ptr::null(), &mut None);
-        let mut threads = 0;
+        let (mut context, mut label, limited, chosen) =
+            (std::ptr::null(), std::ptr::null(), &mut None, &mut None);
+        let (mut threads, mut named) = (0, None);
         if !call.is_null() {
             let call = sized("call", call)?;
             (context, label, threads) = (call.context, call.label, size("threads", call.threads.into())?);
+            named = backend::of(call.backend)?.map(|backend| (backend, call.backend_is_hint));
         }
         let mut context = &zendnnl_context::or_shared(context).inner;
         if (1..context.threads()).contains(&threads) {
             context = limited.insert(context.limited_to(threads));
+        }
+        if let Some((backend, is_hint)) =
+            named.or_else(|| Some((hint()?, true))).filter(|choice| choice.0 != Backend::Native)
+        {
+            context = chosen.insert(backend::choose(context, backend, is_hint)?);
         }
         let is_logged = [ZENDNNL_LOG_API, ZENDNNL_LOG_PROFILE]
             .iter()

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use zendnnl::{Config, Context, ParallelFor, Result};
 use zendnnl_base::error::invalid;
 
+use crate::backend::zendnnl_backend;
 use crate::call::{self, size};
 use crate::settings::{MAX_THREADS, SETTINGS};
 use crate::status::{guard, text, zendnnl_status};
@@ -55,6 +56,10 @@ pub struct zendnnl_call {
     pub threads: i32,
     /// What the logs say of the call, before its kernel and its time.
     pub label: *const c_char,
+    /// Whose kernels are to compute it. If they cannot, the call fails with ZENDNNL_UNSUPPORTED.
+    pub backend: zendnnl_backend,
+    /// With this it goes to the library's own kernels instead.
+    pub backend_is_hint: bool,
 }
 
 struct Host {

@@ -5,6 +5,7 @@ use zendnnl_base::error::{invalid, within};
 
 use crate::call::{self, choice, size, slice};
 use crate::context::zendnnl_call;
+use crate::settings::SETTINGS;
 use crate::status::zendnnl_status;
 use crate::tensor::{ZENDNNL_F32, ZENDNNL_NONE, data_type, zendnnl_data_type, zendnnl_tensor};
 
@@ -51,16 +52,21 @@ pub unsafe extern "C" fn zendnnl_embedding(
     descs: *const zendnnl_embedding_desc,
     count: i64,
 ) -> zendnnl_status {
-    call::run("zendnnl_embedding", call, |context| {
-        let lower = |(index, desc): (usize, &zendnnl_embedding_desc)| {
-            desc.lower().map_err(|error| {
-                if count > 1 { within(format_args!("look-up {index}"), error) } else { error }
-            })
-        };
-        let all = call::descs("descs", descs, count)?.into_iter().enumerate().map(lower);
-        let (all, mut outputs): (Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
-        Embedding::run_all(context, &all, &mut outputs)
-    })
+    call::run_with_hint(
+        "zendnnl_embedding",
+        call,
+        || SETTINGS.embedding_hint,
+        |context| {
+            let lower = |(index, desc): (usize, &zendnnl_embedding_desc)| {
+                desc.lower().map_err(|error| {
+                    if count > 1 { within(format_args!("look-up {index}"), error) } else { error }
+                })
+            };
+            let all = call::descs("descs", descs, count)?.into_iter().enumerate().map(lower);
+            let (all, mut outputs): (Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
+            Embedding::run_all(context, &all, &mut outputs)
+        },
+    )
 }
 
 impl zendnnl_embedding_desc {

@@ -1,6 +1,6 @@
 //! Convolution and pooling.
 
-use zendnnl::{Context, Conv, Elementwise, Filter, PackedFilter, Pool, Result, Tensor, TensorMut};
+use zendnnl::{Backend, Context, Conv, Elementwise, Filter, PackedFilter, Pool, Result, Tensor, TensorMut};
 use zendnnl_base::error::invalid;
 
 use crate::call::{self, Report, choice, required, size};
@@ -98,7 +98,8 @@ unsafe fn pack(context: &Context, filter: &View, groups: usize) -> Result<Packed
     let (data_type, count) = (filter.data_type, filter.shape().iter().product());
     let mut bytes = call::filled(0u8, data_type.bytes_for(count), "a copy of the filter")?;
     let copy = TensorMut::from_bytes(data_type, &mut bytes, &[height, width, inputs, groups, outputs], None)?;
-    Elementwise::copy(tensor.permuted(&[1, 2, 3, 0, 4])?).run(context, copy)?;
+    Elementwise::copy(tensor.permuted(&[1, 2, 3, 0, 4])?)
+        .run(&context.with_backend(Backend::Native)?, copy)?;
     let merged = Tensor::from_bytes(data_type, &bytes, &[height, width, inputs, groups * outputs], None)?;
     PackedFilter::new(context, Filter::grouped(merged, groups))
 }

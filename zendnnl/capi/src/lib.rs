@@ -11,6 +11,7 @@
 )]
 
 pub mod attention;
+pub mod backend;
 mod cache;
 mod call;
 pub mod constants;

@@ -5,8 +5,8 @@ use std::ptr::null;
 use zendnnl::DataType::{S8, U8};
 use zendnnl::internal::request;
 use zendnnl::{
-    Context, DataType, DynamicQuantize, Execution, Granularity, InPlace, Matmul, Matrix, PackedWeights,
-    PostOp, Quantization, Reorder, Result, Softmax, Source, Weights,
+    Backend, Context, DataType, DynamicQuantize, Execution, Granularity, InPlace, Matmul, Matrix,
+    PackedWeights, PostOp, Quantization, Reorder, Result, Softmax, Source, Weights,
 };
 use zendnnl_base::error::{invalid, within};
 use zendnnl_base::matmul::Encoding;
@@ -18,6 +18,7 @@ use crate::call::{self, Report, choice, slice};
 use crate::constants::cached_weights;
 use crate::context::zendnnl_call;
 use crate::post_op::{self, ZENDNNL_SOFTMAX_OF_ROWS, zendnnl_post_op};
+use crate::settings::SETTINGS;
 use crate::status::zendnnl_status;
 use crate::tensor::{
     self, ZENDNNL_F32, ZENDNNL_NONE, zendnnl_accuracy, zendnnl_data_type, zendnnl_quantization,
@@ -90,7 +91,13 @@ pub unsafe extern "C" fn zendnnl_matmul(
     call: *const zendnnl_call,
     desc: *const zendnnl_matmul_desc,
 ) -> zendnnl_status {
-    call::run("zendnnl_matmul", call, |context| {
+    let hint = || match SETTINGS.matmul_hints {
+        [None, None] => None,
+        hints => {
+            hints[usize::from(call::desc(desc).is_ok_and(|desc| desc.c.rank > 2 && desc.c.shape[0] > 1))]
+        }
+    };
+    call::run_with_hint("zendnnl_matmul", call, hint, |context| {
         let desc = call::desc(desc)?;
         let post_ops = slice("post_ops", desc.post_ops, desc.post_op_count)?;
         let execution = match post_ops.iter().any(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS) {
@@ -130,7 +137,7 @@ unsafe fn multiply_with_softmax(
         return Err(invalid("post_ops", format_args!("at most {MAX_SOFTMAXES} softmaxes"), "more"));
     }
     let output = desc.c.view("c")?;
-    let old = output.as_matrix()?;
+    let (old, own) = (output.as_matrix()?, &context.with_backend(Backend::Native)?);
     let (batch, m, n) = (old.batch(), old.rows(), old.cols());
     let mut values = call::filled(0f32, batch.saturating_mul(m).saturating_mul(n), "the input of a softmax")?;
     let copy = zendnnl_tensor {
@@ -141,7 +148,7 @@ unsafe fn multiply_with_softmax(
     };
     let quantization = tables(&output, desc.c_quantization, "c")?;
     if desc.beta != 0.0 {
-        Reorder::new(old).dequantize(quantization).run(context, copy.view("c")?.as_matrix_mut()?)?;
+        Reorder::new(old).dequantize(quantization).run(own, copy.view("c")?.as_matrix_mut()?)?;
     }
     let execution = multiply_with_softmax(
         context,
@@ -151,7 +158,7 @@ unsafe fn multiply_with_softmax(
     let accuracy = tensor::accuracy(desc.accuracy)?;
     Softmax::new(InPlace)
         .accuracy(accuracy)
-        .run(context, zendnnl::TensorMut::new(&mut values, &[batch * m, n])?)?;
+        .run(own, zendnnl::TensorMut::new(&mut values, &[batch * m, n])?)?;
 
     let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
     let mut rest = vec![PostOp::Binary(zendnnl::Binary::Add, Matrix::with_layout(&values, layout(m, n))?)];
@@ -164,7 +171,7 @@ unsafe fn multiply_with_softmax(
         .post_ops(&rest)
         .accuracy(accuracy)
         .quantize_output(quantization)
-        .run(context, output.as_matrix_mut()?)?;
+        .run(own, output.as_matrix_mut()?)?;
     Ok(execution)
 }
 

@@ -4,7 +4,8 @@ use std::io::Read;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use zendnnl::Isa;
+use zendnnl::{Backend, Isa};
+use zendnnl_backends::{Score, Tuning};
 
 use crate::log::{
     self, LEVELS, ZENDNNL_LOG_COMMON, ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_VERBOSE, ZENDNNL_LOG_WARNING,
@@ -56,6 +57,10 @@ pub struct Settings {
     pub cache_bytes: Option<usize>,
     /// Whether a fingerprint covers every byte.
     pub checks_fully: bool,
+    /// For single products, and for batches.
+    pub matmul_hints: [Option<Backend>; 2],
+    pub embedding_hint: Option<Backend>,
+    pub tuning: Tuning,
 }
 
 /// What is expected of a value, and how it is read once it is trimmed and in lower case.
@@ -72,8 +77,23 @@ const THREADS: Kind<usize> = ("a whole number from 1 to 4096", |text| {
     text.parse().ok().filter(|threads| (1..=MAX_THREADS).contains(threads))
 });
 const LEVEL: Kind<usize> = ("0 to 4, disabled, error, warning, info or verbose", |text| id_of(text, &LEVELS));
-const KERNEL: Kind<()> = ("0 to 11, auto, or a kernel's name", |text| {
-    (id_of(text, &KERNELS).is_some() || ["auto", "none", "-1"].contains(&text)).then_some(())
+const POSITIVE: Kind<usize> =
+    ("a whole number above zero", |text| text.parse().ok().filter(|&count| count > 0));
+const KERNEL: Kind<Backend> = ("0 to 11, auto, or a kernel's name", |text| match text {
+    "auto" => Some(Backend::Auto),
+    "none" | "-1" => Some(Backend::Native),
+    _ => id_of(text, &KERNELS).map(|id| match id {
+        2 | 5 => Backend::OneDnn,
+        3 | 6 => Backend::Libxsmm,
+        7 => Backend::AmdBlis,
+        8 => Backend::Auto,
+        _ => Backend::Native,
+    }),
+});
+const EMBEDDING_KERNEL: Kind<Backend> = ("0 to 4, or auto", |text| match text {
+    "2" => Some(Backend::Fbgemm),
+    "4" | "auto" => Some(Backend::Auto),
+    _ => ["0", "1", "3"].contains(&text).then_some(Backend::Native),
 });
 const BYTES: Kind<usize> = ("a number of bytes, or of K, M, G or T", |text| {
     let (number, unit) =
@@ -170,28 +190,46 @@ impl Reader {
             cache_entries: self.either("ZENDNNL_LRU_CACHE_CAPACITY", "lru_cache.capacity", COUNT),
             cache_bytes: self.variable("ZENDNNL_WEIGHT_CACHE_BYTES", BYTES),
             checks_fully: self.variable("ZENDNNL_WEIGHT_CACHE_FULL_CHECK", SWITCH) == Some(true),
+            matmul_hints: [
+                self.either("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL),
+                self.either("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL),
+            ],
+            embedding_hint: self.variable("ZENDNNL_EMBAG_ALGO", EMBEDDING_KERNEL),
+            tuning: self.tuning(),
+        }
+    }
+
+    fn tuning(&mut self) -> Tuning {
+        let score: Kind<Score> = ("1 or 2", |text| {
+            [Score::Best, Score::Total].get(text.parse::<usize>().ok()?.checked_sub(1)?).copied()
+        });
+        // They are ids of products' kernels, so they do not bar FBGEMM.
+        let ids: Kind<Vec<Backend>> = ("ids with commas between them", |text| {
+            text.split(',').map(|id| KERNEL.1(id.trim())).chain([Some(Backend::Fbgemm)]).collect()
+        });
+        let default = Tuning::default();
+        Tuning {
+            warm_ups: self.variable("ZENDNNL_MATMUL_SKIP_ITER", COUNT).unwrap_or(default.warm_ups),
+            trials: self.variable("ZENDNNL_MATMUL_EVAL_ITER", POSITIVE).unwrap_or(default.trials),
+            score: self.variable("ZENDNNL_AUTO_TUNER_TYPE", score).unwrap_or(default.score),
+            row_bin: self.variable("ZENDNNL_AUTO_BIN_SIZE", POSITIVE).unwrap_or(default.row_bin),
+            candidates: self
+                .variable("ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", ids)
+                .unwrap_or(default.candidates),
         }
     }
 
     /// These have no effect, but a mistake in one is still worth knowing of.
     fn check_idle_settings(&mut self) {
-        self.either("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL);
-        self.either("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL);
         self.either("ZENDNNL_ZP_COMP_CACHE", "runtime_variables.matmul.zp_comp_cache", COUNT);
         self.either("ZENDNNL_ENABLE_POSTOP_CACHE", "postop_cache.enable", SWITCH);
         let strategy: Kind<()> =
             ("0 to 5, or auto", |text| ["0", "1", "2", "3", "4", "5", "auto"].contains(&text).then_some(()));
-        for name in ["GRP_MATMUL_ALGO", "EMBAG_ALGO", "EMBAG_THREAD_ALGO"] {
+        for name in ["GRP_MATMUL_ALGO", "EMBAG_THREAD_ALGO"] {
             self.variable(&format!("ZENDNNL_{name}"), strategy);
         }
         for name in ["DIAGNOSTICS_ENABLE", "GRP_MATMUL_PREPACK"] {
             self.variable(&format!("ZENDNNL_{name}"), SWITCH);
         }
-        for name in ["AUTO_TUNER_TYPE", "MATMUL_SKIP_ITER", "MATMUL_EVAL_ITER", "AUTO_BIN_SIZE"] {
-            self.variable(&format!("ZENDNNL_{name}"), COUNT);
-        }
-        let ids: Kind<()> =
-            ("ids with commas between them", |text| text.split(',').try_for_each(|id| KERNEL.1(id.trim())));
-        self.variable("ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", ids);
     }
 }

@@ -18,7 +18,7 @@ pub const ZENDNNL_INVALID: zendnnl_status = 1;
 pub const ZENDNNL_UNSUPPORTED: zendnnl_status = 2;
 /// An allocation failed.
 pub const ZENDNNL_OUT_OF_MEMORY: zendnnl_status = 3;
-/// A fault in the library, after which the outputs may hold anything.
+/// A fault in the library or in a back end, after which the outputs may hold anything.
 pub const ZENDNNL_INTERNAL: zendnnl_status = 4;
 
 thread_local! {
@@ -56,6 +56,7 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> zendnnl_status {
             match error {
                 Error::Unsupported { .. } => ZENDNNL_UNSUPPORTED,
                 Error::OutOfMemory { .. } => ZENDNNL_OUT_OF_MEMORY,
+                Error::Backend { .. } => ZENDNNL_INTERNAL,
                 _ => ZENDNNL_INVALID,
             }
         }

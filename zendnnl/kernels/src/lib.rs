@@ -67,12 +67,12 @@ pub mod reorder;
 pub mod rotary;
 mod rows;
 pub mod softmax;
-mod split;
+pub mod split;
 mod window;
 
 use std::fmt;
 
-use zendnnl_base::Isa;
+use zendnnl_base::{Backend, Isa};
 use zendnnl_runtime::{Caches, Executor};
 use zendnnl_simd::Level;
 
@@ -90,6 +90,8 @@ pub struct Machine {
 /// What ran. It displays as the name of the kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Ran {
+    /// Whose kernel it was.
+    pub backend: Backend,
     /// The level of the kernel.
     pub isa: Isa,
     /// The threads that the work was planned for.
@@ -99,8 +101,25 @@ pub struct Ran {
     tiling: Option<(usize, usize, &'static str)>,
 }
 
+impl Ran {
+    /// A kernel of our own, at the level of `machine`.
+    #[inline]
+    pub fn new(machine: &Machine, threads: usize, name: &'static str) -> Self {
+        Self { backend: Backend::Native, isa: machine.level.isa(), threads, name, tiling: None }
+    }
+
+    /// The same work, done by a back end.
+    #[must_use]
+    pub fn by(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+}
+
 impl fmt::Display for Ran {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.backend != Backend::Native {
+            return write!(f, "{}:{}", self.backend, self.name);
+        }
         write!(f, "{}:{}", self.isa, self.name)?;
         self.tiling.map_or(Ok(()), |(rows, cols, route)| write!(f, ":{rows}x{cols}:{route}"))
     }

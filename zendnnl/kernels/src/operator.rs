@@ -50,7 +50,7 @@ pub unsafe fn run(machine: &Machine, operator: &impl Operator, work: Work) -> Re
             }
         })?;
     }
-    Ok(Ran { isa: machine.level.isa(), threads, name: work.name, tiling: None })
+    Ok(Ran::new(machine, threads, work.name))
 }
 
 /// Made only by [`run`], once for each task.

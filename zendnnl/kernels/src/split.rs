@@ -34,16 +34,19 @@ impl Split {
         Self::into_parts(len, unit, count)
     }
 
+    /// The number of parts.
     #[inline]
     pub fn count(&self) -> usize {
         self.count
     }
 
+    /// The length of the first part.
     #[inline]
     pub fn longest(&self) -> usize {
         self.part(0).len()
     }
 
+    /// One part.
     #[inline]
     pub fn part(&self, index: usize) -> Range<usize> {
         let start =
@@ -51,6 +54,7 @@ impl Split {
         start(index)..start(index + 1)
     }
 
+    /// Every part.
     #[inline]
     pub fn parts(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.count).map(move |index| self.part(index))
@@ -76,6 +80,7 @@ pub struct TaskList {
 }
 
 impl TaskList {
+    /// From the number of tasks in each job.
     pub fn new(mut counts: impl Iterator<Item = usize>) -> Self {
         let mut count = counts.next().unwrap_or(0);
         let mut starts = Vec::new();
@@ -86,6 +91,7 @@ impl TaskList {
         Self { starts, count }
     }
 
+    /// The tasks of all the jobs.
     pub fn count(&self) -> usize {
         self.count
     }

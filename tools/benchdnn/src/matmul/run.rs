@@ -142,6 +142,10 @@ impl Step for Call<'_> {
         Ok(Some(matmul.quantize_output(output_tables.view()).run(context, self.output.view_mut())?))
     }
 
+    fn forget(&mut self) {
+        self.output.forget();
+    }
+
     fn check(&mut self, _: &Context) -> Result<()> {
         let Constants { activations, weights, bias, output_tables, .. } = self.constants;
         let epilogue = Epilogue {

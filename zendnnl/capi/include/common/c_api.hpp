@@ -146,6 +146,14 @@ class call_t {
   call_t(const call_t&) = delete;
   call_t& operator=(const call_t&) = delete;
 
+  /// Asks for the back end that one of ZenDNN's enums of kernels names, if it names one.
+  template <typename Kernel>
+  const call_t& hint(Kernel kernel) {
+    if (kernel != Kernel::none) call_.backend = backend_of(kernel);
+    call_.backend_is_hint = true;
+    return *this;
+  }
+
   /// Runs a function of the C API.
   template <typename Function, typename... Arguments>
   status_t run(Function function, Arguments... arguments) const {

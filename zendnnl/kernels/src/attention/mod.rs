@@ -27,7 +27,7 @@ const NO_SCORE: f32 = f32::MIN;
 pub fn run(machine: &Machine, request: &Attention<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
     let problem = request.check(&output.as_tensor())?;
     if problem.output.is_empty() {
-        return Ok(Ran { isa: machine.level.isa(), threads: 1, name: "nothing", tiling: None });
+        return Ok(Ran::new(machine, 1, "nothing"));
     }
     let has_dense_rows =
         [problem.key, problem.value].iter().all(|tensor| tensor.matrix(&[]).has_dense_rows());

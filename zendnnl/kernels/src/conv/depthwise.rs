@@ -40,6 +40,10 @@ impl Factors {
         info.inputs == 1 && info.groups > 1 && info.outputs <= MAX_MULTIPLIER
     }
 
+    pub fn at(&self, output: usize, tap: usize, group: usize) -> *const f32 {
+        self.memory.start().cast::<f32>().wrapping_add((output * self.taps + tap) * self.stride + group)
+    }
+
     pub fn new(machine: &Machine, info: &FilterInfo, filter: &Tensor<'_>) -> Result<Self> {
         let FilterInfo { window: [height, width], groups, outputs: multiplier, .. } = *info;
         let (taps, stride) = (height * width, groups.next_multiple_of(MAX_LANES) + MAX_LANES);

@@ -64,6 +64,21 @@ impl Packed {
         &self.info
     }
 
+    /// One weight of a filter of f32. Rows count the input channels of a group, and then the taps.
+    pub fn f32_weight(&self, group: usize, row: usize, output: usize) -> f32 {
+        let FilterInfo { window: [height, width], groups, inputs, outputs, .. } = self.info;
+        assert!(group < groups && row < height * width * inputs && output < outputs);
+        let place = match &self.form {
+            Form::Depthwise(factors) => factors.at(output, row, group),
+            Form::Panels(panels) => {
+                let col = output % panels.panel_cols();
+                panels.f32_panel(group, output - col).at(row, col).cast()
+            }
+        };
+        // SAFETY: the indices are in range, and packing wrote every weight.
+        unsafe { place.read() }
+    }
+
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         match &self.form {

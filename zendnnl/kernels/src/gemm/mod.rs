@@ -16,6 +16,7 @@ mod decode;
 mod dots;
 mod driver;
 pub(crate) mod epilogue;
+pub mod foreign;
 mod gather;
 pub mod group;
 mod kernel;

@@ -158,10 +158,11 @@ pub unsafe fn run_all(machine: &Machine, products: &mut [Product<'_>]) -> Result
     let threads = threads.min(tasks.count()).max(1);
     let largest =
         products.iter().map(|product| &product.plan).max_by(|a, b| a.cycles().total_cmp(&b.cycles()));
-    Ok(largest.map_or(Ran { isa: machine.level.isa(), threads, name: "nothing", tiling: None }, |plan| Ran {
+    let ran = Ran::new(machine, threads, "nothing");
+    Ok(largest.map_or(ran, |plan| Ran {
         isa: plan.kernel.isa,
-        threads,
         name: plan.kernel.name,
         tiling: Some((plan.tile_rows, plan.strip_cols, plan.route.name())),
+        ..ran
     }))
 }

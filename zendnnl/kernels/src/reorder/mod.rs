@@ -110,7 +110,7 @@ fn run_conversions(machine: &Machine, all: &[Conversion], name: &'static str) ->
             machine.level.dispatch(Task { job: &all[conversion], task, buffers: scratch.cast() });
         }
     })?;
-    Ok(Ran { isa: machine.level.isa(), threads, name, tiling: None })
+    Ok(Ran::new(machine, threads, name))
 }
 
 /// A thread's scratch memory.

@@ -22,6 +22,12 @@ enum class conv_algo_t : int {
   reference = 9,
 };
 
+/// The back end that it hints at.
+inline zendnnl_backend backend_of(conv_algo_t algo) {
+  if (algo == conv_algo_t::onednn || algo == conv_algo_t::onednn_blocked) return ZENDNNL_BACKEND_ONEDNN;
+  return algo == conv_algo_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
+}
+
 struct conv_dims_t {
   uint64_t batch = 0;
   uint64_t in_height = 0;
@@ -124,7 +130,7 @@ inline status_t conv_direct(const void* input, const void* filter, const void* b
   desc.post_ops = post_ops.data();
   desc.post_op_count = static_cast<int64_t>(post_ops.size());
 
-  const detail::call_t call("conv_direct", 0, [&](detail::fields_t& add) {
+  detail::call_t call("conv_direct", 0, [&](detail::fields_t& add) {
     add({{"batch", dims.batch},
          {"in_height", dims.in_height},
          {"in_width", dims.in_width},
@@ -137,7 +143,7 @@ inline status_t conv_direct(const void* input, const void* filter, const void* b
          {"filter_dtype", types.filter},
          {"output_dtype", types.output}});
   });
-  return call.run(zendnnl_conv, &desc);
+  return call.hint(params.algo).run(zendnnl_conv, &desc);
 }
 
 }  // namespace zendnnl::lowoha::conv

@@ -23,6 +23,12 @@ enum class embag_kernel_t : int32_t {
   kernel_count
 };
 
+/// The back end that it hints at.
+inline zendnnl_backend backend_of(embag_kernel_t kernel) {
+  if (kernel == embag_kernel_t::fbgemm) return ZENDNNL_BACKEND_FBGEMM;
+  return kernel == embag_kernel_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
+}
+
 enum class eb_thread_algo_t : int32_t {
   none = -1,
   dynamic_dispatch,
@@ -114,7 +120,7 @@ inline status_t run(const char* function, const zendnnl_embedding_desc* descs,
       return status_t::failure;
   }
   if (count == 0) return status_t::success;
-  const call_t call(function, params->num_threads, [&](fields_t& add) {
+  call_t call(function, params->num_threads, [&](fields_t& add) {
     add({{"num_tables", count},
          {"num_embeddings", params->num_embeddings},
          {"embedding_dim", params->embedding_dim},
@@ -124,7 +130,7 @@ inline status_t run(const char* function, const zendnnl_embedding_desc* descs,
          {"table_dtype", params->dtypes.table},
          {"output_dtype", params->dtypes.output}});
   });
-  return call.run(zendnnl_embedding, descs, static_cast<int64_t>(count));
+  return call.hint(params->kernel).run(zendnnl_embedding, descs, static_cast<int64_t>(count));
 }
 
 }  // namespace zendnnl::detail

@@ -30,6 +30,15 @@ enum class matmul_algo_t : int32_t {
   algo_count,
 };
 
+/// The back end that it hints at.
+inline zendnnl_backend backend_of(matmul_algo_t algo) {
+  if (algo == matmul_algo_t::onednn || algo == matmul_algo_t::onednn_blocked) return ZENDNNL_BACKEND_ONEDNN;
+  if (algo == matmul_algo_t::libxsmm || algo == matmul_algo_t::libxsmm_blocked)
+    return ZENDNNL_BACKEND_LIBXSMM;
+  if (algo == matmul_algo_t::batched_sgemm) return ZENDNNL_BACKEND_AMDBLIS;
+  return algo == matmul_algo_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
+}
+
 }  // namespace zendnnl::ops
 
 using matmul_algo_t = zendnnl::ops::matmul_algo_t;

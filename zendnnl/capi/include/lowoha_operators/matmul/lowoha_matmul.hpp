@@ -22,7 +22,7 @@ inline status_t matmul_direct(char layout, bool transA, bool transB, int M, int 
                                            params);
   if (status != status_t::success) return status;
 
-  const detail::call_t call("matmul_direct", params.num_threads, [&](detail::fields_t& add) {
+  detail::call_t call("matmul_direct", params.num_threads, [&](detail::fields_t& add) {
     std::string post_ops, post_op_types;
     for (const matmul_post_op& post_op : params.postop_) {
       post_ops += (post_ops.empty() ? "" : ":") + std::string(detail::info_of(post_op.po_type).name);
@@ -51,7 +51,7 @@ inline status_t matmul_direct(char layout, bool transA, bool transB, int M, int 
          {"plugin_op", params.plugin_op},
          {"dynamic_quant", params.dynamic_quant}});
   });
-  return call.run(zendnnl_matmul, &product.desc);
+  return call.hint(params.lowoha_algo).run(zendnnl_matmul, &product.desc);
 }
 
 }  // namespace zendnnl::lowoha::matmul

@@ -10,6 +10,11 @@ namespace zendnnl::lowoha::pooling {
 /// A hint.
 enum class pooling_algo_t : int { none = -1, dynamic_dispatch, onednn, reference };
 
+/// The back end that it hints at.
+inline zendnnl_backend backend_of(pooling_algo_t algo) {
+  return algo == pooling_algo_t::onednn ? ZENDNNL_BACKEND_ONEDNN : ZENDNNL_BACKEND_NATIVE;
+}
+
 enum class avg_pooling_mode_t : int { include_padding, exclude_padding };
 
 struct pooling_dims_t {
@@ -61,7 +66,7 @@ inline status_t pooling_direct(const void* input, void* output, pool_params& par
     desc.pooling = params.avg_mode == avg_pooling_mode_t::include_padding ? ZENDNNL_AVERAGE_POOL_WITH_PADDING
                                                                           : ZENDNNL_AVERAGE_POOL;
   }
-  const detail::call_t call("pooling_direct", params.num_threads, [&](detail::fields_t& add) {
+  detail::call_t call("pooling_direct", params.num_threads, [&](detail::fields_t& add) {
     add({{"batch", dims.batch},
          {"in_height", dims.in_height},
          {"in_width", dims.in_width},
@@ -72,7 +77,7 @@ inline status_t pooling_direct(const void* input, void* output, pool_params& par
          {"src_dtype", params.dtypes.src},
          {"dst_dtype", params.dtypes.dst}});
   });
-  return call.run(zendnnl_pool, &desc);
+  return call.hint(params.algo).run(zendnnl_pool, &desc);
 }
 
 }  // namespace zendnnl::lowoha::pooling

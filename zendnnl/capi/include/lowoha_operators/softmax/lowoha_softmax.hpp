@@ -12,6 +12,11 @@ inline constexpr int SOFTMAX_MAX_NDIMS = 5;
 /// A hint.
 enum class softmax_algo_t : int { none = -1, dynamic_dispatch, onednn, reference };
 
+/// The back end that it hints at.
+inline zendnnl_backend backend_of(softmax_algo_t algo) {
+  return algo == softmax_algo_t::onednn ? ZENDNNL_BACKEND_ONEDNN : ZENDNNL_BACKEND_NATIVE;
+}
+
 /// With no `ndims`, the data is [batch, axis_dim].
 struct softmax_params {
   uint64_t batch = 1;
@@ -58,7 +63,7 @@ inline status_t softmax_direct(const void* input, void* output, softmax_params& 
                             params.log_softmax, params.softmin, ZENDNNL_PRECISE};
   desc.output.data = output;
   desc.output.data_type = static_cast<int>(params.dst_dt);
-  const detail::call_t call("softmax_direct", params.num_threads, [&](detail::fields_t& add) {
+  detail::call_t call("softmax_direct", params.num_threads, [&](detail::fields_t& add) {
     add({{"batch", params.batch},
          {"axis_dim", params.axis_dim},
          {"axis", params.axis},
@@ -67,7 +72,7 @@ inline status_t softmax_direct(const void* input, void* output, softmax_params& 
          {"src_dt", params.src_dt},
          {"dst_dt", params.dst_dt}});
   });
-  return call.run(zendnnl_softmax, &desc);
+  return call.hint(params.algorithm).run(zendnnl_softmax, &desc);
 }
 
 }  // namespace zendnnl::lowoha::softmax

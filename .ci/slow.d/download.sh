@@ -1,0 +1,14 @@
+# shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
+# The back ends that are compiled from their pinned sources.
+
+compiled=(--config=amdblis --config=libxsmm --config=onednn)
+tools/bazel build "${compiled[@]}" //third_party:deps
+test_backends "${compiled[@]}"
+tools/bazel run "${compiled[@]}" //:install -- --library-only "$work/tree"
+expect passes "3 back ends ran" runs_alone "$work/tree"
+ls "$work"/tree/deps/{amdblis,libxsmm,onednn}/licenses/LICENSE*
+
+copy_checkout "$work/copy"
+cd "$work/copy" || exit
+sed -i -E 's/^(amdblis +crate .* )[0-9a-f]{4}([0-9a-f]{60})$/\10000\2/' third_party/pins.txt
+expect fails "but its pin says 0000" tools/bazel --batch build --config=amdblis //third_party:deps

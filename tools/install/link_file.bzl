@@ -1,0 +1,22 @@
+"""A file that tells another build system what to link beside our archive."""
+
+load("//third_party:rules.bzl", "InjectedInfo")
+
+def _escaped(text, specials):
+    return "".join(["\\" + letter if letter in specials else letter for letter in text.elems()])
+
+def _link_file(ctx):
+    flags = ctx.attr._injected[InjectedInfo].flags
+    ctx.actions.expand_template(template = ctx.file.template, output = ctx.outputs.out, substitutions = {
+        "@CMAKE_FLAGS@": "".join([_escaped(flag, "\\\"$") + ";" for flag in flags]),
+        "@PKG_CONFIG_FLAGS@": "".join([_escaped(flag, "\\\"'# ") + " " for flag in flags]),
+    })
+
+link_file = rule(
+    implementation = _link_file,
+    attrs = {
+        "out": attr.output(),
+        "template": attr.label(allow_single_file = True),
+        "_injected": attr.label(default = "//third_party:injected"),
+    },
+)

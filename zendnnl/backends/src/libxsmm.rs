@@ -1,0 +1,57 @@
+//! libxsmm's f32 matmul. Its matrices are stored column after column, so it is asked for `sums' = b' · a'`.
+
+use zendnnl_base::DataType::{self, F32};
+use zendnnl_base::{Backend, Result};
+use zendnnl_libxsmm_sys::{xsmm_shim_dispatch, xsmm_shim_kernel, xsmm_shim_multiply, xsmm_shim_transpose};
+
+use crate::blocks::{Block, Kernel};
+use crate::choice::decline;
+
+pub struct Gemm {
+    code: xsmm_shim_kernel,
+    /// It cannot transpose its first operand, so a transposed `b` is copied.
+    copy_bytes: usize,
+}
+
+// SAFETY: the code never changes, and keeps no state.
+unsafe impl Sync for Gemm {}
+
+impl Kernel for Gemm {
+    const BACKEND: Backend = Backend::Libxsmm;
+    const TYPES: &[DataType] = &[F32];
+    const SIDE: usize = 64;
+
+    fn new(Block { a, b, sums }: &Block) -> Result<Self> {
+        let (m, k, n, is_copied) = (a.rows, a.cols, b.cols, b.col_stride != 1);
+        let (a_stride, b_stride) = (a.row_stride.max(a.col_stride), if is_copied { n } else { b.row_stride });
+        let [m, k, n, lda, ldb, ldc] = [m, k, n, a_stride, b_stride, sums.row_stride].map(|size| size as i32);
+        // SAFETY: it takes only numbers, which fit as the spans do.
+        let code = unsafe { xsmm_shim_dispatch(n, m, k, ldb, lda, ldc, (a.col_stride != 1).into()) };
+        if code.is_null() {
+            return Err(decline(
+                Self::BACKEND,
+                "a block that it has a kernel for on this CPU",
+                format_args!("{m}x{k}x{n}"),
+            ));
+        }
+        Ok(Self { code, copy_bytes: if is_copied { F32.bytes_for(b.rows * b.cols) } else { 0 } })
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.copy_bytes
+    }
+
+    unsafe fn run(&self, Block { a, b, sums }: &Block, scratch: *mut u8) -> Result<()> {
+        let mut weights = b.at(0, 0).cast();
+        // SAFETY: the caller vouches for the memory, and the kernel was made for this geometry.
+        unsafe {
+            if self.copy_bytes > 0 {
+                let [k, n, stride] = [b.rows, b.cols, b.col_stride].map(|size| size as i32);
+                xsmm_shim_transpose(scratch.cast(), weights, k, n, stride, n);
+                weights = scratch.cast();
+            }
+            xsmm_shim_multiply(self.code, weights, a.at(0, 0).cast(), sums.at(0, 0).cast());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! Choosing a back end for a call.
+
+use std::sync::{Arc, LazyLock};
+
+use zendnnl::{Backend, Context, Result, internal};
+use zendnnl_backends::{Choice, Tuner};
+
+use crate::call::choice;
+use crate::settings::SETTINGS;
+
+/// Whose kernels compute a call. The ZENDNNL_DEPENDS_ macros say which of the optional ones this build has.
+pub type zendnnl_backend = i32;
+/// The library's own, unless ZenDNN's variables hint at another.
+pub const ZENDNNL_BACKEND_DEFAULT: zendnnl_backend = 0;
+/// The library's own.
+pub const ZENDNNL_BACKEND_NATIVE: zendnnl_backend = 1;
+/// Whichever was the fastest on the process's first calls of the same shape.
+pub const ZENDNNL_BACKEND_AUTO: zendnnl_backend = 2;
+/// oneDNN: matmul, convolution, pooling and softmax.
+pub const ZENDNNL_BACKEND_ONEDNN: zendnnl_backend = 3;
+/// BLIS: matmul.
+pub const ZENDNNL_BACKEND_AMDBLIS: zendnnl_backend = 4;
+/// libxsmm: matmul.
+pub const ZENDNNL_BACKEND_LIBXSMM: zendnnl_backend = 5;
+/// FBGEMM: embedding and embedding bag.
+pub const ZENDNNL_BACKEND_FBGEMM: zendnnl_backend = 6;
+
+fn tuner() -> Arc<Tuner> {
+    static TUNER: LazyLock<Arc<Tuner>> = LazyLock::new(|| Arc::new(Tuner::new(SETTINGS.tuning.clone())));
+    Arc::clone(&TUNER)
+}
+
+/// The back end of an id, which has none if it is the default.
+#[inline]
+pub(crate) fn of(id: zendnnl_backend) -> Result<Option<Backend>> {
+    use Backend::*;
+    choice(
+        "backend",
+        id,
+        &[None, Some(Native), Some(Auto), Some(OneDnn), Some(AmdBlis), Some(Libxsmm), Some(Fbgemm)],
+    )
+}
+
+/// A context like this one, on a back end.
+pub(crate) fn choose(context: &Context, backend: Backend, is_hint: bool) -> Result<Context> {
+    let choice = if is_hint { Choice::hinted(backend, tuner) } else { Choice::named(backend, tuner)? };
+    Ok(internal::choosing(context, choice))
+}
