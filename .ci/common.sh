@@ -50,12 +50,12 @@ test_backends() { tools/bazel test "$@" //tests:operators //tests/gtest/api:all 
 # runs_alone TREE: a C program links the installed archive with the machine's gcc and what pkg-config says, and the
 # libraries show only our own symbols.
 runs_alone() {
-  local consumers lib=$1/zendnnl/lib
+  local consumers symbols lib=$1/zendnnl/lib
   consumers=$(conda_folder consumers)
   ensure "$consumers" "installing CMake, Ninja and pkg-config from conda-forge" install_conda_packages consumers
   "$consumers/bin/pkg-config" --cflags --libs "$lib/pkgconfig/zendnnl_archive.pc" |
-    xargs gcc tests/install/backends.c -o "$1/program"
+    xargs gcc tests/install/backends.c -o "$1/program" || return
+  symbols=$(nm -D --defined-only "$lib/libzendnnl.so" && nm -g --defined-only "$lib/libzendnnl_archive.a") || return
+  ! awk 'NF == 3 && $3 !~ /^zendnnl_/' <<<"$symbols" | grep . || die "found symbols without the prefix"
   "$1/program"
-  ! { nm -D --defined-only "$lib/libzendnnl.so" && nm -g --defined-only "$lib/libzendnnl_archive.a"; } |
-    awk 'NF == 3 && $3 !~ /^zendnnl_/' | grep . || die "found symbols without the prefix"
 }

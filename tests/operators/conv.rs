@@ -29,6 +29,19 @@ fn it_is_a_cross_correlation_with_zero_padding() {
     }
 }
 
+#[test]
+fn an_output_one_pixel_wide_moves_down_by_its_own_stride() {
+    let image = tensor(&[1, 4, 3, 1], &std::array::from_fn::<_, 12, _>(|i| i as f32 + 1.0));
+    let filter = tensor(&[3, 3, 1, 16], &[1.0]);
+    for context in crate::contexts() {
+        let conv = Conv::new(image.view(), filter.view()).strides([1, 2]);
+        assert_eq!(
+            output_of(&[1, 2, 1, 16], |output| conv.run(context, output)),
+            [[45.0; 16], [72.0; 16]].concat()
+        );
+    }
+}
+
 /// A window, how it moves, and the sides of an image that it fits.
 pub fn any_window(dice: &mut Dice, longest: usize) -> ([usize; 2], Motion, [usize; 2]) {
     let is_pointwise = dice.one_in(4);

@@ -60,6 +60,15 @@ fn random_cases_match_the_reference() {
 }
 
 #[test]
+fn many_small_shares_are_not_lost_beside_a_large_one() {
+    let scores = tensor(&[150_000], &[-16.7]).filled(|i| if i == 0 { 0.0 } else { -16.7 });
+    for context in crate::contexts() {
+        let first = output_of(&[150_000], |output| Softmax::new(scores.view()).run(context, output))[0];
+        assert!((first - 0.991687).abs() < 5e-5, "{first}");
+    }
+}
+
+#[test]
 fn a_wrong_axis_or_shape_is_refused() {
     assert_eq!(
         refusal(&[2, 3], |context, output| Softmax::new(InPlace).axis(-3).run(context, output)),

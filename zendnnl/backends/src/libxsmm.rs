@@ -1,11 +1,32 @@
 //! libxsmm's f32 matmul. Its matrices are stored column after column, so it is asked for `sums' = b' · a'`.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
 use zendnnl_base::DataType::{self, F32};
 use zendnnl_base::{Backend, Result};
 use zendnnl_libxsmm_sys::{xsmm_shim_dispatch, xsmm_shim_kernel, xsmm_shim_multiply, xsmm_shim_transpose};
 
 use crate::blocks::{Block, Kernel};
 use crate::choice::decline;
+
+/// It never frees a kernel, and each takes about 8 KiB.
+const MAX_KERNELS: usize = 16 << 10;
+
+/// Declines a new geometry once there are too many.
+fn admit(geometry: [i32; 7]) -> Result<()> {
+    static KNOWN: Mutex<BTreeSet<[i32; 7]>> = Mutex::new(BTreeSet::new());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if known.len() >= MAX_KERNELS && !known.contains(&geometry) {
+        return Err(decline(
+            Backend::Libxsmm,
+            format_args!("at most {MAX_KERNELS} shapes of block in a process"),
+            "one more",
+        ));
+    }
+    known.insert(geometry);
+    Ok(())
+}
 
 pub struct Gemm {
     code: xsmm_shim_kernel,
@@ -25,8 +46,10 @@ impl Kernel for Gemm {
         let (m, k, n, is_copied) = (a.rows, a.cols, b.cols, b.col_stride != 1);
         let (a_stride, b_stride) = (a.row_stride.max(a.col_stride), if is_copied { n } else { b.row_stride });
         let [m, k, n, lda, ldb, ldc] = [m, k, n, a_stride, b_stride, sums.row_stride].map(|size| size as i32);
+        let geometry = [n, m, k, ldb, lda, ldc, (a.col_stride != 1).into()];
+        admit(geometry)?;
         // SAFETY: it takes only numbers, which fit as the spans do.
-        let code = unsafe { xsmm_shim_dispatch(n, m, k, ldb, lda, ldc, (a.col_stride != 1).into()) };
+        let code = unsafe { xsmm_shim_dispatch(n, m, k, ldb, lda, ldc, geometry[6]) };
         if code.is_null() {
             return Err(decline(
                 Self::BACKEND,

@@ -8,8 +8,9 @@ use std::time::Duration;
 use zendnnl_base::Backend;
 use zendnnl_kernels::Machine;
 
-/// Past this many shapes, new ones get our own kernels untried. Each takes about 200 bytes.
-const MAX_SHAPES: usize = 4096;
+/// Past this many shapes, new ones get our own kernels untried. What counts is not our table, but the code that
+/// back ends write for their trials: about 150 KiB for each.
+const MAX_SHAPES: usize = 512;
 
 /// Which of a candidate's times stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

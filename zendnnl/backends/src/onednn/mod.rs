@@ -15,6 +15,16 @@ use zendnnl_base::{Result, Tensor};
 
 use crate::choice::decline;
 
+/// It adds up a line or a window in order, and with more terms than this in a lane that drifts.
+const MAX_TERMS: usize = 1024;
+
+fn check_sum(terms: usize, lanes: usize) -> Result<()> {
+    if terms > MAX_TERMS * lanes {
+        return Err(decline(OneDnn, format_args!("sums of at most {} values", MAX_TERMS * lanes), terms));
+    }
+    Ok(())
+}
+
 /// The values of a tensor of f32 that has no gaps, and its last axis innermost.
 fn dense_f32<'a>(name: &str, tensor: &Tensor<'a>) -> Result<&'a [f32]> {
     let raw = RawTensor::from(tensor);

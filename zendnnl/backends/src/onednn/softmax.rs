@@ -11,7 +11,7 @@ use zendnnl_kernels::{Machine, Ran};
 use zendnnl_onednn_sys::*;
 
 use super::primitive::{Primitive, describe};
-use super::{dense_f32, find};
+use super::{check_sum, dense_f32, find};
 use crate::choice::decline;
 use crate::pieces;
 
@@ -45,6 +45,7 @@ pub fn softmax(machine: &Machine, request: &Softmax<'_>, output: &mut TensorMut<
     if F32.bytes_for(slab) > i32::MAX as usize {
         return Err(decline(OneDnn, "lines that span under 2 GiB", format_args!("{slab} values")));
     }
+    check_sum(line, if inner == 1 { 8 } else { 1 })?;
     scores.chunks(slab).try_for_each(|slab| check_scores(slab, inner))?;
     let for_slabs = |count| {
         let data = describe(F32, &[count, line, inner], Some(&[slab, inner, 1]))?;

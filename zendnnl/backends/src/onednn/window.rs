@@ -18,7 +18,7 @@ use zendnnl_onednn_sys::*;
 use zendnnl_runtime::AlignedBuffer;
 
 use super::primitive::{Handle, Primitive, describe, dims};
-use super::{dense_f32, find};
+use super::{check_sum, dense_f32, find};
 use crate::Filter;
 use crate::choice::decline;
 use crate::pieces::{self, Destination};
@@ -39,6 +39,10 @@ pub fn conv(
     }
     dense_f32("an input", &request.input)?;
     let (slides, pixels) = request.check(filter.packed.info(), &output.as_tensor())?;
+    // With few input channels, its AVX-512 kernel then steps from row to row by that stride.
+    if slides[1].output == 1 && slides[1].stride > 1 {
+        return Err(decline(OneDnn, "no stride across an output that is one pixel wide", slides[1].stride));
+    }
     let weights = describe(F32, &[groups, outputs, inputs, height, width][usize::from(groups == 1)..], None)?;
 
     let job = Job { machine, images: &request.input, slides, epilogue: &request.epilogue, pixels };
@@ -83,6 +87,9 @@ pub fn pool(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -
         Pooling::Average => dnnl_pooling_avg_exclude_padding,
         Pooling::AverageWithPadding => dnnl_pooling_avg_include_padding,
     };
+    if request.pooling != Pooling::Max {
+        check_sum(request.window[0] * request.window[1], 1)?;
+    }
     if slides
         .iter()
         .any(|slide| [0, slide.output - 1].iter().any(|&place| slide.taps_inside(place).is_empty()))
