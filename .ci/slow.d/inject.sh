@@ -13,8 +13,9 @@ for folder in "one dnn" blis; do ln -s "$prebuilt/include" "$work/$folder"; done
 ZENDNNL_FBGEMM_INJECT_DIR=$(echo "$pytorch"/lib/*/site-packages/torch)
 export ZENDNNL_FBGEMM_INJECT_DIR ZENDNNL_AMDBLIS_INJECT_DIR=$work/blis ZENDNNL_LIBXSMM_INJECT_DIR=$prebuilt_xsmm
 onednn=(--//third_party/onednn:mode=inject "--repo_env=ZENDNNL_ONEDNN_INJECT_DIR=$work/one dnn")
-injected=("${onednn[@]}" --config=amdblis-inject --config=fbgemm-inject --config=libxsmm-inject)
-test_backends "${injected[@]}"
+injected=("${onednn[@]}" --config=amdblis-inject --config=libxsmm-inject)
+# PyTorch would load the machine's libstdc++, which may be too old for this oneDNN.
+test_backends "${injected[@]}" --config=fbgemm-inject --test_env=LD_PRELOAD="$prebuilt/lib/libstdc++.so.6"
 export ZENDNNL_AMDBLIS_INJECT_DIR=$prebuilt
 tools/bazel run "${injected[@]}" //:install -- --library-only "$work/tree"
 expect passes "3 back ends ran" runs_alone "$work/tree"
