@@ -14,13 +14,13 @@ use crate::tuner::{Key, Tuner, Turn};
 
 /// Whether this build has it.
 pub fn is_built(backend: Backend) -> bool {
-    match backend {
-        OneDnn => cfg!(feature = "onednn"),
-        AmdBlis => cfg!(feature = "amdblis"),
-        Libxsmm => cfg!(feature = "libxsmm"),
-        Fbgemm => cfg!(feature = "fbgemm"),
-        _ => true,
-    }
+    const OPTIONAL: [(Backend, bool); 4] = [
+        (OneDnn, cfg!(feature = "onednn")),
+        (AmdBlis, cfg!(feature = "amdblis")),
+        (Libxsmm, cfg!(feature = "libxsmm")),
+        (Fbgemm, cfg!(feature = "fbgemm")),
+    ];
+    !OPTIONAL.contains(&(backend, false))
 }
 
 /// The error with which a back end says what it would take.
