@@ -29,7 +29,7 @@ def version_problems(package: Package) -> Iterator[str]:
         ("MODULE.bazel", rf'\n    version = "{version}"'),
         ("tools/rust.bzl", rf'VERSION = "{version}"'),
         ("tools/install/lib/cmake/zendnnl/zendnnl-config-version.cmake", rf"VERSION {version}\)"),
-        ("tools/install/lib/pkgconfig/zendnnl.pc", rf"Version: {version}\n"),
+        ("tools/install/zendnnl.pc.in", rf"Version: {version}\n"),
         ("tools/install/zendnnl_archive.pc.in", rf"Version: {version}\n"),
     ]:
         if not re.search(pattern, Path(name).read_text()):

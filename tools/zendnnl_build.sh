@@ -32,6 +32,16 @@ Build:
   --cc PATH  --cxx PATH    your compiler, in the place of the hermetic one
   --no-deps                fetches nothing, and fails if something is missing
   --verbose                shows each command
+Target machine:
+  --platform NAME          linux-x86_64, or linux-arm64, which is cross-built
+  --chip cpu               the only kind so far
+  --chip-extension NAME    the highest instruction set compiled in: x86_64, avx2 or avx512
+Size:
+  --ops NAME,...           only these operators: matmul, grp_matmul, micro_kernel, reorder, embag,
+                           normalization, sdpa, rotary, softmax, eltwise, conv, pool, compare
+  --name NAME              installs libNAME.so and libNAME_archive.a
+Checks:
+  --check-vectorization    reads the machine code of the release build's kernels
 Packages of the library and benchdnn, in build/:
   --packaging tar|deb|rpm
 Also:
@@ -42,6 +52,7 @@ declare -A replacements=([aocldlp]="zendnnl's own kernels" [aoclutils]="the raw-
   [json]="the serde_json crate" [parlooper]="the rayon crate")
 parts=() flags=() formats=() cleaning=() environment=()
 prefix=$root/build/install cc="" cxx="" is_dry=false has_coverage=false
+platform=linux-x86_64 extension="" checks_code=false
 declare -A modes=()
 
 # As in ZenDNN, --enable-DEP may stand beside a flag that says where DEP is.
@@ -57,15 +68,16 @@ choose_mode() {
 while (($#)); do
   flag=$1 value=""
   shift
-  case $flag in
-    --install-prefix=* | --nproc=* | --cc=* | --cxx=* | --packaging=* | --local-*-dir=* | --inject-*=*)
-      value=${flag#*=} flag=${flag%%=*}
+  case ${flag%%=*} in
+    --install-prefix | --nproc | --cc | --cxx | --packaging | --local-*-dir | --inject-* | \
+      --platform | --chip | --chip-extension | --ops | --name)
+      if [[ $flag == *=* ]]; then
+        value=${flag#*=} flag=${flag%%=*}
+      elif [[ $# -gt 0 && $1 != --* ]]; then
+        value=$1
+        shift
+      fi
       [[ -n $value ]] || die "$flag needs a value"
-      ;;
-    --install-prefix | --nproc | --cc | --cxx | --packaging | --local-*-dir | --inject-*)
-      [[ -n ${1:-} && $1 != --* ]] || die "$flag needs a value"
-      value=$1
-      shift
       ;;
   esac
 
@@ -104,13 +116,41 @@ while (($#)); do
         say "ignoring $flag: in the place of $dependency there is ${replacements[$dependency]}"
       fi
       ;;
+    --platform)
+      platform=${value,,}
+      [[ $platform =~ ^linux-(x86_64|arm64)$ ]] ||
+        die "the platform '$value' is not supported; expected linux-x86_64 or linux-arm64"
+      ;;
+    --chip) [[ ${value,,} == cpu ]] || die "the chip '$value' is not supported; expected cpu" ;;
+    --chip-extension)
+      extension=${value,,}
+      [[ $extension =~ ^(x86_64|avx2|avx512)$ ]] || die "--chip-extension is '$value'; expected x86_64, avx2 or avx512"
+      flags+=("--//zendnnl:chip_extension=$extension")
+      ;;
+    --ops)
+      IFS=', ' read -ra ops <<<"${value,,}"
+      flags+=("--//zendnnl:ops=$(IFS=, && echo "${ops[*]}")")
+      ;;
+    --name) flags+=("--//zendnnl:library_name=$value") ;;
+    --check-vectorization) checks_code=true ;;
     --framework) flags+=(--config=framework) ;;
     --dry-run) is_dry=true ;;
     -h | --help) echo "$usage" && exit ;;
     *) die "unknown flag '$flag'; see --help" ;;
   esac
 done
-((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || die "nothing to do: name a target; see --help"
+((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || $checks_code ||
+  die "nothing to do: name a target; see --help"
+! $checks_code || [[ ! " ${flags[*]} " =~ " --config="(debug|asan)" " ]] ||
+  die "--check-vectorization reads the release build, so it cannot go with --debug or --asan"
+
+if [[ $platform == linux-arm64 ]]; then
+  [[ -z $extension ]] || die "--chip-extension $extension is for linux-x86_64"
+  [[ -z $cc$cxx ]] || die "--cc and --cxx are for linux-x86_64; linux-arm64 has a pinned cross compiler"
+  [[ ! ${modes[*]} =~ enable|local ]] || die "back ends are compiled for linux-x86_64 only; inject one that was built for Arm"
+  ! $has_coverage || die "--coverage runs the tests, which this machine cannot do for linux-arm64"
+  flags+=(--config=linux-arm64)
+fi
 
 [[ ${modes[fbgemm]:-inject} == inject ]] || die "FBGEMM has no source to compile; use --inject-fbgemm PATH"
 for dependency in "${!modes[@]}"; do
@@ -133,6 +173,7 @@ run() {
 
 cd "$root"
 [[ ${#cleaning[@]} -eq 0 ]] || run tools/bazel "${cleaning[@]}"
+! $checks_code || run tools/vectorization/check "${flags[@]}"
 for part in library gtests examples benchdnn doxygen; do
   [[ " ${parts[*]} " != *" $part "* ]] || run tools/bazel run "${flags[@]}" "//tools/install:$part" -- "$prefix"
 done

@@ -165,10 +165,10 @@ fn operands_must_fit() {
     ] {
         assert_eq!(refusal(&[1, 2, 2, 2], |context, output| conv.run(context, output)), expected);
     }
-    if let [_, .., widest] = &LEVELS[..] {
-        let packed = PackedFilter::new(&widest[0], filter).unwrap();
+    for wider in crate::wider_contexts() {
+        let packed = PackedFilter::new(wider, filter).unwrap();
         let message =
             refusal(&[1, 2, 2, 2], |context, output| Conv::new(input, &packed).run(context, output));
-        assert!(message.contains("filter") && message.contains("portable"), "{message}");
+        assert!(message.contains("filter") && message.contains(&LEVELS[0][0].isa().to_string()), "{message}");
     }
 }

@@ -113,6 +113,9 @@ pub fn check(
 /// Runs many small cases, and a few large ones, which must reach every thread. `case` is told which it is.
 pub fn check_small_and_large([small, large]: [u32; 2], case: impl Fn(&mut Dice, bool) -> usize) {
     zendnnl_test_support::check_cases(small, |dice| _ = case(dice, false));
+    if zendnnl_test_support::thinning().is_some() {
+        return;
+    }
     let most_threads = std::cell::Cell::new(0);
     zendnnl_test_support::check_cases(large, |dice| {
         most_threads.set(most_threads.get().max(case(dice, true)))

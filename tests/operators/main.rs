@@ -22,23 +22,19 @@ use std::sync::LazyLock;
 
 use zendnnl::{Backend, Config, Context, Execution, Isa, Quantization};
 use zendnnl_base::quantization::Tables;
-use zendnnl_test_support::report_skipped;
+use zendnnl_test_support::levels;
 
 /// Sizes that reach both the bodies and the tails of vectors and tiles.
 const WIDTHS: [usize; 5] = [1, 7, 16, 17, 65];
 
 /// For each level, and then for each back end, contexts with 1, 2 and 5 threads.
 static LEVELS: LazyLock<Vec<[Context; 3]>> = LazyLock::new(|| {
-    let contexts_for = |&isa: &Isa| {
-        let contexts = [1, 2, 5]
-            .map(|threads| Context::with_config(Config::default().max_isa(isa).threads(threads)).unwrap());
-        if contexts[0].isa() != isa {
-            report_skipped(isa);
-            return None;
-        }
-        Some(contexts)
-    };
-    Isa::ALL.iter().filter_map(contexts_for).chain(backends::built().map(backends::hinting)).collect()
+    let context =
+        |isa, threads| Context::with_config(Config::default().max_isa(isa).threads(threads)).unwrap();
+    let own = levels(|isa| context(isa, 1).isa() == isa)
+        .into_iter()
+        .map(|isa| [1, 2, 5].map(|threads| context(isa, threads)));
+    own.chain(backends::built().map(backends::hinting)).collect()
 });
 
 fn contexts() -> impl Iterator<Item = &'static Context> {
@@ -50,11 +46,22 @@ fn own_levels() -> impl Iterator<Item = &'static [Context; 3]> {
     LEVELS.iter().filter(|contexts| contexts[0].backend() == Backend::Native)
 }
 
+/// The contexts whose vectors are wider than those of the first.
+fn wider_contexts() -> impl Iterator<Item = &'static Context> {
+    let bits = |context: &Context| match context.isa() {
+        Isa::Portable | Isa::Neon | Isa::NeonDotprod => 128,
+        Isa::Avx2 | Isa::AvxVnni => 256,
+        _ => 512,
+    };
+    LEVELS.iter().map(|contexts| &contexts[0]).filter(move |context| bits(context) > bits(&LEVELS[0][0]))
+}
+
 /// A kernel may be of a level below the context's, but never one with narrower vectors.
 fn assert_ran_on(context: &Context, execution: Execution) {
     assert!([Backend::Native, context.backend()].contains(&execution.backend()));
     backends::count(execution);
     let allowed: &[Isa] = match context.isa() {
+        Isa::NeonDotprod => &[Isa::Neon, Isa::NeonDotprod],
         Isa::AvxVnni => &[Isa::Avx2, Isa::AvxVnni],
         Isa::Avx512Vnni => &[Isa::Avx512, Isa::Avx512Vnni],
         Isa::Avx512Bf16 => &[Isa::Avx512, Isa::Avx512Vnni, Isa::Avx512Bf16],

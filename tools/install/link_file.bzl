@@ -1,4 +1,4 @@
-"""A file that tells another build system what to link beside our archive."""
+"""A file that tells another build system what to link."""
 
 load("//third_party:rules.bzl", "InjectedInfo")
 
@@ -9,6 +9,7 @@ def _link_file(ctx):
     flags = ctx.attr._injected[InjectedInfo].flags
     ctx.actions.expand_template(template = ctx.file.template, output = ctx.outputs.out, substitutions = {
         "@CMAKE_FLAGS@": "".join([_escaped(flag, "\\\"$") + ";" for flag in flags]),
+        "@NAME@": ctx.attr._name[platform_common.TemplateVariableInfo].variables["LIBRARY_NAME"],
         "@PKG_CONFIG_FLAGS@": "".join([_escaped(flag, "\\\"'# ") + " " for flag in flags]),
     })
 
@@ -18,5 +19,6 @@ link_file = rule(
         "out": attr.output(),
         "template": attr.label(allow_single_file = True),
         "_injected": attr.label(default = "//third_party:injected"),
+        "_name": attr.label(default = "//zendnnl:library_name"),
     },
 )

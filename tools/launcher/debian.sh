@@ -70,6 +70,18 @@ unpack_debian_packages() {
   rm -rf "$state"
 }
 
+# unpack_debian_programs FOLDER SECTION SUITE: likewise, over all that the packages depend on.
+unpack_debian_programs() {
+  local state=$1/apt names archive
+  mapfile -t names < <(pins "$2" | cut -d ' ' -f 1)
+  read_debian_index "$state" deb "$3"
+  private_apt "$state" apt-get install --download-only --yes --no-install-recommends -o Debug::NoLocking=1 "${names[@]}"
+  for archive in "$state"/cache/archives/*.deb; do
+    dpkg-deb --extract "$archive" "$1"
+  done
+  unpack_debian_packages "$@"
+}
+
 # report_replaced_pins FOLDER: runs at every start, as an earlier and laxer one may have filled the folder.
 report_replaced_pins() {
   local line strict=false

@@ -21,36 +21,47 @@ lay_out_modules() {
   ln -s "$debs/usr/src/googletest/googletest" "$folder/googletest/googletest"
   cp "$root/third_party/googletest/googletest.BUILD" "$folder/googletest/BUILD.bazel"
 
-  # Hard links, as rustc finds its sysroot by resolving its own path.
-  mkdir -p "$folder"/rust/{bin,lib}
-  cp -al "$tools"/bin/{cargo,clippy-driver,rustc,rustdoc,rustfmt} "$folder/rust/bin"
-  cp -al "$tools"/lib/{rustlib,librustc_driver*,libLLVM*rust*} "$folder/rust/lib"
-  cp "$root/third_party/rust/toolchain.BUILD" "$folder/rust/BUILD.bazel"
-  touch "$folder/rust/REPO.bazel"
-
-  lay_out_gcc "$folder/gcc" "$tools"
+  lay_out_rust "$folder/rust" "$tools"
+  lay_out_gcc "$folder/gcc" "$tools" "$tools" x86_64
+  ln -s "$folder-arm64/gcc" "$folder/gcc/aarch64"
+  touch "$folder/gcc/REPO.bazel"
 
   echo "block *" >"$folder/no_downloads.cfg"
   print_bazelrc "$@" >"$folder/bazelrc"
   echo "common --override_module=googletest=$folder/googletest" >"$folder/googletest.bazelrc"
 }
 
-# lay_out_gcc FOLDER TOOLS: all but GCC's specs and GNU ld, into which conda writes the path of TOOLS.
+# lay_out_arm64 FOLDER TOOLS CROSS: what the folder of the modules leaves out until a build is for Arm.
+lay_out_arm64() {
+  lay_out_rust "$1/rust" "$2"
+  cp -al "$3"/lib/rustlib/* "$1/rust/lib/rustlib"
+  lay_out_gcc "$1/gcc" "$2" "$3" aarch64
+}
+
+# lay_out_rust FOLDER TOOLS: hard links, as rustc finds its sysroot by resolving its own path.
+lay_out_rust() {
+  mkdir -p "$1"/{bin,lib}
+  cp -al "$2"/bin/{cargo,clippy-driver,rustc,rustdoc,rustfmt} "$1/bin"
+  cp -al "$2"/lib/{rustlib,librustc_driver*,libLLVM*rust*} "$1/lib"
+  cp "$root/third_party/rust/toolchain.BUILD" "$1/BUILD.bazel"
+  touch "$1/REPO.bazel"
+}
+
+# lay_out_gcc FOLDER TOOLS GCC ARCHITECTURE: all but GCC's specs and GNU ld, into which conda writes the path of GCC.
 lay_out_gcc() {
-  local triple=x86_64-conda-linux-gnu
+  local triple=$4-conda-linux-gnu
   mkdir "$1"
   (
-    cd "$2" || exit
-    cp -al --parents bin/$triple-{ar,as,gcc,gcov,nm,objcopy,objdump,strip} lib/gcc/$triple \
-      libexec/gcc/$triple/*/{cc1,cc1plus,collect2} $triple/bin/as $triple/sysroot "$1"
-    cp -lL lib/{libz.so.1,libzstd.so.1,libLLVM.so.*rust*} "$1/lib"
-    cp -l lib/rustlib/*/bin/rust-lld "$1/bin/ld.lld"
+    cd "$3" || exit
+    cp -al --parents "bin/$triple"-{ar,as,gcc,gcov,nm,objcopy,objdump,strip} "lib/gcc/$triple" \
+      "libexec/gcc/$triple"/*/{cc1,cc1plus,collect2} "$triple"/{bin/as,sysroot} "$1"
   )
+  cp -lL "$2"/lib/{libz.so.1,libzstd.so.1,libLLVM.so.*rust*} "$1/lib"
+  cp -l "$2"/lib/rustlib/*/bin/rust-lld "$1/bin/ld.lld"
   find "$1" \( -xtype l -o -name specs \) -delete
-  ln -sr "$1/bin/ld.lld" "$1"/libexec/gcc/$triple/*/
+  ln -sr "$1/bin/ld.lld" "$1/libexec/gcc/$triple"/*/
   ln -sr "$1/bin/ld.lld" "$1/$triple/bin/ld"
   cp "$root/third_party/gcc/toolchain.BUILD" "$1/BUILD.bazel"
-  touch "$1/REPO.bazel"
 }
 
 print_bazelrc() {
@@ -72,6 +83,7 @@ common --repo_env=PATH=$tools/bin:/usr/bin:/bin
 common --override_repository=rules_cc~~cc_configure_extension~local_config_cc_toolchains=$folder/gcc
 common --override_repository=rules_rust~~rust_host_tools~rust_host_tools=$folder/rust
 common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__stable_tools=$folder/rust
+common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__stable_tools=$folder-arm64/rust
 common --override_module=platforms=$rules/tools/platforms
 EOF
   for name in features skylib; do

@@ -13,7 +13,7 @@ Release: 1
 Summary: CPU kernels for neural-network inference
 License: Apache-2.0
 AutoReqProv: no
-Provides: libzendnnl.so()(64bit)
+Provides: %{library}()(64bit)
 Requires: glibc >= 2.28, libgcc_s.so.1()(64bit)
 
 %description

@@ -2,6 +2,7 @@
 
 use zendnnl_base::attention;
 
+use crate::ops::Op;
 use crate::{Accuracy, Causal, Context, Execution, Result, Tensor, TensorMut};
 
 /// `softmax(scale·Q·Kᵀ + mask)·V`, without ever holding all the scores.
@@ -68,6 +69,7 @@ impl<'a> Attention<'a> {
 
     /// Fills `output`, which has the shape of the queries and the size of the values.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
+        Op::ATTENTION.require()?;
         zendnnl_kernels::attention::run(context.own("attention")?, &self.0, &mut output).map(Execution)
     }
 }

@@ -2,6 +2,7 @@
 
 use zendnnl_base::compare;
 
+use crate::ops::Op;
 use crate::{Comparison, Context, Result, Tensor, TensorMut};
 
 /// Measures how far two tensors of one shape are apart. Each is f32, bf16 or f16. A NaN or an infinity in
@@ -32,6 +33,7 @@ impl<'a> Compare<'a> {
 
     /// Computes the statistics.
     pub fn run(&self, context: &Context) -> Result<Comparison> {
+        Op::COMPARE.require()?;
         zendnnl_kernels::compare::run(context.own("compare")?, &self.0, None)
     }
 
@@ -41,6 +43,7 @@ impl<'a> Compare<'a> {
         context: &Context,
         output: impl Into<TensorMut<'b>>,
     ) -> Result<Comparison> {
+        Op::COMPARE.require()?;
         zendnnl_kernels::compare::run(context.own("compare")?, &self.0, Some(&mut output.into()))
     }
 }

@@ -4,6 +4,7 @@ use zendnnl_base::conv;
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::window::Motion;
 
+use crate::ops::Op;
 use crate::{Accuracy, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut};
 
 /// `post_ops(input ⋆ filter + bias)`: a cross-correlation with zero padding, as in every framework.
@@ -80,6 +81,7 @@ impl<'a> Conv<'a> {
 
     /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
+        Op::CONV.require()?;
         let filter = PackedFilter::new(context, self.filter)?;
         context.choice.conv(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
     }

@@ -2,6 +2,7 @@
 
 use zendnnl_base::elementwise::{self, Operation};
 
+use crate::ops::Op;
 use crate::{Accuracy, Binary, Context, Eltwise, Execution, Input, Result, TensorMut};
 
 /// Fills each element of the output from the elements in the same place of its operands.
@@ -58,6 +59,7 @@ impl<'a> Elementwise<'a> {
 
     /// Fills `output`.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
+        Op::ELEMENTWISE.require()?;
         zendnnl_kernels::elementwise::run(
             context.own("an element-wise function")?,
             &self.0,

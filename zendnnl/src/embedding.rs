@@ -2,6 +2,7 @@
 
 use zendnnl_base::embedding::{self, Bags, Table};
 
+use crate::ops::Op;
 use crate::{Context, DataType, Execution, Indices, Matrix, MatrixMut, Reduction, Result};
 
 /// The rows that an [`Embedding`] looks up. A [`Matrix`] of f32, bf16 or f16 becomes one by `into`.
@@ -85,12 +86,14 @@ impl<'a> Embedding<'a> {
 
     /// Fills `output`, which is f32, bf16 or f16.
     pub fn run(&self, context: &Context, output: MatrixMut<'_>) -> Result<Execution> {
+        Op::EMBEDDING.require()?;
         context.choice.embedding(&context.machine, &[self.0], &mut [output]).map(Execution)
     }
 
     /// Runs several at once, each into the output with the same index, with all their bags shared among the
     /// threads. All are checked before any is computed.
     pub fn run_all(context: &Context, all: &[Self], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
+        Op::EMBEDDING.require()?;
         let requests: Vec<_> = all.iter().map(|one| one.0).collect();
         context.choice.embedding(&context.machine, &requests, outputs).map(Execution)
     }

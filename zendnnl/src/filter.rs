@@ -6,6 +6,7 @@ use std::sync::Arc;
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
 use zendnnl_kernels::conv::Packed;
 
+use crate::ops::Op;
 use crate::{Context, Result, Tensor};
 
 /// The weights of a [`Conv`](crate::Conv). They are made, by `into`, from a reference to a [`PackedFilter`], or from
@@ -57,6 +58,7 @@ pub struct PackedFilter(pub(crate) Arc<zendnnl_backends::Filter>);
 impl PackedFilter {
     /// Packs a filter for contexts with the instruction set of this one. One that is packed already is shared.
     pub fn new<'a>(context: &Context, filter: impl Into<Filter<'a>>) -> Result<Self> {
+        Op::CONV.require()?;
         match filter.into().0 {
             Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain)?.into()))),
             Form::Packed(packed) => Ok(packed.clone()),

@@ -6,6 +6,7 @@
 pub use zendnnl_kernels::experts::Route;
 use zendnnl_kernels::{experts, gemm};
 
+use crate::ops::Op;
 use crate::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
 
 /// Computes independent products, each into the output with the same index. Their work is cut by size
@@ -15,12 +16,14 @@ pub fn parallel(
     products: &[Matmul<'_>],
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
+    Op::GROUP.require()?;
     gemm::group::parallel(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
 /// Computes products in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
 /// reads the output of the one before.
 pub fn chain(context: &Context, products: &[Matmul<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
+    Op::GROUP.require()?;
     gemm::group::chain(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
@@ -59,6 +62,7 @@ pub fn mixture(
     routes: &[Route],
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
+    Op::GROUP.require()?;
     experts::mix(context.own("a group of products")?, &inner(experts), routes, &mut output).map(Execution)
 }
 
@@ -93,6 +97,7 @@ pub(crate) fn experts_once_checked(
     outputs: &mut [MatrixMut<'_>],
     once_checked: &dyn Fn() -> Result<()>,
 ) -> Result<Execution> {
+    Op::GROUP.require()?;
     experts::run(context.own("a group of products")?, &inner(experts), outputs, once_checked).map(Execution)
 }
 

@@ -1,10 +1,12 @@
-//! What the C API needs beyond the public one. It is not stable.
+//! What the C API and benchdnn need beyond the public one. It is not stable.
 
 use std::sync::Arc;
 
 use zendnnl_backends::Choice;
 use zendnnl_kernels::{Machine, gemm};
+pub use zendnnl_runtime::cpu_name;
 
+pub use crate::ops::Op;
 use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
 
 /// What a context's kernels run on.
@@ -24,6 +26,7 @@ pub fn packed_weights(packed: gemm::Packed) -> PackedWeights {
 
 /// Finds what [`group::parallel`] would refuse.
 pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
+    Op::GROUP.require()?;
     gemm::group::check(&context.machine, &group::requests(products), outputs)
 }
 

@@ -41,6 +41,7 @@ pub mod internal;
 mod matmul;
 pub mod micro_kernel;
 mod norm;
+mod ops;
 mod pool;
 mod reorder;
 mod rotary;

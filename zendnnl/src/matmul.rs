@@ -3,6 +3,7 @@
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_kernels::gemm;
 
+use crate::ops::Op;
 use crate::{Accuracy, Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
 
 /// `C = post_ops(alpha·A·B + beta·C + bias)`, where A is M×K, B is K×N and C is M×N.
@@ -91,6 +92,7 @@ impl<'a> Matmul<'a> {
     /// packed for another vector width, or scratch memory cannot be had. The output is then untouched.
     #[inline]
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
+        Op::MATMUL.require()?;
         context.choice.matmul(&context.machine, &self.0, &mut output).map(Execution)
     }
 }

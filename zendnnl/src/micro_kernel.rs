@@ -31,6 +31,7 @@
 
 use zendnnl_kernels::gemm::brgemm::{Brgemm, Description, Operands, Parameters};
 
+use crate::ops::Op;
 use crate::{Accuracy, Binary, Context, DataType, Element, Eltwise, Matrix, MatrixMut, PostOp, Result};
 
 /// All that is fixed when a [`MicroKernel`] is made.
@@ -190,6 +191,7 @@ pub struct MicroKernel(Brgemm);
 impl MicroKernel {
     /// A kernel for the instruction set of `context`.
     pub fn new(context: &Context, descriptor: Descriptor) -> Result<Self> {
+        Op::MICRO_KERNEL.require()?;
         Brgemm::new(context.own("a micro-kernel")?, descriptor.0).map(Self)
     }
 

@@ -2,6 +2,7 @@
 
 use zendnnl_base::norm::{self, Affine};
 
+use crate::ops::Op;
 use crate::{Context, Execution, Input, Result, Tensor, TensorMut};
 
 /// A norm of each row, along the last axis. Each tensor is f32, bf16 or f16, whatever the others are.
@@ -49,6 +50,7 @@ impl<'a> Norm<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
+        Op::NORM.require()?;
         zendnnl_kernels::norm::run(context.own("a norm")?, &self.0, None, &mut output.into()).map(Execution)
     }
 
@@ -59,6 +61,7 @@ impl<'a> Norm<'a> {
         residual: impl Into<TensorMut<'b>>,
         output: impl Into<TensorMut<'c>>,
     ) -> Result<Execution> {
+        Op::NORM.require()?;
         zendnnl_kernels::norm::run(
             context.own("a norm")?,
             &self.0,
@@ -112,6 +115,7 @@ impl<'a> BatchNorm<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
+        Op::NORM.require()?;
         zendnnl_kernels::norm::run_batch(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
     }
 }

@@ -3,6 +3,7 @@
 use zendnnl_base::pool::{self, Pooling};
 use zendnnl_base::window::Motion;
 
+use crate::ops::Op;
 use crate::{Context, Execution, Result, Tensor, TensorMut};
 
 /// The greatest or the mean value in each window of each channel.
@@ -62,6 +63,7 @@ impl<'a> Pool<'a> {
 
     /// Fills `output`.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
+        Op::POOL.require()?;
         context.choice.pool(&context.machine, &self.0, &mut output).map(Execution)
     }
 }

@@ -2,6 +2,7 @@
 
 use zendnnl_kernels::reorder;
 
+use crate::ops::Op;
 use crate::{Context, DataType, Execution, Matrix, MatrixMut, Quantization, Result};
 
 /// Copies a matrix into another format or layout: `output = (value / scale) + zero_point`, where the
@@ -47,6 +48,7 @@ impl<'a> Reorder<'a> {
 
     /// Fills `output`, which has the source's shape and any format but GGML's.
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
+        Op::REORDER.require()?;
         reorder::convert(
             context.own("reorder")?,
             &self.source,
@@ -95,6 +97,7 @@ impl<'a> DynamicQuantize<'a> {
 
     /// Runs several at once, with all their work shared among the threads.
     pub fn run_all(context: &Context, all: &mut [Self]) -> Result<Execution> {
+        Op::REORDER.require()?;
         reorder::quantize_dynamically(context.own("reorder")?, &mut all.iter_mut().map(|one| &mut one.0))
             .map(Execution)
     }

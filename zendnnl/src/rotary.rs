@@ -2,6 +2,7 @@
 
 use zendnnl_base::rotary;
 
+use crate::ops::Op;
 use crate::{Context, Execution, Input, Result, Tensor, TensorMut};
 
 /// Turns pairs of values in each head: (x, y) becomes (x·cos - y·sin, y·cos + x·sin).
@@ -37,6 +38,7 @@ impl<'a> Rotary<'a> {
 
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
+        Op::ROTARY.require()?;
         zendnnl_kernels::rotary::run(context.own("rotary embedding")?, &self.0, &mut output.into())
             .map(Execution)
     }

@@ -2,6 +2,7 @@
 
 use zendnnl_base::softmax;
 
+use crate::ops::Op;
 use crate::{Accuracy, Context, Execution, Input, Result, TensorMut};
 
 /// `exp(x) / Σ exp(x)` along one axis. It is stable at any magnitude; a line that is all -inf gives NaN.
@@ -56,6 +57,7 @@ impl<'a> Softmax<'a> {
 
     /// Fills `output`, which has the input's shape and any floating-point type.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
+        Op::SOFTMAX.require()?;
         context.choice.softmax(&context.machine, &self.0, &mut output.into()).map(Execution)
     }
 }

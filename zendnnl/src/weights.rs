@@ -7,6 +7,7 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::PlainWeights;
 use zendnnl_kernels::gemm;
 
+use crate::ops::Op;
 use crate::{Context, DataType, Matrix, Quantization, Result};
 
 /// The B of a [`Matmul`](crate::Matmul), with K rows and N columns. It is made, by `into`, from a
@@ -51,6 +52,7 @@ impl PackedWeights {
     /// Packs a K×N matrix for contexts with the instruction set of this one. For weights that are
     /// stored N×K, as PyTorch's are, pass the [transpose](Matrix::transposed).
     pub fn new<'a>(context: &Context, weights: impl Into<Weights<'a>>) -> Result<Self> {
+        Op::require_packing()?;
         match weights.into().0 {
             gemm::Weights::Plain(plain) => Ok(Self(Arc::new(gemm::pack(&context.machine, &plain)?))),
             gemm::Weights::Packed(_) => {

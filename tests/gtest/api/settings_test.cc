@@ -90,7 +90,7 @@ TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
     variables["ZENDNNL_API_LOG_LEVEL"] = "3";
     ExpectLog(variables, pattern);
   };
-  const std::string own = "(portable|avx[a-z0-9_]*)", onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
+  const std::string own = "(portable|(avx|neon)[a-z0-9_]*)", onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
                     libxsmm = ZENDNNL_DEPENDS_LIBXSMM ? "libxsmm" : own;
   expect_kernels({{"ZENDNNL_MATMUL_ALGO", "2"}}, {onednn, onednn});
   expect_kernels({{"ZENDNNL_MATMUL_ALGO", "6"}}, {libxsmm, libxsmm});

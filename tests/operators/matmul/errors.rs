@@ -201,13 +201,14 @@ fn batches_must_fit() {
 
 #[test]
 fn weights_packed_for_wider_vectors_are_refused() {
-    let portable = &LEVELS[0][0];
-    for [context, ..] in &LEVELS[1..] {
+    let narrowest = &LEVELS[0][0];
+    for context in crate::wider_contexts() {
         let packed = PackedWeights::new(context, ones(3, 4)).unwrap();
         assert_eq!(
-            refusal(portable, Matmul::new(ones(2, 3), &packed)),
+            refusal(narrowest, Matmul::new(ones(2, 3), &packed)),
             format!(
-                "invalid b: expected weights packed for this context's level, portable, found weights packed for {}",
+                "invalid b: expected weights packed for this context's level, {}, found weights packed for {}",
+                narrowest.isa(),
                 context.isa()
             )
         );
@@ -223,7 +224,7 @@ fn bad_settings_are_named() {
         );
     }
     assert_eq!(" AVX2 ".parse(), Ok(Isa::Avx2));
-    assert!("avx3".parse::<Isa>().unwrap_err().to_string().contains("expected one of portable, avx2, "));
+    assert!("avx3".parse::<Isa>().unwrap_err().to_string().contains("expected one of portable, neon, "));
 }
 
 #[test]

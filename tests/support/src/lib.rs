@@ -5,16 +5,17 @@ pub mod formats;
 pub mod functions;
 mod guarded;
 pub mod matmul;
+mod scope;
 mod stored;
 mod tensor;
 
 use std::fmt::Debug;
-use std::io::Write;
 
 pub use dice::{Dice, check_cases};
 pub use guarded::Guarded;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+pub use scope::{levels, report_skipped, thinning};
 pub use stored::{Shape, Storage, Stored, random_values};
 pub use tensor::StoredTensor;
 
@@ -24,7 +25,11 @@ pub fn check_property<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Val
 where
     S::Value: Debug,
 {
-    let mut config = Config { cases, failure_persistence: None, ..Config::default() };
+    let mut config = Config {
+        cases: cases.div_ceil(thinning().unwrap_or(1)),
+        failure_persistence: None,
+        ..Config::default()
+    };
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
@@ -35,11 +40,6 @@ where
     if let Err(failure) = outcome {
         panic!("{failure}");
     }
-}
-
-/// Says that a level went untested. This bypasses the harness, which hides what passing tests print.
-pub fn report_skipped(level: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "SKIPPED: this CPU lacks {level}");
 }
 
 /// The bits of each value, for comparisons that tell zeros and NaNs apart.

@@ -28,7 +28,7 @@ struct Cli {
 
 fn main() -> Result<()> {
     let (cli, mut contexts) = (Cli::parse(), Vec::new());
-    for isa in [Isa::Portable, Isa::Avx2, Isa::Avx512] {
+    for isa in [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512] {
         match Context::with_config(Config::default().max_isa(isa).threads(1))? {
             context if context.isa() == isa => contexts.push(context),
             _ => report_skipped(isa),

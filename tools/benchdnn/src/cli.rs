@@ -45,6 +45,10 @@ pub struct Cli {
     #[arg(long)]
     pub list: bool,
 
+    /// Print the CPU, caches, level, threads and back ends, for a bug report
+    #[arg(long)]
+    pub info: bool,
+
     /// Timed calls for each case, in place of the file's [default: 100]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub iters: Option<usize>,

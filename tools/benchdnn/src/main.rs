@@ -10,6 +10,7 @@ mod embag;
 mod factors;
 mod fields;
 mod group;
+mod info;
 mod input;
 mod matmul;
 mod normalization;
@@ -47,6 +48,9 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: &Cli) -> anyhow::Result<()> {
+    if cli.info {
+        return info::print(cli);
+    }
     // `bazel run` starts programs in a folder of its own, but paths are meant from where the user stands.
     if let Some(folder) = std::env::var_os("BUILD_WORKING_DIRECTORY") {
         std::env::set_current_dir(folder)?;

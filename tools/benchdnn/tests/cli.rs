@@ -426,3 +426,16 @@ fn a_named_back_end_runs_or_the_run_fails() {
     assert!(run("--backend=AUTO").succeeded);
     assert!(run("--backend=mkl").err.contains("native, auto, onednn"));
 }
+
+#[test]
+fn info_describes_the_machine_and_the_build() {
+    let info = Folder::new().run("--info --num_threads=3").out;
+    let fact = |name| info.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim();
+    assert_eq!(fact("Threads:"), "3");
+    assert!(
+        fact("Usable levels:").starts_with("portable") && fact("Usable levels:").ends_with(fact("Level:"))
+    );
+    assert!(
+        fact("Back ends:").contains("native") && fact("Caches:").contains("KiB") && !fact("CPU:").is_empty()
+    );
+}

@@ -7,7 +7,7 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::Isa;
 #[cfg(target_arch = "x86_64")]
 use zendnnl_simd::{Avx512Bf16, Avx512Vnni, AvxVnni};
-use zendnnl_simd::{Bf16Dot, Floats, Ints, Level, QuadDot, Routine, Simd, Target};
+use zendnnl_simd::{Floats, Ints, Level, QuadDot, Routine, Simd, Target};
 
 use crate::total_of_best;
 
@@ -22,9 +22,9 @@ pub enum Arithmetic {
     F32,
     /// `vdpbf16ps`, or as f32.
     Bf16,
-    /// `vpdpbusd`, or `vpmaddwd` and a sum.
+    /// The dot product of four bytes, or that of two `i16` and a sum.
     Int8,
-    /// `vpdpbusd`, or `vpmaddubsw` and a sum in 16 bits.
+    /// The dot product of four bytes, or that of two and a sum in 16 bits.
     Int4,
 }
 
@@ -49,6 +49,8 @@ impl Arithmetic {
 
     fn by_dot_product(self, level: Level) -> Option<f64> {
         match (self, level.isa()) {
+            #[cfg(target_arch = "aarch64")]
+            (Self::Int8 | Self::Int4, Isa::NeonDotprod) => quads::<zendnnl_simd::NeonDotprod>(),
             #[cfg(target_arch = "x86_64")]
             (Self::Int8 | Self::Int4, Isa::AvxVnni) => quads::<AvxVnni>(),
             #[cfg(target_arch = "x86_64")]
@@ -99,7 +101,8 @@ fn quads<T: QuadDot>() -> Option<f64> {
     ))
 }
 
-fn pairs<T: Bf16Dot>() -> Option<f64> {
+#[cfg(target_arch = "x86_64")]
+fn pairs<T: zendnnl_simd::Bf16Dot>() -> Option<f64> {
     let (target, simd) = (T::detect()?, T::Simd::detect()?);
     Some(target.run(
         #[inline(always)]

@@ -30,6 +30,13 @@ pub enum Error {
         /// What was given.
         found: String,
     },
+    /// The library was built without this operator.
+    #[error("unimplemented: this build leaves out {operator}; add it to --ops")]
+    #[non_exhaustive]
+    Unimplemented {
+        /// Its name among the build's flags.
+        operator: &'static str,
+    },
     /// An allocation failed.
     #[error("out of memory: cannot allocate {bytes} bytes for {purpose}")]
     #[non_exhaustive]
@@ -71,6 +78,12 @@ pub fn unsupported(argument: impl Display, expected: impl Display, found: impl D
         expected: expected.to_string(),
         found: found.to_string(),
     }
+}
+
+/// Makes an [`Error::Unimplemented`].
+#[cold]
+pub fn unimplemented(operator: &'static str) -> Error {
+    Error::Unimplemented { operator }
 }
 
 /// Makes an [`Error::OutOfMemory`].

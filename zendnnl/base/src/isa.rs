@@ -9,8 +9,12 @@ use crate::error::{Error, parse_name};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
-    /// What every CPU of the target has: SSE2 on x86-64.
+    /// What every CPU of the target has: SSE2 on x86-64. On 64-bit Arm, it has the kernels of [`Isa::Neon`].
     Portable,
+    /// NEON, which every 64-bit Arm CPU has.
+    Neon,
+    /// NEON with 8-bit dot products.
+    NeonDotprod,
     /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX2 with 8-bit dot products on 256 bits.
@@ -24,15 +28,25 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// Every level, the least capable first.
-    pub const ALL: &[Self] =
-        &[Self::Portable, Self::Avx2, Self::AvxVnni, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
+    /// Every level of every architecture, by the width of its vectors and then by what it adds.
+    pub const ALL: &[Self] = &[
+        Self::Portable,
+        Self::Neon,
+        Self::NeonDotprod,
+        Self::Avx2,
+        Self::AvxVnni,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Avx512Bf16,
+    ];
 }
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Portable => "portable",
+            Self::Neon => "neon",
+            Self::NeonDotprod => "neon_dotprod",
             Self::Avx2 => "avx2",
             Self::AvxVnni => "avx_vnni",
             Self::Avx512 => "avx512",

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Once};
 
-use zendnnl::internal::{machine, packed_weights};
+use zendnnl::internal::{Op, machine, packed_weights};
 use zendnnl::{Context, DataType, Error, Matrix, PackedFilter, PackedWeights, Result};
 use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
@@ -158,6 +158,7 @@ pub(crate) unsafe fn cached_weights(
 ) -> Result<Option<PackedWeights>> {
     let (raw, is_prepacked) = (RawMatrix::from(matrix), storage & ZENDNNL_PREPACKED != 0);
     let pack = || {
+        Op::require_packing()?;
         let (machine, weights) = (machine(context), PlainWeights { matrix: *matrix, tables: *tables });
         if is_prepacked { prepacked::adopt(machine, &weights) } else { gemm::pack(machine, &weights) }
             .map(packed_weights)

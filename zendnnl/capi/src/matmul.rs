@@ -3,7 +3,7 @@
 use std::ptr::null;
 
 use zendnnl::DataType::{S8, U8};
-use zendnnl::internal::request;
+use zendnnl::internal::{Op, request};
 use zendnnl::{
     Backend, Context, DataType, DynamicQuantize, Execution, Granularity, InPlace, Matmul, Matrix,
     PackedWeights, PostOp, Quantization, Reorder, Result, Softmax, Source, Weights,
@@ -303,6 +303,7 @@ impl<'a> Product<'a> {
                 return Err(invalid("a's scales", "no data, as A is the library's", "a pointer"));
             }
             (Some((scales, zero_points)), Some(a)) => {
+                Op::REORDER.require()?;
                 let zero_points = zero_points.map(|zero_points| zero_points.as_matrix()).transpose()?;
                 reorder::check_dynamic(
                     &a,

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::offset_of;
 
-use zendnnl::internal::machine;
+use zendnnl::internal::{Op, machine};
 use zendnnl::{Algorithm, DataType, Matrix, PostOp, Result};
 use zendnnl_base::error::invalid;
 use zendnnl_base::raw::{self, RawMatrix};
@@ -129,6 +129,7 @@ pub unsafe extern "C" fn zendnnl_ukernel_create(
 ) -> zendnnl_status {
     guard(|| {
         call::create(kernel, || {
+            Op::MICRO_KERNEL.require()?;
             let description @ Description { a_type, d_type, .. } = call::desc(desc)?.lower()?;
             let inner = Brgemm::new(machine(&zendnnl_context::or_shared(context).inner), description)?;
             Ok(zendnnl_ukernel { inner, a_type, d_type })

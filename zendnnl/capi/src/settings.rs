@@ -177,7 +177,9 @@ impl Reader {
         let mode: Kind<bool> = ("0, 1 or 2", |text| if text == "2" { Some(true) } else { SWITCH.1(text) });
         let mode = self.either("ZENDNNL_MATMUL_WEIGHT_CACHE", "runtime_variables.matmul.weight_cache", mode);
         let isa: Kind<Isa> =
-            ("portable, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| text.parse().ok());
+            ("portable, neon, neon_dotprod, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| {
+                text.parse().ok()
+            });
         // OpenMP takes a count for each level of nesting.
         let outermost: Kind<usize> = (THREADS.0, |text| THREADS.1(text.split(',').next()?.trim()));
         Settings {

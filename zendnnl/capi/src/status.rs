@@ -54,7 +54,7 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> zendnnl_status {
         Ok(Err(error)) => {
             record(&error.to_string());
             match error {
-                Error::Unsupported { .. } => ZENDNNL_UNSUPPORTED,
+                Error::Unsupported { .. } | Error::Unimplemented { .. } => ZENDNNL_UNSUPPORTED,
                 Error::OutOfMemory { .. } => ZENDNNL_OUT_OF_MEMORY,
                 Error::Backend { .. } => ZENDNNL_INTERNAL,
                 _ => ZENDNNL_INVALID,

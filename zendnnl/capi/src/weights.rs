@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use zendnnl::internal::machine;
+use zendnnl::internal::{Op, machine};
 use zendnnl::{PackedWeights, Result, Weights};
 use zendnnl_base::error::invalid;
 use zendnnl_kernels::gemm::prepacked;
@@ -52,6 +52,7 @@ pub unsafe extern "C" fn zendnnl_prepack_size(
     bytes: *mut usize,
 ) -> zendnnl_status {
     call::run("zendnnl_prepack_size", call, |context| {
+        Op::require_packing()?;
         let b = required("b", b)?.outline("b")?.as_matrix()?;
         call::give(bytes, || prepacked::size(machine(context), &b)).map(|()| Report::default())
     })
@@ -67,6 +68,7 @@ pub unsafe extern "C" fn zendnnl_prepack(
     bytes: usize,
 ) -> zendnnl_status {
     call::run("zendnnl_prepack", call, |context| {
+        Op::require_packing()?;
         let b = View::NOWHERE.matrix("b", required("b", b)?)?;
         check_room(prepacked::size(machine(context), &b)?, packed, bytes)?;
         prepacked::write(machine(context), &b, packed.cast()).map(|()| Report::default())
@@ -82,6 +84,7 @@ pub unsafe extern "C" fn zendnnl_unpack(
     b: *const zendnnl_tensor,
 ) -> zendnnl_status {
     call::run("zendnnl_unpack", call, |context| {
+        Op::require_packing()?;
         let mut b = required("b", b)?.view("b")?.as_matrix_mut()?;
         check_room(prepacked::size(machine(context), &b.as_matrix())?, packed, bytes)?;
         prepacked::read(machine(context), packed.cast(), &mut b).map(|()| Report::default())

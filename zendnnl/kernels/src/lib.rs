@@ -8,6 +8,7 @@
     clippy::needless_range_loop,
     reason = "constant counts of indices keep arrays of vectors in registers"
 )]
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has every arithmetic"))]
 
 /// Runs `$body` compiled for the level `$S`, which the CPU must have.
 macro_rules! on_level {

@@ -1,5 +1,8 @@
 //! The sizes of a core's caches.
 
+#[cfg(not(target_arch = "x86_64"))]
+use crate::os::data_cache;
+
 /// The data caches of one core, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caches {
@@ -32,9 +35,4 @@ fn data_cache(level: u8) -> Option<usize> {
     Some(
         cache.associativity() * cache.physical_line_partitions() * cache.coherency_line_size() * cache.sets(),
     )
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn data_cache(_level: u8) -> Option<usize> {
-    None
 }

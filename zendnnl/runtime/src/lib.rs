@@ -13,4 +13,4 @@ mod scratch;
 pub use buffer::AlignedBuffer;
 pub use caches::Caches;
 pub use executor::{Executor, ParallelFor, Tasks};
-pub use os::available_memory;
+pub use os::{available_memory, cpu_name};

@@ -2,8 +2,8 @@
 
 use std::arch::x86_64::*;
 
+use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::x86::{intrinsics, operators, shifts, token};
 use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
 
 token! {
@@ -21,7 +21,7 @@ pub struct I32x8(__m256i);
 
 operators!(I32x8: Add add _mm256_add_epi32, Sub sub _mm256_sub_epi32, Mul mul _mm256_mullo_epi32);
 operators!(I32x8: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);
-shifts!(I32x8: Shl shl _mm256_sll_epi32, Shr shr _mm256_srl_epi32);
+shifts!(I32x8 by _mm_cvtsi32_si128: Shl shl _mm256_sll_epi32, Shr shr _mm256_srl_epi32);
 operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
 impl Avx2 {
@@ -124,6 +124,12 @@ impl Floats for F32x8 {
     type Mask = Self;
     type Bits = I32x8;
 
+    in_place! {
+        __m256, ymm_reg, "fma":
+
+        fn add_product(self, a, b) { "vfmadd231ps {0}, {1}, {2}" }
+    }
+
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
 
@@ -185,14 +191,22 @@ impl Floats for F32x8 {
 impl Ints for I32x8 {
     type Floats = F32x8;
 
+    in_place! {
+        __m256i, ymm_reg, "avx2":
+
+        fn pinned(self) { "/* {0} */" }
+
+        fn add_in_place(self, other) { "vpaddd {0}, {0}, {1}" }
+
+        fn add_pairs(self, other) { "vpaddw {0}, {0}, {1}" }
+    }
+
     intrinsics! {
         fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
 
         fn to_float(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
 
         fn shr_signed(self, bits: u32) -> Self { Self(_mm256_sra_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
-
-        fn add_pairs(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
 
         fn dot_pairs(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
 

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use crate::x86::{intrinsics, operators, shifts, token};
+use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd};
 
 token! {
@@ -21,7 +21,7 @@ pub struct I32x16(__m512i);
 
 operators!(I32x16: Add add _mm512_add_epi32, Sub sub _mm512_sub_epi32, Mul mul _mm512_mullo_epi32);
 operators!(I32x16: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
-shifts!(I32x16: Shl shl _mm512_sll_epi32, Shr shr _mm512_srl_epi32);
+shifts!(I32x16 by _mm_cvtsi32_si128: Shl shl _mm512_sll_epi32, Shr shr _mm512_srl_epi32);
 operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 
 #[inline(always)]
@@ -31,6 +31,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 
 impl Simd for Avx512 {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
     type F32 = F32x16;
     type I32 = I32x16;
 
@@ -138,6 +139,12 @@ impl Floats for F32x16 {
     type Mask = __mmask16;
     type Bits = I32x16;
 
+    in_place! {
+        __m512, zmm_reg, "avx512f":
+
+        fn add_product(self, a, b) { "vfmadd231ps {0}, {1}, {2}" }
+    }
+
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
 
@@ -186,14 +193,22 @@ impl Floats for F32x16 {
 impl Ints for I32x16 {
     type Floats = F32x16;
 
+    in_place! {
+        __m512i, zmm_reg, "avx512f":
+
+        fn pinned(self) { "/* {0} */" }
+
+        fn add_in_place(self, other) { "vpaddd {0}, {0}, {1}" }
+
+        fn add_pairs(self, other) { "vpaddw {0}, {0}, {1}" }
+    }
+
     intrinsics! {
         fn as_floats(self) -> F32x16 { F32x16(_mm512_castsi512_ps(self.0)) }
 
         fn to_float(self) -> F32x16 { F32x16(_mm512_cvtepi32_ps(self.0)) }
 
         fn shr_signed(self, bits: u32) -> Self { Self(_mm512_sra_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
-
-        fn add_pairs(self, other: Self) -> Self { Self(_mm512_add_epi16(self.0, other.0)) }
 
         fn dot_pairs(self, other: Self) -> Self { Self(_mm512_madd_epi16(self.0, other.0)) }
 

@@ -6,6 +6,12 @@ use zendnnl_base::Isa;
 use crate::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni};
 use crate::{Portable, Simd, Target};
 
+/// Whether this build has the levels of 256 bits.
+pub const BUILDS_AVX2: bool = !cfg!(zendnnl_without = "avx2");
+
+/// Whether it has those of 512 bits.
+pub const BUILDS_AVX512: bool = BUILDS_AVX2 && !cfg!(zendnnl_without = "avx512");
+
 /// A level that this machine is known to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Level(Isa);
@@ -20,20 +26,24 @@ pub trait Routine {
 }
 
 impl Level {
-    /// The level, if the CPU and the operating system allow it.
+    /// The level, if this build has it, and the CPU and the operating system allow it.
     pub fn detect(isa: Isa) -> Option<Self> {
         let present = match isa {
             Isa::Portable => true,
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => true,
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonDotprod => crate::NeonDotprod::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => Avx2::detect().is_some(),
+            Isa::Avx2 => BUILDS_AVX2 && Avx2::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => Avx512::detect().is_some(),
+            Isa::Avx512 => BUILDS_AVX512 && Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Isa::AvxVnni => AvxVnni::detect().is_some(),
+            Isa::AvxVnni => BUILDS_AVX2 && AvxVnni::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Vnni => Avx512Vnni::detect().is_some(),
+            Isa::Avx512Vnni => BUILDS_AVX512 && Avx512Vnni::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Bf16 => Avx512Bf16::detect().is_some(),
+            Isa::Avx512Bf16 => BUILDS_AVX512 && Avx512Bf16::detect().is_some(),
             _ => false,
         };
         present.then_some(Self(isa))
@@ -57,9 +67,11 @@ impl Level {
         unsafe {
             match self.0 {
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 | Isa::AvxVnni => enter(Avx2::assume(), routine),
+                Isa::Avx2 | Isa::AvxVnni if BUILDS_AVX2 => enter(Avx2::assume(), routine),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => enter(Avx512::assume(), routine),
+                Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 if BUILDS_AVX512 => {
+                    enter(Avx512::assume(), routine)
+                }
                 _ => enter(Portable::assume(), routine),
             }
         }

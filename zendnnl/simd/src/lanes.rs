@@ -35,6 +35,7 @@ impl<const N: usize, const FUSED: bool> Target for Lanes<N, FUSED> {
 
 impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
     const LANES: usize = N;
+    const FUSES: bool = FUSED;
     type F32 = F32xN<N, FUSED>;
     type I32 = I32xN<N, FUSED>;
 

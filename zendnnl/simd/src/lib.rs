@@ -13,25 +13,29 @@ mod avx512;
 mod dispatch;
 pub mod half;
 mod lanes;
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+mod macros;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
 mod traits;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::{Avx2, AvxVnni};
 #[cfg(target_arch = "x86_64")]
 pub use avx512::{Avx512, Avx512Bf16, Avx512Vnni};
-pub use dispatch::{Level, Routine};
+pub use dispatch::{BUILDS_AVX2, BUILDS_AVX512, Level, Routine};
 pub use lanes::Lanes;
+#[cfg(target_arch = "aarch64")]
+pub use neon::{Neon, Neon as Portable, NeonDotprod};
 #[cfg(target_arch = "x86_64")]
 pub use sse2::Sse2 as Portable;
 pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target};
 
 /// The level that needs nothing beyond the baseline of the target.
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
 pub type Portable = Lanes<4, false>;
 
 /// The bytes in a cache line.
@@ -45,6 +49,10 @@ pub fn prefetch(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
     let _ = address;
 }

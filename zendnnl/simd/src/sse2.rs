@@ -3,8 +3,8 @@
 
 use std::arch::x86_64::*;
 
+use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
-use crate::x86::{intrinsics, operators, shifts, token};
 use crate::{Floats, Ints, MAX_LANES, Simd, Target};
 
 token! {
@@ -22,11 +22,12 @@ pub struct I32x4(__m128i);
 
 operators!(I32x4: Add add _mm_add_epi32, Sub sub _mm_sub_epi32);
 operators!(I32x4: BitAnd bitand _mm_and_si128, BitOr bitor _mm_or_si128, BitXor bitxor _mm_xor_si128);
-shifts!(I32x4: Shl shl _mm_sll_epi32, Shr shr _mm_srl_epi32);
+shifts!(I32x4 by _mm_cvtsi32_si128: Shl shl _mm_sll_epi32, Shr shr _mm_srl_epi32);
 operators!(F32x4: Add add _mm_add_ps, Sub sub _mm_sub_ps, Mul mul _mm_mul_ps, Div div _mm_div_ps);
 
 impl Simd for Sse2 {
     const LANES: usize = 4;
+    const FUSES: bool = false;
     type F32 = F32x4;
     type I32 = I32x4;
 
@@ -95,6 +96,11 @@ impl Floats for F32x4 {
         self * factor + addend
     }
 
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        self.add_in_place(a * b)
+    }
+
     intrinsics! {
         fn to_bits(self) -> I32x4 { I32x4(_mm_castps_si128(self.0)) }
 
@@ -143,8 +149,26 @@ impl Floats for F32x4 {
     }
 }
 
+impl F32x4 {
+    in_place! {
+        __m128, xmm_reg, "sse2":
+
+        fn add_in_place(self, other) { "addps {0}, {1}" }
+    }
+}
+
 impl Ints for I32x4 {
     type Floats = F32x4;
+
+    in_place! {
+        __m128i, xmm_reg, "sse2":
+
+        fn pinned(self) { "/* {0} */" }
+
+        fn add_in_place(self, other) { "paddd {0}, {1}" }
+
+        fn add_pairs(self, other) { "paddw {0}, {1}" }
+    }
 
     intrinsics! {
         fn as_floats(self) -> F32x4 { F32x4(_mm_castsi128_ps(self.0)) }
@@ -152,8 +176,6 @@ impl Ints for I32x4 {
         fn to_float(self) -> F32x4 { F32x4(_mm_cvtepi32_ps(self.0)) }
 
         fn shr_signed(self, bits: u32) -> Self { Self(_mm_sra_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
-
-        fn add_pairs(self, other: Self) -> Self { Self(_mm_add_epi16(self.0, other.0)) }
 
         fn dot_pairs(self, other: Self) -> Self { Self(_mm_madd_epi16(self.0, other.0)) }
 

@@ -27,6 +27,12 @@ pub trait Simd: Target {
     /// The 32-bit lanes in a vector.
     const LANES: usize;
 
+    /// The vectors that the registers hold.
+    const REGISTERS: usize = 16;
+
+    /// Whether [`Floats::mul_add`] rounds once.
+    const FUSES: bool = true;
+
     /// A vector of `f32`.
     type F32: Floats<Bits = Self::I32>;
 
@@ -209,8 +215,14 @@ pub trait Floats:
     /// Where the value is NaN.
     fn is_nan(self) -> Self::Mask;
 
-    /// `self * factor + addend`, rounded once on every level but the portable one.
+    /// `self * factor + addend`, rounded once if the level [fuses](Simd::FUSES) them.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// `a.mul_add(b, self)`, in the register of `self`.
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
 
     /// The smaller value; `other` if they are equal or either is NaN.
     fn min(self, other: Self) -> Self;
@@ -282,11 +294,30 @@ pub trait Ints:
     /// The sum of the lanes.
     fn sum(self) -> i32;
 
+    /// The same vector, computed by this point and held in a register. Left alone, the compiler
+    /// interleaves the steps of an unrolled loop until their sums spill.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
+
+    /// The sum, in the register of `self`.
+    #[inline(always)]
+    fn add_in_place(self, other: Self) -> Self {
+        self + other
+    }
+
     /// Adds as `i16`.
     fn add_pairs(self, other: Self) -> Self;
 
     /// The dot product of each pair of `i16` with the other's.
     fn dot_pairs(self, other: Self) -> Self;
+
+    /// `self` plus [`Ints::dot_pairs`].
+    #[inline(always)]
+    fn add_dot_pairs(self, a: Self, b: Self) -> Self {
+        self.add_in_place(a.dot_pairs(b))
+    }
 
     /// The dot product of each two unsigned bytes with the other's two signed ones, as an `i16`.
     /// Only for values whose sum fits one: some levels saturate, and others wrap.
@@ -297,6 +328,9 @@ pub trait Ints:
 pub trait QuadDot: Target {
     /// The level that it extends.
     type Simd: Simd;
+
+    /// What each unsigned byte loses before it is multiplied. It is 128 where both sides must be signed.
+    const OFFSET: i32 = 0;
 
     /// `sums` plus the dot product of each quad of unsigned bytes with one of signed bytes. It wraps.
     fn dot_quads(

@@ -2,7 +2,7 @@
 
 use zendnnl_base::{Isa, bf16, f16};
 use zendnnl_simd::{Bf16Dot, Floats, Ints, Lanes, Level, MAX_LANES, QuadDot, Routine, Simd, Target, half};
-use zendnnl_test_support::{Guarded, bits, random_values, report_skipped};
+use zendnnl_test_support::{Guarded, bits, levels, random_values, report_skipped};
 
 const SPECIAL: [f32; 16] = [
     0.0,
@@ -37,8 +37,8 @@ macro_rules! on_every_level {
             Test.run(Lanes::<4, false>);
             Test.run(Lanes::<8, true>);
             Test.run(Lanes::<16, true>);
-            for &isa in Isa::ALL {
-                Level::detect(isa).map_or_else(|| report_skipped(isa), |level| level.dispatch(Test));
+            for isa in levels(|isa| Level::detect(isa).is_some()) {
+                Level::detect(isa).unwrap().dispatch(Test);
             }
         }
     };
@@ -82,9 +82,9 @@ on_every_level! {
         agree(simd, special, |x, _| x.sqrt(), |x, _| x.sqrt());
         agree(simd, special, Floats::copysign, f32::copysign);
 
-        let fused = S::LANES > 4;
-        let scalar = |x: f32, y: f32| if fused { x.mul_add(y, -0.01) } else { x * y - 0.01 };
+        let scalar = |x: f32, y: f32| if S::FUSES { x.mul_add(y, -0.01) } else { x * y - 0.01 };
         agree(simd, special, |x, y| x.mul_add(y, simd.splat(-0.01)), scalar);
+        agree(simd, special, |x, y| simd.splat(-0.01).add_product(x, y), scalar);
     }
 }
 
@@ -184,6 +184,7 @@ fn byte_product(unsigned: i32, signed: i32, byte: usize) -> i32 {
 on_every_level! {
     fn integer_arithmetic(simd: S) {
         ints_agree(simd, |x, y| x + y, i32::wrapping_add);
+        ints_agree(simd, |x, _| x.pinned(), |x, _| x);
         ints_agree(simd, |x, y| x - y, i32::wrapping_sub);
         ints_agree(simd, |x, y| x * y, i32::wrapping_mul);
         ints_agree(simd, |x, y| (x & y) ^ ((x | y) << 1), |x, y| (x & y) ^ ((x | y) << 1));
@@ -196,6 +197,7 @@ on_every_level! {
         let (low, high, join) = (|x: i32| i32::from(x as i16), |x: i32| x >> 16, |low: i32, high: i32| low & 0xffff | high << 16);
         ints_agree(simd, Ints::add_pairs, |x, y| join(low(x) + low(y), high(x) + high(y)));
         ints_agree(simd, Ints::dot_pairs, |x, y| (low(x) * low(y)).wrapping_add(high(x) * high(y)));
+        ints_agree(simd, |x, y| x.add_dot_pairs(x, y), |x, y| x.wrapping_add(low(x) * low(y)).wrapping_add(high(x) * high(y)));
         let small_dot = |x: i32, y, first| byte_product(x & 0x7f7f_7f7f, y, first) + byte_product(x & 0x7f7f_7f7f, y, first + 1);
         ints_agree(simd, |x, y| (x & simd.splat_int(0x7f7f_7f7f)).dot_small_bytes(y), |x, y| join(small_dot(x, y, 0), small_dot(x, y, 2)));
         for xs in words(1).chunks(S::LANES) {
@@ -257,7 +259,8 @@ on_every_level! {
 
 fn check_quads<T: QuadDot>(isa: Isa) {
     let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
-    let scalar = |x: i32, y| (0..4).fold(x, |sum, byte| sum.wrapping_add(byte_product(x, y, byte)));
+    let product = |x, y, byte| byte_product(x, y, byte) - T::OFFSET * byte_product(0x0101_0101, y, byte);
+    let scalar = |x: i32, y| (0..4).fold(x, |sum, byte| sum.wrapping_add(product(x, y, byte)));
     ints_agree(simd, |x, y| target.dot_quads(x, x, y), scalar);
 }
 
@@ -280,6 +283,8 @@ fn check_bf16_pairs<T: Bf16Dot>(isa: Isa) {
 fn dot_products() {
     check_quads::<Lanes<16, true>>(Isa::Portable);
     check_bf16_pairs::<Lanes<16, true>>(Isa::Portable);
+    #[cfg(target_arch = "aarch64")]
+    check_quads::<zendnnl_simd::NeonDotprod>(Isa::NeonDotprod);
     #[cfg(target_arch = "x86_64")]
     {
         check_quads::<zendnnl_simd::AvxVnni>(Isa::AvxVnni);

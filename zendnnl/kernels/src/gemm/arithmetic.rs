@@ -40,6 +40,8 @@ pub trait Arithmetic {
     const WORD: Word;
     /// The most values of K whose integer sum goes into a float at once. This many are exact in one.
     const MAX_FOLD: usize = 256;
+    /// What each code of B loses before it is multiplied. The sums of A's rows make up for it.
+    const CODE_OFFSET: i32 = 0;
 
     fn add_product(
         target: Self::Target,
@@ -70,7 +72,7 @@ impl<S: Simd> Arithmetic for Fma<S> {
 
     #[inline(always)]
     fn add_product(_: S, sum: S::I32, a: S::I32, b: S::I32) -> S::I32 {
-        a.as_floats().mul_add(b.as_floats(), sum.as_floats()).to_bits()
+        sum.as_floats().add_product(a.as_floats(), b.as_floats()).to_bits()
     }
 }
 
@@ -97,17 +99,18 @@ impl<S: Simd> Arithmetic for Pairs<S> {
 
     #[inline(always)]
     fn add_product(_: S, sum: S::I32, a: S::I32, b: S::I32) -> S::I32 {
-        sum + a.dot_pairs(b)
+        sum.add_dot_pairs(a, b)
     }
 }
 
-/// VNNI, with B as the unsigned side.
+/// The dot product of four bytes, with B as the unsigned side.
 pub struct Quads<T>(PhantomData<T>);
 
 impl<T: QuadDot> Arithmetic for Quads<T> {
     type Target = T;
     type Simd = T::Simd;
     const WORD: Word = Word::Quad;
+    const CODE_OFFSET: i32 = T::OFFSET;
 
     #[inline(always)]
     fn add_product(target: T, sum: I32<T::Simd>, a: I32<T::Simd>, b: I32<T::Simd>) -> I32<T::Simd> {
@@ -115,7 +118,7 @@ impl<T: QuadDot> Arithmetic for Quads<T> {
     }
 }
 
-/// For 4-bit weights without VNNI. Each half of a lane sums 16 products of at most 15·128, which fits.
+/// For 4-bit weights without that. Each half of a lane sums 16 products of at most 15·128, which fits.
 pub struct SmallQuads<S>(PhantomData<S>);
 
 impl<S: Simd> Arithmetic for SmallQuads<S> {

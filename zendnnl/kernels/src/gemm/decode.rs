@@ -15,6 +15,8 @@ pub trait Decode {
     const PARTS: usize;
     /// Whether those are integers that a [`Dequantizer`] has yet to turn into weights.
     const NEEDS_SCALES: bool = false;
+    /// Whether decoding needs more registers than the largest tile leaves.
+    const NEEDS_ROOM: bool = false;
 
     /// # Safety
     /// That vector of the step is readable.
@@ -66,6 +68,7 @@ pub struct Codes<const BITS: usize, const PARTS: usize>;
 impl<const BITS: usize, const PARTS: usize> Decode for Codes<BITS, PARTS> {
     const PARTS: usize = PARTS;
     const NEEDS_SCALES: bool = PARTS == 4;
+    const NEEDS_ROOM: bool = Self::NEEDS_SCALES || (BITS == 4 && PARTS == 2);
 
     #[inline(always)]
     unsafe fn word<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {

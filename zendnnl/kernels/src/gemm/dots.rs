@@ -73,7 +73,7 @@ unsafe fn add_columns<S: Simd, T: Element, const ROWS: usize, const COLS: usize>
                 prefetch(place.wrapping_add(COLS * tile.b.stride));
                 let b_values = load_floats(simd, T::DATA_TYPE, place, count);
                 for row in 0..ROWS {
-                    sums[row][col] = a_values[row].mul_add(b_values, sums[row][col]);
+                    sums[row][col] = sums[row][col].add_product(a_values[row], b_values);
                 }
             }
         });

@@ -330,6 +330,7 @@ impl Task<'_> {
                 .at(plan.scratch.row_states)
                 .cast::<RowState>()
                 .wrapping_add(place.row - self.rows.start),
+            code_offset: plan.kernel.code_offset,
             a_shift: if job.a.compute_type() == U8 { 128 } else { 0 },
             column_sums: if plan.sums_columns { self.column_sums(place.col) } else { null() },
             columns,
@@ -395,7 +396,7 @@ impl Task<'_> {
             group: (plan.shape.k / plan.shape.a_groups).max(1),
             word: plan.kernel.word,
             fold: plan.fold,
-            b_midpoint: codes::midpoint(b_info.data_type),
+            b_midpoint: codes::midpoint(b_info.data_type) - plan.kernel.code_offset,
         };
         // SAFETY: as for `Job::run`.
         unsafe { (plan.family.prepare)(&activations, self.rows.clone(), depth.clone(), is_first, &room) };

@@ -58,6 +58,8 @@ pub struct Finish<'a> {
 
 /// What corrects a tile of integer sums, which are of A as s8 by the codes of B.
 pub struct Corrections<'a> {
+    /// What the arithmetic took off each code.
+    pub code_offset: i32,
     pub rows: *const RowState,
     /// What A lost in becoming s8.
     pub a_shift: i32,
@@ -170,6 +172,7 @@ impl<S: Simd> Work<'_, S> {
                             - b_zero * simd.splat_int(corrections.depth),
                     ),
                 };
+                let b_zero = b_zero - simd.splat_int(corrections.code_offset);
                 for row in 0..self.place.rows {
                     let (place, state) =
                         (values.as_mut_ptr().add(row * self.width + col), corrections.rows.add(row).read());

@@ -3,9 +3,7 @@
 use zendnnl_base::matmul::{Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{DataType, Element, Isa, bf16, f16};
-#[cfg(target_arch = "x86_64")]
-use zendnnl_simd::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni};
-use zendnnl_simd::{Bf16Dot, Level, Portable, QuadDot, Simd};
+use zendnnl_simd::{Bf16Dot, QuadDot, Simd};
 
 use super::arithmetic::{Arithmetic, Bf16Pairs, Fma, Pairs, Quads, SmallQuads, Word};
 use super::decode::{self, Bf16ToF32, Codes, Decode, ExpandFn, F16ToF32, Words};
@@ -26,6 +24,8 @@ pub struct Kernel {
     pub word: Word,
     /// The longest fold, or zero if it has none.
     pub max_fold: usize,
+    /// [`Arithmetic::CODE_OFFSET`].
+    pub code_offset: i32,
     /// For B as words.
     pub tiles: Tiles,
     /// Unless B is stored as words.
@@ -64,12 +64,6 @@ pub struct Family {
 /// Builds families whose full tile is `ROWS` rows of `VECTORS` vectors, or `FOLD_ROWS` rows if it folds.
 pub struct Tiling<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize>;
 
-// Each tile is the largest whose sums fit the registers beside a row of B and a word of A.
-pub type Avx512Tiling = Tiling<6, 6, 4>;
-pub type Avx2Tiling = Tiling<6, 4, 2>;
-/// Without FMA, the products need registers too.
-pub type PortableTiling = Tiling<4, 4, 2>;
-
 impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROWS, FOLD_ROWS, VECTORS> {
     pub const fn family<S: Simd>(isa: Isa) -> Family {
         Family {
@@ -99,7 +93,7 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
         }
     }
 
-    pub const fn with_vnni<T: QuadDot>(base: Family, isa: Isa) -> Family {
+    pub const fn with_quads<T: QuadDot>(base: Family, isa: Isa) -> Family {
         Family {
             isa,
             exact: [
@@ -120,7 +114,16 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
 
     const fn direct<A: Arithmetic, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
         let (tiles, max_fold) = (Self::tiles::<A, Words, FOLDS>(true), if FOLDS { A::MAX_FOLD } else { 0 });
-        Kernel { isa, name, word: A::WORD, max_fold, tiles, decoder: None, dots: None }
+        Kernel {
+            isa,
+            name,
+            word: A::WORD,
+            max_fold,
+            code_offset: A::CODE_OFFSET,
+            tiles,
+            decoder: None,
+            dots: None,
+        }
     }
 
     const fn decoding<A: Arithmetic, D: Decode, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
@@ -139,28 +142,6 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
 }
 
 impl Family {
-    #[inline]
-    pub fn of(level: Level) -> &'static Self {
-        #[cfg(target_arch = "x86_64")]
-        {
-            const AVX2: Family = Avx2Tiling::family::<Avx2>(Isa::Avx2);
-            const AVX512: Family = Avx512Tiling::family::<Avx512>(Isa::Avx512);
-            const AVX512_VNNI: Family = Avx512Tiling::with_vnni::<Avx512Vnni>(AVX512, Isa::Avx512Vnni);
-            match level.isa() {
-                Isa::Avx2 => return &AVX2,
-                Isa::AvxVnni => return &const { Avx2Tiling::with_vnni::<AvxVnni>(AVX2, Isa::AvxVnni) },
-                Isa::Avx512 => return &AVX512,
-                Isa::Avx512Vnni => return &AVX512_VNNI,
-                Isa::Avx512Bf16 => {
-                    return &const { Avx512Tiling::with_bf16::<Avx512Bf16>(AVX512_VNNI, Isa::Avx512Bf16) };
-                }
-                _ => {}
-            }
-        }
-        debug_assert_eq!(level.isa(), Isa::Portable);
-        &const { PortableTiling::family::<Portable>(Isa::Portable) }
-    }
-
     #[inline]
     pub fn f32_tiles(&self) -> &Tiles {
         &self.float[Format::F32 as usize].tiles

@@ -3,6 +3,7 @@
 //! It is generic over the [`Arithmetic`], the [`Decode`] of B, and the size of the tile. With `FOLDS`,
 //! integer sums are scaled and added to float ones at the end of each group; otherwise it only accumulates.
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, prefetch};
@@ -19,6 +20,9 @@ const MAX_ROWS: usize = 6;
 const MAX_PANEL_VECTORS: usize = 4;
 /// The most rows for which a tile spans several panels.
 const FEW_ROWS: usize = 2;
+
+/// The registers that a word of A, constants and unfinished products need.
+const SPARE_REGISTERS: usize = 4;
 
 /// The words of a row of A in one round of the inner loop.
 pub const UNROLL: usize = 4;
@@ -86,8 +90,14 @@ impl Tiles {
         rows: usize,
         all_widths: bool,
     ) -> Self {
-        // Scales and float sums need registers too.
-        let wide_vectors = if FOLDS || D::NEEDS_SCALES { 8 } else { 16 };
+        let rows = if D::NEEDS_ROOM && rows == MAX_ROWS { rows - 1 } else { rows };
+        // Scales and float sums need registers too, and without FMA so do the products.
+        let wide_vectors = match (D::NEEDS_SCALES, FOLDS) {
+            (true, _) => A::Simd::REGISTERS / 4,
+            (_, true) => 8,
+            _ => 16,
+        };
+        let wide_rows = if FOLDS && !A::Simd::FUSES { rows / 2 } else { rows };
         // Only the functions that end up in the table are compiled.
         macro_rules! narrow {
             ($($rows:literal)+) => { [$(narrow!($rows: 1 2 3 4)),+] };
@@ -100,7 +110,7 @@ impl Tiles {
         }
         macro_rules! wide {
             ($rows:literal: $($panels:literal)+) => {
-                $(if $rows * $panels <= rows && $panels * VECTORS <= wide_vectors {
+                $(if $rows * $panels <= wide_rows && $panels * VECTORS <= wide_vectors {
                     Some(($panels, tile::<A, D, FOLDS, $rows, $panels, VECTORS> as TileFn))
                 } else)+ {
                     None
@@ -169,6 +179,10 @@ unsafe fn tile<
 type Sums<A, const ROWS: usize, const PANELS: usize, const VECTORS: usize> =
     [[[I32<<A as Arithmetic>::Simd>; VECTORS]; PANELS]; ROWS];
 
+/// Behind a reference, the compiler would know them for constant, and load them ahead of the loop.
+type Scales<A, const PANELS: usize, const VECTORS: usize> =
+    *const [[Dequantizer<<A as Arithmetic>::Simd>; VECTORS]; PANELS];
+
 /// A place along K in both operands. The methods are as unsafe as [`TileFn`].
 struct Cursor<A: Arithmetic, D, const ROWS: usize, const PANELS: usize, const VECTORS: usize> {
     target: A::Target,
@@ -185,6 +199,15 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
 {
     const LANES: usize = <A::Simd as Simd>::LANES;
     const WIDTH: usize = PANELS * VECTORS;
+
+    /// Sends `count` vectors to memory, unless they fit the registers beside the sums and the operands.
+    /// The compiler would as soon spill a sum, which costs a load and a store in every step.
+    #[inline(always)]
+    fn make_room<T>(vectors: &mut T, count: usize) {
+        if ROWS * Self::WIDTH + count + VECTORS + SPARE_REGISTERS > <A::Simd as Simd>::REGISTERS {
+            black_box(vectors);
+        }
+    }
 
     #[inline(always)]
     fn no_scales(&self) -> [[Dequantizer<A::Simd>; VECTORS]; PANELS] {
@@ -223,16 +246,14 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
         &mut self,
         sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
         depth: usize,
-        scales: &[[Dequantizer<A::Simd>; VECTORS]; PANELS],
+        scales: Scales<A, PANELS, VECTORS>,
     ) {
         let (steps, steps_per_round) = (depth.div_ceil(D::PARTS * A::WORD.depth()), UNROLL / D::PARTS);
         // SAFETY: as for `TileFn`.
         unsafe {
             for _ in 0..steps / steps_per_round {
                 self.lookahead.advance::<PANELS>(self.b.panel_stride);
-                for _ in 0..steps_per_round {
-                    self.step(sums, scales);
-                }
+                unrolled!(_step < const { UNROLL / D::PARTS } => self.step(sums, scales); 0 1 2 3);
             }
             for _ in 0..steps % steps_per_round {
                 self.step(sums, scales);
@@ -241,33 +262,33 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
     }
 
     #[inline(always)]
-    unsafe fn step(
-        &mut self,
-        sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
-        scales: &[[Dequantizer<A::Simd>; VECTORS]; PANELS],
-    ) {
+    unsafe fn step(&mut self, sums: &mut Sums<A, ROWS, PANELS, VECTORS>, scales: Scales<A, PANELS, VECTORS>) {
         let simd = self.simd;
-        for part in 0..D::PARTS {
-            for panel in 0..PANELS {
+        unrolled!(part < D::PARTS => {
+            let mut a_words = [simd.splat_int(0); ROWS];
+            unrolled!(panel < PANELS => {
                 let mut b_words = [simd.splat_int(0); VECTORS];
                 for vector in 0..VECTORS {
                     // SAFETY: as for `TileFn`.
-                    let word =
-                        unsafe { D::word(simd, self.b.start.add(panel * self.b.panel_stride), vector, part) };
-                    b_words[vector] = scales[panel][vector].apply::<D>(word);
-                }
-                for row in 0..ROWS {
-                    // SAFETY: as for `TileFn`.
-                    let a_word = simd.splat_int(unsafe {
-                        self.a.add(row * self.a_stride + part * WORD).cast::<i32>().read_unaligned()
-                    });
-                    for vector in 0..VECTORS {
-                        sums[row][panel][vector] =
-                            A::add_product(self.target, sums[row][panel][vector], a_word, b_words[vector]);
+                    unsafe {
+                        let word = D::word(simd, self.b.start.add(panel * self.b.panel_stride), vector, part);
+                        b_words[vector] = (*scales)[panel][vector].apply::<D>(word);
                     }
                 }
-            }
-        }
+                unrolled!(row < ROWS => {
+                    if panel == 0 {
+                        // SAFETY: as for `TileFn`.
+                        a_words[row] = simd.splat_int(unsafe {
+                            self.a.add(row * self.a_stride + part * WORD).cast::<i32>().read_unaligned()
+                        });
+                    }
+                    for vector in 0..VECTORS {
+                        let sum = &mut sums[row][panel][vector];
+                        *sum = A::add_product(self.target, *sum, a_words[row], b_words[vector]).pinned();
+                    }
+                });
+            });
+        });
         self.a = self.a.wrapping_add(D::PARTS * WORD);
         self.b.start = self.b.start.wrapping_add(self.b.stride);
     }
@@ -276,6 +297,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
     #[inline(always)]
     unsafe fn add_groups(&mut self, sums: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>) {
         let (mut groups, mut left, mut scales) = (*tile.groups, tile.depth, self.no_scales());
+        Self::make_room(&mut scales, 3 * Self::WIDTH);
         while left > 0 {
             groups.next_if_spent();
             let depth = left.min(groups.left);
@@ -295,32 +317,32 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
     #[inline(always)]
     unsafe fn add_folds(&mut self, totals: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>) {
         let (simd, mut groups, Folds { mut start, stride, depth }) = (self.simd, *tile.groups, tile.folds);
+        Self::make_room(totals, ROWS * Self::WIDTH);
         for _ in (0..tile.depth).step_by(depth) {
             groups.next_if_spent();
             Self::fetch_scales(&groups);
             let mut sums = [[[simd.splat_int(0); VECTORS]; PANELS]; ROWS];
             // SAFETY: as for `TileFn`.
             unsafe {
-                for row in 0..ROWS {
-                    for i in 0..Self::WIDTH {
-                        sums[row][i / VECTORS][i % VECTORS] = A::begin(simd, (*start.add(row * stride)).bias);
-                    }
-                }
+                unrolled!(row < ROWS => {
+                    let first = A::begin(simd, (*start.add(row * stride)).bias);
+                    unrolled!(panel < PANELS => unrolled!(vector < VECTORS => sums[row][panel][vector] = first));
+                });
                 self.add_products(&mut sums, depth, &self.no_scales());
 
-                for panel in 0..PANELS {
+                unrolled!(panel < PANELS => {
                     let scales: [F32<A::Simd>; VECTORS] = groups.scales.floats(simd, panel, 0, 1.0);
                     macro_rules! fold {
                         (|$sum:ident, $fold:ident, $vector:ident| $exact:expr) => {
                             unrolled!(row < ROWS => {
                                 let $fold = start.add(row * stride).read();
-                                for $vector in 0..VECTORS {
+                                unrolled!($vector < VECTORS => {
                                     let $sum = A::end(simd, sums[row][panel][$vector], $fold.bias).to_float();
                                     let total = &mut totals[row][panel][$vector];
                                     *total = ($exact * scales[$vector])
                                         .mul_add(simd.splat($fold.scale), total.as_floats())
                                         .to_bits();
-                                }
+                                })
                             })
                         };
                     }
@@ -333,7 +355,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                             |sum, fold, vector| zero_points[vector].mul_add(simd.splat(fold.minus_sum), sum)
                         );
                     }
-                }
+                });
             }
             (start, groups.left) = (start.wrapping_add(1), groups.left - depth);
         }

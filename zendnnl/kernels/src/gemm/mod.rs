@@ -20,6 +20,7 @@ pub mod foreign;
 mod gather;
 pub mod group;
 mod kernel;
+mod levels;
 mod lookahead;
 mod micro;
 mod pack;

@@ -132,11 +132,12 @@ impl Plan {
         let (word, packs_rows) =
             (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
 
-        let tile_rows = m.min(if route == Route::Dots { DOT_ROWS } else { kernel.tiles.rows });
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
             let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
-            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { tile_rows }
+            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { kernel.tiles.rows }
         });
+        let tiles = in_registers.map_or(&kernel.tiles, |decoder| &decoder.tiles);
+        let tile_rows = m.min(if route == Route::Dots { DOT_ROWS } else { tiles.rows });
         let strip_cols = match (route, &kernel.decoder, in_registers) {
             (Route::Dots, ..) => geometry.lanes,
             (Route::Stream | Route::InPlace, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,

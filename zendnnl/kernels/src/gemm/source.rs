@@ -32,7 +32,7 @@ pub struct Activations {
     pub word: Word,
     /// The values of K in a [`Fold`], or zero where sums stay integers to the end.
     pub fold: usize,
-    /// The weights' code of zero.
+    /// What the arithmetic multiplies by for a weight of zero.
     pub b_midpoint: i32,
 }
 

@@ -11,13 +11,15 @@ use zendnnl_test_support::check_property;
 use zendnnl_test_support::formats::Formats;
 use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
-use super::kernel::{Avx512Tiling, Family};
+use super::kernel::Family;
+use super::levels::RoomyTiling;
 use super::plan::Plan;
 use super::product::{Product, run_all, share_out};
 use super::{Packed, Request, Weights};
 use crate::Machine;
 
 type Wide = Lanes<16, true>;
+type Avx512Tiling = RoomyTiling<6>;
 
 /// The vector width and the tiles of AVX-512 on plain arrays, without its dot products and with them.
 static MODELS: [Family; 2] = {
@@ -25,7 +27,7 @@ static MODELS: [Family; 2] = {
     [
         BASE,
         Avx512Tiling::with_bf16::<Wide>(
-            Avx512Tiling::with_vnni::<Wide>(BASE, Isa::Avx512Vnni),
+            Avx512Tiling::with_quads::<Wide>(BASE, Isa::Avx512Vnni),
             Isa::Avx512Bf16,
         ),
     ]

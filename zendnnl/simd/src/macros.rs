@@ -1,4 +1,4 @@
-//! Macros shared by the x86-64 levels.
+//! Macros shared by the levels.
 
 /// Declares a token, with the one list of features that it both detects and enables.
 macro_rules! token {
@@ -9,7 +9,11 @@ macro_rules! token {
 
         impl $crate::Target for $name {
             fn detect() -> Option<Self> {
-                ($(is_x86_feature_detected!($feature))&&+).then_some(Self(()))
+                #[cfg(target_arch = "aarch64")]
+                use std::arch::is_aarch64_feature_detected as has;
+                #[cfg(target_arch = "x86_64")]
+                use std::arch::is_x86_feature_detected as has;
+                ($(has!($feature))&&+).then_some(Self(()))
             }
 
             #[inline(always)]
@@ -19,6 +23,8 @@ macro_rules! token {
 
             #[inline(always)]
             fn run<R>(self, body: impl FnOnce() -> R) -> R {
+                // Even at the baseline, each kernel keeps a symbol that names its level.
+                #[inline(never)]
                 $(#[target_feature(enable = $feature)])+
                 fn with_features<R>(body: impl FnOnce() -> R) -> R {
                     body()
@@ -46,7 +52,7 @@ macro_rules! operators {
     ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
         impl std::ops::$operator for $vector {
             type Output = Self;
-            $crate::x86::intrinsics! {
+            $crate::macros::intrinsics! {
                 fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) }
             }
         }
@@ -55,14 +61,35 @@ macro_rules! operators {
 
 /// Implements the two shifts on a vector type. A constant count becomes an immediate.
 macro_rules! shifts {
-    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
+    ($vector:ident by $count:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
         impl std::ops::$operator<u32> for $vector {
             type Output = Self;
-            $crate::x86::intrinsics! {
-                fn $method(self, bits: u32) -> Self { Self($intrinsic(self.0, _mm_cvtsi32_si128(bits as i32))) }
+            $crate::macros::intrinsics! {
+                fn $method(self, bits: u32) -> Self { Self($intrinsic(self.0, $count(bits as i32))) }
             }
         }
     )+};
 }
 
-pub(crate) use {intrinsics, operators, shifts, token};
+/// Implements methods of a vector in assembly, whose result takes the register of `self`. The compiler would move
+/// the sums of a tile from register to register, until some spill.
+macro_rules! in_place {
+    ($raw:ty, $class:ident, $feature:literal: $(fn $name:ident(self $(, $other:ident)*) { $code:literal })+) => {$(
+        #[inline(always)]
+        fn $name(self $(, $other: Self)*) -> Self {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn run(mut raw: $raw $(, $other: $raw)*) -> $raw {
+                // SAFETY: the code touches only these registers.
+                unsafe {
+                    std::arch::asm!($code, inout($class) raw, $(in($class) $other,)* options(nostack, preserves_flags));
+                }
+                raw
+            }
+            // SAFETY: only a token can have made the vector.
+            Self(unsafe { run(self.0 $(, $other.0)*) })
+        }
+    )+};
+}
+
+pub(crate) use {in_place, intrinsics, operators, shifts, token};

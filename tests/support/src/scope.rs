@@ -1,0 +1,32 @@
+//! Which levels a run tests, and how many cases. tests/emulated sets these variables.
+
+use std::env::var;
+use std::io::Write;
+
+use zendnnl_base::Isa;
+
+/// The levels to test: all that this CPU `has`, or those in `ZENDNNL_TEST_LEVELS`. It must have each
+/// of those, and none better than the last.
+pub fn levels(has: impl Fn(Isa) -> bool) -> Vec<Isa> {
+    let (present, lacking): (Vec<_>, Vec<_>) = Isa::ALL.iter().partition(|&&isa| has(isa));
+    let Ok(names) = var("ZENDNNL_TEST_LEVELS") else {
+        lacking.into_iter().for_each(report_skipped);
+        return present;
+    };
+    let wanted: Vec<Isa> = names.split(',').map(|name| name.parse().unwrap()).collect();
+    assert!(
+        wanted.iter().all(|isa| present.contains(isa)) && wanted.last() == present.last(),
+        "this CPU was to have {wanted:?} and nothing better, but has {present:?}"
+    );
+    wanted
+}
+
+/// Says that a level went untested. This bypasses the harness, which hides what passing tests print.
+pub fn report_skipped(level: Isa) {
+    let _ = writeln!(std::io::stderr(), "SKIPPED: this CPU lacks {level}");
+}
+
+/// With `ZENDNNL_TEST_ONE_IN`, a run has only that share of the small cases, and no large one.
+pub fn thinning() -> Option<u32> {
+    var("ZENDNNL_TEST_ONE_IN").ok().map(|number| number.parse().unwrap())
+}

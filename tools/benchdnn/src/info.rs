@@ -1,0 +1,38 @@
+//! What a bug report needs to know of the machine and the build.
+
+use std::env::consts::{ARCH, OS};
+use std::io::Write;
+
+use anyhow::Result;
+use zendnnl::internal::{Op, cpu_name, machine};
+use zendnnl::{Backend, Config, Context, Isa};
+
+use crate::cli::Cli;
+
+pub fn print(cli: &Cli) -> Result<()> {
+    let config = Config::from_env()?;
+    let context =
+        Context::with_config(if cli.num_threads > 0 { config.threads(cli.num_threads) } else { config })?;
+    let caches = machine(&context).caches;
+    let has_level = |&&isa: &&Isa| {
+        Context::with_config(Config::default().max_isa(isa)).is_ok_and(|capped| capped.isa() == isa)
+    };
+    let facts = [
+        ("Version", format!("{} for {OS} on {ARCH}", env!("CARGO_PKG_VERSION"))),
+        ("CPU", cpu_name().unwrap_or_else(|| "unknown".into())),
+        ("Caches", format!("planned for {} KiB of L1 and {} KiB of L2", caches.l1 >> 10, caches.l2 >> 10)),
+        ("Level", context.isa().to_string()),
+        ("Usable levels", list(Isa::ALL.iter().filter(has_level))),
+        ("Threads", context.threads().to_string()),
+        ("Back ends", list(Backend::ALL.iter().filter(|&&backend| context.with_backend(backend).is_ok()))),
+        ("Operators", list(Op::ALL.iter().filter(|op| op.is_built).map(|op| op.name))),
+    ];
+    for (name, value) in facts {
+        writeln!(std::io::stdout(), "{:<15}{value}", format!("{name}:"))?;
+    }
+    Ok(())
+}
+
+fn list(items: impl Iterator<Item = impl ToString>) -> String {
+    items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

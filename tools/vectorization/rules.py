@@ -1,0 +1,91 @@
+"""Reads a disassembly of the library on standard input, and fails if a kernel's code has gone wrong.
+
+The inner loop of each tile of a product must multiply whole vectors, call nothing and store nothing. Attention and
+convolution use those tiles too. The other kernels must use their level's vectors, with every operation inlined.
+"""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from listing import Function, functions, innermost_loop
+
+
+@dataclass
+class Level:
+    """Patterns for a whole vector, and for the instructions that multiply, by the name of the arithmetic."""
+
+    vector: str
+    products: dict[str, str]
+
+
+X86 = {
+    "Fma": r"vfmadd\d+ps|mulps",
+    "Bf16Pairs": "vdpbf16ps",
+    "Pairs": "v?pmaddwd",
+    "Quads": r"(\{vex\} )?vpdpbusd",
+    "SmallQuads": "vpmaddubsw|pmullw",
+}
+ARM = {"Fma": "fmla", "Pairs": "sm(la|ul)l2?", "Quads": "sdot", "SmallQuads": "mla"}
+LEVELS = {
+    "Sse2": Level("%xmm", X86),
+    **dict.fromkeys(["Avx2", "AvxVnni"], Level("%ymm", X86)),
+    **dict.fromkeys(["Avx512", "Avx512Vnni", "Avx512Bf16"], Level("%zmm", X86)),
+    **dict.fromkeys(["Neon", "NeonDotprod"], Level(r"\.(4s|8h|16b)|\bq\d", ARM)),
+}
+
+UNROLL = 4
+KERNEL = re.compile(r"<(\w+) as Target>::with_features::<(.*)>$")
+TILE = re.compile(r"tile<(\w+)<\w+>, .*, (\d+), (\d+), (\d+)>")
+DOTS = re.compile(r"dots<\w+, \w+, (\d+), (\d+)>")
+CALL = re.compile(r"(call|blr?) ")
+SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
+VECTOR_STORE = re.compile(r"v?mov\w+ %[xyz]mm\d+,.*\(|st(u?r|p) q\d|st1 ")
+# SSE2 widens f16 in twenty instructions, whose constants are worth more in registers than the sums are.
+MAY_SPILL = re.compile(r"<Sse2>, F16ToF32|dots<Sse2, f16")
+OUT_OF_LINE = re.compile(r"core::core_arch::(x86::(sse|avx|fma|f16c)|aarch64|arm_shared)|^<?zendnnl_simd::(?!dispatch|.*::detect$)")
+
+
+def loop_problems(function: Function, level: Level, arithmetic: str, expected: int) -> Iterator[str]:
+    product = re.compile(rf"({level.products[arithmetic]}) .*({level.vector})")
+    blocks = function.blocks()
+    counts = {at: sum(map(bool, map(product.match, block.code))) for at, block in blocks.items()}
+    # Remainders have the same products, but fewer of them or within a longer loop.
+    loops = [(-count, len(loop), loop) for at, count in counts.items() if count and (loop := innermost_loop(blocks, at))]
+    loop = min(loops)[2] if loops else []
+    if (products := sum(map(bool, map(product.match, loop)))) < expected:
+        yield f"has {products} vector products in its inner loop, not {expected}"
+    faults = {"calls out": CALL, "is scalar": SCALAR} | ({} if MAY_SPILL.search(function.name) else {"spills": VECTOR_STORE})
+    for problem, pattern in faults.items():
+        if found := list(filter(pattern.match, loop)):
+            yield f"{problem}: {len(found)} like `{found[0][:60]}` beside {products} products"
+
+
+def kernel_problems(function: Function, level: Level) -> Iterator[str]:
+    if tile := TILE.search(function.name):
+        yield from loop_problems(function, level, tile[1], UNROLL * int(tile[2]) * int(tile[3]) * int(tile[4]))
+    elif dots := DOTS.search(function.name):
+        yield from loop_problems(function, level, "Fma", int(dots[1]) * int(dots[2]))
+    elif not any(re.search(level.vector, text) for text in function.code.values()):
+        yield "has no vector of its level"
+
+
+def main() -> None:
+    problems: list[str] = []
+    kernels: Counter[str] = Counter()
+    for function in functions(sys.stdin):
+        if kernel := KERNEL.match(function.name):
+            kernels[kernel[1]] += 1
+            name = kernel[2].removeprefix("(), ").removesuffix("::{closure#0}")
+            problems += [f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, LEVELS[kernel[1]])]
+        elif OUT_OF_LINE.search(function.symbol):
+            problems.append(f"{function.symbol} was not inlined")
+    for level, count in sorted(kernels.items()):
+        print(f"{level}: read {count} kernels")
+    sys.exit("\n".join(sorted(problems)) or (None if kernels else "found no kernel"))
+
+
+if __name__ == "__main__":
+    main()
