@@ -8,7 +8,7 @@ source tools/launcher/cargo.sh
 # shellcheck source=tools/launcher/debian.sh
 source tools/launcher/debian.sh
 
-step() { printf '\n== %s\n' "$*"; }
+step() { printf '\n== %s (at %d s)\n' "$*" $SECONDS; }
 
 # The pinned cargo, with its clippy and rustfmt. tools/bazel must have run.
 cargo() {

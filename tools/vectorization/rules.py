@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
 from listing import Function, functions, innermost_loop
 
@@ -45,7 +46,9 @@ SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
 VECTOR_STORE = re.compile(r"v?mov\w+ %[xyz]mm\d+,.*\(|st(u?r|p) q\d|st1 ")
 # SSE2 widens f16 in twenty instructions, whose constants are worth more in registers than the sums are.
 MAY_SPILL = re.compile(r"<Sse2>, F16ToF32|dots<Sse2, f16")
-OUT_OF_LINE = re.compile(r"core::core_arch::(x86::(sse|avx|fma|f16c)|aarch64|arm_shared)|^<?zendnnl_simd::(?!dispatch|.*::detect$)")
+OUT_OF_LINE = re.compile(
+    r"core::core_arch::(x86::(sse|avx|fma|f16c)|aarch64|arm_shared)|^<?zendnnl_simd::(?!dispatch|.*::detect$)"
+)
 
 
 def loop_problems(function: Function, level: Level, arithmetic: str, expected: int) -> Iterator[str]:
@@ -53,11 +56,17 @@ def loop_problems(function: Function, level: Level, arithmetic: str, expected: i
     blocks = function.blocks()
     counts = {at: sum(map(bool, map(product.match, block.code))) for at, block in blocks.items()}
     # Remainders have the same products, but fewer of them or within a longer loop.
-    loops = [(-count, len(loop), loop) for at, count in counts.items() if count and (loop := innermost_loop(blocks, at))]
+    loops = [
+        (-count, len(loop), loop)
+        for at, count in counts.items()
+        if count and (loop := innermost_loop(blocks, at))
+    ]
     loop = min(loops)[2] if loops else []
     if (products := sum(map(bool, map(product.match, loop)))) < expected:
         yield f"has {products} vector products in its inner loop, not {expected}"
-    faults = {"calls out": CALL, "is scalar": SCALAR} | ({} if MAY_SPILL.search(function.name) else {"spills": VECTOR_STORE})
+    faults = {"calls out": CALL, "is scalar": SCALAR}
+    if not MAY_SPILL.search(function.name):
+        faults["spills"] = VECTOR_STORE
     for problem, pattern in faults.items():
         if found := list(filter(pattern.match, loop)):
             yield f"{problem}: {len(found)} like `{found[0][:60]}` beside {products} products"
@@ -65,7 +74,7 @@ def loop_problems(function: Function, level: Level, arithmetic: str, expected: i
 
 def kernel_problems(function: Function, level: Level) -> Iterator[str]:
     if tile := TILE.search(function.name):
-        yield from loop_problems(function, level, tile[1], UNROLL * int(tile[2]) * int(tile[3]) * int(tile[4]))
+        yield from loop_problems(function, level, tile[1], UNROLL * prod(map(int, tile.groups()[1:])))
     elif dots := DOTS.search(function.name):
         yield from loop_problems(function, level, "Fma", int(dots[1]) * int(dots[2]))
     elif not any(re.search(level.vector, text) for text in function.code.values()):
@@ -79,7 +88,9 @@ def main() -> None:
         if kernel := KERNEL.match(function.name):
             kernels[kernel[1]] += 1
             name = kernel[2].removeprefix("(), ").removesuffix("::{closure#0}")
-            problems += [f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, LEVELS[kernel[1]])]
+            problems += [
+                f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, LEVELS[kernel[1]])
+            ]
         elif OUT_OF_LINE.search(function.symbol):
             problems.append(f"{function.symbol} was not inlined")
     for level, count in sorted(kernels.items()):
