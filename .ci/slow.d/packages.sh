@@ -41,3 +41,7 @@ runs_matmul "{ git = \"file://$work/repository\" }"
 
 cargo install --locked --git "file://$work/repository" --root "$work/installed" benchdnn
 (cd "$work" && installed/bin/benchdnn --iters=1)
+
+tools/zendnnl_build.sh --platform linux-arm64 --packaging deb --packaging rpm
+expect passes arm64 dpkg-deb --field build/zendnnl_*arm64.deb Architecture
+expect passes aarch64 "$(conda_folder rpm)/bin/rpm" --dbpath "$work/rpm" -qp --queryformat '%{ARCH}' build/zendnnl-*aarch64.rpm

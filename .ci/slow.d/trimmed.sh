@@ -26,3 +26,9 @@ for library in tiny tiny_archive; do
   expect passes "matmul: 14 2 32 2" "$work/probe"
   expect passes "softmax: status 2, unimplemented: this build leaves out softmax" "$work/probe"
 done
+
+# An operator that the library names otherwise than the flag does would stay in.
+tools/zendnnl_build.sh --benchdnn --ops softmax --chip-extension x86_64 --install-prefix "$work/least"
+"$work/least/benchdnn/benchdnn" --info >"$work/info"
+expect passes "" grep -x "Usable levels: portable" "$work/info"
+expect passes "" grep -x "Operators: *softmax" "$work/info"

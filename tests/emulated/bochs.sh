@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2154 # `run` sets $cache and $work
 # Boots Linux under Bochs, which has the AVX-512 and AVX-VNNI that qemu lacks.
 
-# debian_program FOLDER NAME ARGUMENT...: runs an unpacked program with the libraries beside it.
+# debian_program FOLDER NAME ARGUMENT...: runs an unpacked program with the libraries beside it, for an hour at most.
 debian_program() {
   local libraries=$1/usr/lib/x86_64-linux-gnu
-  "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries:$libraries/pulseaudio" "$1/usr/bin/$2" "${@:3}"
+  timeout --signal=KILL 1h "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries:$libraries/pulseaudio" "$1/usr/bin/$2" "${@:3}"
 }
 
 # under_bochs FOLDER MODEL COMMAND...: runs the commands with the folder as the root, and prints what they print.
@@ -15,7 +15,7 @@ under_bochs() {
   rm -rf "$machine"
   mkdir -p "$machine"/{disc,root/proc}
 
-  cp -a "$1"/{conformance,lib,lib64,operators,probe} "$debs/usr/bin/busybox" "$machine/root"
+  cp -a "$1"/{conformance,host,lib,lib64,operators,probe} "$debs/usr/bin/busybox" "$machine/root"
   {
     printf '%s\n' '#!/busybox sh' '/busybox mount -t proc proc /proc' 'export LD_LIBRARY_PATH=/lib64' \
       "export ZENDNNL_TEST_LEVELS=$ZENDNNL_TEST_LEVELS ZENDNNL_TEST_ONE_IN=$ZENDNNL_TEST_ONE_IN" "${@:3}"

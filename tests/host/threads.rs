@@ -158,19 +158,43 @@ fn both_sides_of_a_fork_keep_working() {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[test]
-fn helpers_compute_in_the_callers_floating_point_mode() {
-    const FLUSH_TO_ZERO: u32 = 1 << 15;
+mod float_mode {
+    pub const FLUSH_TO_ZERO: u32 = 1 << 15;
     const STATUS_FLAGS: u32 = 0x3f;
-    let mode = || {
+
+    pub fn mode() -> u32 {
         let mut bits = 0u32;
         // SAFETY: this writes `bits`.
         unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut bits) };
         bits & !STATUS_FLAGS
-    };
-    // SAFETY: the test does no arithmetic of its own in the changed mode.
-    let set_mode = |bits: u32| unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+    }
 
+    pub fn set_mode(bits: u32) {
+        // SAFETY: the test does no arithmetic of its own in the changed mode.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod float_mode {
+    pub const FLUSH_TO_ZERO: u64 = 1 << 24;
+
+    pub fn mode() -> u64 {
+        let bits;
+        // SAFETY: this only reads a register.
+        unsafe { std::arch::asm!("mrs {}, fpcr", out(reg) bits) };
+        bits
+    }
+
+    pub fn set_mode(bits: u64) {
+        // SAFETY: the test does no arithmetic of its own in the changed mode.
+        unsafe { std::arch::asm!("msr fpcr, {}", in(reg) bits) };
+    }
+}
+
+#[test]
+fn helpers_compute_in_the_callers_floating_point_mode() {
+    use float_mode::{FLUSH_TO_ZERO, mode, set_mode};
     let (context, usual) = (context(2), mode());
     for flushes in [false, true].repeat(5) {
         let wanted = if flushes { usual | FLUSH_TO_ZERO } else { usual };

@@ -1,5 +1,7 @@
 """Reads a disassembly of the library on standard input, and fails if a kernel's code has gone wrong.
 
+The arguments are the levels that must have tiles.
+
 The inner loop of each tile of a product must multiply whole vectors, call nothing and store nothing. Attention and
 convolution use those tiles too. The other kernels must use their level's vectors, with every operation inlined.
 """
@@ -43,6 +45,10 @@ TILE = re.compile(r"tile<(\w+)<\w+>, .*, (\d+), (\d+), (\d+)>")
 DOTS = re.compile(r"dots<\w+, \w+, (\d+), (\d+)>")
 CALL = re.compile(r"(call|blr?) ")
 SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
+# Scalar code uses vector registers too: for copies, zeros and signs, and on x86 for all its floats.
+COMPUTES_LANES = re.compile(
+    r"(?!v?(mov|p?xor|p?and|p?or|ins|umov|fmov|ld|st))(\w+ps|v?p\w+|vcvt\w*ph\w*|\w+(?= v\d)) "
+)
 VECTOR_STORE = re.compile(r"v?mov\w+ %[xyz]mm\d+,.*\(|st(u?r|p) q\d|st1 ")
 # SSE2 widens f16 in twenty instructions, whose constants are worth more in registers than the sums are.
 MAY_SPILL = re.compile(r"<Sse2>, F16ToF32|dots<Sse2, f16")
@@ -72,21 +78,32 @@ def loop_problems(function: Function, level: Level, arithmetic: str, expected: i
             yield f"{problem}: {len(found)} like `{found[0][:60]}` beside {products} products"
 
 
+def has_vector_loop(function: Function, level: Level) -> bool:
+    blocks, vector = function.blocks(), re.compile(level.vector)
+    return any(
+        any(vector.search(text) and COMPUTES_LANES.match(text) for text in block.code)
+        and innermost_loop(blocks, at)
+        for at, block in blocks.items()
+    )
+
+
 def kernel_problems(function: Function, level: Level) -> Iterator[str]:
     if tile := TILE.search(function.name):
         yield from loop_problems(function, level, tile[1], UNROLL * prod(map(int, tile.groups()[1:])))
     elif dots := DOTS.search(function.name):
         yield from loop_problems(function, level, "Fma", int(dots[1]) * int(dots[2]))
-    elif not any(re.search(level.vector, text) for text in function.code.values()):
-        yield "has no vector of its level"
+    elif not has_vector_loop(function, level):
+        yield "has no loop over vectors of its level"
 
 
 def main() -> None:
     problems: list[str] = []
     kernels: Counter[str] = Counter()
+    tiles: Counter[str] = Counter()
     for function in functions(sys.stdin):
         if kernel := KERNEL.match(function.name):
             kernels[kernel[1]] += 1
+            tiles[kernel[1]] += bool(TILE.search(function.name))
             name = kernel[2].removeprefix("(), ").removesuffix("::{closure#0}")
             problems += [
                 f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, LEVELS[kernel[1]])
@@ -94,7 +111,9 @@ def main() -> None:
         elif OUT_OF_LINE.search(function.symbol):
             problems.append(f"{function.symbol} was not inlined")
     for level, count in sorted(kernels.items()):
-        print(f"{level}: read {count} kernels")
+        print(f"{level}: read {count} kernels, of which {tiles[level]} are tiles")
+    # If the names of the functions change, these rules must not pass for having read nothing.
+    problems += [f"{level}: found no tile" for level in sys.argv[1:] if not tiles[level]]
     sys.exit("\n".join(sorted(problems)) or (None if kernels else "found no kernel"))
 
 

@@ -10,7 +10,9 @@ use zendnnl_base::Isa;
 pub fn levels(has: impl Fn(Isa) -> bool) -> Vec<Isa> {
     let (present, lacking): (Vec<_>, Vec<_>) = Isa::ALL.iter().partition(|&&isa| has(isa));
     let Ok(names) = var("ZENDNNL_TEST_LEVELS") else {
-        lacking.into_iter().for_each(report_skipped);
+        let is_for_arm = |isa: &Isa| matches!(isa, Isa::Neon | Isa::NeonDotprod);
+        let could_be_here = |isa: &Isa| is_for_arm(isa) == cfg!(target_arch = "aarch64");
+        lacking.into_iter().filter(could_be_here).for_each(report_skipped);
         return present;
     };
     let wanted: Vec<Isa> = names.split(',').map(|name| name.parse().unwrap()).collect();

@@ -2,12 +2,13 @@
 
 use std::ffi::c_void;
 
-use zendnnl::group::{self, Expert};
-use zendnnl::internal::{self, check_group};
-use zendnnl::{Context, Embedding, Execution, GatedActivation, Matmul, MatrixMut, Reduction, Result};
+use zendnnl::group::{self, Expert, Route};
+use zendnnl::internal::{self, Op, check_group};
+use zendnnl::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
 use zendnnl_base::data_type::{self, FLOATS};
 use zendnnl_base::error::{invalid, within};
-use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_kernels::experts::sum_routes;
 
 use crate::call::{self, choice, size, slice};
 use crate::context::zendnnl_call;
@@ -61,6 +62,7 @@ pub unsafe extern "C" fn zendnnl_group_matmul(
     desc: *const zendnnl_group_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_group_matmul", call, |context| {
+        Op::GROUP.require()?;
         let desc = call::desc(desc)?;
         let mixture = desc.mixture.is_present().then(|| Mixture::new(desc)).transpose()?;
         let execution = multiply(context, desc)?;
@@ -161,26 +163,23 @@ unsafe fn experts(
     })
 }
 
-/// A weighted sum of rows that lie anywhere. It is a bag of rows of a table that has one at every element.
-struct Mixture<'a> {
-    table: RawMatrix,
-    indices: Vec<i64>,
-    offsets: Vec<i64>,
-    weights: Option<&'a [f32]>,
-    output: MatrixMut<'a>,
+/// Weighted sums of rows that lie anywhere. They are those of a matrix that starts a row at every element.
+struct Mixture {
+    rows: RawMatrix,
+    routes: Vec<Route>,
+    output: RawMatrix,
 }
 
-impl Mixture<'_> {
+impl Mixture {
     unsafe fn new(desc: &zendnnl_group_desc) -> Result<Self> {
-        let (output, top_k) = (desc.mixture.view("mixture")?.as_rows_mut()?, size("top_k", desc.top_k)?);
-        let RawMatrix { data_type, batch, rows: tokens, cols, .. } = (&output).into();
+        let output = RawMatrix::from(&desc.mixture.view("mixture")?.as_rows_mut()?);
+        let RawMatrix { data_type, batch, rows: tokens, cols, .. } = output;
         data_type::check("mixture", data_type, FLOATS)?;
         if batch != 1 {
             return Err(invalid("mixture", "one matrix", format_args!("a batch of {batch}")));
         }
-        let (count, width) =
-            (tokens.saturating_mul(top_k).min(i64::MAX as usize) as i64, data_type.bytes_for(1));
-        let rows = slice("rows", desc.rows, count)?;
+        let count = tokens.saturating_mul(size("top_k", desc.top_k)?).min(i64::MAX as usize) as i64;
+        let (rows, width) = (slice("rows", desc.rows, count)?, data_type.bytes_for(1));
         if let Some(index) = rows.iter().position(|row| row.is_null() || !row.addr().is_multiple_of(width)) {
             return Err(invalid(
                 format_args!("rows[{index}]"),
@@ -188,28 +187,19 @@ impl Mixture<'_> {
                 format_args!("{:?}", rows[index]),
             ));
         }
+        let weights = slice("row_weights", desc.row_weights, if desc.row_weights.is_null() { 0 } else { count })?;
         let first = rows.iter().map(|row| row.expose_provenance()).min().unwrap_or(0);
-        let indices: Vec<_> = rows.iter().map(|row| ((row.addr() - first) / width) as i64).collect();
-        let table_rows = indices.iter().max().map_or(0, |&last| last as usize + 1);
+        let place = |row: &*const c_void| (row.addr() - first) / width;
+        let route = |(index, row)| Route::new(0, place(row), weights.get(index).copied().unwrap_or(1.0));
+        let places = rows.iter().map(place).max().map_or(0, |last| last + 1);
         Ok(Self {
-            table: RawMatrix::new(
-                std::ptr::with_exposed_provenance_mut(first),
-                data_type,
-                table_rows,
-                cols,
-                1,
-            ),
-            offsets: (0..tokens).map(|token| (token * top_k) as i64).collect(),
-            indices,
-            weights: (!desc.row_weights.is_null())
-                .then(|| slice("row_weights", desc.row_weights, count))
-                .transpose()?,
+            rows: RawMatrix::new(std::ptr::with_exposed_provenance_mut(first), data_type, places, cols, 1),
+            routes: rows.iter().enumerate().map(route).collect(),
             output,
         })
     }
 
     unsafe fn run(self, context: &Context) -> Result<()> {
-        let sums = Embedding::bags(raw::view(self.table), &self.indices, &self.offsets, Reduction::Sum);
-        self.weights.into_iter().fold(sums, Embedding::weights).run(context, self.output).map(drop)
+        sum_routes(internal::machine(context), &[self.rows], &self.routes, self.output)
     }
 }

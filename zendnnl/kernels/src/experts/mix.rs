@@ -65,8 +65,10 @@ pub fn check(results: &[RawMatrix], routes: &[Route], output: &Matrix<'_>) -> Re
     Ok(())
 }
 
+/// Writes each row of the output as the sum of its share of the routes.
+///
 /// # Safety
-/// [`check`] has passed, the results are initialised, and the output is this call's to write.
+/// The routes name rows as wide as the output's, the results are initialised, and the output is this call's to write.
 pub unsafe fn run(
     machine: &Machine,
     results: &[RawMatrix],

@@ -15,7 +15,7 @@ use zendnnl_runtime::AlignedBuffer;
 use zendnnl_simd::CACHE_LINE;
 
 use self::gate::Gate;
-pub use self::mix::Route;
+pub use self::mix::{Route, run as sum_routes};
 use crate::gemm::group::check_count;
 use crate::gemm::product::{Product, run_all};
 use crate::gemm::{Request, Weights};

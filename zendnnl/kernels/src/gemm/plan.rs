@@ -134,7 +134,7 @@ impl Plan {
 
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
             let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
-            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { kernel.tiles.rows }
+            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { decoder.tiles.rows }
         });
         let tiles = in_registers.map_or(&kernel.tiles, |decoder| &decoder.tiles);
         let tile_rows = m.min(if route == Route::Dots { DOT_ROWS } else { tiles.rows });
