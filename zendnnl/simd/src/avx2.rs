@@ -26,8 +26,12 @@ operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_m
 
 impl Avx2 {
     intrinsics! {
+        fn lane_numbers(self) -> __m256i {
+            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)
+        }
+
         fn first_lanes(self, count: usize) -> __m256i {
-            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), self.lane_numbers())
         }
     }
 }
@@ -45,8 +49,22 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> F32x8 {
+        // AMD leaves it open whether a lane that is masked off faults, and under QEMU it does. So the
+        // vector stays on pages that hold some of the values: near the end of one, it ends where they do.
+        const PAGE: usize = 4096;
         // SAFETY: the caller vouches for these lanes, and the others are not accessed.
-        F32x8(unsafe { _mm256_maskload_ps(from, self.first_lanes(count)) })
+        F32x8(unsafe {
+            if count == 0 {
+                _mm256_setzero_ps()
+            } else if from.addr() % PAGE <= PAGE - size_of::<__m256>() {
+                _mm256_maskload_ps(from, self.first_lanes(count))
+            } else {
+                let spare = Self::LANES.saturating_sub(count);
+                let last_lanes = _mm256_xor_si256(self.first_lanes(spare), _mm256_set1_epi32(-1));
+                let rotation = _mm256_add_epi32(self.lane_numbers(), _mm256_set1_epi32(spare as i32));
+                _mm256_permutevar8x32_ps(_mm256_maskload_ps(from.wrapping_sub(spare), last_lanes), rotation)
+            }
+        })
     }
 
     #[inline(always)]
