@@ -49,6 +49,7 @@ macro_rules! for_accuracy {
 }
 
 pub mod attention;
+mod bounds;
 mod codes;
 pub mod compare;
 pub mod conv;
@@ -63,7 +64,6 @@ mod lines;
 pub mod norm;
 mod operator;
 pub mod pool;
-mod range;
 pub mod reorder;
 pub mod rotary;
 mod rows;

@@ -15,8 +15,8 @@ use super::pack::Unpacked;
 use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
 use super::source::{Activations, Fold, Room, RowState};
+use crate::bounds::Grid;
 use crate::codes;
-use crate::range::Grid;
 use crate::split::{Split, chunks};
 use crate::window::Windows;
 

@@ -13,7 +13,7 @@ use super::micro::{TileFn, Tiles};
 use super::pack::{self, PackFn};
 use super::panels::{Format, Geometry};
 use super::source::{self, PrepareFn};
-use crate::range::Range;
+use crate::bounds::Bounds;
 use crate::rows::{self, Rows};
 
 /// One arithmetic on one format of weights.
@@ -52,7 +52,7 @@ pub struct Family {
     pub load: unsafe fn(&RawMatrix, Rows),
     pub pack: PackFn,
     pub finish: FinishFn,
-    pub range: unsafe fn(&RawMatrix) -> Range,
+    pub bounds: unsafe fn(&RawMatrix) -> Bounds,
     /// By [`Format`].
     float: [Kernel; 5],
     bf16: Option<Kernel>,
@@ -73,7 +73,7 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             load: rows::load::<S>,
             pack: pack::pack::<S>,
             finish: epilogue::finish::<S>,
-            range: Range::of_matrix::<S>,
+            bounds: Bounds::of_matrix::<S>,
             float: [
                 Self::with_dots::<S, f32>(Self::direct::<Fma<S>, false>(isa, "f32")),
                 Self::with_dots::<S, bf16>(Self::decoding::<Fma<S>, Bf16ToF32, false>(isa, "f32_bf16")),

@@ -11,7 +11,7 @@ use super::kernel::Family;
 use super::plan::{Plan, Problem};
 use super::share::Share;
 use super::{Packed, Request, Weights};
-use crate::range::{Grid, Range};
+use crate::bounds::{Bounds, Grid};
 use crate::split::TaskList;
 use crate::window::Windows;
 use crate::{Machine, Ran};
@@ -83,8 +83,8 @@ impl<'a> Product<'a> {
             let a = RawMatrix::from(&self.request.a.matrix);
             let items = if a.is_empty() || self.plan.tasks() == 0 { 0 } else { a.batch };
             // SAFETY: the caller vouches for A, and the family is that of the machine.
-            let ranges = (0..items).map(|item| unsafe { (self.plan.family.range)(&a.item(item)) });
-            self.tensor_grid = Some(ranges.fold(Range::EMPTY, Range::union).grid(data_type, DataType::F32));
+            let bounds = (0..items).map(|item| unsafe { (self.plan.family.bounds)(&a.item(item)) });
+            self.tensor_grid = Some(bounds.fold(Bounds::EMPTY, Bounds::union).grid(data_type, DataType::F32));
         }
     }
 

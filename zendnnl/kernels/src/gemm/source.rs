@@ -2,7 +2,7 @@
 //!
 //! Integers become s8, as the weights are the unsigned side: u8 and its zero points lose 128.
 
-use std::ops::Range as Span;
+use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use zendnnl_base::DataType::{self, Bf16, F32, S8, U8};
@@ -12,8 +12,8 @@ use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::arithmetic::Word;
 use super::panels::WORD;
+use crate::bounds::{Bounds, Grid};
 use crate::elements::{self, for_vectors};
-use crate::range::{Grid, Range};
 use crate::rows::{self, Rows};
 use crate::split::chunks;
 
@@ -87,13 +87,13 @@ pub fn staging_bytes(matrix: &RawMatrix, depth: usize) -> usize {
 ///
 /// # Safety
 /// The CPU has the function's level, A is readable, and the room is as planned.
-pub type PrepareFn = unsafe fn(&Activations, Span<usize>, Span<usize>, bool, &Room);
+pub type PrepareFn = unsafe fn(&Activations, Range<usize>, Range<usize>, bool, &Room);
 
 /// A [`PrepareFn`].
 pub unsafe fn prepare<S: Simd>(
     a: &Activations,
-    rows: Span<usize>,
-    depth: Span<usize>,
+    rows: Range<usize>,
+    depth: Range<usize>,
     is_first: bool,
     room: &Room,
 ) {
@@ -176,7 +176,7 @@ impl Activations {
 struct Row<'a> {
     a: &'a Activations,
     index: usize,
-    depth: Span<usize>,
+    depth: Range<usize>,
     /// Floats, unless `has_bytes`.
     values: *const u8,
     has_bytes: bool,
@@ -197,8 +197,8 @@ impl Row<'_> {
                 if start == self.depth.start + done {
                     state.grid = match a.encoding {
                         Encoding::Dynamic(..) if a.tensor_grid.is_none() => match end - done == a.group {
-                            true => Range::of_values(simd, self.values.cast::<f32>().add(done), a.group),
-                            false => Range::of_matrix::<S>(&a.matrix.window(self.index, start, 1, a.group)),
+                            true => Bounds::of_values(simd, self.values.cast::<f32>().add(done), a.group),
+                            false => Bounds::of_matrix::<S>(&a.matrix.window(self.index, start, 1, a.group)),
                         }
                         .grid(a.compute_type, F32),
                         _ => a.given_grid(self.index, group),
@@ -232,7 +232,7 @@ impl Row<'_> {
 
     /// Encodes values that share a grid. Up to a vector after them is overwritten.
     #[inline(always)]
-    unsafe fn encode_run<S: Simd>(&self, simd: S, run: Span<usize>, grid: Grid) {
+    unsafe fn encode_run<S: Simd>(&self, simd: S, run: Range<usize>, grid: Grid) {
         let a = self.a;
         let flip = if a.compute_type == U8 { 0x80u8 } else { 0 };
         let (scale, zero_point) = (simd.splat(grid.scale), simd.splat(grid.zero_point as f32));

@@ -1,12 +1,12 @@
 //! Converting a matrix whose scales are known.
 
-use std::ops::Range as Span;
+use std::ops::Range;
 
 use zendnnl_base::DataType;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Floats, MAX_LANES, Routine, Simd};
 
-use super::{Grid, TASK_ELEMENTS, TILE_ROWS, Task};
+use super::{TASK_ELEMENTS, TILE_ROWS, Task, Tasks};
 use crate::elements;
 use crate::rows::{self, PIECE, Rows};
 use crate::split::{Split, chunks};
@@ -16,18 +16,18 @@ pub struct Conversion {
     pub output: RawMatrix,
     /// In the order of their use: subtracted, multiplied, added, divided by, and added after rounding.
     tables: [Option<RawMatrix>; 5],
-    grid: Grid,
+    tasks: Tasks,
 }
 
 impl Conversion {
     pub fn new(source: RawMatrix, output: RawMatrix, tables: [Option<RawMatrix>; 5]) -> Self {
         let rows = Split::at_most(source.rows, TILE_ROWS, TASK_ELEMENTS / source.cols.max(1));
         let cols = Split::at_most(source.cols, PIECE, 4 * TASK_ELEMENTS / rows.longest().max(1));
-        Self { source, output, tables, grid: Grid { batch: source.batch, rows, cols } }
+        Self { source, output, tables, tasks: Tasks { batch: source.batch, rows, cols } }
     }
 
     pub fn tasks(&self) -> usize {
-        self.grid.count()
+        self.tasks.count()
     }
 }
 
@@ -36,7 +36,7 @@ impl Routine for Task<'_, Conversion> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (item, rows, cols) = self.job.grid.part(self.task);
+        let (item, rows, cols) = self.job.tasks.part(self.task);
         let (source, output) = (self.job.source.item(item), self.job.output.item(item));
         let tables = self.job.tables.map(|table| table.map(|table| table.item(item)));
         // Dense rows are read one after another, as memory is fastest that way.
@@ -78,7 +78,7 @@ unsafe fn spread_row<S: Simd>(
     table: &RawMatrix,
     matrix: &RawMatrix,
     row: usize,
-    cols: Span<usize>,
+    cols: Range<usize>,
     spare: *mut f32,
 ) -> *const f32 {
     let (row, run) = (row / (matrix.rows / table.rows), matrix.cols / table.cols);

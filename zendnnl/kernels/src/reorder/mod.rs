@@ -3,7 +3,7 @@
 mod conversion;
 mod survey;
 
-use std::ops::Range as Span;
+use std::ops::Range;
 
 use zendnnl_base::DataType::{self, S4, U4};
 use zendnnl_base::error::within;
@@ -129,13 +129,13 @@ struct Task<'a, Job> {
 }
 
 /// Cuts a batch of matrices into tasks.
-struct Grid {
+struct Tasks {
     batch: usize,
     rows: Split,
     cols: Split,
 }
 
-impl Grid {
+impl Tasks {
     fn count(&self) -> usize {
         if self.rows.longest() == 0 || self.cols.longest() == 0 {
             0
@@ -144,7 +144,7 @@ impl Grid {
         }
     }
 
-    fn part(&self, task: usize) -> (usize, Span<usize>, Span<usize>) {
+    fn part(&self, task: usize) -> (usize, Range<usize>, Range<usize>) {
         let (band, col) = (task / self.cols.count(), task % self.cols.count());
         (band / self.rows.count(), self.rows.part(band % self.rows.count()), self.cols.part(col))
     }

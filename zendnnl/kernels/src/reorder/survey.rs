@@ -5,8 +5,8 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{bf16, f16};
 use zendnnl_simd::{MAX_LANES, Routine, Simd};
 
-use super::{Grid, TASK_ELEMENTS, Task};
-use crate::range::{self, Range};
+use super::{TASK_ELEMENTS, Task, Tasks};
+use crate::bounds::{self, Bounds};
 use crate::rows::{self, PIECE};
 use crate::split::{Split, chunks};
 
@@ -19,7 +19,7 @@ pub struct Survey {
     /// The rows and columns of a block.
     block: (usize, usize),
     /// Over the scales.
-    grid: Grid,
+    tasks: Tasks,
 }
 
 impl Survey {
@@ -35,18 +35,25 @@ impl Survey {
         let blocks_per_task = TASK_ELEMENTS / block.0.saturating_mul(block.1).max(1);
         let cols = Split::at_most(scales.cols, if block.1 == 1 { PIECE } else { 1 }, blocks_per_task);
         let rows = Split::at_most(scales.rows, 1, blocks_per_task / cols.longest().max(1));
-        Self { source, data_type, scales, zero_points, block, grid: Grid { batch: scales.batch, rows, cols } }
+        Self {
+            source,
+            data_type,
+            scales,
+            zero_points,
+            block,
+            tasks: Tasks { batch: scales.batch, rows, cols },
+        }
     }
 
     pub fn tasks(&self) -> usize {
-        self.grid.count()
+        self.tasks.count()
     }
 
     /// # Safety
     /// No other thread uses this place of the tables.
     #[inline(always)]
-    unsafe fn record(&self, (item, row, col): (usize, usize, usize), range: Range) {
-        let grid = range.grid(self.data_type, self.scales.data_type);
+    unsafe fn record(&self, (item, row, col): (usize, usize, usize), bounds: Bounds) {
+        let grid = bounds.grid(self.data_type, self.scales.data_type);
         let place = self.scales.item(item).at(row, col);
         // SAFETY: the tables are checked views of these types.
         unsafe {
@@ -68,7 +75,7 @@ impl Routine for Task<'_, Survey> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Survey { ref source, block: (height, width), .. } = *self.job;
-        let (item, rows, cols) = self.job.grid.part(self.task);
+        let (item, rows, cols) = self.job.tasks.part(self.task);
         // One table may serve a whole batch.
         let items = if source.is_empty() {
             0..0
@@ -85,16 +92,16 @@ impl Routine for Task<'_, Survey> {
                 if width != 1 {
                     for col in cols.clone() {
                         let block = |item| source.item(item).window(row * height, col * width, height, width);
-                        let ranges = items.clone().map(|item| Range::of_matrix::<S>(&block(item)));
-                        self.job.record((item, row, col), ranges.fold(Range::EMPTY, Range::union));
+                        let bounds = items.clone().map(|item| Bounds::of_matrix::<S>(&block(item)));
+                        self.job.record((item, row, col), bounds.fold(Bounds::EMPTY, Bounds::union));
                     }
                     continue;
                 }
                 // Blocks one column wide are surveyed side by side, a lane each.
                 for cols in chunks(cols.clone(), PIECE) {
                     for i in 0..PIECE {
-                        least.add(i).write(Range::EMPTY.min);
-                        greatest.add(i).write(Range::EMPTY.max);
+                        least.add(i).write(Bounds::EMPTY.min);
+                        greatest.add(i).write(Bounds::EMPTY.max);
                     }
                     for (item, line) in items
                         .clone()
@@ -106,7 +113,7 @@ impl Routine for Task<'_, Survey> {
                         );
                         for i in (0..cols.len()).step_by(S::LANES) {
                             let known = (simd.load(least.add(i)), simd.load(greatest.add(i)));
-                            let (min, max) = range::widen::<S>(known, simd.load(values.at(0, i)));
+                            let (min, max) = bounds::widen::<S>(known, simd.load(values.at(0, i)));
                             simd.store(least.add(i), min);
                             simd.store(greatest.add(i), max);
                         }
@@ -114,7 +121,7 @@ impl Routine for Task<'_, Survey> {
                     for (i, col) in cols.enumerate() {
                         self.job.record(
                             (item, row, col),
-                            Range { min: least.add(i).read(), max: greatest.add(i).read() },
+                            Bounds { min: least.add(i).read(), max: greatest.add(i).read() },
                         );
                     }
                 }

@@ -1,4 +1,4 @@
-//! The range of some values, and the quantisation that covers it.
+//! The bounds of some values, and the quantisation that covers them.
 
 use std::mem::MaybeUninit;
 
@@ -13,7 +13,7 @@ use crate::split::chunks;
 
 /// The least and the greatest finite value.
 #[derive(Clone, Copy)]
-pub struct Range {
+pub struct Bounds {
     pub min: f32,
     pub max: f32,
 }
@@ -25,7 +25,7 @@ pub struct Grid {
     pub zero_point: i32,
 }
 
-impl Range {
+impl Bounds {
     pub const EMPTY: Self = Self { min: f32::INFINITY, max: f32::NEG_INFINITY };
 
     #[inline(always)]
@@ -42,7 +42,8 @@ impl Range {
             if len < S::LANES {
                 let finite =
                     (0..len).map(|i| values.add(i).read_unaligned()).filter(|value| value.is_finite());
-                return finite.fold(Self::EMPTY, |range, value| range.union(Self { min: value, max: value }));
+                return finite
+                    .fold(Self::EMPTY, |bounds, value| bounds.union(Self { min: value, max: value }));
             }
             let mut lanes = (simd.splat(Self::EMPTY.min), simd.splat(Self::EMPTY.max));
             // The last vector overlaps the one before it.
@@ -58,7 +59,7 @@ impl Range {
     #[inline(never)]
     pub unsafe fn of_matrix<S: Simd>(matrix: &RawMatrix) -> Self {
         let matrix = if matrix.col_stride == 1 { *matrix } else { matrix.transposed() };
-        let (mut range, mut spare) = (Self::EMPTY, MaybeUninit::<[f32; PIECE]>::uninit());
+        let (mut bounds, mut spare) = (Self::EMPTY, MaybeUninit::<[f32; PIECE]>::uninit());
         // SAFETY: the caller vouches for both, and each piece fits the spare room.
         unsafe {
             on_level!(|simd: S| for row in 0..matrix.rows {
@@ -67,11 +68,11 @@ impl Range {
                         &matrix.window(row, piece.start, 1, piece.len()),
                         spare.as_mut_ptr().cast(),
                     );
-                    range = range.union(Self::of_values(simd, values.start, piece.len()));
+                    bounds = bounds.union(Self::of_values(simd, values.start, piece.len()));
                 }
             });
         }
-        range
+        bounds
     }
 
     /// The grid of an integer type that covers this: about zero if the type is signed, and else from
