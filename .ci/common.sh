@@ -59,3 +59,8 @@ runs_alone() {
   ! awk 'NF == 3 && $3 !~ /^zendnnl_/' <<<"$symbols" | grep . || die "found symbols without the prefix"
   "$1/program"
 }
+
+# The tests of //tests:operators that have large shapes of their own, too slow for an emulator.
+# shellcheck disable=SC2034 # the callers read it
+large_tests=(a_long_sequence a_sample_of_all_inputs in_any_company large_products no_earlier_call_leaks over_a_long_sum
+  parallel_products_may sums_of_16_bit_floats)

@@ -28,9 +28,9 @@ int main(void) {
       .has_a_scale = true,
   };
   zendnnl_ukernel* kernel;
-  zendnnl_attr_params* params;
+  zendnnl_ukernel_attr_params* params;
   check(zendnnl_ukernel_create(NULL, &desc, &kernel));
-  check(zendnnl_attr_params_create(&params));
+  check(zendnnl_ukernel_attr_params_create(&params));
 
   const size_t packed_bytes = zendnnl_ukernel_packed_size(kernel),
                scratch_bytes = zendnnl_ukernel_scratch_size(kernel);
@@ -38,7 +38,7 @@ int main(void) {
   const zendnnl_tensor plain = zendnnl_matrix(b, ZENDNNL_S8, K, N);
   check(zendnnl_ukernel_pack(kernel, &plain, packed, packed_bytes));
 
-  const zendnnl_offsets offsets = {0, 0};
+  const zendnnl_ukernel_offsets offsets = {0, 0};
   const zendnnl_ukernel_args args = {
       .size = sizeof args,
       .a = a,
@@ -54,7 +54,7 @@ int main(void) {
   };
   bool is_right = true;
   for (float scale = 1; scale >= 0.25f; scale /= 2) {
-    check(zendnnl_attr_params_set_a_scale(params, scale));
+    check(zendnnl_ukernel_attr_params_set_a_scale(params, scale));
     check(zendnnl_ukernel_run(kernel, &args, params));
     printf("scale %g: [%g, %g]\n", scale, d[0][0], d[0][1]);
     is_right = is_right && d[0][0] == 5650 * scale && d[0][1] == 940 * scale;
@@ -62,7 +62,7 @@ int main(void) {
 
   free(scratch);
   free(packed);
-  zendnnl_attr_params_destroy(params);
+  zendnnl_ukernel_attr_params_destroy(params);
   zendnnl_ukernel_destroy(kernel);
   return is_right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -128,7 +128,7 @@ fn scales_apply_to_the_finished_sum_and_change_between_calls() {
         params.set_b_scales(&[3.0]).set_post_op_args(&ten);
         for (a_scale, d_scale, expected) in [(1.0, 1.0, 40.0), (0.5, 5.0, 5.0)] {
             let mut d = [f32::NAN];
-            let batch = Batch::new(&[2u8], &b, &[(0, 0)]).after(&[4i32]);
+            let batch = Batch::new(&[2u8], &b, &[(0, 0)]).with_c(&[4i32]);
             kernel
                 .run(batch, &mut d, &mut scratch, params.set_a_scale(a_scale).set_d_scale(d_scale))
                 .unwrap();

@@ -10,7 +10,7 @@ fn it_is_stable_at_any_magnitude_along_either_axis() {
     type Mode = fn(Softmax<'_>) -> Softmax<'_>;
     let cases: [(Mode, _, _); 8] = [
         (|plain| plain, [-1000.0, -1001.0, -1002.0], SHARES),
-        (|plain| plain.min(), [1000.0, 1001.0, 1002.0], SHARES),
+        (|plain| plain.softmin(), [1000.0, 1001.0, 1002.0], SHARES),
         (|plain| plain.log(), [-1000.0, -1001.0, -1002.0], [-0.407606, -1.407606, -2.407606]),
         (|plain| plain, [3e38, -3e38, -INF], [1.0, 0.0, 0.0]),
         (|plain| plain.log(), [0.0, -1e30, -INF], [0.0, -1e30, -INF]),
@@ -47,7 +47,7 @@ fn random_cases_match_the_reference() {
 
         let mut call = Softmax::new(pair.input()).axis(axis).accuracy(accuracy);
         call = if log { call.log() } else { call };
-        call = if min { call.min() } else { call };
+        call = if min { call.softmin() } else { call };
         let request = softmax::Softmax { input: pair.input(), axis, log, min, accuracy };
         check(
             request,

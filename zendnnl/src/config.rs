@@ -11,7 +11,7 @@ const THREADS_VARIABLE: &str = "ZENDNNL_NUM_THREADS";
 const MAX_ISA_VARIABLE: &str = "ZENDNNL_MAX_ISA";
 
 /// More threads than any machine has cores; a larger count is taken for a mistake.
-const MAX_THREADS: usize = 4096;
+pub const MAX_THREADS: usize = 4096;
 
 /// The settings of a [`Context`](crate::Context). The default ignores the environment.
 ///

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use zendnnl_backends::Choice;
 use zendnnl_kernels::{Machine, gemm};
-pub use zendnnl_runtime::cpu_name;
+pub use zendnnl_runtime::{available_memory, cpu_name};
 
+pub use crate::config::MAX_THREADS;
 pub use crate::ops::Op;
 use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
 

@@ -23,6 +23,8 @@
 //!
 //! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result
 //! has the same bits from run to run and at any thread count, unless you choose [another back end](Context::with_backend).
+//!
+//! [`bf16`] and [`f16`](struct@f16) are those of the `half` crate, version 2.
 
 #![forbid(unsafe_code)]
 

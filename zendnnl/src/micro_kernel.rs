@@ -40,7 +40,8 @@ use crate::{Accuracy, Binary, Context, DataType, Element, Eltwise, Matrix, Matri
 pub struct Descriptor(Description);
 
 impl Descriptor {
-    /// One product of a dense M×K by a K×N matrix, all in f32. No size may be above 2³¹ - 1.
+    /// One product of a dense M×K by a K×N matrix, all in f32. The sizes come in the order of those
+    /// shapes, where oneDNN has M, N, K. None may be above 2³¹ - 1.
     pub fn new(m: usize, k: usize, n: usize) -> Self {
         Self(Description {
             m,
@@ -179,7 +180,7 @@ impl<'a> Batch<'a> {
 
     /// The sums that [`MicroKernel::run`] starts from, if the kernel [adds C](Descriptor::add_c).
     #[inline]
-    pub fn after<C: Element>(self, c: &'a [C]) -> Self {
+    pub fn with_c<C: Element>(self, c: &'a [C]) -> Self {
         Self { c: Some(Matrix::row(c)), ..self }
     }
 }

@@ -43,8 +43,8 @@ impl<'a> Softmax<'a> {
         self
     }
 
-    /// Negates the input first, which makes it a softmin.
-    pub fn min(mut self) -> Self {
+    /// Negates the input first.
+    pub fn softmin(mut self) -> Self {
         self.0.min = true;
         self
     }

@@ -46,7 +46,7 @@ impl<'a> Source<'a> {
 
     /// Has the floats quantised to s8 or u8 in each call, with these scales and zero points.
     #[inline]
-    pub fn quantize(self, to: DataType, quantization: Quantization<'a>) -> Self {
+    pub fn quantize_statically(self, to: DataType, quantization: Quantization<'a>) -> Self {
         self.encoded(Encoding::Static(to), quantization)
     }
 

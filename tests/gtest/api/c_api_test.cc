@@ -98,9 +98,9 @@ TEST(CContext, RefusesBadSettings) {
 TEST(CApi, BroadcastsElementwiseFunctions) {
   const Buffer x(Type::bf16, {1, -2, 3, -4}), y(Type::f32, {10, 20}), condition(Type::u8, {0, 1}),
       output(Type::f32, 4);
-  zendnnl_elementwise_desc desc{sizeof desc,        ZENDNNL_ELTWISE_LINEAR, 2,  1,
-                                ZENDNNL_PRECISE,    x.view({2, 2}),         {}, {},
-                                output.view({2, 2})};
+  zendnnl_elementwise_desc desc{
+      sizeof desc, ZENDNNL_ELTWISE_LINEAR, 2, 1, ZENDNNL_ACCURACY_PRECISE, x.view({2, 2}), {},
+      {},          output.view({2, 2})};
   const auto results = [&] {
     return Succeeds(zendnnl_elementwise(nullptr, &desc)) ? output.values() : Doubles();
   };
@@ -141,7 +141,7 @@ TEST(CApi, RefusesMissingAndUnsizedDescriptions) {
   ExpectRefusals(zendnnl_matmul);
   ExpectRefusals(zendnnl_group_matmul);
   ExpectRefusals(zendnnl_reorder);
-  ExpectRefusals(zendnnl_quantize, int64_t{1});
+  ExpectRefusals(zendnnl_dynamic_quantize, int64_t{1});
   ExpectRefusals(zendnnl_embedding, int64_t{1});
   ExpectRefusals(zendnnl_attention);
   ExpectRefusals(zendnnl_rotary);
@@ -192,9 +192,10 @@ TEST(CMicroKernel, SumsABatchAndAppliesItsParameters) {
                bias = Buffer::Random(3, Type::f32, kN);
   const zendnnl_post_op post_ops[] = {{ZENDNNL_BINARY_ADD, 0, 0, {}, {}},
                                       {ZENDNNL_ELTWISE_RELU, 0, 0, {}, {}}};
-  const zendnnl_ukernel_desc desc{
-      sizeof desc, kM,          kK,    kN,       2, 2 * kK,          0,    0,  ZENDNNL_U8,
-      ZENDNNL_S8,  ZENDNNL_F32, false, post_ops, 2, ZENDNNL_PRECISE, true, kN, true};
+  const zendnnl_ukernel_desc desc{sizeof desc, kM,    kK,       kN,         2,
+                                  2 * kK,      0,     0,        ZENDNNL_U8, ZENDNNL_S8,
+                                  ZENDNNL_F32, false, post_ops, 2,          ZENDNNL_ACCURACY_PRECISE,
+                                  true,        kN,    true};
   zendnnl_ukernel* kernel = nullptr;
   ASSERT_TRUE(Succeeds(zendnnl_ukernel_create(nullptr, &desc, &kernel)));
 
@@ -206,7 +207,7 @@ TEST(CMicroKernel, SumsABatchAndAppliesItsParameters) {
     ASSERT_TRUE(Succeeds(zendnnl_ukernel_pack(kernel, &half, &packed[i * one], one)));
   }
   Buffer c(Type::s32, kM * kN), d(Type::f32, kM * kN);
-  const zendnnl_offsets offsets[] = {{0, 0}, {kK, one}};
+  const zendnnl_ukernel_offsets offsets[] = {{0, 0}, {kK, one}};
   zendnnl_ukernel_args args{
       sizeof args, a.data(), a.bytes(), packed.data(),  packed.size(), offsets, 2, c.data(),
       c.bytes(),   nullptr,  0,         scratch.data(), scratch.size()};
@@ -214,17 +215,17 @@ TEST(CMicroKernel, SumsABatchAndAppliesItsParameters) {
   ASSERT_TRUE(Succeeds(zendnnl_ukernel_run(kernel, &args, nullptr)));
   EXPECT_TRUE(Near(c, sums));
 
-  zendnnl_attr_params* params = nullptr;
-  ASSERT_TRUE(Succeeds(zendnnl_attr_params_create(&params)));
+  zendnnl_ukernel_attr_params* params = nullptr;
+  ASSERT_TRUE(Succeeds(zendnnl_ukernel_attr_params_create(&params)));
   const zendnnl_tensor operand = bias.view({1, kN});
   std::vector<float> b_scales;
   for (int col = 0; col < kN; ++col) b_scales.push_back(1 + col % 3);
-  EXPECT_TRUE(Succeeds(zendnnl_attr_params_set_post_op_args(params, &operand, 1)));
-  EXPECT_TRUE(Succeeds(zendnnl_attr_params_set_a_scale(params, 0.125)));
-  EXPECT_TRUE(Succeeds(zendnnl_attr_params_set_b_scales(params, b_scales.data(), kN)));
+  EXPECT_TRUE(Succeeds(zendnnl_ukernel_attr_params_set_post_op_args(params, &operand, 1)));
+  EXPECT_TRUE(Succeeds(zendnnl_ukernel_attr_params_set_a_scale(params, 0.125)));
+  EXPECT_TRUE(Succeeds(zendnnl_ukernel_attr_params_set_b_scales(params, b_scales.data(), kN)));
   args.c = nullptr, args.d = d.data(), args.d_bytes = d.bytes();
   EXPECT_TRUE(Fails(zendnnl_ukernel_run(kernel, &args, params), "scale"));
-  EXPECT_TRUE(Succeeds(zendnnl_attr_params_set_d_scale(params, 4)));
+  EXPECT_TRUE(Succeeds(zendnnl_ukernel_attr_params_set_d_scale(params, 4)));
   ASSERT_TRUE(Succeeds(zendnnl_ukernel_run(kernel, &args, params)));
   EXPECT_TRUE(Near(d, Tabulate(kM, kN, [&](int i, int j) {
                      return std::max(sums[i * kN + j] / 8 * b_scales[j] + bias[j], 0.0) / 4;
@@ -233,9 +234,9 @@ TEST(CMicroKernel, SumsABatchAndAppliesItsParameters) {
   args.a_bytes -= 1;
   EXPECT_TRUE(Fails(zendnnl_ukernel_run(kernel, &args, params), "offset"));
   EXPECT_TRUE(Fails(zendnnl_ukernel_run(nullptr, &args, params), "NULL"));
-  EXPECT_TRUE(Fails(zendnnl_attr_params_set_a_scale(nullptr, 1), "NULL"));
-  EXPECT_TRUE(Fails(zendnnl_attr_params_set_b_scales(params, b_scales.data(), -1), "-1"));
-  zendnnl_attr_params_destroy(params);
+  EXPECT_TRUE(Fails(zendnnl_ukernel_attr_params_set_a_scale(nullptr, 1), "NULL"));
+  EXPECT_TRUE(Fails(zendnnl_ukernel_attr_params_set_b_scales(params, b_scales.data(), -1), "-1"));
+  zendnnl_ukernel_attr_params_destroy(params);
   zendnnl_ukernel_destroy(kernel);
 }
 

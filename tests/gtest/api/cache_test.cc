@@ -90,7 +90,7 @@ TEST_F(WeightCache, IsToldOfASmallEditByAVersion) {
   Buffer weights = data.b;
   auto desc = Blank<zendnnl_matmul_desc>();
   desc.a = data.a.view({2, 200}), desc.b = weights.view({200, 200}), desc.c = data.c.view({2, 200});
-  desc.b_storage = ZENDNNL_CONSTANT;
+  desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
   for (; desc.b_version < 3; ++desc.b_version) {
     weights.Set(12345, desc.b_version);
     ASSERT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));

@@ -2,7 +2,8 @@
 cmake_minimum_required(VERSION 3.20)
 project(framework C)
 
-include(../../../tools/fwk_zendnnl.cmake)
+set(zendnnl_source "${CMAKE_CURRENT_LIST_DIR}/../../..")
+include("${zendnnl_source}/tools/fwk_zendnnl.cmake")
 
 add_executable(engine ../backends.c)
 target_link_libraries(engine zendnnl::zendnnl_archive)

@@ -96,6 +96,16 @@ fn a_bad_post_op_is_named_by_its_place() {
 }
 
 #[test]
+fn a_call_takes_64_post_ops_and_no_more() {
+    let post_ops = [PostOp::Binary(Binary::Add, ones(1, 1)); 65];
+    let product = |count| Matmul::new(ones(2, 3), ones(3, 4)).post_ops(&post_ops[..count]);
+    let mut c = [0.0f32; 8];
+    product(64).run(&LEVELS[0][0], MatrixMut::new(&mut c, 2, 4).unwrap()).unwrap();
+    assert_eq!(c, [3.0 + 64.0; 8]);
+    assert_eq!(refusal(&LEVELS[0][0], product(65)), "invalid post_ops: expected at most 64, found 65");
+}
+
+#[test]
 fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
     let bytes = |rows, cols| Matrix::with_stride(&[1i8; 64], rows, cols, cols).unwrap();
     let scales = |rows, cols| Quantization::new(ones(rows, cols));
@@ -238,7 +248,7 @@ fn a_scale_that_divides_must_be_finite_and_not_zero() {
         };
         assert_eq!(refusal(context, Matmul::new(ones(2, 3), b).quantize_output(by_rows)), expected("output"));
         assert_eq!(
-            refusal(context, Matmul::new(Source::new(ones(2, 3)).quantize(S8, by_rows), b)),
+            refusal(context, Matmul::new(Source::new(ones(2, 3)).quantize_statically(S8, by_rows), b)),
             expected("a")
         );
         let reorder = zendnnl::Reorder::new(ones(2, 3)).quantize(by_rows);

@@ -135,7 +135,7 @@ fn a_source_and_an_output_round_to_even_and_then_saturate() {
     );
     for context in contexts() {
         with_each_form_of(context, S8, &identity[..n * n], (n, n), Quantization::default(), |b| {
-            let a = Source::new(Matrix::row(&values)).quantize(S8, half);
+            let a = Source::new(Matrix::row(&values)).quantize_statically(S8, half);
             assert_eq!(output_of(context, Matmul::new(a, b), 1, n), [0.0, 1.0, 1.0, 63.5, -64.0, 63.5, 0.0]);
         });
         let matmul = Matmul::new(Matrix::scalar(&1.0f32), Matrix::row(&values));

@@ -21,7 +21,7 @@ fn check(case: &Case, contexts: &[Context]) -> usize {
         let (a, epilogue) = (Source::new(operands.a.matrix), operands.epilogue);
         let a = match operands.a.encoding {
             Encoding::AsStored => a.quantized(quantization(operands.a.tables)),
-            Encoding::Static(to) => a.quantize(to, quantization(operands.a.tables)),
+            Encoding::Static(to) => a.quantize_statically(to, quantization(operands.a.tables)),
             Encoding::Dynamic(to, granularity) => a.quantize_dynamically(to, granularity),
         };
         let b = Weights::quantized(operands.b.matrix, quantization(operands.b.tables));

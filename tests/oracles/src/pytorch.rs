@@ -35,7 +35,7 @@ pub fn replay(operator: &str, case: &Case<'_>, context: &Context) -> Result<()> 
         "softmax" => {
             let call = Softmax::new(x).axis(case.setting("axis")?);
             let call = if is("log") { call.log() } else { call };
-            case.check_tensor(|output| if is("min") { call.min() } else { call }.run(context, output))
+            case.check_tensor(|output| if is("min") { call.softmin() } else { call }.run(context, output))
         }
         "norm" => {
             let call = if is("centres") { Norm::layer(x).shift(case.tensor("shift")?) } else { Norm::rms(x) };

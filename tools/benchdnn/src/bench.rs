@@ -277,12 +277,8 @@ impl Outcome {
 
 /// Refuses a case whose operands would push the machine into swapping, or have the process killed.
 pub fn ensure_memory(bytes: f64) -> Result<()> {
-    let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let available_kib = info
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok());
-    let (needed, available) =
-        (bytes / f64::from(1 << 30), available_kib.unwrap_or(f64::MAX) / f64::from(1 << 20));
+    let available = zendnnl::internal::available_memory().map_or(f64::MAX, |bytes| bytes as f64);
+    let [needed, available] = [bytes, available].map(|bytes| bytes / f64::from(1 << 30));
     ensure!(
         needed <= available,
         "the case needs {needed:.1} GiB of memory, and {available:.1} GiB is available"

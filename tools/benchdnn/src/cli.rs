@@ -1,5 +1,6 @@
 //! The command line. Flags keep ZenDNN's spellings.
 
+use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -132,9 +133,9 @@ pub struct Iterations {
 }
 
 impl Cli {
-    pub fn from_arguments() -> Result<Self, clap::Error> {
+    pub fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let command = Self::command();
-        let matches = command.clone().try_get_matches()?;
+        let matches = command.clone().try_get_matches_from(arguments)?;
         let given = command.get_arguments().filter(|flag| {
             flag.get_help_heading().is_some()
                 && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)

@@ -149,7 +149,7 @@ impl Activations {
     pub fn of<'a>(&'a self, source: Source<'a>) -> Source<'a> {
         match self.encoding {
             Encoding::AsStored => source.quantized(self.tables.view()),
-            Encoding::Static(to) => source.quantize(to, self.tables.view()),
+            Encoding::Static(to) => source.quantize_statically(to, self.tables.view()),
             Encoding::Dynamic(to, granularity) => source.quantize_dynamically(to, granularity),
         }
     }

@@ -42,7 +42,7 @@ impl Case {
         let request = softmax::Softmax { input: source.tensor(shape)?.into(), axis, log, min, accuracy };
         let call = Softmax::new(request.input).axis(axis).accuracy(accuracy);
         let call = if log { call.log() } else { call };
-        let call = if min { call.min() } else { call };
+        let call = if min { call.softmin() } else { call };
         runs.measure(
             bench,
             Work::moving(self.bytes()),

@@ -80,6 +80,8 @@ impl<'a> Job<'a> {
             // It would divide by their number.
             (is_mean && is_weighted, "a mean without weights", "weights"),
             (request.padding_index.is_some(), "no padding index", "one"),
+            // Older releases read it as f16.
+            (table.data_type == Bf16 && table.cols == 1, "a table of bf16 with several columns", "one"),
             (
                 !is_aligned(&table) || table.row_stride > MAX_STRIDE,
                 "an aligned table with rows under 2 GiB",

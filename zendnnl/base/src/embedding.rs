@@ -57,6 +57,7 @@ macro_rules! index_types {
 
 index_types!(i32: I32, i64: I64, u32: U32);
 
+#[doc(hidden)]
 impl<'a> From<Indices<'a>> for List<'a> {
     fn from(indices: Indices<'a>) -> Self {
         indices.0

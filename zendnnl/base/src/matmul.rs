@@ -32,6 +32,7 @@ pub enum Encoding {
     Dynamic(DataType, Granularity),
 }
 
+#[doc(hidden)]
 impl<'a> From<Matrix<'a>> for Source<'a> {
     #[inline]
     fn from(matrix: Matrix<'a>) -> Self {
@@ -102,6 +103,7 @@ pub struct PlainWeights<'a> {
     pub tables: Tables<'a>,
 }
 
+#[doc(hidden)]
 impl<'a> From<Matrix<'a>> for PlainWeights<'a> {
     #[inline]
     fn from(matrix: Matrix<'a>) -> Self {

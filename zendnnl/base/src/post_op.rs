@@ -40,9 +40,22 @@ pub enum GatedActivation {
     SwigluOai,
 }
 
+/// Far above real use. Each post-op is checked in each call, and some need memory of their own.
+const MAX_POST_OPS: usize = 64;
+
+/// Checks that there are not too many post-ops.
+#[inline]
+pub fn check_count(count: usize) -> Result<()> {
+    if count > MAX_POST_OPS {
+        return Err(invalid("post_ops", format_args!("at most {MAX_POST_OPS}"), count));
+    }
+    Ok(())
+}
+
 /// Checks that each post-op suits an output of this batch size, rows and columns.
 #[inline]
 pub fn check_all(post_ops: &[PostOp<'_>], output: (usize, usize, usize)) -> Result<()> {
+    check_count(post_ops.len())?;
     post_ops.iter().enumerate().try_for_each(|(index, post_op)| match post_op {
         PostOp::Eltwise(function) => function.check(format_args!("post_ops[{index}]")),
         PostOp::Binary(_, operand) => check_operand(format_args!("post_ops[{index}]"), operand, output),

@@ -59,6 +59,7 @@ pub struct Tables<'a> {
     pub offsets: Option<Matrix<'a>>,
 }
 
+#[doc(hidden)]
 impl<'a> From<Quantization<'a>> for Tables<'a> {
     #[inline]
     fn from(quantization: Quantization<'a>) -> Self {

@@ -111,6 +111,7 @@ impl RawMatrix {
     }
 }
 
+#[doc(hidden)]
 impl From<&Matrix<'_>> for RawMatrix {
     #[inline(always)]
     fn from(matrix: &Matrix<'_>) -> Self {
@@ -118,6 +119,7 @@ impl From<&Matrix<'_>> for RawMatrix {
     }
 }
 
+#[doc(hidden)]
 impl From<&MatrixMut<'_>> for RawMatrix {
     #[inline(always)]
     fn from(matrix: &MatrixMut<'_>) -> Self {

@@ -286,12 +286,14 @@ impl<'a, T: Element> From<&'a mut Vec<T>> for TensorMut<'a> {
     }
 }
 
+#[doc(hidden)]
 impl From<&Tensor<'_>> for RawTensor {
     fn from(tensor: &Tensor<'_>) -> Self {
         tensor.raw
     }
 }
 
+#[doc(hidden)]
 impl From<&TensorMut<'_>> for RawTensor {
     fn from(tensor: &TensorMut<'_>) -> Self {
         tensor.raw

@@ -67,7 +67,7 @@ enum {
 #define ZENDNNL_MAX_RANK 8
 
 /// What changes from call to call. It must supply exactly what the kernel declares.
-typedef struct zendnnl_attr_params zendnnl_attr_params;
+typedef struct zendnnl_ukernel_attr_params zendnnl_ukernel_attr_params;
 
 /// An instruction set and a group of threads. Any number of threads may use one at once.
 typedef struct zendnnl_context zendnnl_context;
@@ -177,7 +177,7 @@ typedef struct zendnnl_tensor {
 /// Which later keys are hidden.
 typedef int32_t zendnnl_causal;
 /// None.
-#define ZENDNNL_NOT_CAUSAL 0
+#define ZENDNNL_CAUSAL_NONE 0
 /// The first query sees only the first key.
 #define ZENDNNL_CAUSAL_TOP_LEFT 1
 /// The last query sees every key: the queries are the newest tokens in a cache.
@@ -186,9 +186,9 @@ typedef int32_t zendnnl_causal;
 /// How closely the exponential, the logarithm and what is built on them are computed.
 typedef int32_t zendnnl_accuracy;
 /// Within 4 ULP, for every input.
-#define ZENDNNL_PRECISE 0
+#define ZENDNNL_ACCURACY_PRECISE 0
 /// Faster, and within 2^-14 of the value.
-#define ZENDNNL_NATIVE 1
+#define ZENDNNL_ACCURACY_NATIVE 1
 
 /// softmax(scale * Q K' + mask) V. Each tensor is floats with the axes [batch, heads, tokens, size].
 typedef struct zendnnl_attention_desc {
@@ -260,13 +260,13 @@ typedef struct zendnnl_context_desc {
 /// What becomes of the rows that are looked up.
 typedef int32_t zendnnl_reduction;
 /// Each is a row of the output, and there are no offsets.
-#define ZENDNNL_LOOKUP 0
+#define ZENDNNL_REDUCTION_LOOKUP 0
 /// The sum of each bag.
-#define ZENDNNL_SUM 1
+#define ZENDNNL_REDUCTION_SUM 1
 /// That over the sum of the weights, if it is above zero.
-#define ZENDNNL_MEAN 2
+#define ZENDNNL_REDUCTION_MEAN 2
 /// The greatest value in each column.
-#define ZENDNNL_MAX 3
+#define ZENDNNL_REDUCTION_MAX 3
 
 /// A look-up. Every index and offset is checked first. A bag with no rows gives zeros.
 typedef struct zendnnl_embedding_desc {
@@ -295,14 +295,14 @@ typedef struct zendnnl_embedding_desc {
 /// What the memory of some weights holds.
 typedef int32_t zendnnl_storage;
 /// Plain weights, which are read in each call.
-#define ZENDNNL_PLAIN 0
+#define ZENDNNL_STORAGE_PLAIN 0
 /// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
 /// memory is reused for others, but may miss a small edit: change the version for that.
-#define ZENDNNL_CONSTANT 1
+#define ZENDNNL_STORAGE_CONSTANT 1
 /// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
-#define ZENDNNL_PREPACKED 2
+#define ZENDNNL_STORAGE_PREPACKED 2
 /// The same, with scales that do not change, so that the cache may keep those.
-#define ZENDNNL_PREPACKED_CONSTANT 3
+#define ZENDNNL_STORAGE_PREPACKED_CONSTANT 3
 
 /// An element-wise or binary function: one of the ZENDNNL_ELTWISE_ or ZENDNNL_BINARY_ ids, which are oneDNN's.
 typedef uint32_t zendnnl_algorithm;
@@ -380,16 +380,16 @@ typedef struct zendnnl_matmul_desc {
 /// How a row of 2d values becomes one of d: half of them gate the other half.
 typedef int32_t zendnnl_gated_activation;
 /// The row stays as it is.
-#define ZENDNNL_NO_GATE 0
+#define ZENDNNL_GATE_NONE 0
 /// silu(gate) * up, where the gates are the first d values.
-#define ZENDNNL_SILU_GATE 1
+#define ZENDNNL_GATE_SILU 1
 /// gelu_erf(gate) * up, likewise.
-#define ZENDNNL_GELU_GATE 2
+#define ZENDNNL_GATE_GELU 2
 /// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
-#define ZENDNNL_SWIGLU_OAI_GATE 3
+#define ZENDNNL_GATE_SWIGLU_OAI 3
 
 /// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.
-typedef struct zendnnl_group_desc {
+typedef struct zendnnl_group_matmul_desc {
   /// Of this struct.
   size_t size;
   /// One for each expert.
@@ -412,7 +412,7 @@ typedef struct zendnnl_group_desc {
   const void *const *rows;
   /// The weight of each row. NULL means ones.
   const float *row_weights;
-} zendnnl_group_desc;
+} zendnnl_group_matmul_desc;
 
 /// post_ops(input * filter + bias): a cross-correlation with zero padding. Pairs are down the image and then across it.
 typedef struct zendnnl_conv_desc {
@@ -431,7 +431,7 @@ typedef struct zendnnl_conv_desc {
   int64_t groups;
   /// In the place of the filter and its groups.
   const struct zendnnl_filter *packed_filter;
-  /// ZENDNNL_PLAIN or ZENDNNL_CONSTANT.
+  /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT.
   zendnnl_storage filter_storage;
   /// A cached copy of the filter is used only with the version that it was made for.
   uint64_t filter_version;
@@ -452,11 +452,11 @@ typedef struct zendnnl_conv_desc {
 /// What becomes of the values in a window.
 typedef int32_t zendnnl_pooling;
 /// The greatest.
-#define ZENDNNL_MAX_POOL 0
+#define ZENDNNL_POOLING_MAX 0
 /// The mean of those inside the image.
-#define ZENDNNL_AVERAGE_POOL 1
+#define ZENDNNL_POOLING_AVERAGE 1
 /// The mean of the whole window, in which padding counts as zeros.
-#define ZENDNNL_AVERAGE_POOL_WITH_PADDING 2
+#define ZENDNNL_POOLING_AVERAGE_WITH_PADDING 2
 
 /// A pooling of images that are as those of a convolution.
 typedef struct zendnnl_pool_desc {
@@ -541,12 +541,12 @@ typedef struct zendnnl_ukernel_desc {
 } zendnnl_ukernel_desc;
 
 /// Where one product's operands start.
-typedef struct zendnnl_offsets {
+typedef struct zendnnl_ukernel_offsets {
   /// Within A, in elements.
   size_t a;
   /// Within the packed B, in bytes.
   size_t b;
-} zendnnl_offsets;
+} zendnnl_ukernel_offsets;
 
 /// The memory of one call, each with its size in bytes.
 typedef struct zendnnl_ukernel_args {
@@ -561,7 +561,7 @@ typedef struct zendnnl_ukernel_args {
   /// Its size.
   size_t b_bytes;
   /// A pair for each product of the batch.
-  const struct zendnnl_offsets *offsets;
+  const struct zendnnl_ukernel_offsets *offsets;
   /// Their number.
   int64_t offset_count;
   /// The sums to start from, or NULL. Without a D, the bare sums go here.
@@ -594,7 +594,7 @@ typedef struct zendnnl_reorder_desc {
 } zendnnl_reorder_desc;
 
 /// Quantises floats with scales that are computed from them: symmetric for s8 and s4, and with zero points for u8 and u4.
-typedef struct zendnnl_quantize_desc {
+typedef struct zendnnl_dynamic_quantize_desc {
   /// Of this struct.
   size_t size;
   /// A matrix of floats.
@@ -605,7 +605,7 @@ typedef struct zendnnl_quantize_desc {
   struct zendnnl_tensor scales;
   /// Likewise, in s32, for an unsigned output.
   struct zendnnl_tensor zero_points;
-} zendnnl_quantize_desc;
+} zendnnl_dynamic_quantize_desc;
 
 /// A function of the elements in the same place of some operands, which are broadcast by NumPy's rule. Each is f32,
 /// bf16, f16, s8 or u8, and may be the output.
@@ -757,7 +757,7 @@ zendnnl_status zendnnl_embedding(const struct zendnnl_call *call,
                                  int64_t count);
 
 /// Computes a group.
-zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call, const struct zendnnl_group_desc *desc);
+zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call, const struct zendnnl_group_matmul_desc *desc);
 
 /// Packs a filter, for contexts with the instruction set of this call's. Zero groups mean 1.
 zendnnl_status zendnnl_filter_create(const struct zendnnl_call *call,
@@ -806,37 +806,37 @@ zendnnl_status zendnnl_ukernel_pack(const struct zendnnl_ukernel *kernel,
 /// Runs a kernel. The parameters may be NULL if it declares none, and are not used without a D.
 zendnnl_status zendnnl_ukernel_run(const struct zendnnl_ukernel *kernel,
                                    const struct zendnnl_ukernel_args *args,
-                                   const struct zendnnl_attr_params *params);
+                                   const struct zendnnl_ukernel_attr_params *params);
 
 /// Makes parameters that supply nothing yet.
-zendnnl_status zendnnl_attr_params_create(struct zendnnl_attr_params **params);
+zendnnl_status zendnnl_ukernel_attr_params_create(struct zendnnl_ukernel_attr_params **params);
 
 /// Frees parameters.
-void zendnnl_attr_params_destroy(struct zendnnl_attr_params *params);
+void zendnnl_ukernel_attr_params_destroy(struct zendnnl_ukernel_attr_params *params);
 
 /// Supplies an operand for each binary post-op, and a condition and an operand for each select, in order. Each is
 /// M x N, 1 x N, M x 1 or 1 x 1. Their elements are read in each run.
-zendnnl_status zendnnl_attr_params_set_post_op_args(struct zendnnl_attr_params *params,
+zendnnl_status zendnnl_ukernel_attr_params_set_post_op_args(struct zendnnl_ukernel_attr_params *params,
                                                     const struct zendnnl_tensor *args,
                                                     int64_t count);
 
 /// Supplies the scale of A, which multiplies the finished sums.
-zendnnl_status zendnnl_attr_params_set_a_scale(struct zendnnl_attr_params *params, float scale);
+zendnnl_status zendnnl_ukernel_attr_params_set_a_scale(struct zendnnl_ukernel_attr_params *params, float scale);
 
 /// Supplies a copy of the scales of B, which multiply the finished sums.
-zendnnl_status zendnnl_attr_params_set_b_scales(struct zendnnl_attr_params *params,
+zendnnl_status zendnnl_ukernel_attr_params_set_b_scales(struct zendnnl_ukernel_attr_params *params,
                                                 const float *scales,
                                                 int64_t count);
 
 /// Supplies the scale of D, which divides after the post-ops.
-zendnnl_status zendnnl_attr_params_set_d_scale(struct zendnnl_attr_params *params, float scale);
+zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params, float scale);
 
 /// Converts a matrix.
 zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zendnnl_reorder_desc *desc);
 
 /// Quantises `count` matrices, with all their work shared among the threads.
-zendnnl_status zendnnl_quantize(const struct zendnnl_call *call,
-                                const struct zendnnl_quantize_desc *descs,
+zendnnl_status zendnnl_dynamic_quantize(const struct zendnnl_call *call,
+                                const struct zendnnl_dynamic_quantize_desc *descs,
                                 int64_t count);
 
 /// Computes an element-wise function.

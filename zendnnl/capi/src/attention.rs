@@ -2,7 +2,8 @@
 
 use zendnnl::{Attention, Causal, Rotary};
 
-use crate::call::{self, choice};
+use crate::args::{self, choice};
+use crate::call;
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
 use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
@@ -10,7 +11,7 @@ use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
 /// Which later keys are hidden.
 pub type zendnnl_causal = i32;
 /// None.
-pub const ZENDNNL_NOT_CAUSAL: zendnnl_causal = 0;
+pub const ZENDNNL_CAUSAL_NONE: zendnnl_causal = 0;
 /// The first query sees only the first key.
 pub const ZENDNNL_CAUSAL_TOP_LEFT: zendnnl_causal = 1;
 /// The last query sees every key: the queries are the newest tokens in a cache.
@@ -63,7 +64,7 @@ pub unsafe extern "C" fn zendnnl_attention(
     desc: *const zendnnl_attention_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_attention", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let causal =
             choice("causal", desc.causal, &[None, Some(Causal::TopLeft), Some(Causal::BottomRight)])?;
@@ -84,7 +85,7 @@ pub unsafe extern "C" fn zendnnl_rotary(
     desc: *const zendnnl_rotary_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_rotary", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let rotary = Rotary::new(
             output.input("input", &desc.input)?,

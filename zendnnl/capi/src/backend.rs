@@ -1,11 +1,12 @@
 //! Choosing a back end for a call.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use zendnnl::{Backend, Context, Result, internal};
 use zendnnl_backends::{Choice, Tuner};
+use zendnnl_runtime::Lazy;
 
-use crate::call::choice;
+use crate::args::choice;
 use crate::settings::SETTINGS;
 
 /// Whose kernels compute a call. The ZENDNNL_DEPENDS_ macros say which of the optional ones this build has.
@@ -26,7 +27,7 @@ pub const ZENDNNL_BACKEND_LIBXSMM: zendnnl_backend = 5;
 pub const ZENDNNL_BACKEND_FBGEMM: zendnnl_backend = 6;
 
 fn tuner() -> Arc<Tuner> {
-    static TUNER: LazyLock<Arc<Tuner>> = LazyLock::new(|| Arc::new(Tuner::new(SETTINGS.tuning.clone())));
+    static TUNER: Lazy<Arc<Tuner>> = Lazy::new(|| Arc::new(Tuner::new(SETTINGS.tuning.clone())));
     Arc::clone(&TUNER)
 }
 

@@ -6,9 +6,13 @@
 //! learns to wait longer.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
+#[cfg(not(loom))]
+use std::sync::{RwLock, RwLockWriteGuard, atomic::AtomicU64};
+
+#[cfg(loom)]
+use loom::sync::{RwLock, RwLockWriteGuard, atomic::AtomicU64};
 
 /// Past this many, the newcomers that were turned away are forgotten.
 const MAX_WAITING: usize = 1 << 16;
@@ -123,6 +127,11 @@ impl<T: Clone> Cache<T> {
         [Size { bytes: state.bytes, entries: state.entries.len() }, state.budget]
     }
 
+    /// Keeps every other thread out for as long as the result lives.
+    pub fn hold(&self) -> impl Sized {
+        self.lock()
+    }
+
     fn lock(&self) -> RwLockWriteGuard<'_, State<T>> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
@@ -175,7 +184,7 @@ impl<T> State<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

@@ -2,14 +2,16 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use zendnnl::internal::MAX_THREADS;
 use zendnnl::{Config, Context, ParallelFor, Result};
 use zendnnl_base::error::invalid;
+use zendnnl_runtime::Lazy;
 
+use crate::args::{self, size};
 use crate::backend::zendnnl_backend;
-use crate::call::{self, size};
-use crate::settings::{MAX_THREADS, SETTINGS};
+use crate::settings::SETTINGS;
 use crate::status::{guard, text, zendnnl_status};
 
 /// An instruction set and a group of threads. Any number of threads may use one at once.
@@ -110,8 +112,8 @@ impl zendnnl_context {
     }
 
     pub(crate) unsafe fn or_shared<'a>(context: *const Self) -> &'a Self {
-        static SHARED: LazyLock<zendnnl_context> =
-            LazyLock::new(|| zendnnl_context::new(None, None, None).expect("the settings were checked"));
+        static SHARED: Lazy<zendnnl_context> =
+            Lazy::new(|| zendnnl_context::new(None, None, None).expect("the settings were checked"));
         context.as_ref().unwrap_or_else(|| &SHARED)
     }
 }
@@ -123,8 +125,8 @@ pub unsafe extern "C" fn zendnnl_context_create(
     context: *mut *mut zendnnl_context,
 ) -> zendnnl_status {
     guard(|| {
-        call::create(context, || {
-            let desc = call::desc(desc)?;
+        args::create(context, || {
+            let desc = args::desc(desc)?;
             let threads = Some(size("threads", desc.threads.into())?).filter(|&threads| threads > 0);
             let max_isa = text(desc.max_isa).map(|name| name.parse()).transpose()?;
             if desc.executor.is_none() && !desc.host.is_null() {
@@ -142,7 +144,7 @@ pub unsafe extern "C" fn zendnnl_context_create(
 /// Ends a context's threads and frees it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_context_destroy(context: *mut zendnnl_context) {
-    call::destroy(context);
+    args::destroy(context);
 }
 
 /// The name of the instruction set that a context uses, or with NULL the shared one.

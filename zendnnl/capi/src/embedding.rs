@@ -3,7 +3,8 @@
 use zendnnl::{Embedding, EmbeddingTable, MatrixMut, Reduction, Result};
 use zendnnl_base::error::{invalid, within};
 
-use crate::call::{self, choice, size, slice};
+use crate::args::{self, choice, size, slice};
+use crate::call;
 use crate::context::zendnnl_call;
 use crate::settings::SETTINGS;
 use crate::status::zendnnl_status;
@@ -12,13 +13,13 @@ use crate::tensor::{ZENDNNL_F32, ZENDNNL_NONE, data_type, zendnnl_data_type, zen
 /// What becomes of the rows that are looked up.
 pub type zendnnl_reduction = i32;
 /// Each is a row of the output, and there are no offsets.
-pub const ZENDNNL_LOOKUP: zendnnl_reduction = 0;
+pub const ZENDNNL_REDUCTION_LOOKUP: zendnnl_reduction = 0;
 /// The sum of each bag.
-pub const ZENDNNL_SUM: zendnnl_reduction = 1;
+pub const ZENDNNL_REDUCTION_SUM: zendnnl_reduction = 1;
 /// That over the sum of the weights, if it is above zero.
-pub const ZENDNNL_MEAN: zendnnl_reduction = 2;
+pub const ZENDNNL_REDUCTION_MEAN: zendnnl_reduction = 2;
 /// The greatest value in each column.
-pub const ZENDNNL_MAX: zendnnl_reduction = 3;
+pub const ZENDNNL_REDUCTION_MAX: zendnnl_reduction = 3;
 
 /// A look-up. Every index and offset is checked first. A bag with no rows gives zeros.
 #[repr(C)]
@@ -62,7 +63,7 @@ pub unsafe extern "C" fn zendnnl_embedding(
                     if count > 1 { within(format_args!("look-up {index}"), error) } else { error }
                 })
             };
-            let all = call::descs("descs", descs, count)?.into_iter().enumerate().map(lower);
+            let all = args::descs("descs", descs, count)?.into_iter().enumerate().map(lower);
             let (all, mut outputs): (Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
             Embedding::run_all(context, &all, &mut outputs)
         },

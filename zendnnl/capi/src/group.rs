@@ -10,9 +10,11 @@ use zendnnl_base::error::{invalid, within};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_kernels::experts::sum_routes;
 
-use crate::call::{self, choice, size, slice};
+use crate::args::{self, choice, size, slice};
+use crate::call;
 use crate::context::zendnnl_call;
-use crate::matmul::{Product, zendnnl_matmul_desc};
+use crate::matmul::zendnnl_matmul_desc;
+use crate::product::Product;
 use crate::status::zendnnl_status;
 use crate::tensor::zendnnl_tensor;
 use crate::view::View;
@@ -20,17 +22,17 @@ use crate::view::View;
 /// How a row of 2d values becomes one of d: half of them gate the other half.
 pub type zendnnl_gated_activation = i32;
 /// The row stays as it is.
-pub const ZENDNNL_NO_GATE: zendnnl_gated_activation = 0;
+pub const ZENDNNL_GATE_NONE: zendnnl_gated_activation = 0;
 /// silu(gate) * up, where the gates are the first d values.
-pub const ZENDNNL_SILU_GATE: zendnnl_gated_activation = 1;
+pub const ZENDNNL_GATE_SILU: zendnnl_gated_activation = 1;
 /// gelu_erf(gate) * up, likewise.
-pub const ZENDNNL_GELU_GATE: zendnnl_gated_activation = 2;
+pub const ZENDNNL_GATE_GELU: zendnnl_gated_activation = 2;
 /// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
-pub const ZENDNNL_SWIGLU_OAI_GATE: zendnnl_gated_activation = 3;
+pub const ZENDNNL_GATE_SWIGLU_OAI: zendnnl_gated_activation = 3;
 
 /// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.
 #[repr(C)]
-pub struct zendnnl_group_desc {
+pub struct zendnnl_group_matmul_desc {
     /// Of this struct.
     pub size: usize,
     /// One for each expert.
@@ -59,11 +61,11 @@ pub struct zendnnl_group_desc {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_group_matmul(
     call: *const zendnnl_call,
-    desc: *const zendnnl_group_desc,
+    desc: *const zendnnl_group_matmul_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_group_matmul", call, |context| {
         Op::GROUP.require()?;
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let mixture = desc.mixture.is_present().then(|| Mixture::new(desc)).transpose()?;
         let execution = multiply(context, desc)?;
         mixture.map_or(Ok(()), |mixture| mixture.run(context)).map(|()| execution)
@@ -80,13 +82,13 @@ fn each<T, U>(
     things.into_iter().enumerate().map(named).collect()
 }
 
-unsafe fn multiply(context: &Context, desc: &zendnnl_group_desc) -> Result<Execution> {
+unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Result<Execution> {
     use GatedActivation::*;
     let activation = choice("activation", desc.activation, &[None, Some(Silu), Some(Gelu), Some(SwigluOai)])?;
     let (firsts, has_downs) =
-        (call::descs("products", desc.products, desc.count)?, !desc.down_projections.is_null());
+        (args::descs("products", desc.products, desc.count)?, !desc.down_projections.is_null());
     let downs =
-        call::descs("down_projections", desc.down_projections, if has_downs { desc.count } else { 0 })?;
+        args::descs("down_projections", desc.down_projections, if has_downs { desc.count } else { 0 })?;
     if desc.is_chain && (activation.is_some() || has_downs) {
         return Err(invalid("chain", "no activation or down projection", "one"));
     }
@@ -171,7 +173,7 @@ struct Mixture {
 }
 
 impl Mixture {
-    unsafe fn new(desc: &zendnnl_group_desc) -> Result<Self> {
+    unsafe fn new(desc: &zendnnl_group_matmul_desc) -> Result<Self> {
         let output = RawMatrix::from(&desc.mixture.view("mixture")?.as_rows_mut()?);
         let RawMatrix { data_type, batch, rows: tokens, cols, .. } = output;
         data_type::check("mixture", data_type, FLOATS)?;
@@ -187,7 +189,8 @@ impl Mixture {
                 format_args!("{:?}", rows[index]),
             ));
         }
-        let weights = slice("row_weights", desc.row_weights, if desc.row_weights.is_null() { 0 } else { count })?;
+        let weights =
+            slice("row_weights", desc.row_weights, if desc.row_weights.is_null() { 0 } else { count })?;
         let first = rows.iter().map(|row| row.expose_provenance()).min().unwrap_or(0);
         let place = |row: &*const c_void| (row.addr() - first) / width;
         let route = |(index, row)| Route::new(0, place(row), weights.get(index).copied().unwrap_or(1.0));

@@ -3,8 +3,9 @@
 use zendnnl::{Backend, Context, Conv, Elementwise, Filter, PackedFilter, Pool, Result, Tensor, TensorMut};
 use zendnnl_base::error::invalid;
 
-use crate::call::{self, Report, choice, required, size};
-use crate::constants::cached_filter;
+use crate::args::{self, choice, required, size};
+use crate::call::{self, Report};
+use crate::constant_weights::cached_filter;
 use crate::context::zendnnl_call;
 use crate::matmul::zendnnl_storage;
 use crate::post_op::{self, zendnnl_post_op};
@@ -33,7 +34,7 @@ pub struct zendnnl_conv_desc {
     pub groups: i64,
     /// In the place of the filter and its groups.
     pub packed_filter: *const zendnnl_filter,
-    /// ZENDNNL_PLAIN or ZENDNNL_CONSTANT.
+    /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT.
     pub filter_storage: zendnnl_storage,
     /// A cached copy of the filter is used only with the version that it was made for.
     pub filter_version: u64,
@@ -54,11 +55,11 @@ pub struct zendnnl_conv_desc {
 /// What becomes of the values in a window.
 pub type zendnnl_pooling = i32;
 /// The greatest.
-pub const ZENDNNL_MAX_POOL: zendnnl_pooling = 0;
+pub const ZENDNNL_POOLING_MAX: zendnnl_pooling = 0;
 /// The mean of those inside the image.
-pub const ZENDNNL_AVERAGE_POOL: zendnnl_pooling = 1;
+pub const ZENDNNL_POOLING_AVERAGE: zendnnl_pooling = 1;
 /// The mean of the whole window, in which padding counts as zeros.
-pub const ZENDNNL_AVERAGE_POOL_WITH_PADDING: zendnnl_pooling = 2;
+pub const ZENDNNL_POOLING_AVERAGE_WITH_PADDING: zendnnl_pooling = 2;
 
 /// A pooling of images that are as those of a convolution.
 #[repr(C)]
@@ -96,7 +97,7 @@ unsafe fn pack(context: &Context, filter: &View, groups: usize) -> Result<Packed
         return Err(invalid("filter", format_args!("{groups} groups"), own_groups));
     }
     let (data_type, count) = (filter.data_type, filter.shape().iter().product());
-    let mut bytes = call::filled(0u8, data_type.bytes_for(count), "a copy of the filter")?;
+    let mut bytes = args::filled(0u8, data_type.bytes_for(count), "a copy of the filter")?;
     let copy = TensorMut::from_bytes(data_type, &mut bytes, &[height, width, inputs, groups, outputs], None)?;
     Elementwise::copy(tensor.permuted(&[1, 2, 3, 0, 4])?)
         .run(&context.with_backend(Backend::Native)?, copy)?;
@@ -114,14 +115,14 @@ pub unsafe extern "C" fn zendnnl_filter_create(
 ) -> zendnnl_status {
     call::run("zendnnl_filter_create", call, |context| {
         let (plain, groups) = (required("filter", tensor)?.view("filter")?, size("groups", groups)?.max(1));
-        call::create(filter, || pack(context, &plain, groups).map(zendnnl_filter)).map(|()| Report::default())
+        args::create(filter, || pack(context, &plain, groups).map(zendnnl_filter)).map(|()| Report::default())
     })
 }
 
 /// Frees a packed filter.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_filter_destroy(filter: *mut zendnnl_filter) {
-    call::destroy(filter);
+    args::destroy(filter);
 }
 
 /// Computes a convolution.
@@ -131,7 +132,7 @@ pub unsafe extern "C" fn zendnnl_conv(
     desc: *const zendnnl_conv_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_conv", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let (output, groups) = (desc.output.view("output")?, size("groups", desc.groups)?.max(1));
         let is_constant = choice("filter_storage", desc.filter_storage, &[false, true])?;
         let filter = match desc.packed_filter.as_ref() {
@@ -171,7 +172,7 @@ pub unsafe extern "C" fn zendnnl_pool(
     desc: *const zendnnl_pool_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_pool", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let (output, window) = (desc.output.view("output")?, pair("window", &desc.window)?);
         let pool = choice(
             "pooling",

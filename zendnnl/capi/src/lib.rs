@@ -10,11 +10,12 @@
     reason = "nearly every line reads the caller's memory, under that one duty"
 )]
 
+mod args;
 pub mod attention;
 pub mod backend;
 mod cache;
 mod call;
-pub mod constants;
+pub mod constant_weights;
 pub mod context;
 pub mod embedding;
 mod fingerprint;
@@ -24,6 +25,7 @@ pub mod log;
 pub mod matmul;
 pub mod micro_kernel;
 pub mod post_op;
+mod product;
 pub mod reorder;
 pub mod rows;
 mod settings;
@@ -31,3 +33,6 @@ pub mod status;
 pub mod tensor;
 mod view;
 pub mod weights;
+
+// For tests/fuzz.
+pub use settings::Settings;

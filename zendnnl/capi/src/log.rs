@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 use std::fmt::Display;
-use std::io::Write;
-use std::sync::LazyLock;
 use std::time::Instant;
+
+use zendnnl_runtime::{Lazy, write_to_standard_error};
 
 use crate::settings::SETTINGS;
 use crate::status::{guard, text};
@@ -36,7 +36,7 @@ pub const ZENDNNL_LOG_VERBOSE: zendnnl_log_level = 4;
 const MODULES: [&str; 5] = ["COMMON", "API", "TEST", "PROF", "DEBUG"];
 pub(crate) const LEVELS: [&str; 5] = ["disabled", "error", "warning", "info", "verbose"];
 
-pub(crate) static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+pub(crate) static START: Lazy<Instant> = Lazy::new(Instant::now);
 
 /// Whether the settings let such lines through.
 #[unsafe(no_mangle)]
@@ -71,5 +71,5 @@ pub(crate) fn write_always(module: zendnnl_log_module, level: zendnnl_log_level,
     for c in line.to_string().chars() {
         if c.is_control() { whole.extend(c.escape_default()) } else { whole.push(c) }
     }
-    let _ = std::io::stderr().write_all((whole + "\n").as_bytes());
+    write_to_standard_error(&(whole + "\n"));
 }

@@ -9,9 +9,9 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_kernels::gemm::brgemm::{Brgemm, Description, Operands, Parameters};
 
-use crate::call::{self, required, size, slice};
+use crate::args::{self, required, size, slice};
 use crate::context::zendnnl_context;
-use crate::post_op::zendnnl_post_op;
+use crate::post_op::{self, zendnnl_post_op};
 use crate::status::{guard, zendnnl_status};
 use crate::tensor::{accuracy, data_type, zendnnl_accuracy, zendnnl_data_type, zendnnl_tensor};
 use crate::view::View;
@@ -27,7 +27,7 @@ pub struct zendnnl_ukernel {
 
 /// What changes from call to call. It must supply exactly what the kernel declares.
 #[derive(Default)]
-pub struct zendnnl_attr_params {
+pub struct zendnnl_ukernel_attr_params {
     post_op_args: Vec<Matrix<'static>>,
     a_scale: Option<f32>,
     b_scales: Option<Vec<f32>>,
@@ -77,7 +77,7 @@ pub struct zendnnl_ukernel_desc {
 
 /// Where one product's operands start.
 #[repr(C)]
-pub struct zendnnl_offsets {
+pub struct zendnnl_ukernel_offsets {
     /// Within A, in elements.
     pub a: usize,
     /// Within the packed B, in bytes.
@@ -98,7 +98,7 @@ pub struct zendnnl_ukernel_args {
     /// Its size.
     pub b_bytes: usize,
     /// A pair for each product of the batch.
-    pub offsets: *const zendnnl_offsets,
+    pub offsets: *const zendnnl_ukernel_offsets,
     /// Their number.
     pub offset_count: i64,
     /// The sums to start from, or NULL. Without a D, the bare sums go here.
@@ -117,7 +117,7 @@ pub struct zendnnl_ukernel_args {
 
 // The kernel takes tuples, which must then be laid out as these pairs are.
 const _: () = assert!(
-    size_of::<(usize, usize)>() == size_of::<zendnnl_offsets>() && offset_of!((usize, usize), 0) == 0
+    size_of::<(usize, usize)>() == size_of::<zendnnl_ukernel_offsets>() && offset_of!((usize, usize), 0) == 0
 );
 
 /// Makes a kernel for the instruction set of a context, or with NULL of the shared one.
@@ -128,9 +128,9 @@ pub unsafe extern "C" fn zendnnl_ukernel_create(
     kernel: *mut *mut zendnnl_ukernel,
 ) -> zendnnl_status {
     guard(|| {
-        call::create(kernel, || {
+        args::create(kernel, || {
             Op::MICRO_KERNEL.require()?;
-            let description @ Description { a_type, d_type, .. } = call::desc(desc)?.lower()?;
+            let description @ Description { a_type, d_type, .. } = args::desc(desc)?.lower()?;
             let inner = Brgemm::new(machine(&zendnnl_context::or_shared(context).inner), description)?;
             Ok(zendnnl_ukernel { inner, a_type, d_type })
         })
@@ -164,7 +164,7 @@ impl zendnnl_ukernel_desc {
             b_type: data_type("b", self.b_type)?,
             d_type: data_type("d", self.d_type)?,
             adds_c: self.adds_c,
-            post_ops: slice("post_ops", self.post_ops, self.post_op_count)?
+            post_ops: post_op::all(self.post_ops, self.post_op_count)?
                 .iter()
                 .map(post_op)
                 .collect::<Result<_>>()?,
@@ -179,7 +179,7 @@ impl zendnnl_ukernel_desc {
 /// Frees a kernel.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_ukernel_destroy(kernel: *mut zendnnl_ukernel) {
-    call::destroy(kernel);
+    args::destroy(kernel);
 }
 
 /// The bytes of scratch memory that a call needs.
@@ -214,11 +214,11 @@ pub unsafe extern "C" fn zendnnl_ukernel_pack(
 pub unsafe extern "C" fn zendnnl_ukernel_run(
     kernel: *const zendnnl_ukernel,
     args: *const zendnnl_ukernel_args,
-    params: *const zendnnl_attr_params,
+    params: *const zendnnl_ukernel_attr_params,
 ) -> zendnnl_status {
     guard(|| {
         let (zendnnl_ukernel { inner, a_type, d_type }, args) =
-            (required("kernel", kernel)?, call::sized("args", args)?);
+            (required("kernel", kernel)?, args::sized("args", args)?);
         let operands = Operands {
             a: raw::view(row("a", args.a, args.a_bytes, *a_type)?),
             b: slice("b", args.b.cast(), args.b_bytes as i64)?,
@@ -263,19 +263,21 @@ unsafe fn bytes_mut<'a>(name: &str, start: *mut c_void, bytes: usize) -> Result<
 
 /// Makes parameters that supply nothing yet.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_create(params: *mut *mut zendnnl_attr_params) -> zendnnl_status {
-    guard(|| call::create(params, || Ok(zendnnl_attr_params::default())))
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_create(
+    params: *mut *mut zendnnl_ukernel_attr_params,
+) -> zendnnl_status {
+    guard(|| args::create(params, || Ok(zendnnl_ukernel_attr_params::default())))
 }
 
 /// Frees parameters.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_destroy(params: *mut zendnnl_attr_params) {
-    call::destroy(params);
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_destroy(params: *mut zendnnl_ukernel_attr_params) {
+    args::destroy(params);
 }
 
 unsafe fn change(
-    params: *mut zendnnl_attr_params,
-    edit: impl FnOnce(&mut zendnnl_attr_params) -> Result<()>,
+    params: *mut zendnnl_ukernel_attr_params,
+    edit: impl FnOnce(&mut zendnnl_ukernel_attr_params) -> Result<()>,
 ) -> zendnnl_status {
     guard(|| {
         required("params", params)?;
@@ -286,8 +288,8 @@ unsafe fn change(
 /// Supplies an operand for each binary post-op, and a condition and an operand for each select, in order. Each is
 /// M x N, 1 x N, M x 1 or 1 x 1. Their elements are read in each run.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_set_post_op_args(
-    params: *mut zendnnl_attr_params,
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_set_post_op_args(
+    params: *mut zendnnl_ukernel_attr_params,
     args: *const zendnnl_tensor,
     count: i64,
 ) -> zendnnl_status {
@@ -304,8 +306,8 @@ pub unsafe extern "C" fn zendnnl_attr_params_set_post_op_args(
 
 /// Supplies the scale of A, which multiplies the finished sums.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_set_a_scale(
-    params: *mut zendnnl_attr_params,
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_set_a_scale(
+    params: *mut zendnnl_ukernel_attr_params,
     scale: f32,
 ) -> zendnnl_status {
     change(params, |params| {
@@ -316,8 +318,8 @@ pub unsafe extern "C" fn zendnnl_attr_params_set_a_scale(
 
 /// Supplies a copy of the scales of B, which multiply the finished sums.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_set_b_scales(
-    params: *mut zendnnl_attr_params,
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_set_b_scales(
+    params: *mut zendnnl_ukernel_attr_params,
     scales: *const f32,
     count: i64,
 ) -> zendnnl_status {
@@ -329,8 +331,8 @@ pub unsafe extern "C" fn zendnnl_attr_params_set_b_scales(
 
 /// Supplies the scale of D, which divides after the post-ops.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_attr_params_set_d_scale(
-    params: *mut zendnnl_attr_params,
+pub unsafe extern "C" fn zendnnl_ukernel_attr_params_set_d_scale(
+    params: *mut zendnnl_ukernel_attr_params,
     scale: f32,
 ) -> zendnnl_status {
     change(params, |params| {

@@ -2,8 +2,9 @@
 
 use zendnnl::{Algorithm, PostOp, Result};
 use zendnnl_base::error::{unsupported, within};
+use zendnnl_base::post_op::check_count;
 
-use crate::call::slice;
+use crate::args::{size, slice};
 use crate::tensor::zendnnl_tensor;
 use crate::view::View;
 
@@ -30,6 +31,12 @@ pub struct zendnnl_post_op {
 }
 
 #[inline]
+pub(crate) unsafe fn all<'a>(start: *const zendnnl_post_op, count: i64) -> Result<&'a [zendnnl_post_op]> {
+    check_count(size("post_op_count", count)?)?;
+    slice("post_ops", start, count)
+}
+
+#[inline]
 pub(crate) unsafe fn lower<'a>(
     output: &View,
     start: *const zendnnl_post_op,
@@ -38,9 +45,9 @@ pub(crate) unsafe fn lower<'a>(
     let lower = |(index, post_op): (usize, &zendnnl_post_op)| {
         post_op.lower(output).map_err(|error| within(format_args!("post_ops[{index}]"), error))
     };
-    match slice("post_ops", start, count)? {
+    match all(start, count)? {
         [] => Ok(Vec::new()),
-        all => all.iter().enumerate().map(lower).collect(),
+        post_ops => post_ops.iter().enumerate().map(lower).collect(),
     }
 }
 

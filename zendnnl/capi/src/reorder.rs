@@ -3,6 +3,7 @@
 use zendnnl::{DynamicQuantize, Reorder};
 use zendnnl_base::error::within;
 
+use crate::args;
 use crate::call;
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
@@ -26,7 +27,7 @@ pub struct zendnnl_reorder_desc {
 
 /// Quantises floats with scales that are computed from them: symmetric for s8 and s4, and with zero points for u8 and u4.
 #[repr(C)]
-pub struct zendnnl_quantize_desc {
+pub struct zendnnl_dynamic_quantize_desc {
     /// Of this struct.
     pub size: usize,
     /// A matrix of floats.
@@ -46,7 +47,7 @@ pub unsafe extern "C" fn zendnnl_reorder(
     desc: *const zendnnl_reorder_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_reorder", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let [from, to] = [(desc.source_quantization, "source"), (desc.output_quantization, "output")].map(
             |(tables, name)| {
@@ -63,13 +64,13 @@ pub unsafe extern "C" fn zendnnl_reorder(
 
 /// Quantises `count` matrices, with all their work shared among the threads.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn zendnnl_quantize(
+pub unsafe extern "C" fn zendnnl_dynamic_quantize(
     call: *const zendnnl_call,
-    descs: *const zendnnl_quantize_desc,
+    descs: *const zendnnl_dynamic_quantize_desc,
     count: i64,
 ) -> zendnnl_status {
-    call::run("zendnnl_quantize", call, |context| {
-        let lower = |desc: &zendnnl_quantize_desc| {
+    call::run("zendnnl_dynamic_quantize", call, |context| {
+        let lower = |desc: &zendnnl_dynamic_quantize_desc| {
             let scales = desc.scales.view("scales")?;
             let stored = scales.apart(desc.source.view("source")?)?;
             let source = stored.as_strided_matrix()?;
@@ -93,7 +94,7 @@ pub unsafe extern "C" fn zendnnl_quantize(
                 .then(|| scales.apart(desc.zero_points.view("zero points")?)?.as_matrix_mut());
             Ok(zero_points.transpose()?.into_iter().fold(quantize, DynamicQuantize::zero_points))
         };
-        let mut all = call::descs("descs", descs, count)?
+        let mut all = args::descs("descs", descs, count)?
             .into_iter()
             .map(lower)
             .collect::<zendnnl::Result<Vec<_>>>()?;

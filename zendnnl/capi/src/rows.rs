@@ -2,6 +2,7 @@
 
 use zendnnl::{Algorithm, BatchNorm, Compare, Elementwise, Norm, Softmax};
 
+use crate::args;
 use crate::call::{self, Report};
 use crate::context::zendnnl_call;
 use crate::post_op::zendnnl_algorithm;
@@ -42,12 +43,12 @@ pub struct zendnnl_softmax_desc {
     pub input: zendnnl_tensor,
     /// Of the same shape. It may be the input.
     pub output: zendnnl_tensor,
-    /// A negative one counts from the end.
+    /// Zero is the first. A negative one counts from the end, so -1 is the usual one.
     pub axis: i32,
     /// Whether the result is the logarithm.
     pub is_log: bool,
     /// Whether the scores are negated first.
-    pub is_min: bool,
+    pub is_softmin: bool,
     /// How closely the exponentials are computed.
     pub accuracy: zendnnl_accuracy,
 }
@@ -133,7 +134,7 @@ pub unsafe extern "C" fn zendnnl_elementwise(
     desc: *const zendnnl_elementwise_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_elementwise", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let (x, y) = (output.input("x", &desc.x)?, || output.input("y", &desc.y));
         let algorithm = (desc.algorithm != 0).then(|| Algorithm::from_id(desc.algorithm)).transpose()?;
@@ -155,13 +156,13 @@ pub unsafe extern "C" fn zendnnl_softmax(
     desc: *const zendnnl_softmax_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_softmax", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let softmax = Softmax::new(output.input("input", &desc.input)?)
             .axis(desc.axis as isize)
             .accuracy(accuracy(desc.accuracy)?);
         let softmax = if desc.is_log { softmax.log() } else { softmax };
-        if desc.is_min { softmax.min() } else { softmax }.run(context, output.as_tensor_mut()?)
+        if desc.is_softmin { softmax.softmin() } else { softmax }.run(context, output.as_tensor_mut()?)
     })
 }
 
@@ -172,7 +173,7 @@ pub unsafe extern "C" fn zendnnl_norm(
     desc: *const zendnnl_norm_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_norm", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let input = output.input("input", &desc.input)?;
         let norm = if desc.is_rms { Norm::rms(input) } else { Norm::layer(input) }.epsilon(desc.epsilon);
@@ -194,7 +195,7 @@ pub unsafe extern "C" fn zendnnl_batch_norm(
     desc: *const zendnnl_batch_norm_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_batch_norm", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let output = desc.output.view("output")?;
         let (mean, variance) =
             (output.tensor("mean", &desc.mean)?, output.tensor("variance", &desc.variance)?);
@@ -214,14 +215,14 @@ pub unsafe extern "C" fn zendnnl_compare(
     comparison: *mut zendnnl_comparison,
 ) -> zendnnl_status {
     call::run("zendnnl_compare", call, |context| {
-        let desc = call::desc(desc)?;
+        let desc = args::desc(desc)?;
         let deviations =
             desc.deviations.is_present().then(|| desc.deviations.view("deviations")).transpose()?;
         let output = deviations.unwrap_or(View::NOWHERE);
         let compare =
             Compare::new(output.tensor("expected", &desc.expected)?, output.tensor("actual", &desc.actual)?)
                 .tolerance(desc.tolerance);
-        call::give(comparison, || {
+        args::give(comparison, || {
             let zendnnl::Comparison {
                 match_percent,
                 max_deviation,

@@ -1,18 +1,20 @@
 //! ZenDNN's variables and JSON file, which are read once.
 
+use std::ffi::OsString;
 use std::io::Read;
-use std::sync::LazyLock;
+use std::time::Instant;
 
 use serde_json::Value;
+use zendnnl::internal::MAX_THREADS;
 use zendnnl::{Backend, Isa};
 use zendnnl_backends::{Score, Tuning};
+use zendnnl_runtime::Lazy;
 
 use crate::log::{
     self, LEVELS, ZENDNNL_LOG_COMMON, ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_VERBOSE, ZENDNNL_LOG_WARNING,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-pub(crate) const MAX_THREADS: usize = 4096;
 
 /// By their ids.
 const KERNELS: [&str; 12] = [
@@ -30,21 +32,27 @@ const KERNELS: [&str; 12] = [
     "native_brgemm",
 ];
 
-pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
-    LazyLock::force(&log::START);
-    let mut reader = Reader::default();
-    reader.open_file();
-    let settings = reader.settings();
-    if settings.log_levels[ZENDNNL_LOG_COMMON as usize] >= ZENDNNL_LOG_WARNING {
-        reader
-            .warnings
-            .iter()
-            .for_each(|line| log::write_always(ZENDNNL_LOG_COMMON, ZENDNNL_LOG_WARNING, line));
-    }
-    settings
-});
+pub(crate) static SETTINGS: Lazy<Settings> = Lazy::announced(
+    || {
+        let _: &Instant = &log::START;
+        Settings::read(&|name| std::env::var_os(name))
+    },
+    |settings| {
+        if settings.log_levels[ZENDNNL_LOG_COMMON as usize] >= ZENDNNL_LOG_WARNING {
+            for line in &settings.warnings {
+                log::write_always(ZENDNNL_LOG_COMMON, ZENDNNL_LOG_WARNING, line);
+            }
+        }
+    },
+);
 
+/// Gives the value of a variable.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+#[doc(hidden)]
 pub struct Settings {
+    /// One for each value that was ignored.
+    pub warnings: Vec<String>,
     /// For each module.
     pub log_levels: [i32; 5],
     pub threads: Option<usize>,
@@ -61,6 +69,14 @@ pub struct Settings {
     pub matmul_hints: [Option<Backend>; 2],
     pub embedding_hint: Option<Backend>,
     pub tuning: Tuning,
+}
+
+impl Settings {
+    pub fn read(environment: Environment<'_>) -> Self {
+        let mut reader = Reader { environment, file: None, warnings: Vec::new() };
+        reader.open_file();
+        reader.settings()
+    }
 }
 
 /// What is expected of a value, and how it is read once it is trimmed and in lower case.
@@ -107,15 +123,15 @@ fn id_of(text: &str, names: &[&str]) -> Option<usize> {
     names.iter().position(|&name| name == text).or(text.parse().ok().filter(|&id| id < names.len()))
 }
 
-#[derive(Default)]
-struct Reader {
+struct Reader<'a> {
+    environment: Environment<'a>,
     file: Option<Value>,
     warnings: Vec<String>,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn open_file(&mut self) {
-        let Some(path) = std::env::var_os("ZENDNNL_CONFIG_FILE").filter(|path| !path.is_empty()) else {
+        let Some(path) = (self.environment)("ZENDNNL_CONFIG_FILE").filter(|path| !path.is_empty()) else {
             return;
         };
         let parse = || -> Result<Value, Box<dyn std::error::Error>> {
@@ -136,7 +152,7 @@ impl Reader {
 
     /// A setting that only the environment has.
     fn variable<T>(&mut self, name: &str, kind: Kind<T>) -> Option<T> {
-        self.parse(name, &std::env::var_os(name)?.to_string_lossy(), kind)
+        self.parse(name, &(self.environment)(name)?.to_string_lossy(), kind)
     }
 
     /// One for which the file, if there is one, takes the environment's place.
@@ -162,7 +178,7 @@ impl Reader {
         value
     }
 
-    fn settings(&mut self) -> Settings {
+    fn settings(mut self) -> Settings {
         let mut log_levels = ["common", "api", "test", "profile", "debug"].map(|module| {
             let name = format!("ZENDNNL_{}_LOG_LEVEL", module.to_uppercase());
             let default = if module == "profile" { ZENDNNL_LOG_VERBOSE } else { ZENDNNL_LOG_WARNING };
@@ -198,6 +214,7 @@ impl Reader {
             ],
             embedding_hint: self.variable("ZENDNNL_EMBAG_ALGO", EMBEDDING_KERNEL),
             tuning: self.tuning(),
+            warnings: self.warnings,
         }
     }
 

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use zendnnl::{Accuracy, DataType, Result};
 use zendnnl_base::error::invalid;
 
-use crate::call::choice;
+use crate::args::choice;
 
 /// How elements are stored. The values that ZenDNN has are the same there.
 pub type zendnnl_data_type = i32;
@@ -39,9 +39,9 @@ pub const ZENDNNL_Q4_0: zendnnl_data_type = 257;
 /// How closely the exponential, the logarithm and what is built on them are computed.
 pub type zendnnl_accuracy = i32;
 /// Within 4 ULP, for every input.
-pub const ZENDNNL_PRECISE: zendnnl_accuracy = 0;
+pub const ZENDNNL_ACCURACY_PRECISE: zendnnl_accuracy = 0;
 /// Faster, and within 2^-14 of the value.
-pub const ZENDNNL_NATIVE: zendnnl_accuracy = 1;
+pub const ZENDNNL_ACCURACY_NATIVE: zendnnl_accuracy = 1;
 
 /// The most axes of a tensor.
 pub const ZENDNNL_MAX_RANK: usize = 8;
@@ -61,6 +61,7 @@ pub struct zendnnl_tensor {
     /// The length of each axis.
     pub shape: [i64; ZENDNNL_MAX_RANK],
     /// The step along each axis, in elements. If all are zero, the tensor is dense and the last axis runs fastest.
+    /// So to repeat a single value, give it a shape of ones.
     pub strides: [i64; ZENDNNL_MAX_RANK],
 }
 

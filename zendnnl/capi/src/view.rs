@@ -7,7 +7,7 @@ use zendnnl_base::error::{invalid, within};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::tensor;
 
-use crate::call::slice;
+use crate::args::slice;
 use crate::tensor::*;
 
 /// A tensor with a known type, and sizes and strides that are not negative.

@@ -7,7 +7,8 @@ use zendnnl::{PackedWeights, Result, Weights};
 use zendnnl_base::error::invalid;
 use zendnnl_kernels::gemm::prepacked;
 
-use crate::call::{self, Report, required};
+use crate::args::{self, required};
+use crate::call::{self, Report};
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
 use crate::tensor::{zendnnl_quantization, zendnnl_tensor};
@@ -27,7 +28,7 @@ pub unsafe extern "C" fn zendnnl_weights_create(
     call::run("zendnnl_weights_create", call, |context| {
         let tables = quantization.as_ref().map(|tables| View::NOWHERE.quantization(tables)).transpose()?;
         let b = Weights::quantized(View::NOWHERE.matrix("b", required("b", b)?)?, tables.unwrap_or_default());
-        call::create(weights, || PackedWeights::new(context, b).map(zendnnl_weights))
+        args::create(weights, || PackedWeights::new(context, b).map(zendnnl_weights))
             .map(|()| Report::default())
     })
 }
@@ -41,7 +42,7 @@ pub unsafe extern "C" fn zendnnl_weights_size(weights: *const zendnnl_weights) -
 /// Frees packed weights.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_weights_destroy(weights: *mut zendnnl_weights) {
-    call::destroy(weights);
+    args::destroy(weights);
 }
 
 /// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64.
@@ -54,7 +55,7 @@ pub unsafe extern "C" fn zendnnl_prepack_size(
     call::run("zendnnl_prepack_size", call, |context| {
         Op::require_packing()?;
         let b = required("b", b)?.outline("b")?.as_matrix()?;
-        call::give(bytes, || prepacked::size(machine(context), &b)).map(|()| Report::default())
+        args::give(bytes, || prepacked::size(machine(context), &b)).map(|()| Report::default())
     })
 }
 

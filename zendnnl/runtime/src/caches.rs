@@ -1,5 +1,6 @@
 //! The sizes of a core's caches.
 
+use crate::Lazy;
 #[cfg(not(target_arch = "x86_64"))]
 use crate::os::data_cache;
 
@@ -18,13 +19,13 @@ impl Caches {
 
     /// The caches of this CPU. The answer is kept, as CPUID is slow in a virtual machine.
     pub fn detect() -> Self {
-        static DETECTED: std::sync::OnceLock<Caches> = std::sync::OnceLock::new();
-        *DETECTED.get_or_init(|| {
+        static DETECTED: Lazy<Caches> = Lazy::new(|| {
             // Hypervisors report all sorts, and these sizes set the size of scratch memory.
-            let l1 = data_cache(1).map_or(Self::TYPICAL.l1, |bytes| bytes.clamp(16 << 10, 128 << 10));
-            let l2 = data_cache(2).map_or(Self::TYPICAL.l2, |bytes| bytes.clamp(128 << 10, 2 << 20));
-            Self { l1, l2 }
-        })
+            let l1 = data_cache(1).map_or(Caches::TYPICAL.l1, |bytes| bytes.clamp(16 << 10, 128 << 10));
+            let l2 = data_cache(2).map_or(Caches::TYPICAL.l2, |bytes| bytes.clamp(128 << 10, 2 << 20));
+            Caches { l1, l2 }
+        });
+        *DETECTED
     }
 }
 

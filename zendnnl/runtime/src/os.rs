@@ -1,5 +1,6 @@
 //! What is particular to an operating system.
 
+use std::io::Write;
 use std::num::NonZero;
 
 /// The CPUs that a thread may use.
@@ -33,6 +34,27 @@ impl Cpus {
             unsafe { libc::sched_setaffinity(0, size_of_val(mask), mask) };
         }
     }
+}
+
+/// Has the thread that forks call `before`, and then `after` in both processes.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn around_fork(before: extern "C" fn(), after: extern "C" fn()) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the functions may be called at any time.
+    unsafe {
+        libc::pthread_atfork(Some(before), Some(after), Some(after));
+    }
+}
+
+/// Writes text without taking the lock of Rust's own handle, which a `fork` could leave held.
+pub fn write_to_standard_error(text: &str) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is only written to, and never closed.
+    let mut output =
+        std::mem::ManuallyDrop::new(unsafe { <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(2) });
+    #[cfg(not(target_os = "linux"))]
+    let mut output = std::io::stderr();
+    let _ = output.write_all(text.as_bytes());
 }
 
 /// Asks for huge pages behind the part of a range that whole ones would cover, so that no memory

@@ -134,9 +134,8 @@ class call_t {
     if (threads == 0) call_.threads = omp_get_max_threads();
     if (threads >= 0 && omp_get_active_level() >= omp_get_max_active_levels()) call_.threads = 1;
 #endif
-    static const bool is_logged = zendnnl_is_logged(ZENDNNL_LOG_API, ZENDNNL_LOG_INFO) ||
-                                  zendnnl_is_logged(ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_INFO);
-    if (is_logged) {
+    if (zendnnl_is_logged(ZENDNNL_LOG_API, ZENDNNL_LOG_INFO) ||
+        zendnnl_is_logged(ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_INFO)) {
       fields_t fields{join("LOWOHA ", function, ':')};
       describe(fields);
       label_ = std::move(fields.text);

@@ -110,7 +110,7 @@ inline status_t conv_direct(const void* input, const void* filter, const void* b
         view(filter, types.filter, {dims.filter_height, dims.filter_width, dims.in_channels, outputs});
   }
   if (bias) desc.bias = view(bias, types.bias, {outputs});
-  if (is_weights_const) desc.filter_storage = ZENDNNL_CONSTANT;
+  if (is_weights_const) desc.filter_storage = ZENDNNL_STORAGE_CONSTANT;
   desc.groups = static_cast<int64_t>(groups);
   desc.dilation[0] = params.dilation_h;
   desc.dilation[1] = params.dilation_w;

@@ -215,7 +215,7 @@ inline status_t group_matmul_direct(const std::vector<char>& layout, const std::
     if (!has_dst) ups.descs.back().c = downs.descs.back().a = {};
   }
 
-  auto desc = detail::blank<zendnnl_group_desc>();
+  auto desc = detail::blank<zendnnl_group_matmul_desc>();
   desc.products = ups.descs.data();
   desc.count = static_cast<int64_t>(ups.descs.size());
   desc.is_chain = is_chain;

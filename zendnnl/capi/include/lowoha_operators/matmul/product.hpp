@@ -58,8 +58,8 @@ class product_t {
     if (given.bias) desc.bias = view<signed_sizes_t>(given.bias, types.bias, {given.n});
     if (params.packing.pack_format_b == 1)
       desc.b.data_type = types.wei == data_type_t::s8 ? ZENDNNL_Q8_0 : ZENDNNL_Q4_0;
-    if (given.is_weights_const && params.weight_cache_type > 0) desc.b_storage = ZENDNNL_CONSTANT;
-    if (params.mem_format_b == 'r') desc.b_storage |= ZENDNNL_PREPACKED;
+    if (given.is_weights_const && params.weight_cache_type > 0) desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
+    if (params.mem_format_b == 'r') desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
     alpha = given.alpha;
     desc.beta = given.beta;
 

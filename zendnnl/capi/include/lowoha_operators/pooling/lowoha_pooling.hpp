@@ -63,8 +63,9 @@ inline status_t pooling_direct(const void* input, void* output, pool_params& par
   desc.window[0] = static_cast<int64_t>(dims.kernel_height);
   desc.window[1] = static_cast<int64_t>(dims.kernel_width);
   if (!params.is_max_pooling) {
-    desc.pooling = params.avg_mode == avg_pooling_mode_t::include_padding ? ZENDNNL_AVERAGE_POOL_WITH_PADDING
-                                                                          : ZENDNNL_AVERAGE_POOL;
+    desc.pooling = params.avg_mode == avg_pooling_mode_t::include_padding
+                       ? ZENDNNL_POOLING_AVERAGE_WITH_PADDING
+                       : ZENDNNL_POOLING_AVERAGE;
   }
   detail::call_t call("pooling_direct", params.num_threads, [&](detail::fields_t& add) {
     add({{"batch", dims.batch},

@@ -69,8 +69,8 @@ inline status_t reorder_direct(const void* src, void* dst, reorder_params_t& par
   const zendnnl_tensor output =
       detail::view(dst, params.dst_dtype, params.dst_shape.empty() ? params.src_shape : params.dst_shape);
   if (params.dynamic_quant) {
-    const zendnnl_quantize_desc desc{sizeof desc, source, output, tables.scales, tables.zero_points};
-    return call.run(zendnnl_quantize, &desc, 1);
+    const zendnnl_dynamic_quantize_desc desc{sizeof desc, source, output, tables.scales, tables.zero_points};
+    return call.run(zendnnl_dynamic_quantize, &desc, 1);
   }
   const bool dequantizes = detail::dequantizes(params.src_dtype, params.dst_dtype);
   const zendnnl_reorder_desc desc{sizeof desc, source, output, dequantizes ? &tables : nullptr,
@@ -96,7 +96,7 @@ inline status_t group_dynamic_quant(const std::vector<const void*>& src, const s
     return status_t::failure;
   }
   const std::vector<int64_t> dense;
-  std::vector<zendnnl_quantize_desc> descs;
+  std::vector<zendnnl_dynamic_quantize_desc> descs;
   for (size_t i = 0; i < M.size(); ++i) {
     const std::vector<int64_t> shape{M[i], K[i]}, &from = src_strides.empty() ? dense : src_strides[i],
                                                   &to = dst_strides.empty() ? dense : dst_strides[i];
@@ -107,7 +107,7 @@ inline status_t group_dynamic_quant(const std::vector<const void*>& src, const s
     if (!dst[i]) return detail::invalid("dst", "a pointer to its elements", "NULL");
     const auto scales = detail::view<detail::signed_sizes_t>(
         scale[i], params.scale_dtype, {M[i], params.num_groups ? params.num_groups : 1});
-    descs.push_back({sizeof(zendnnl_quantize_desc),
+    descs.push_back({sizeof(zendnnl_dynamic_quantize_desc),
                      detail::view(src[i], params.src_dtype, shape, from),
                      detail::view(dst[i], params.dst_dtype, shape, to),
                      scales,
@@ -119,7 +119,7 @@ inline status_t group_dynamic_quant(const std::vector<const void*>& src, const s
          {"dst_dtype", params.dst_dtype},
          {"num_groups", params.num_groups}});
   });
-  return call.run(zendnnl_quantize, descs.data(), static_cast<int64_t>(descs.size()));
+  return call.run(zendnnl_dynamic_quantize, descs.data(), static_cast<int64_t>(descs.size()));
 }
 
 }  // namespace zendnnl::lowoha::reorder

@@ -59,8 +59,8 @@ inline status_t softmax_direct(const void* input, void* output, softmax_params& 
   auto from = detail::view<detail::unsigned_sizes_t>(input, params.src_dt, {params.batch, params.axis_dim});
   if (params.ndims > 0) from.rank = params.ndims;
   for (int i = 0; i < params.ndims; ++i) from.shape[i] = static_cast<int64_t>(params.shape[i]);
-  zendnnl_softmax_desc desc{sizeof desc,        from,           from,           params.axis,
-                            params.log_softmax, params.softmin, ZENDNNL_PRECISE};
+  zendnnl_softmax_desc desc{
+      sizeof desc, from, from, params.axis, params.log_softmax, params.softmin, ZENDNNL_ACCURACY_PRECISE};
   desc.output.data = output;
   desc.output.data_type = static_cast<int>(params.dst_dt);
   detail::call_t call("softmax_direct", params.num_threads, [&](detail::fields_t& add) {

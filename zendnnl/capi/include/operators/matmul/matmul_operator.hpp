@@ -49,8 +49,8 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
     // ZenDNN keeps a packed copy only with its "blocked" kernels, which are its default for one matrix.
     const bool is_kept =
         forced_kernel_.empty() ? weights.get_dim() == 2 : forced_kernel_.find("blocked") != std::string::npos;
-    if (is_kept && caches_) product.desc.b_storage = ZENDNNL_CONSTANT;
-    if (weights.is_blocked()) product.desc.b_storage |= ZENDNNL_PREPACKED;
+    if (is_kept && caches_) product.desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
+    if (weights.is_blocked()) product.desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
 
     std::deque<tensor_t> scaled_operands;
     for (const post_op_t& post_op : context_.get_post_op()) {
@@ -78,7 +78,7 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
                                      .set_storage()
                                      .create();
         const zendnnl_elementwise_desc desc{
-            sizeof desc, ZENDNNL_ELTWISE_LINEAR, params.scale, 0, ZENDNNL_PRECISE, operand, {},
+            sizeof desc, ZENDNNL_ELTWISE_LINEAR, params.scale, 0, ZENDNNL_ACCURACY_PRECISE, operand, {},
             {},          scaled.view()};
         const detail::call_t call("scaling an operand", 1, [](detail::fields_t&) {});
         if (const status_t status = call.run(zendnnl_elementwise, &desc); status != status_t::success)

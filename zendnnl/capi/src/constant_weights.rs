@@ -1,9 +1,11 @@
 //! Weights and filters that the caller says are constant, and the process's cache of their packed copies.
 
+use std::any::Any;
+use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use zendnnl::internal::{Op, machine, packed_weights};
 use zendnnl::{Context, DataType, Error, Matrix, PackedFilter, PackedWeights, Result};
@@ -11,11 +13,12 @@ use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_kernels::gemm::{self, prepacked};
+use zendnnl_runtime::{Lazy, around_fork, available_memory};
 
 use crate::cache::{Cache, Key, Size};
 use crate::fingerprint::{self, hash_of};
 use crate::log::{self, ZENDNNL_LOG_COMMON, ZENDNNL_LOG_WARNING};
-use crate::matmul::{ZENDNNL_CONSTANT, ZENDNNL_PREPACKED, zendnnl_storage};
+use crate::matmul::{ZENDNNL_STORAGE_CONSTANT, ZENDNNL_STORAGE_PREPACKED, zendnnl_storage};
 use crate::settings::SETTINGS;
 use crate::status::guard;
 use crate::view::View;
@@ -35,7 +38,7 @@ pub struct zendnnl_cache_info {
 #[unsafe(no_mangle)]
 pub extern "C" fn zendnnl_cache_forget(weights: *const c_void) {
     guard(|| {
-        CACHE.forget(Some(weights.addr()).filter(|&address| address != 0));
+        cache().forget(Some(weights.addr()).filter(|&address| address != 0));
         Ok(())
     });
 }
@@ -45,7 +48,7 @@ pub extern "C" fn zendnnl_cache_forget(weights: *const c_void) {
 #[unsafe(no_mangle)]
 pub extern "C" fn zendnnl_cache_set_budget(bytes: usize) {
     guard(|| {
-        CACHE.set_budget(bytes);
+        cache().set_budget(bytes);
         Ok(())
     });
 }
@@ -53,7 +56,7 @@ pub extern "C" fn zendnnl_cache_set_budget(bytes: usize) {
 /// What the cache holds now.
 #[unsafe(no_mangle)]
 pub extern "C" fn zendnnl_cache_get_info() -> zendnnl_cache_info {
-    let [held, budget] = CACHE.sizes();
+    let [held, budget] = cache().sizes();
     zendnnl_cache_info { entries: held.entries, bytes: held.bytes, budget: budget.bytes }
 }
 
@@ -100,11 +103,32 @@ unsafe fn hash_tables(mut hash: u64, tables: &Tables<'_>, is_whole: bool) -> u64
     hash
 }
 
-static CACHE: LazyLock<Cache<Cached>> = LazyLock::new(|| {
-    let by_default = || zendnnl_runtime::available_memory().map_or(1 << 30, |bytes| bytes / 4 * 3);
+static CACHE: Lazy<Cache<Cached>> = Lazy::new(|| {
+    let by_default = || available_memory().map_or(1 << 30, |bytes| bytes / 4 * 3);
     let bytes = SETTINGS.cache_bytes.unwrap_or_else(by_default);
     Cache::new(Size { bytes, entries: SETTINGS.cache_entries.unwrap_or(usize::MAX) })
 });
+
+#[inline]
+fn cache() -> &'static Cache<Cached> {
+    static FOLLOWS_FORKS: Lazy<()> = Lazy::new(|| around_fork(hold_cache, release_cache));
+    let () = *FOLLOWS_FORKS;
+    &CACHE
+}
+
+thread_local! {
+    /// The cache's lock, while this thread forks. So the child inherits every copy, and no other thread's lock.
+    static HELD: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
+}
+
+/// A fork calls this once for each thread that raced to register it.
+extern "C" fn hold_cache() {
+    let _ = HELD.try_with(|held| held.set(held.take().or_else(|| Some(Box::new(CACHE.hold())))));
+}
+
+extern "C" fn release_cache() {
+    let _ = HELD.try_with(Cell::take);
+}
 
 /// What is not cached, also for want of memory, is left to be packed in the call.
 #[inline]
@@ -114,17 +138,17 @@ fn look_up(
     bytes: usize,
     pack: impl FnOnce() -> Result<(Cached, usize)>,
 ) -> Result<Option<Cached>> {
-    static TOLD: Once = Once::new();
-    match CACHE.get(key, fingerprint, bytes, pack) {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    match cache().get(key, fingerprint, bytes, pack) {
         Ok(None) | Err(Error::OutOfMemory { .. }) => {
-            TOLD.call_once(|| {
-                let [Size { bytes, entries }, _] = CACHE.sizes();
+            if !IS_TOLD.swap(true, Relaxed) {
+                let [Size { bytes, entries }, _] = cache().sizes();
                 let line = format_args!(
                     "the weight cache is full at {entries} entries and {bytes} bytes, so some weights are packed in each call; \
                      see ZENDNNL_WEIGHT_CACHE_BYTES and ZENDNNL_LRU_CACHE_CAPACITY"
                 );
                 log::write(ZENDNNL_LOG_COMMON, ZENDNNL_LOG_WARNING, line);
-            });
+            }
             Ok(None)
         }
         outcome => outcome,
@@ -156,14 +180,14 @@ pub(crate) unsafe fn cached_weights(
     storage: zendnnl_storage,
     version: u64,
 ) -> Result<Option<PackedWeights>> {
-    let (raw, is_prepacked) = (RawMatrix::from(matrix), storage & ZENDNNL_PREPACKED != 0);
+    let (raw, is_prepacked) = (RawMatrix::from(matrix), storage & ZENDNNL_STORAGE_PREPACKED != 0);
     let pack = || {
         Op::require_packing()?;
         let (machine, weights) = (machine(context), PlainWeights { matrix: *matrix, tables: *tables });
         if is_prepacked { prepacked::adopt(machine, &weights) } else { gemm::pack(machine, &weights) }
             .map(packed_weights)
     };
-    let is_cached = SETTINGS.caches_weights && storage & ZENDNNL_CONSTANT != 0;
+    let is_cached = SETTINGS.caches_weights && storage & ZENDNNL_STORAGE_CONSTANT != 0;
     if !is_cached || raw.is_empty() || (is_prepacked && tables.is_empty()) {
         return is_prepacked.then(pack).transpose();
     }
@@ -189,7 +213,7 @@ pub(crate) unsafe fn cached_weights(
     };
     match look_up(&key, hash, bytes, copy)? {
         Some(Cached::Weights(_, Some(origin))) if !origin.matches(tables) => {
-            CACHE.forget(Some(key.address));
+            cache().forget(Some(key.address));
             pack().map(Some)
         }
         Some(Cached::Weights(packed, _)) => Ok(Some(packed)),

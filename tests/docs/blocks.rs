@@ -1,0 +1,51 @@
+//! The Rust of the README and the docs, with what each block takes for granted. `check.py` keeps them alike.
+
+use zendnnl::{
+    Context, DataType, Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Result,
+    Softmax, Source, TensorMut, f16,
+};
+
+#[test]
+fn readme() -> Result<()> {
+    use zendnnl::{Context, Matmul, Matrix, MatrixMut};
+
+    let context = Context::new()?;
+    let a = Matrix::new(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], 2, 3)?;
+    let b = Matrix::new(&[1.0f32, -1.0, 2.0, 0.0, 3.0, 1.0], 3, 2)?;
+    let mut c = [0.0f32; 4];
+    Matmul::new(a, b).run(&context, MatrixMut::new(&mut c, 2, 2)?)?; // [14, 2, 32, 2]
+
+    assert_eq!(c, [14.0, 2.0, 32.0, 2.0]);
+    let refusal =
+        Matmul::new(a, Matrix::new(&[0f32; 20], 5, 4)?).run(&context, MatrixMut::new(&mut c, 2, 2)?);
+    assert_eq!(refusal.unwrap_err().to_string(), "invalid b: expected 3 rows, as a is 2x3, found 5x4");
+    Ok(())
+}
+
+#[test]
+fn formats() -> Result<()> {
+    let (context, n, k, mut sum) = (Context::new()?, 1, 32, [0.0f32]);
+    let bytes = &[&f16::from_f32(0.5).to_le_bytes()[..], &[0x99; 16]].concat();
+    let (input, output) = (Matrix::row(&[127.0f32; 32]), MatrixMut::new(&mut sum, 1, 1)?);
+
+    // A GGUF tensor of N rows, with the activations quantised as llama.cpp does it.
+    let blocks = Matrix::from_bytes(DataType::Q4_0, bytes, Layout::new(n, k))?;
+    let weights = PackedWeights::new(&context, blocks.transposed())?;
+    let source = Source::new(input).quantize_dynamically(DataType::S8, Granularity::Group(32));
+    Matmul::new(source, &weights).run(&context, output)?;
+
+    assert_eq!(sum, [32.0 * 127.0 * 0.5]);
+    Ok(())
+}
+
+#[test]
+fn tensors() -> Result<()> {
+    let (context, tokens, width, gamma, mut values) = (Context::new()?, 2, 4, [2.0f32; 4], [3.0f32; 8]);
+
+    let mut states = TensorMut::new(&mut values, &[tokens, width])?;
+    Norm::rms(InPlace).scale(&gamma).epsilon(1e-6).run(&context, states.reborrow())?;
+    Softmax::new(InPlace).run(&context, states)?;
+
+    assert_eq!(values, [0.25; 8]);
+    Ok(())
+}

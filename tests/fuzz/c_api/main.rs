@@ -1,0 +1,319 @@
+//! The C API's sizes, strides and enums. A call reads and writes only its operands, and never panics or hangs.
+
+#![no_main]
+#![expect(clippy::needless_update, reason = "some descriptions have every field")]
+#![expect(unsafe_op_in_unsafe_fn, reason = "`Caller` does what the API asks of every call")]
+
+mod caller;
+
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+
+use zendnnl_capi::attention::*;
+use zendnnl_capi::constant_weights::zendnnl_cache_forget;
+use zendnnl_capi::context::*;
+use zendnnl_capi::embedding::*;
+use zendnnl_capi::group::*;
+use zendnnl_capi::image::*;
+use zendnnl_capi::matmul::*;
+use zendnnl_capi::micro_kernel::*;
+use zendnnl_capi::reorder::*;
+use zendnnl_capi::rows::*;
+use zendnnl_capi::tensor::*;
+use zendnnl_capi::weights::*;
+
+use crate::caller::{Caller, blank};
+
+/// A description, with its size and these fields.
+macro_rules! desc {
+    ($name:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $name { size: size_of::<$name>(), $($field $(: $value)?,)* ..blank() }
+    };
+}
+
+/// The address of a context for each level.
+static CONTEXTS: LazyLock<[usize; 5]> = LazyLock::new(|| {
+    [c"avx512_bf16", c"avx512", c"avx_vnni", c"avx2", c"portable"].map(|isa| {
+        let (desc, mut context) =
+            (desc!(zendnnl_context_desc { threads: 2, max_isa: isa.as_ptr() }), null_mut());
+        // SAFETY: both pointers are valid.
+        assert_eq!(unsafe { zendnnl_context_create(&desc, &mut context) }, 0);
+        context.expose_provenance()
+    })
+});
+
+type Case = unsafe fn(&mut Caller<'_>, &zendnnl_call);
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut caller = Caller::new(bytes);
+    let context = std::ptr::with_exposed_provenance(caller.pick(&*CONTEXTS));
+    let call = desc!(zendnnl_call { context, threads: caller.member(3), backend: caller.member(3) });
+    let case =
+        caller.pick::<Case>(&[matmul, packing, group, ukernel, reorder, rows, attention, image, embedding]);
+    // SAFETY: the caller's memory is as it says.
+    unsafe { case(&mut caller, &call) };
+    zendnnl_cache_forget(null());
+});
+
+fn product(c: &mut Caller<'_>, [m, k, n]: [i64; 3], output_cols: i64) -> zendnnl_matmul_desc {
+    let batch = c.pick(&[1, 2, 0]);
+    let ((post_ops, post_op_count), b_batch) = (c.post_ops(&[m, n]), c.pick(&[1, batch]));
+    desc!(zendnnl_matmul_desc {
+        a: c.tensor(&[batch, m, k]),
+        b: c.tensor(&[b_batch, k, n]),
+        c: c.tensor(&[batch, m, output_cols]),
+        bias: c.optional(&[n]),
+        b_storage: c.pick(&[0, 1, 4, -1]),
+        alpha: c.perhaps(Caller::float),
+        beta: c.float(),
+        post_ops,
+        post_op_count,
+        accuracy: c.member(2),
+        quantize_a_to: c.pick(&[0, 7, 11, 1]),
+        is_dynamic: c.flag(),
+        a_quantization: c.quantization([m, k]),
+        b_quantization: c.quantization([k, n]),
+        c_quantization: c.quantization([m, n]),
+    })
+}
+
+unsafe fn matmul(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let shape = [c.size(), c.size(), c.size()];
+    let desc = product(c, shape, shape[2]);
+    c.check(|| zendnnl_matmul(call, &desc));
+}
+
+unsafe fn packing(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let shape = [c.size(), c.size(), c.size()];
+    let (desc, mut weights, mut bytes) = (product(c, shape, shape[2]), null_mut(), 0);
+    if c.check(|| zendnnl_weights_create(call, &desc.b, desc.b_quantization, &mut weights)) {
+        let packed = zendnnl_matmul_desc { packed_b: weights, b: blank(), b_quantization: null(), ..desc };
+        c.check(|| zendnnl_matmul(call, &packed));
+        zendnnl_weights_destroy(weights);
+    }
+    if c.check(|| zendnnl_prepack_size(call, &desc.b, &mut bytes)) && bytes < 1 << 20 {
+        let data = c.buffer(bytes).cast();
+        if c.check(|| zendnnl_prepack(call, &desc.b, data, bytes)) {
+            let b = zendnnl_tensor { data, ..desc.b };
+            c.check(|| zendnnl_matmul(call, &zendnnl_matmul_desc { b, b_storage: 2, ..desc }));
+            c.check(|| zendnnl_unpack(call, data, bytes, &desc.b));
+        }
+    }
+}
+
+unsafe fn group(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (k, n, activation, has_downs) = (c.size(), c.size(), c.member(4), c.flag());
+    let (mut ups, mut downs, width) = (Vec::new(), Vec::new(), if activation == 0 { n } else { n / 2 });
+    for _ in 0..c.byte() % 4 {
+        let m = c.size();
+        let mut up = product(c, [m, k, n], width);
+        if has_downs {
+            let mut down = product(c, [m, width, k], k);
+            if c.flag() {
+                (up.c, down.a) = (blank(), blank());
+            }
+            downs.push(down);
+        }
+        ups.push(up);
+    }
+    let desc = desc!(zendnnl_group_matmul_desc {
+        products: ups.as_ptr(),
+        count: ups.len() as i64,
+        is_chain: c.flag(),
+        activation,
+        down_projections: if has_downs { downs.as_ptr() } else { null() },
+    });
+    c.check(|| zendnnl_group_matmul(call, &desc));
+}
+
+unsafe fn ukernel(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (m, k, n, mut kernel) = (c.size(), c.size(), c.size(), null_mut());
+    let (b, algorithm) = (c.tensor(&[k, n]), c.algorithm());
+    let desc = desc!(zendnnl_ukernel_desc {
+        m,
+        k,
+        n,
+        batch_size: c.near(1),
+        a_stride: c.near(0),
+        c_stride: c.near(0),
+        d_stride: c.near(0),
+        a_type: c.data_type(),
+        b_type: b.data_type,
+        d_type: c.data_type(),
+        adds_c: c.flag(),
+        post_ops: &zendnnl_capi::post_op::zendnnl_post_op { algorithm, ..blank() },
+        post_op_count: c.flag().into(),
+    });
+    if !c.check(|| zendnnl_ukernel_create(call.context, &desc, &mut kernel)) {
+        return;
+    }
+    let wanted = [m * k, m * n, m * n].map(|count| count.saturating_mul(4));
+    let wanted = wanted
+        .into_iter()
+        .chain([zendnnl_ukernel_packed_size, zendnnl_ukernel_scratch_size].map(|size| size(kernel) as i64));
+    let sizes: Vec<_> = wanted.map(|bytes| c.near(bytes).clamp(0, 1 << 18) as usize).collect();
+    let [a, sums, d, packed, scratch] = [0, 1, 2, 3, 4].map(|index| c.buffer(sizes[index]).cast());
+    c.check(|| zendnnl_ukernel_pack(kernel, &b, packed, sizes[3]));
+    let offsets = zendnnl_ukernel_offsets { a: c.near(0) as usize, b: c.near(0) as usize };
+    let args = zendnnl_ukernel_args {
+        size: size_of::<zendnnl_ukernel_args>(),
+        a,
+        a_bytes: sizes[0],
+        b: packed,
+        b_bytes: sizes[3],
+        offsets: &offsets,
+        offset_count: 1,
+        c: c.pick(&[null_mut(), sums]),
+        c_bytes: sizes[1],
+        d: c.pick(&[d, null_mut()]),
+        d_bytes: sizes[2],
+        scratch,
+        scratch_bytes: sizes[4],
+    };
+    c.check(|| zendnnl_ukernel_run(kernel, &args, null()));
+    zendnnl_ukernel_destroy(kernel);
+}
+
+unsafe fn reorder(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (batch, sides) = (c.pick(&[1, 2, 0]), [c.size(), c.size()]);
+    let [source, output] = [(); 2].map(|()| c.tensor(&[batch, sides[0], sides[1]]));
+    let [source_quantization, output_quantization] = [(); 2].map(|()| c.quantization(sides));
+    let desc = desc!(zendnnl_reorder_desc { source, output, source_quantization, output_quantization });
+    c.check(|| zendnnl_reorder(call, &desc));
+    let table = c.table(sides);
+    let (scales, zero_points) = (c.tensor(&table), c.optional(&table));
+    let desc = desc!(zendnnl_dynamic_quantize_desc { source, output, scales, zero_points });
+    c.check(|| zendnnl_dynamic_quantize(call, &desc, 1));
+}
+
+unsafe fn rows(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let shape: Vec<_> = (0..(c.byte() % 5 + 2) % 5).map(|_| c.size()).collect();
+    let (input, axis, epsilon, accuracy) =
+        (c.tensor(&shape), c.member(8).wrapping_sub(4), c.float(), c.member(2));
+    let output = if c.flag() { input } else { c.tensor(&shape) };
+    let length = shape.get(axis as usize).or(shape.last()).map_or(1, |&size| size);
+    let [first, second, scale, shift] = [(); 4].map(|()| c.optional(&[length]));
+    let (other, is_set) = (c.broadcast(&shape), c.flag());
+    match c.byte() % 6 {
+        0 => {
+            let (algorithm, alpha, beta) = (c.algorithm(), c.float(), c.float());
+            let (x, y, condition) = (input, if is_set { other } else { blank() }, c.optional(&shape));
+            let desc =
+                desc!(zendnnl_elementwise_desc { algorithm, alpha, beta, accuracy, x, y, condition, output });
+            c.check(|| zendnnl_elementwise(call, &desc))
+        }
+        1 => c.check(|| {
+            zendnnl_softmax(
+                call,
+                &desc!(zendnnl_softmax_desc { input, output, axis, is_log: is_set, accuracy }),
+            )
+        }),
+        2 => {
+            let residual = c.optional(&shape);
+            let desc =
+                desc!(zendnnl_norm_desc { input, output, is_rms: is_set, epsilon, scale, shift, residual });
+            c.check(|| zendnnl_norm(call, &desc))
+        }
+        3 => {
+            let (mean, variance) = (first, second);
+            let desc =
+                desc!(zendnnl_batch_norm_desc { input, output, axis, epsilon, mean, variance, scale, shift });
+            c.check(|| zendnnl_batch_norm(call, &desc))
+        }
+        4 => {
+            let [cos, sin] = [(); 2].map(|()| c.tensor(&[length / 2]));
+            let desc = desc!(zendnnl_rotary_desc { input, output, cos, sin, is_interleaved: is_set });
+            c.check(|| zendnnl_rotary(call, &desc))
+        }
+        _ => {
+            let deviations = c.optional(&shape);
+            let desc = desc!(zendnnl_compare_desc {
+                expected: input,
+                actual: other,
+                tolerance: epsilon,
+                deviations
+            });
+            c.check(|| zendnnl_compare(call, &desc, &mut blank()))
+        }
+    };
+}
+
+unsafe fn attention(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let [batch, heads, queries, keys, size, value_size] = [(); 6].map(|()| c.size());
+    let key_heads = c.pick(&[heads, 1, heads / 2]);
+    let desc = desc!(zendnnl_attention_desc {
+        query: c.tensor(&[batch, heads, queries, size]),
+        key: c.tensor(&[batch, key_heads, keys, size]),
+        value: c.tensor(&[batch, key_heads, keys, value_size]),
+        output: c.tensor(&[batch, heads, queries, value_size]),
+        mask: if c.flag() { c.broadcast(&[batch, heads, queries, keys]) } else { blank() },
+        causal: c.member(3),
+        scale: c.perhaps(Caller::float),
+    });
+    c.check(|| zendnnl_attention(call, &desc));
+}
+
+unsafe fn image(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let [batch, height, width, channels, outputs] = [(); 5].map(|()| c.size());
+    let [window, strides, dilation] =
+        [(); 3].map(|()| [(); 2].map(|()| i64::from(c.member(3)) + c.near(1) % (1 << 62)));
+    let padding = [(); 4].map(|()| i64::from(c.flag()) ^ c.near(0));
+    let shape = |dilation: [i64; 2], channels| {
+        let [height, width] = [(0, height), (1, width)].map(|(axis, side)| {
+            let padded = i128::from(side) + i128::from(padding[2 * axis]) + i128::from(padding[2 * axis + 1]);
+            let reach = (i128::from(window[axis]) - 1) * i128::from(dilation[axis]) + 1;
+            ((padded - reach) / i128::from(strides[axis].max(1)) + 1) as i64
+        });
+        [batch, height, width, channels]
+    };
+    let input = c.tensor(&[batch, height, width, channels]);
+    if c.flag() {
+        let (output, pooling) = (c.tensor(&shape([1, 1], channels)), c.member(3));
+        c.check(|| {
+            zendnnl_pool(call, &desc!(zendnnl_pool_desc { input, output, pooling, window, strides, padding }))
+        });
+        return;
+    }
+    let (groups, (post_ops, post_op_count)) = (c.pick(&[1, 0, 2, channels]), c.post_ops(&[1, outputs]));
+    let desc = desc!(zendnnl_conv_desc {
+        input,
+        filter: c.tensor(&[window[0], window[1], channels / groups.max(1), outputs]),
+        output: c.tensor(&shape(dilation, outputs)),
+        bias: c.optional(&[outputs]),
+        groups,
+        filter_storage: c.member(2),
+        strides,
+        dilation,
+        padding,
+        post_ops,
+        post_op_count,
+    });
+    c.check(|| zendnnl_conv(call, &desc));
+}
+
+unsafe fn embedding(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let [rows, cols, count, bags] = [(); 4].map(|()| c.size());
+    let (reduction, includes_last_offset, scale_type) = (c.member(4), c.flag(), c.pick(&[1, 2, 0]));
+    let mut table = c.tensor(&[rows, cols]);
+    if [ZENDNNL_S8, ZENDNNL_U8, ZENDNNL_S4, ZENDNNL_U4].contains(&table.data_type) && !table.data.is_null() {
+        // Its strides are not used, and each row is followed by a scale and a bias.
+        let [rows, cols] = [table.shape[0], table.shape[1]].map(|side| side.max(0) as u128);
+        let codes = if [ZENDNNL_S4, ZENDNNL_U4].contains(&table.data_type) { cols.div_ceil(2) } else { cols };
+        let bytes = rows * (codes + if scale_type == ZENDNNL_F16 { 4 } else { 8 });
+        table.data = if bytes < 1 << 18 { c.buffer(bytes as usize).cast() } else { null() };
+    }
+    let index_type = c.pick(&[ZENDNNL_S32, ZENDNNL_S64, ZENDNNL_U32, ZENDNNL_F32]);
+    let offset_count = bags.wrapping_add(includes_last_offset.into());
+    let desc = desc!(zendnnl_embedding_desc {
+        table,
+        scale_type,
+        indices: c.tensor_of(index_type, &[count]),
+        offsets: if reduction == 0 { blank() } else { c.tensor_of(index_type, &[offset_count]) },
+        includes_last_offset,
+        reduction,
+        weights: c.optional(&[count]),
+        padding_index: c.perhaps(Caller::size),
+        output: c.tensor(&[if reduction == 0 { count } else { bags }, cols]),
+    });
+    c.check(|| zendnnl_embedding(call, &desc, 1));
+}

@@ -1,0 +1,160 @@
+// A C program as the host of the shared library: `host LIBRARY CASE`. `run` sets up each case's surroundings.
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/stress/host.h"
+
+// A layer of this side takes 256 KiB, and its product with this many rows is shared among threads.
+enum { SIDE = 256, ROWS = 40, LAYER_BYTES = 4 * SIDE * SIDE, MIB = 1 << 20 };
+
+static void use_new_layer(int seed, int rows, int skew) {
+  const layer own = new_layer(SIDE, SIDE + seed % 3, seed, skew);
+  CHECK(try_layer(&own, rows, ZENDNNL_STORAGE_PLAIN, NULL) == ZENDNNL_OK);
+  for (int i = 0; i < 2; ++i) CHECK(try_layer(&own, rows, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
+  free(own.memory);
+}
+
+static layer shared_layers[6];
+static zendnnl_weights* shared_handle;
+
+static void* share_and_free(void* number) {
+  for (int turn = 0; turn < 12; ++turn) {
+    const int seed = (intptr_t)number * 100 + turn;
+    const layer* const shared = &shared_layers[seed % 6];
+    CHECK(try_layer(shared, 1 + seed % ROWS, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
+    CHECK(try_layer(&shared_layers[0], ROWS, ZENDNNL_STORAGE_PLAIN, shared_handle) == ZENDNNL_OK);
+    use_new_layer(seed, 1 + seed % ROWS, 0);
+    if (seed % 5 == 0) library.cache_forget(seed % 2 ? shared->memory : NULL);
+    CHECK(library.cache_get_info().bytes <= 4 * LAYER_BYTES);
+  }
+  return NULL;
+}
+
+static void callers_with_stacks(size_t bytes) {
+  library.cache_set_budget(4 * LAYER_BYTES);
+  for (int i = 0; i < 6; ++i) shared_layers[i] = new_layer(SIDE, SIDE, 900 + i, 0);
+  const zendnnl_tensor first = weights_of(&shared_layers[0]);
+  CHECK(library.weights_create(NULL, &first, NULL, &shared_handle) == ZENDNNL_OK);
+  in_threads(8, bytes, share_and_free);
+  library.weights_destroy(shared_handle);
+}
+
+static void callers(void) { callers_with_stacks(8 * MIB); }
+
+static void small_stacks(void) { callers_with_stacks(128 << 10); }
+
+static atomic_bool is_forking = true;
+
+// The first forks come while the others make the process's first calls, and all while they take the cache's
+// lock.
+static void* fork_or_compute(void* number) {
+  for (int seed = 0; number && is_forking; ++seed) {
+    if ((intptr_t)number == 1) use_new_layer(seed, ROWS, 0);
+    library.cache_forget(&seed);
+  }
+  for (int turn = 0; !number && turn < 12; ++turn) {
+    int status;
+    const pid_t child = fork();
+    if (child == 0) alarm(60);
+    use_new_layer(turn, ROWS, 0);
+    if (child == 0) _Exit(EXIT_SUCCESS);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+  }
+  is_forking = false;
+  return NULL;
+}
+
+static void forks(void) { in_threads(4, MIB, fork_or_compute); }
+
+// The thread ends after the last dlclose, with the library's scratch memory and error text still its own.
+static void* load_and_unload(void* number) {
+  for (int turn = 0; turn < 5; ++turn) {
+    load_library();
+    use_new_layer(turn, ROWS, 0);
+    CHECK(library.matmul(NULL, NULL) == ZENDNNL_INVALID);
+    CHECK(!dlclose(library.handle));
+  }
+  return number;
+}
+
+static void reload(void) {
+  CHECK(!dlclose(library.handle));
+  for (int turn = 0; turn < 4; ++turn) in_threads(1, MIB, load_and_unload);
+}
+
+static void unaligned(void) {
+  for (int skew = 1; skew < 8; ++skew) use_new_layer(skew, skew % 2 ? 1 : ROWS, skew);
+}
+
+static void flush_to_zero(void) {
+  static float tiny[SIDE * SIDE], sums[SIDE * SIDE];
+  for (int i = 0; i < SIDE * SIDE; ++i) tiny[i] = 1e-21f;
+  const zendnnl_matmul_desc product = {
+      .size = sizeof product,
+      .a = zendnnl_matrix(tiny, ZENDNNL_F32, ROWS, SIDE),
+      .b = zendnnl_matrix(tiny, ZENDNNL_F32, SIDE, SIDE),
+      .c = zendnnl_matrix(sums, ZENDNNL_F32, ROWS, SIDE),
+  };
+  const unsigned flush = 1 << 15, status_flags = 0x3f, usual = __builtin_ia32_stmxcsr() & ~status_flags;
+  for (int turn = 0; turn < 4; ++turn) {
+    const unsigned mode = turn % 2 ? usual | flush : usual;
+    __builtin_ia32_ldmxcsr(mode);
+    CHECK(library.matmul(NULL, &product) == ZENDNNL_OK && (__builtin_ia32_stmxcsr() & ~status_flags) == mode);
+    for (int i = 0; i < ROWS * SIDE; ++i) CHECK((sums[i] == 0) == (mode != usual));
+  }
+}
+
+static void one_cpu(void) {
+  use_new_layer(0, ROWS, 0);
+  CHECK(library.context_threads(NULL) == 1 && status_field("Threads:") == 1);
+}
+
+static void no_threads(void) {
+  use_new_layer(0, ROWS, 0);
+  CHECK(library.context_threads(NULL) > 1 && status_field("Threads:") == 1);
+}
+
+static void memory_limit(void) {
+  const layer large = new_layer(1024, 8192, 1, 0);
+  const zendnnl_tensor weights = weights_of(&large);
+  const rlim_t bytes = (status_field("VmSize:") << 10) + 16 * MIB;
+  CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes}));
+
+  zendnnl_weights* handle = NULL;
+  CHECK(library.weights_create(NULL, &weights, NULL, &handle) == ZENDNNL_OUT_OF_MEMORY && !handle);
+  CHECK(strstr(library.last_error(), "packed weights"));
+  CHECK(try_layer(&large, 2, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
+  CHECK(library.cache_get_info().entries == 0);
+
+  // Past a limit, nothing is read or allocated.
+  zendnnl_matmul_desc product = {.size = sizeof product, .a = weights, .b = weights, .c = weights};
+  product.post_ops = &(zendnnl_post_op){0}, product.post_op_count = INT64_C(1) << 40;
+  CHECK(library.matmul(NULL, &product) == ZENDNNL_INVALID && strstr(library.last_error(), "at most 64"));
+  product.post_op_count = 0, product.c.rank = INT32_MAX;
+  CHECK(library.matmul(NULL, &product) == ZENDNNL_INVALID && strstr(library.last_error(), "0 to 8"));
+}
+
+int main(int count, char** arguments) {
+#define CASE(name) \
+  {                \
+    #name, name    \
+  }
+  const struct {
+    const char* name;
+    void (*run)(void);
+  } cases[] = {CASE(callers),       CASE(small_stacks), CASE(forks),      CASE(reload),      CASE(unaligned),
+               CASE(flush_to_zero), CASE(one_cpu),      CASE(no_threads), CASE(memory_limit)};
+  CHECK(count >= 3);
+  library.path = arguments[1];
+  load_library();
+  if (!strcmp(arguments[2], "soak") && count == 4) return soak(atoi(arguments[3])), EXIT_SUCCESS;
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
+    if (!strcmp(arguments[2], cases[i].name)) return cases[i].run(), EXIT_SUCCESS;
+  }
+  CHECK(!"there is such a case");
+}

@@ -1,0 +1,108 @@
+//! Reading what a caller points to, and storing results where it wants them.
+
+use std::fmt::Display;
+
+use zendnnl::Result;
+use zendnnl_base::error::{invalid, out_of_memory, unsupported};
+
+use crate::status::guard;
+
+/// No struct will ever be larger, so a larger size is one that was never set.
+const MAX_STRUCT_BYTES: usize = 1 << 16;
+
+/// A struct that starts with its size. One from a later release is accepted if it uses nothing that is new.
+/// A new field must start where the struct ended before: older callers leave anything in its padding.
+#[inline]
+pub unsafe fn sized<'a, T>(name: &str, start: *const T) -> Result<&'a T> {
+    let size = *required(name, start.cast::<usize>())?;
+    if !(size_of::<T>()..MAX_STRUCT_BYTES).contains(&size) {
+        return Err(invalid(
+            format_args!("{name}'s size"),
+            format_args!("that of the struct, {}", size_of::<T>()),
+            size,
+        ));
+    }
+    if std::slice::from_raw_parts(start.add(1).cast::<u8>(), size - size_of::<T>())
+        .iter()
+        .any(|&byte| byte != 0)
+    {
+        return Err(unsupported(name, "only the fields of this release", "a later one that is set"));
+    }
+    Ok(&*start)
+}
+
+#[inline]
+pub unsafe fn desc<'a, T>(start: *const T) -> Result<&'a T> {
+    sized("desc", start)
+}
+
+/// An array of such structs.
+pub unsafe fn descs<'a, T>(name: &str, start: *const T, count: i64) -> Result<Vec<&'a T>> {
+    let mut next = start;
+    let one = |_| {
+        let desc = sized(name, next)?;
+        next = next.byte_add(next.cast::<usize>().read());
+        Ok(desc)
+    };
+    (0..size(format_args!("count of {name}"), count)?).map(one).collect()
+}
+
+#[inline]
+pub unsafe fn required<'a, T>(name: &str, start: *const T) -> Result<&'a T> {
+    Ok(&slice(name, start, 1)?[0])
+}
+
+#[inline]
+pub unsafe fn slice<'a, T>(name: &str, start: *const T, count: i64) -> Result<&'a [T]> {
+    match size(format_args!("count of {name}"), count)? {
+        0 => Ok(&[]),
+        _ if start.is_null() || !start.is_aligned() => {
+            Err(invalid(name, "an aligned pointer that is not NULL", format_args!("{start:?}")))
+        }
+        count if count > isize::MAX as usize / size_of::<T>() => {
+            Err(invalid(name, "a count that fits the address space", count))
+        }
+        count => Ok(std::slice::from_raw_parts(start, count)),
+    }
+}
+
+#[inline]
+pub fn size(name: impl Display, value: i64) -> Result<usize> {
+    usize::try_from(value).map_err(|_| invalid(name, "zero or more", value))
+}
+
+/// The member of an enum whose values count from zero.
+#[inline]
+pub fn choice<T: Copy>(name: &str, value: i32, members: &[T]) -> Result<T> {
+    members
+        .get(value as usize)
+        .copied()
+        .ok_or_else(|| invalid(name, format_args!("0 to {}", members.len() - 1), value))
+}
+
+/// Stores a result where the caller wants it.
+pub unsafe fn give<T>(place: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
+    required("the place for the result", place.cast::<std::mem::MaybeUninit<T>>())?;
+    make().map(|value| place.write(value))
+}
+
+pub unsafe fn create<T>(handle: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
+    give(handle, || make().map(|value| Box::into_raw(Box::new(value))))
+}
+
+pub unsafe fn destroy<T>(handle: *mut T) {
+    guard(|| {
+        drop((!handle.is_null()).then(|| Box::from_raw(handle)));
+        Ok(())
+    });
+}
+
+/// Memory whose size the caller's shapes set, so that there may not be enough.
+pub fn filled<T: Clone>(value: T, count: usize, purpose: &'static str) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|_| out_of_memory(purpose, count.saturating_mul(size_of::<T>())))?;
+    values.resize(count, value);
+    Ok(values)
+}
