@@ -66,9 +66,6 @@ enum {
 /// The most axes of a tensor.
 #define ZENDNNL_MAX_RANK 8
 
-/// What changes from call to call. It must supply exactly what the kernel declares.
-typedef struct zendnnl_ukernel_attr_params zendnnl_ukernel_attr_params;
-
 /// An instruction set and a group of threads. Any number of threads may use one at once.
 typedef struct zendnnl_context zendnnl_context;
 
@@ -79,6 +76,9 @@ typedef struct zendnnl_filter zendnnl_filter;
 /// D = post_ops(a_scale * b_scales * sums) / d_scale. A call runs on the calling thread and allocates nothing. Any
 /// number of threads may call one at once, each with scratch memory of its own.
 typedef struct zendnnl_ukernel zendnnl_ukernel;
+
+/// What changes from call to call. It must supply exactly what the kernel declares.
+typedef struct zendnnl_ukernel_attr_params zendnnl_ukernel_attr_params;
 
 /// A copy of some weights with their scales, in the order in which the kernels read them. It never changes.
 typedef struct zendnnl_weights zendnnl_weights;
@@ -171,6 +171,7 @@ typedef struct zendnnl_tensor {
   /// The length of each axis.
   int64_t shape[ZENDNNL_MAX_RANK];
   /// The step along each axis, in elements. If all are zero, the tensor is dense and the last axis runs fastest.
+  /// So to repeat a single value, give it a shape of ones.
   int64_t strides[ZENDNNL_MAX_RANK];
 } zendnnl_tensor;
 
@@ -638,12 +639,12 @@ typedef struct zendnnl_softmax_desc {
   struct zendnnl_tensor input;
   /// Of the same shape. It may be the input.
   struct zendnnl_tensor output;
-  /// A negative one counts from the end.
+  /// Zero is the first. A negative one counts from the end, so -1 is the usual one.
   int32_t axis;
   /// Whether the result is the logarithm.
   bool is_log;
   /// Whether the scores are negated first.
-  bool is_min;
+  bool is_softmin;
   /// How closely the exponentials are computed.
   zendnnl_accuracy accuracy;
 } zendnnl_softmax_desc;
@@ -757,7 +758,8 @@ zendnnl_status zendnnl_embedding(const struct zendnnl_call *call,
                                  int64_t count);
 
 /// Computes a group.
-zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call, const struct zendnnl_group_matmul_desc *desc);
+zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call,
+                                    const struct zendnnl_group_matmul_desc *desc);
 
 /// Packs a filter, for contexts with the instruction set of this call's. Zero groups mean 1.
 zendnnl_status zendnnl_filter_create(const struct zendnnl_call *call,
@@ -817,27 +819,29 @@ void zendnnl_ukernel_attr_params_destroy(struct zendnnl_ukernel_attr_params *par
 /// Supplies an operand for each binary post-op, and a condition and an operand for each select, in order. Each is
 /// M x N, 1 x N, M x 1 or 1 x 1. Their elements are read in each run.
 zendnnl_status zendnnl_ukernel_attr_params_set_post_op_args(struct zendnnl_ukernel_attr_params *params,
-                                                    const struct zendnnl_tensor *args,
-                                                    int64_t count);
+                                                            const struct zendnnl_tensor *args,
+                                                            int64_t count);
 
 /// Supplies the scale of A, which multiplies the finished sums.
-zendnnl_status zendnnl_ukernel_attr_params_set_a_scale(struct zendnnl_ukernel_attr_params *params, float scale);
+zendnnl_status zendnnl_ukernel_attr_params_set_a_scale(struct zendnnl_ukernel_attr_params *params,
+                                                       float scale);
 
 /// Supplies a copy of the scales of B, which multiply the finished sums.
 zendnnl_status zendnnl_ukernel_attr_params_set_b_scales(struct zendnnl_ukernel_attr_params *params,
-                                                const float *scales,
-                                                int64_t count);
+                                                        const float *scales,
+                                                        int64_t count);
 
 /// Supplies the scale of D, which divides after the post-ops.
-zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params, float scale);
+zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params,
+                                                       float scale);
 
 /// Converts a matrix.
 zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zendnnl_reorder_desc *desc);
 
 /// Quantises `count` matrices, with all their work shared among the threads.
 zendnnl_status zendnnl_dynamic_quantize(const struct zendnnl_call *call,
-                                const struct zendnnl_dynamic_quantize_desc *descs,
-                                int64_t count);
+                                        const struct zendnnl_dynamic_quantize_desc *descs,
+                                        int64_t count);
 
 /// Computes an element-wise function.
 zendnnl_status zendnnl_elementwise(const struct zendnnl_call *call,
