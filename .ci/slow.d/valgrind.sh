@@ -16,4 +16,5 @@ memcheck //zendnnl/simd:conformance --quiet
 memcheck //zendnnl/capi:capi_test --quiet
 memcheck //zendnnl/kernels:kernels_test --quiet lane_model size_of_the_blocks
 memcheck //tests:operators --quiet "${large_tests[@]/#/--skip=}"
+memcheck //tests:host --quiet
 memcheck //tests/gtest/api:archive_test --gtest_brief=1 --gtest_filter='-Settings*:*DeathTest*'

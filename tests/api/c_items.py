@@ -22,12 +22,13 @@ for name in re.findall(r"(?:#define|^ ) (ZENDNNL_\w+) =? ?\d", header, re.MULTIL
     statements.append(f'printf("{name} = %ld\\n", (long){name});')
 for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", header, re.DOTALL):
     fields = [squeeze(field) for field in body.split(";")[:-1]]
-    # A struct that states its size may grow at the end.
+    # A struct that states its size may grow at the end, and another into its reserved room.
     if fields[0] != "size_t size":
         statements.append(f'printf("{name} has %zu bytes\\n", sizeof({name}));')
     for field in fields:
         member = re.search(r"(\w+)(\[\w+\])?$", field)[1]
-        statements.append(f'printf("{name} at %4zu: {field}\\n", offsetof({name}, {member}));')
+        if member != "reserved":
+            statements.append(f'printf("{name} at %4zu: {field}\\n", offsetof({name}, {member}));')
 
 with tempfile.TemporaryDirectory() as work:
     source = '#include <stdio.h>\n#include "zendnnl.h"\nint main(void) {\n' + "\n".join(statements) + "}"

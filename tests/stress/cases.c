@@ -42,6 +42,9 @@ static void callers_with_stacks(size_t bytes) {
   CHECK(library.weights_create(NULL, &first, NULL, &shared_handle) == ZENDNNL_OK);
   in_threads(8, bytes, share_and_free);
   library.weights_destroy(shared_handle);
+  library.cache_forget(NULL);
+  use_new_layer(0, ROWS, 0);
+  CHECK(library.cache_get_info().entries == 1);
 }
 
 static void callers(void) { callers_with_stacks(8 * MIB); }
@@ -62,7 +65,7 @@ static void* fork_or_compute(void* number) {
     const pid_t child = fork();
     if (child == 0) alarm(60);
     use_new_layer(turn, ROWS, 0);
-    if (child == 0) _Exit(EXIT_SUCCESS);
+    if (child == 0) _Exit(status_field("Threads:") > 1 ? EXIT_SUCCESS : EXIT_FAILURE);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
   }
   is_forking = false;
@@ -107,6 +110,7 @@ static void flush_to_zero(void) {
     CHECK(library.matmul(NULL, &product) == ZENDNNL_OK && (__builtin_ia32_stmxcsr() & ~status_flags) == mode);
     for (int i = 0; i < ROWS * SIDE; ++i) CHECK((sums[i] == 0) == (mode != usual));
   }
+  CHECK(status_field("Threads:") > 1);
 }
 
 static void one_cpu(void) {
@@ -129,7 +133,7 @@ static void memory_limit(void) {
   CHECK(library.weights_create(NULL, &weights, NULL, &handle) == ZENDNNL_OUT_OF_MEMORY && !handle);
   CHECK(strstr(library.last_error(), "packed weights"));
   CHECK(try_layer(&large, 2, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
-  CHECK(library.cache_get_info().entries == 0);
+  CHECK(library.cache_get_info().entries == 0 && library.cache_get_info().budget < 16 * MIB);
 
   // Past a limit, nothing is read or allocated.
   zendnnl_matmul_desc product = {.size = sizeof product, .a = weights, .b = weights, .c = weights};

@@ -47,7 +47,7 @@ class Product(Structure):
 
 
 class CacheInfo(Structure):
-    _fields_ = [(name, c_size_t) for name in ("entries", "bytes", "budget")]
+    _fields_ = [(name, c_size_t) for name in ("entries", "bytes", "budget")] + [("reserved", c_size_t * 5)]
 
 
 def load():
@@ -112,6 +112,9 @@ def callers():
             assert library.zendnnl_cache_get_info().bytes <= BUDGET
 
     in_threads(8, share_and_free)
+    library.zendnnl_cache_forget(None)
+    use(layer(0))
+    assert library.zendnnl_cache_get_info().entries == 1
 
 
 def small_stacks():
@@ -136,7 +139,7 @@ def forks():
                     signal.alarm(60)
                     try:
                         use(layer(turn))
-                        os._exit(0)
+                        os._exit(0 if status_field("Threads") > 1 else 1)
                     finally:
                         os._exit(1)
                 assert os.waitpid(child, 0) == (child, 0)
@@ -175,6 +178,7 @@ def flush_to_zero():
         assert {bits == 0 for bits in sums} == {flushes}
         libm.fegetenv(mode)
         assert struct.unpack_from("I", mode, mxcsr)[0] & flush == flush * flushes
+    assert status_field("Threads") > 1
 
 
 def one_cpu():

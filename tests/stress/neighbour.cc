@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "rust/cxx.h"
 #include "tests/gtest/bridge/bridge.h"
 #include "zendnnl.h"
 

@@ -8,6 +8,8 @@
 #include "tests/stress/host.h"
 
 enum { CALLERS = 8, KEPT = 4, PARTS = 10, BUDGET_MIB = 256 };
+// Beside the cache: each caller's layers of up to 2 MiB, a copy in the making, and what malloc keeps for it.
+enum { MARGIN_MIB = CALLERS * 2 * 2 * (KEPT + 2) };
 
 static int duration;
 static atomic_bool is_running = true;
@@ -64,5 +66,6 @@ void soak(int seconds) {
   const double busy_ms = 1e3 * (clock() - before) / CLOCKS_PER_SEC;
   printf("\nIdle for 5 s, with %ld threads: %.3f ms of CPU\n", status_field("Threads:"), busy_ms);
   fflush(stdout);
+  CHECK(cached_mib[PARTS - 1] > BUDGET_MIB * 0.9 && halves[1] <= BUDGET_MIB + MARGIN_MIB);
   CHECK(halves[1] <= halves[0] * 1.1 && busy_ms < 5);
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use zendnnl::group::{Expert, Route, mixture};
+use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
 use zendnnl::{
     Attention, BatchNorm, Causal, Compare, Config, Context, Conv, DataType, DynamicQuantize, Elementwise,
     Eltwise, Embedding, Granularity, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Pool, Reduction,
@@ -136,6 +137,23 @@ const CASES: &[Case] = &[
     ("convolution, height of 56x56x64 by 3x3", 10.0, |b, x| {
         let conv = Conv::new(b.tensor(&[1, 56 * x + 2, 58, 64]), b.tensor(&[3, 3, 64, 64]));
         b.filling(&[1, 56 * x, 56, 64], 576.0, |output| conv.run(&b.context, output))
+    }),
+    ("depthwise convolution, height of 112x112x64", 10.0, |b, x| {
+        let conv = Conv::new(b.tensor(&[1, 112 * x + 2, 114, 64]), b.tensor(&[3, 3, 1, 64])).groups(64);
+        b.filling(&[1, 112 * x, 112, 64], 9.0, |output| conv.run(&b.context, output))
+    }),
+    ("micro-kernel, batch of 64 of 32x64x64", 10.0, |b, x| {
+        let kernel = MicroKernel::new(&b.context, Descriptor::new(32, 64, 64).batch_size(64 * x)).unwrap();
+        let mut packed = vec![0; kernel.transform().packed_size()];
+        kernel.transform().run(b.matrix(64, 64), &mut packed).unwrap();
+        let offsets: Vec<_> = (0..64 * x).map(|block| (block * 32 * 64, 0)).collect();
+        b.time(32 * 64, (64 * 64 * x) as f32, |output| {
+            kernel.accumulate(
+                Batch::new(&b.ones, &packed, &offsets),
+                output,
+                &mut vec![0; kernel.scratch_size()],
+            )
+        })
     }),
     ("pooling, height of 112x112x64", 10.0, |b, x| {
         let pool = Pool::max(b.tensor(&[1, 112 * x, 112, 64]), [2, 2]);

@@ -1,7 +1,7 @@
 //! A caller that says anything at all, but whose memory is as large as it says, and ends at a guard page.
 
 use std::any::Any;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr::null;
 
 use libfuzzer_sys::arbitrary::Unstructured;
@@ -132,6 +132,11 @@ impl<'a> Caller<'a> {
             tensor.data = self.buffer(bytes).cast();
         }
         tensor
+    }
+
+    pub fn dense_row(&mut self, data_type: zendnnl_data_type, cols: i64) -> *const c_void {
+        let row = zendnnl_tensor { data_type, rank: 1, shape: [cols; 8], ..blank() };
+        extent(&row).map_or(null(), |bytes| self.buffer(bytes).cast())
     }
 
     pub fn post_ops(&mut self, shape: &[i64]) -> (*const zendnnl_post_op, i64) {

@@ -21,6 +21,7 @@ use zendnnl_capi::reorder::*;
 use zendnnl_capi::rows::*;
 use zendnnl_capi::tensor::*;
 use zendnnl_capi::weights::*;
+use zendnnl_test_support::Guarded;
 
 use crate::caller::{Caller, blank};
 
@@ -79,7 +80,9 @@ fn product(c: &mut Caller<'_>, [m, k, n]: [i64; 3], output_cols: i64) -> zendnnl
 
 unsafe fn matmul(c: &mut Caller<'_>, call: &zendnnl_call) {
     let shape = [c.size(), c.size(), c.size()];
-    let desc = product(c, shape, shape[2]);
+    let mut desc = product(c, shape, shape[2]);
+    // A size may be too small, but one that is too large would be a lie about memory.
+    desc.size = (c.near(desc.size as i64) as usize).min(desc.size);
     c.check(|| zendnnl_matmul(call, &desc));
 }
 
@@ -95,7 +98,8 @@ unsafe fn packing(c: &mut Caller<'_>, call: &zendnnl_call) {
         let data = c.buffer(bytes).cast();
         if c.check(|| zendnnl_prepack(call, &desc.b, data, bytes)) {
             let b = zendnnl_tensor { data, ..desc.b };
-            c.check(|| zendnnl_matmul(call, &zendnnl_matmul_desc { b, b_storage: 2, ..desc }));
+            let b_storage = c.pick(&[ZENDNNL_STORAGE_PREPACKED, ZENDNNL_STORAGE_PREPACKED_CONSTANT]);
+            c.check(|| zendnnl_matmul(call, &zendnnl_matmul_desc { b, b_storage, ..desc }));
             c.check(|| zendnnl_unpack(call, data, bytes, &desc.b));
         }
     }
@@ -116,7 +120,19 @@ unsafe fn group(c: &mut Caller<'_>, call: &zendnnl_call) {
         }
         ups.push(up);
     }
+    let (tokens, top_k) = (c.pick(&[2, 1, 0, 5]), c.pick(&[2, 1, 0, 3]));
+    let mixture = c.optional(&[tokens, k]);
+    // The rows are as many and as long as the mixture says, or else there are none.
+    let [tokens, cols] = [0, 1].map(|axis| mixture.shape[axis]);
+    let is_small = mixture.rank == 2 && [tokens, cols].iter().all(|side| (0..256).contains(side));
+    let count = if is_small { (tokens * top_k) as usize } else { 0 };
+    let rows: Vec<_> = (0..count).map(|_| c.dense_row(mixture.data_type, cols)).collect();
+    let row_weights = Guarded::new(&vec![c.float(); count]);
     let desc = desc!(zendnnl_group_matmul_desc {
+        mixture,
+        top_k,
+        rows: if is_small { rows.as_ptr() } else { null() },
+        row_weights: c.pick(&[null(), row_weights.as_ptr()]),
         products: ups.as_ptr(),
         count: ups.len() as i64,
         is_chain: c.flag(),
@@ -143,6 +159,9 @@ unsafe fn ukernel(c: &mut Caller<'_>, call: &zendnnl_call) {
         adds_c: c.flag(),
         post_ops: &zendnnl_capi::post_op::zendnnl_post_op { algorithm, ..blank() },
         post_op_count: c.flag().into(),
+        has_a_scale: c.flag(),
+        b_scale_count: c.pick(&[0, 1, n, -1]),
+        has_d_scale: c.flag(),
     });
     if !c.check(|| zendnnl_ukernel_create(call.context, &desc, &mut kernel)) {
         return;
@@ -170,7 +189,22 @@ unsafe fn ukernel(c: &mut Caller<'_>, call: &zendnnl_call) {
         scratch,
         scratch_bytes: sizes[4],
     };
-    c.check(|| zendnnl_ukernel_run(kernel, &args, null()));
+    let (mut params, operand_count) = (null_mut(), c.byte() % 3);
+    let operands: Vec<_> = (0..operand_count).map(|_| c.broadcast(&[m, n])).collect();
+    let scales = Guarded::new(&vec![c.float(); c.near(desc.b_scale_count).clamp(0, 1 << 12) as usize]);
+    c.check(|| zendnnl_ukernel_attr_params_create(&mut params));
+    c.check(|| zendnnl_ukernel_attr_params_set_post_op_args(params, operands.as_ptr(), operand_count.into()));
+    if !scales.is_empty() {
+        c.check(|| zendnnl_ukernel_attr_params_set_b_scales(params, scales.as_ptr(), scales.len() as i64));
+    }
+    for set in [zendnnl_ukernel_attr_params_set_a_scale, zendnnl_ukernel_attr_params_set_d_scale] {
+        if c.flag() {
+            set(params, c.float());
+        }
+    }
+    let given = c.pick(&[params.cast_const(), null()]);
+    c.check(|| zendnnl_ukernel_run(kernel, &args, given));
+    zendnnl_ukernel_attr_params_destroy(params);
     zendnnl_ukernel_destroy(kernel);
 }
 
@@ -275,9 +309,14 @@ unsafe fn image(c: &mut Caller<'_>, call: &zendnnl_call) {
         return;
     }
     let (groups, (post_ops, post_op_count)) = (c.pick(&[1, 0, 2, channels]), c.post_ops(&[1, outputs]));
+    let [inputs_each, outputs_each] = [channels, outputs].map(|count| count / groups.max(1));
+    let filter = match c.flag() {
+        true => c.tensor(&[groups, window[0], window[1], inputs_each, outputs_each]),
+        false => c.tensor(&[window[0], window[1], inputs_each, outputs]),
+    };
     let desc = desc!(zendnnl_conv_desc {
         input,
-        filter: c.tensor(&[window[0], window[1], channels / groups.max(1), outputs]),
+        filter,
         output: c.tensor(&shape(dilation, outputs)),
         bias: c.optional(&[outputs]),
         groups,
@@ -289,9 +328,19 @@ unsafe fn image(c: &mut Caller<'_>, call: &zendnnl_call) {
         post_op_count,
     });
     c.check(|| zendnnl_conv(call, &desc));
+    let mut packed_filter = null_mut();
+    if c.flag() && c.check(|| zendnnl_filter_create(call, &desc.filter, groups, &mut packed_filter)) {
+        c.check(|| zendnnl_conv(call, &zendnnl_conv_desc { packed_filter, filter: blank(), ..desc }));
+        zendnnl_filter_destroy(packed_filter);
+    }
 }
 
 unsafe fn embedding(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let descs: Vec<_> = (0..c.pick(&[1, 2, 0])).map(|_| table_lookup(c)).collect();
+    c.check(|| zendnnl_embedding(call, descs.as_ptr(), descs.len() as i64));
+}
+
+fn table_lookup(c: &mut Caller<'_>) -> zendnnl_embedding_desc {
     let [rows, cols, count, bags] = [(); 4].map(|()| c.size());
     let (reduction, includes_last_offset, scale_type) = (c.member(4), c.flag(), c.pick(&[1, 2, 0]));
     let mut table = c.tensor(&[rows, cols]);
@@ -304,7 +353,7 @@ unsafe fn embedding(c: &mut Caller<'_>, call: &zendnnl_call) {
     }
     let index_type = c.pick(&[ZENDNNL_S32, ZENDNNL_S64, ZENDNNL_U32, ZENDNNL_F32]);
     let offset_count = bags.wrapping_add(includes_last_offset.into());
-    let desc = desc!(zendnnl_embedding_desc {
+    desc!(zendnnl_embedding_desc {
         table,
         scale_type,
         indices: c.tensor_of(index_type, &[count]),
@@ -314,6 +363,5 @@ unsafe fn embedding(c: &mut Caller<'_>, call: &zendnnl_call) {
         weights: c.optional(&[count]),
         padding_index: c.perhaps(Caller::size),
         output: c.tensor(&[if reduction == 0 { count } else { bags }, cols]),
-    });
-    c.check(|| zendnnl_embedding(call, &desc, 1));
+    })
 }

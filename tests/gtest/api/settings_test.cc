@@ -113,6 +113,8 @@ TEST(Settings, AFileThatCannotBeReadLeavesTheEnvironmentInForce) {
   const Variables off = {{"ZENDNNL_CACHE_OFF", "1"}};
   ExpectLog(off, "^" + Warning("line 2") + "isa=.* entries=0$", "{\n,}");
   ExpectLog(off, "^" + Warning("1 MiB") + "isa=.* entries=0$", std::string(1 << 20, ' ') + "{}");
+  ExpectLog(off, "^" + Warning("recursion limit") + "isa=.* entries=0$",
+            R"({"deep": )" + std::string(100000, '['));
   ExpectLog({{"ZENDNNL_CONFIG_FILE", "/no/such.json"}}, "^" + Warning("/no/such.json") + "isa=");
 }
 

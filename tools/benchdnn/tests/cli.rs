@@ -31,9 +31,14 @@ impl Folder {
 
     /// Runs as under `bazel run`: somewhere else, and told where the user stands.
     fn run(&self, arguments: &str) -> Run {
-        let program = Path::new(env!("CARGO_BIN_EXE_benchdnn")).canonicalize().unwrap();
-        let mut command = Command::new(program);
-        let output = command
+        self.run_after(":", arguments)
+    }
+
+    /// Likewise, from a shell that has first run a command.
+    fn run_after(&self, command: &str, arguments: &str) -> Run {
+        let output = Command::new("sh")
+            .args(["-ec", &format!("{command}; exec \"$@\""), "sh"])
+            .arg(Path::new(env!("CARGO_BIN_EXE_benchdnn")).canonicalize().unwrap())
             .args(arguments.split_whitespace())
             .env("BUILD_WORKING_DIRECTORY", &self.0)
             .output()
@@ -300,6 +305,21 @@ fn what_cannot_run_at_all_names_its_cause() {
     ];
     for (contents, arguments, message) in cases {
         let run = Folder::new().with_file(contents).run(arguments);
+        assert!(!run.succeeded && run.err.contains(message), "{arguments}: {}", run.err);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused_in_little_memory() {
+    // AddressSanitizer itself reserves terabytes.
+    let limit = if std::env::var_os("ASAN_OPTIONS").is_some() { ":" } else { "ulimit -v 262144" };
+    for (contents, arguments, message) in [
+        (String::new(), "--input_file=/dev/zero", "larger than the limit of 16 MiB"),
+        ("1,".repeat(8193), "--input_file=in.txt", "longer than the limit of 16 KiB"),
+        ("65537,1,1,1,1,f32:f32:f32,1".into(), "--input_file=in.txt --op=grp_matmul", "at most 65536"),
+        ("A,4,2147483648".into(), "--input_model_file=in.txt --m=1", "from 1 to 2147483647"),
+    ] {
+        let run = Folder::new().with_file(contents).run_after(limit, arguments);
         assert!(!run.succeeded && run.err.contains(message), "{arguments}: {}", run.err);
     }
 }

@@ -115,13 +115,16 @@ impl Choice {
                 _ => run(backend),
             }
         };
+        let rivals = || operator.backends.iter().copied().filter(|&one| is_built(one));
         let outcome = match self {
             Self::Own => return attempt(Native),
             Self::Named(backend) => return attempt(*backend),
             Self::Hinted(backend) => attempt(*backend),
+            // With no rival, the tuner's lock is never taken, so a `fork` cannot leave it held.
+            Self::Tuned(_) if rivals().next().is_none() => return attempt(Native),
             Self::Tuned(tuner) => {
                 let key = key().on(machine, operator.name);
-                match tuner.turn(&key, operator.backends.iter().copied().filter(|&one| is_built(one))) {
+                match tuner.turn(&key, rivals()) {
                     Turn::Settled(backend) => attempt(backend),
                     Turn::Trial(backend) => {
                         let (start, outcome) = (Instant::now(), attempt(backend));

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -32,6 +33,8 @@ pub struct zendnnl_cache_info {
     pub bytes: usize,
     /// The most that it may be.
     pub budget: usize,
+    /// Zeros, as room for later releases.
+    pub reserved: [usize; 5],
 }
 
 /// Drops the cached copies of the weights at an address, or with NULL all of them.
@@ -57,7 +60,7 @@ pub extern "C" fn zendnnl_cache_set_budget(bytes: usize) {
 #[unsafe(no_mangle)]
 pub extern "C" fn zendnnl_cache_get_info() -> zendnnl_cache_info {
     let [held, budget] = cache().sizes();
-    zendnnl_cache_info { entries: held.entries, bytes: held.bytes, budget: budget.bytes }
+    zendnnl_cache_info { entries: held.entries, bytes: held.bytes, budget: budget.bytes, reserved: [0; 5] }
 }
 
 #[derive(Clone)]
@@ -118,16 +121,17 @@ fn cache() -> &'static Cache<Cached> {
 
 thread_local! {
     /// The cache's lock, while this thread forks. So the child inherits every copy, and no other thread's lock.
-    static HELD: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
+    /// It has no destructor, as registering one takes the loader's lock.
+    static HELD: ManuallyDrop<Cell<Option<Box<dyn Any>>>> = const { ManuallyDrop::new(Cell::new(None)) };
 }
 
 /// A fork calls this once for each thread that raced to register it.
 extern "C" fn hold_cache() {
-    let _ = HELD.try_with(|held| held.set(held.take().or_else(|| Some(Box::new(CACHE.hold())))));
+    HELD.with(|held| held.set(held.take().or_else(|| Some(Box::new(CACHE.hold())))));
 }
 
 extern "C" fn release_cache() {
-    let _ = HELD.try_with(Cell::take);
+    HELD.with(|held| held.set(None));
 }
 
 /// What is not cached, also for want of memory, is left to be packed in the call.

@@ -125,6 +125,8 @@ pub struct zendnnl_comparison {
     pub min_deviation: f64,
     /// The mean of deviation / |expected|, in which an element with |expected| up to 1e-8 counts as zero.
     pub relative_error: f64,
+    /// Zeros, as room for later releases.
+    pub reserved: [f64; 3],
 }
 
 /// Computes an element-wise function.
@@ -240,6 +242,7 @@ pub unsafe extern "C" fn zendnnl_compare(
                 mean_deviation,
                 min_deviation,
                 relative_error,
+                reserved: [0.0; 3],
             })
         })?;
         Ok(Report::default())

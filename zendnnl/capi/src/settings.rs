@@ -179,11 +179,14 @@ impl Reader<'_> {
     }
 
     fn settings(mut self) -> Settings {
-        let mut log_levels = ["common", "api", "test", "profile", "debug"].map(|module| {
-            let name = format!("ZENDNNL_{}_LOG_LEVEL", module.to_uppercase());
-            let default = if module == "profile" { ZENDNNL_LOG_VERBOSE } else { ZENDNNL_LOG_WARNING };
-            self.either(&name, &format!("log_levels.{module}"), LEVEL).map_or(default, |level| level as i32)
-        });
+        let mut log_levels = [
+            ("ZENDNNL_COMMON_LOG_LEVEL", "log_levels.common", ZENDNNL_LOG_WARNING),
+            ("ZENDNNL_API_LOG_LEVEL", "log_levels.api", ZENDNNL_LOG_WARNING),
+            ("ZENDNNL_TEST_LOG_LEVEL", "log_levels.test", ZENDNNL_LOG_WARNING),
+            ("ZENDNNL_PROFILE_LOG_LEVEL", "log_levels.profile", ZENDNNL_LOG_VERBOSE),
+            ("ZENDNNL_DEBUG_LOG_LEVEL", "log_levels.debug", ZENDNNL_LOG_WARNING),
+        ]
+        .map(|(name, key, default)| self.either(name, key, LEVEL).map_or(default, |level| level as i32));
         if self.either("ZENDNNL_ENABLE_PROFILER", "profiler.enable_profiler", SWITCH) != Some(true) {
             log_levels[ZENDNNL_LOG_PROFILE as usize] = 0;
         }
@@ -244,11 +247,11 @@ impl Reader<'_> {
         self.either("ZENDNNL_ENABLE_POSTOP_CACHE", "postop_cache.enable", SWITCH);
         let strategy: Kind<()> =
             ("0 to 5, or auto", |text| ["0", "1", "2", "3", "4", "5", "auto"].contains(&text).then_some(()));
-        for name in ["GRP_MATMUL_ALGO", "EMBAG_THREAD_ALGO"] {
-            self.variable(&format!("ZENDNNL_{name}"), strategy);
+        for name in ["ZENDNNL_GRP_MATMUL_ALGO", "ZENDNNL_EMBAG_THREAD_ALGO"] {
+            self.variable(name, strategy);
         }
-        for name in ["DIAGNOSTICS_ENABLE", "GRP_MATMUL_PREPACK"] {
-            self.variable(&format!("ZENDNNL_{name}"), SWITCH);
+        for name in ["ZENDNNL_DIAGNOSTICS_ENABLE", "ZENDNNL_GRP_MATMUL_PREPACK"] {
+            self.variable(name, SWITCH);
         }
     }
 }

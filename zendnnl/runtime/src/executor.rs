@@ -1,9 +1,9 @@
 //! The one way in which kernels use threads.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use zendnnl_base::Result;
 
@@ -49,36 +49,38 @@ pub struct Executor {
 }
 
 struct Pool {
-    /// Counting the caller.
-    threads: usize,
+    /// Counting the caller. `None` is one for each CPU.
+    threads: Option<usize>,
     host: Option<Arc<dyn ParallelFor>>,
     /// Started by the first region that wants help.
     crew: AtomicPtr<ProcessCrew>,
     /// Those of the thread that made this. The one that starts the crew may be pinned to fewer.
     cpus: Cpus,
+    /// The process that those CPUs are for. A child may have been moved to others.
+    process: u32,
 }
 
 /// A crew, and the process in which its threads exist: they do not follow a `fork`.
 struct ProcessCrew {
     process: u32,
-    crew: Crew,
+    crew: OnceLock<Crew>,
 }
 
 impl Executor {
     /// An executor of `threads` threads, counting the caller; by default, one for each usable CPU.
     pub fn new(threads: Option<usize>) -> Self {
-        let cpus = Cpus::current();
-        Self::of(threads.unwrap_or(cpus.count), None, cpus)
+        Self::of(threads, None)
     }
 
     /// An executor that starts no thread, and uses at most `threads` of the host's.
     pub fn hosted(host: Arc<dyn ParallelFor>, threads: Option<usize>) -> Self {
-        Self::of(host.threads().min(threads.unwrap_or(usize::MAX)), Some(host), Cpus::current())
+        Self::of(Some(host.threads().min(threads.unwrap_or(usize::MAX))), Some(host))
     }
 
-    fn of(threads: usize, host: Option<Arc<dyn ParallelFor>>, cpus: Cpus) -> Self {
-        let threads = threads.max(1);
-        Self { threads, pool: Arc::new(Pool { threads, host, crew: AtomicPtr::default(), cpus }) }
+    fn of(threads: Option<usize>, host: Option<Arc<dyn ParallelFor>>) -> Self {
+        let (threads, cpus) = (threads.map(|threads| threads.max(1)), Cpus::current());
+        let pool = Pool { threads, host, crew: AtomicPtr::default(), cpus, process: std::process::id() };
+        Self { threads: threads.unwrap_or(cpus.count), pool: Arc::new(pool) }
     }
 
     /// One that uses no more than `threads` of the same threads.
@@ -149,17 +151,19 @@ impl Executor {
 }
 
 impl Pool {
-    /// This process's crew. No lock guards it, as a `fork` could leave one held for ever.
+    /// This process's crew. It shares no lock with a parent, whose `fork` could leave one held for ever.
     fn crew(&self) -> &Crew {
         let process = std::process::id();
         loop {
             let current = self.crew.load(Acquire);
             // SAFETY: a crew that was published is freed only by `drop`. A parent's is never freed.
             if let Some(found) = unsafe { current.as_ref() }.filter(|found| found.process == process) {
-                return &found.crew;
+                return found.crew.get_or_init(|| {
+                    let cpus = if process == self.process { self.cpus } else { Cpus::current() };
+                    Crew::start(self.threads.unwrap_or(cpus.count.min(self.cpus.count)) - 1, cpus)
+                });
             }
-            let crew = Crew::start(self.threads - 1, self.cpus);
-            let fresh = Box::into_raw(Box::new(ProcessCrew { process, crew }));
+            let fresh = Box::into_raw(Box::new(ProcessCrew { process, crew: OnceLock::new() }));
             if self.crew.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
                 // SAFETY: another caller won the race, so nobody else has seen this one.
                 drop(unsafe { Box::from_raw(fresh) });

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::num::NonZero;
+use std::path::Path;
 
 /// The CPUs that a thread may use.
 #[derive(Clone, Copy)]
@@ -73,26 +74,41 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
-/// The bytes that this process could take now without swapping or passing its container's limit, if that is known.
+/// The bytes that this process could take now without swapping or passing a limit, if that is known.
 /// The kernel would also give up the pages of mapped files, but they may be a model that is in use.
 pub fn available_memory() -> Option<usize> {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let field = |text: &str, name: &str| {
-        text.lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok())
-    };
-    let in_system = field(&read("/proc/meminfo")?, "MemAvailable:")?.saturating_mul(1024);
-    // For cgroups v2 and v1: the folder, the limit, and the line of `memory.stat` for what cannot be dropped.
-    let groups = [
-        ("/sys/fs/cgroup", "memory.max", "anon "),
-        ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "),
-    ];
-    let in_groups = groups.into_iter().filter_map(|(folder, limit, used)| {
-        let limit = field(&read(&format!("{folder}/{limit}"))?, "")?;
-        Some(limit.saturating_sub(field(&read(&format!("{folder}/memory.stat"))?, used)?))
+    let kib = |path: &str, name: &str| Some(number_after(name, path)?.saturating_mul(1024));
+    let in_system = kib("/proc/meminfo", "MemAvailable:")?;
+    let mapped = kib("/proc/self/status", "RssFile:").unwrap_or(0);
+    let resident = room_in_cgroups().unwrap_or(usize::MAX).min(in_system).saturating_sub(mapped);
+    let addresses = number_after("Max address space", "/proc/self/limits").unwrap_or(usize::MAX);
+    Some(resident.min(addresses.saturating_sub(kib("/proc/self/status", "VmSize:").unwrap_or(0))))
+}
+
+/// The least that is left under the memory limit of this process's cgroup, or of one above it.
+fn room_in_cgroups() -> Option<usize> {
+    let memberships = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let rooms = memberships.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        // For v2 and v1: the folder, the limit, and the line of `memory.stat` for what cannot be dropped.
+        let (root, limit, used) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max", "anon "),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "),
+            _ => return None,
+        };
+        let room = |group: &Path| {
+            let read = |name, file| number_after(name, &format!("{root}{}/{file}", group.display()));
+            Some(read("", limit)?.saturating_sub(read(used, "memory.stat")?))
+        };
+        Path::new(group).ancestors().filter_map(room).min()
     });
-    let mapped = read("/proc/self/status").and_then(|status| field(&status, "RssFile:")).unwrap_or(0);
-    Some(in_groups.fold(in_system, usize::min).saturating_sub(mapped.saturating_mul(1024)))
+    rooms.min()
+}
+
+/// The number that follows a name at the start of a line in a file.
+fn number_after(name: &str, path: &str) -> Option<usize> {
+    let text = std::fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
 /// The bytes in the first CPU's data cache of a level. Only x86 lets a program ask the CPU itself.

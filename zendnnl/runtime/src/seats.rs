@@ -1,4 +1,4 @@
-//! Handing work to helper threads within a microsecond. `tests/loom` checks every interleaving of this file.
+//! Handing work to helper threads within a microsecond. `tests/loom` checks this file as a model.
 //!
 //! Each helper stays for a short while and watches a *seat*, an atomic word of its own. A caller offers work at
 //! free seats, does the work itself, and then withdraws each offer that was not taken up. It waits only for helpers
