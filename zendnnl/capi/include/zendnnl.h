@@ -237,6 +237,8 @@ typedef struct zendnnl_cache_info {
   size_t bytes;
   /// The most that it may be.
   size_t budget;
+  /// Zeros, as room for later releases.
+  size_t reserved[5];
 } zendnnl_cache_info;
 
 /// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
@@ -717,6 +719,8 @@ typedef struct zendnnl_comparison {
   double min_deviation;
   /// The mean of deviation / |expected|, in which an element with |expected| up to 1e-8 counts as zero.
   double relative_error;
+  /// Zeros, as room for later releases.
+  double reserved[3];
 } zendnnl_comparison;
 
 #ifdef __cplusplus
