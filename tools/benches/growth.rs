@@ -139,7 +139,7 @@ const CASES: &[Case] = &[
         b.filling(&[1, 56 * x, 56, 64], 576.0, |output| conv.run(&b.context, output))
     }),
     ("depthwise convolution, height of 112x112x64", 10.0, |b, x| {
-        let conv = Conv::new(b.tensor(&[1, 112 * x + 2, 114, 64]), b.tensor(&[3, 3, 1, 64])).groups(64);
+        let conv = Conv::new(b.tensor(&[1, 112 * x + 2, 114, 64]), b.tensor(&[3, 3, 1, 64]));
         b.filling(&[1, 112 * x, 112, 64], 9.0, |output| conv.run(&b.context, output))
     }),
     ("micro-kernel, batch of 64 of 32x64x64", 10.0, |b, x| {
