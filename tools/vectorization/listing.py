@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 JUMP = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z)\s.*?\b([0-9a-f]+) <")
+TABLE_JUMP = re.compile(r"(notrack )?jmp \*%|br ")
 NO_WAY_ON = re.compile(r"(jmp|b|br|ret|ud2|int3|brk|udf)(\s|$)")
 # A call of one of these does not return.
 PANIC = re.compile(r"core::panicking::|_fail(ed)?\b|::panic_")
@@ -40,6 +41,10 @@ class Function:
             block.successors += [jumps[at]] if jumps.get(at) in targets else []
             goes_on = not NO_WAY_ON.match(text) and not PANIC.search(text)
             has_ended = at in jumps or not goes_on
+        # The cases of a `match` that became a table are the blocks that nothing else leads to.
+        cases = sorted(set(list(blocks)[1:]) - {at for block in blocks.values() for at in block.successors})
+        for block in blocks.values():
+            block.successors += cases if TABLE_JUMP.match(block.code[-1]) else []
         return blocks
 
 
