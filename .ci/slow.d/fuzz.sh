@@ -19,6 +19,6 @@ printf '%s\0' '{"log_levels": {"api": "info"}, "lru_cache": {"capacity": 3}, "pr
 
 for target in ${FUZZ_TARGETS:-benchdnn_files c_api settings}; do
   # Guard pages take the place of a sanitizer. Debug assertions and overflow checks are on.
-  cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 "$target" "$work/$target" -- -verbosity=0 \
+  cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 "$target" "$work/$target" -- -verbosity=0 -print_funcs=0 \
     -max_total_time="${FUZZ_SECONDS:-600}" -timeout=20 -max_len=1024 -len_control=0 -close_fd_mask=3 -print_final_stats=1
 done

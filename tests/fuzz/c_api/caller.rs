@@ -71,7 +71,7 @@ impl<'a> Caller<'a> {
 
     pub fn algorithm(&mut self) -> u32 {
         let (first, count) = self.pick(&[(0x20, 21), (0x1fff0, 13), (0x100, 7), (0x30000, 1)]);
-        (first + self.member(count)) as u32
+        self.member(count).wrapping_add(first) as u32
     }
 
     pub fn keep<T: 'static>(&mut self, values: Vec<T>) -> *const T {
