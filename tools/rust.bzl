@@ -1,6 +1,6 @@
 """Rust targets whose third-party dependencies come from the package's Cargo.toml."""
 
-load("@rules_rust//rust:defs.bzl", "rust_binary", "rust_library", "rust_static_library", "rust_test")
+load("@rules_rust//rust:defs.bzl", "rust_binary", "rust_library", "rust_shared_library", "rust_static_library", "rust_test")
 load("@zendnnl_crates//:defs.bzl", "all_crate_deps")
 
 VERSION = "0.1.0"
@@ -21,6 +21,10 @@ def zendnnl_library(name, **attributes):
 def zendnnl_static_library(name, **attributes):
     """A library for C++ to link."""
     rust_static_library(name = name, **_attributes(attributes))
+
+def zendnnl_shared_library(name, **attributes):
+    """A library for Python to load."""
+    rust_shared_library(name = name, **_attributes(attributes))
 
 def zendnnl_binary(name, dev = False, **attributes):
     """A program. With `dev`, it also gets the package's dev-dependencies."""

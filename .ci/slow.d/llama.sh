@@ -1,25 +1,21 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
 # An unchanged llama.cpp on the installed library: its own tests of back ends, and a real model.
 
+# shellcheck source=tools/launcher/llama.sh
+source tools/launcher/llama.sh
+
 python=$(python_folder pytorch) consumers=$(conda_folder consumers)
 ensure "$python" "installing PyTorch and transformers from PyPI" install_python_packages pytorch
 ensure "$consumers" "installing CMake, Ninja and pkg-config from conda-forge" install_conda_packages consumers
 PATH=$consumers/bin:$PATH
 
-"$python/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation --dest "$work" \
-  --requirement <(pins llama)
-tar -xf "$work"/llama_cpp_python-*.tar.gz -C "$work" --strip-components=2 --wildcards '*/vendor/llama.cpp'
+unpack_llama "$work" "$python"
 tools/bazel run //:install -- --library-only "$work/prefix"
 
-# configure FOLDER [FLAG...]
-configure() {
-  cmake --log-level=WARNING -G Ninja -S "$work/llama.cpp" -B "$work/$1" -DCMAKE_BUILD_TYPE=Release \
-    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_ALL_WARNINGS=OFF -DGGML_ALL_WARNINGS=OFF "${@:2}"
-}
-configure with -DGGML_ZENDNN=ON -DZENDNN_ROOT="$work/prefix"
+configure_llama "$work/llama.cpp" "$work/with" -DGGML_ZENDNN=ON -DZENDNN_ROOT="$work/prefix"
 ninja --quiet -C "$work/with" test-backend-ops llama-perplexity llama-bench
 # The same programs run without the back end when they find this ggml first.
-configure without
+configure_llama "$work/llama.cpp" "$work/without"
 ninja --quiet -C "$work/without" ggml
 
 # For Q8_0 its back end steps through a batch of f32 activations by Q8_0's row size, and so passes wrong addresses.

@@ -1,7 +1,9 @@
 //! Reading a model's folder, as Hugging Face lays it out.
 
 use std::io::{IsTerminal, stderr};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use safetensors::{Dtype, SafeTensors};
@@ -117,4 +119,13 @@ pub fn with_progress(task: &str, count: usize) -> impl Iterator<Item = usize> {
         (false, 1) => eprintln!("{task}: {count} in all"),
         (false, _) => {}
     })
+}
+
+/// Does something `runs` times, and gives its last result and its shortest time in milliseconds.
+pub fn fastest<T>(runs: NonZero<usize>, mut work: impl FnMut() -> Result<T>) -> Result<(T, f64)> {
+    let mut timed = || {
+        let start = Instant::now();
+        anyhow::Ok((work()?, start.elapsed().as_secs_f64() * 1e3))
+    };
+    (1..runs.get()).try_fold(timed()?, |(_, best), _| timed().map(|(result, time)| (result, time.min(best))))
 }

@@ -4,14 +4,14 @@ mod resnet;
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 use clap::Parser;
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader};
-use model_files::{Folder, from_user};
+use model_files::{Folder, fastest, from_user};
 use serde::Deserialize;
 use zendnnl::{Context, InPlace, Softmax};
 
@@ -42,6 +42,10 @@ struct Cli {
     /// Print every logit instead, as a line of JSON
     #[arg(long)]
     logits: bool,
+
+    /// Run the model this many times, and report the shortest
+    #[arg(long, default_value = "1")]
+    runs: NonZero<usize>,
 }
 
 #[derive(Deserialize)]
@@ -58,9 +62,8 @@ fn main() -> Result<()> {
     let config: Config = folder.config()?;
     let resnet = ResNet::load(&context, &folder.tensors()?, &config.depths)?;
 
-    let start = Instant::now();
-    let mut scores = resnet.logits(&context, &image)?;
-    eprintln!("one image in {:.1?} on {}", start.elapsed(), context.isa());
+    let (mut scores, time) = fastest(cli.runs, || resnet.logits(&context, &image))?;
+    eprintln!("one image in {time:.2} ms on {}", context.isa());
     if cli.logits {
         return Ok(writeln!(stdout(), "{scores:?}")?);
     }

@@ -3,12 +3,12 @@
 mod bert;
 
 use std::io::{Write, stdout};
+use std::num::NonZero;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 use clap::Parser;
-use model_files::{Folder, with_progress};
+use model_files::{Folder, fastest, with_progress};
 use tokenizers::TruncationParams;
 use zendnnl::{Context, Matmul, Matrix, MatrixMut};
 
@@ -32,6 +32,10 @@ struct Cli {
     /// Print the vector of each sentence instead, as a line of JSON
     #[arg(long)]
     vectors: bool,
+
+    /// Run the model this many times, and report the shortest
+    #[arg(long, default_value = "1")]
+    runs: NonZero<usize>,
 }
 
 fn main() -> Result<()> {
@@ -50,11 +54,14 @@ fn main() -> Result<()> {
         sentences.push(tokens.get_ids().to_vec());
     }
 
-    let (batches, mut vectors, start) = (sentences.chunks(SENTENCES_PER_BATCH), Vec::new(), Instant::now());
-    for (_, batch) in with_progress("embedding batches", batches.len()).zip(batches) {
-        vectors.extend(bert.embed(&context, batch)?);
-    }
-    eprintln!("{} tokens in {:.1?} on {}", sentences.concat().len(), start.elapsed(), context.isa());
+    let (vectors, time) = fastest(cli.runs, || {
+        let (batches, mut vectors) = (sentences.chunks(SENTENCES_PER_BATCH), Vec::new());
+        for (_, batch) in with_progress("embedding batches", batches.len()).zip(batches) {
+            vectors.extend(bert.embed(&context, batch)?);
+        }
+        Ok(vectors)
+    })?;
+    eprintln!("{} tokens in {time:.2} ms on {}", sentences.concat().len(), context.isa());
 
     let (count, mut out) = (sentences.len(), stdout().lock());
     if cli.vectors {

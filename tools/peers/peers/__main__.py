@@ -1,0 +1,60 @@
+"""The command line."""
+
+import argparse
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from . import models, native, report, suites, work
+from .field import OURS, PACKED, PEERS
+from .race import race
+
+HELP = """\
+  table      the rows that have targets (the default)
+  resnet     the convolutions of ResNet-50
+  every_m    1 to 32 rows, in four formats
+  odd        sizes that are no multiple of anything
+  FOLDER     a sample of the matmul-*.txt files in it, in benchdnn's formats
+  models     the three model examples
+  KIND:SIZES one row, such as bf16:16x4096x4096. Without a kind it is f32.
+
+"""
+
+
+def rows_of(name: str, seed: int) -> list[suites.Row]:
+    named = {"table": suites.TABLE, "resnet": suites.resnet(), "every_m": suites.every_m(), "odd": suites.odd(seed)}
+    return named.get(name) or (suites.sample(Path(name), seed) if Path(name).is_dir() else [suites.parse(name)])
+
+
+def main() -> None:
+    epilog = HELP + (work.__doc__ or "").split("\n\n")[1]
+    parser = argparse.ArgumentParser("tools/peers/run", epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", default=["table"], help="what to time; see below")
+    parser.add_argument("--seconds", type=float, default=8, help="for each row (8)")
+    parser.add_argument("--seed", type=int, default=1, help="of `odd` and of a sample (1)")
+    parser.add_argument("--details", action="store_true", help="print the time of every contender")
+    parser.add_argument("--alone", action="store_true", help="time only packed weights, against the limits")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG or PNG")
+    options = parser.parse_args()
+    try:
+        rows = [row for name in options.rows if name != "models" for row in rows_of(name, options.seed)]
+    except ValueError as error:
+        parser.error(str(error))
+
+    cpu, isa = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0], native.isa()
+    print(f"{cpu}, {isa};", ", ".join(f"{name} {version(name)}" for name in ("zentorch", "onnxruntime", "mkl", "torch")))
+    if rows:
+        print("\n" + report.header())
+        results = []
+        for kind, sizes in rows:
+            contenders = {PACKED: OURS[PACKED]} if options.alone else OURS | PEERS
+            results.append(race(work.MAKERS[kind][0](kind, sizes), options.seconds, contenders))
+            print(report.row(results[-1], isa), *[report.details(results[-1])] * options.details, flush=True)
+        print("\n" + report.summary(results, isa))
+        if options.chart:
+            report.draw_chart(results, f"zendnnl on one core of {cpu} ({isa})", options.chart)
+    if "models" in options.rows:
+        models.compare()
+
+
+main()

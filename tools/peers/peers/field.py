@@ -1,0 +1,56 @@
+"""Who takes part."""
+
+import os
+
+import numpy as np
+
+from . import blas, native, onnx_runtime, pytorch
+from .contender import Call, Prepare, Problem, repeating
+from .work import ROWS
+
+# zendnnl's ways.
+PACKED, TWO_THREADS, CONSTANT, CHANGING = "zendnnl", "two threads", "constant weights", "changing weights"
+# No peer, but a bound for the operators that read each value and write another.
+COPY = "a copy"
+
+
+def onednn_widening(problem: Problem) -> Call | None:
+    prepare = native.contender("libonednn.so", "f32_activations")
+    return prepare(problem.with_f32_activations()) if problem.work.kind in ("bf16", "f16") else None
+
+
+def ggml(problem: Problem) -> Call | None:
+    is_narrow = problem.work.kind in ("bf16", "f16")
+    return native.contender("libggml-peer.so")(problem.with_f32_activations() if is_narrow else problem)
+
+
+def copy(problem: Problem) -> Call | None:
+    call = repeating(lambda: np.copyto(problem.output, problem.operands[0]), problem.output)
+    return call if problem.work.kind in ROWS else None
+
+
+OURS: dict[str, Prepare] = {
+    PACKED: native.contender(native.OURS, "1"),
+    TWO_THREADS: native.contender(native.OURS, "2"),
+    CONSTANT: native.contender("libdirect.so", "constant"),
+    CHANGING: native.contender("libdirect.so", "changing"),
+}
+
+# What follows a comma tells the ways of one peer apart.
+CAPPABLE: dict[str, Prepare] = {
+    "oneDNN": native.contender("libonednn.so"),
+    "oneDNN, f32 activations": onednn_widening,
+    "OpenBLAS": blas.openblas,
+    "libxsmm": native.contender("libxsmm.so"),
+    "FBGEMM": pytorch.fbgemm,
+}
+UNCAPPABLE: dict[str, Prepare] = {
+    "ZenDNN": pytorch.zendnn,
+    "ORT": onnx_runtime.onnx_runtime,
+    "ORT, second way": onnx_runtime.second_way,
+    "MKL": blas.mkl,
+    "MKL, packed": blas.mkl_packed,
+    "PyTorch": pytorch.pytorch,
+    "ggml": ggml,
+}
+PEERS = CAPPABLE if os.environ.get("ZENDNNL_MAX_ISA") else CAPPABLE | UNCAPPABLE

@@ -1,0 +1,180 @@
+"""The kinds of work: their operands, the right answer, and what they cost at the least.
+
+    Kind                         Sizes                                  Operands
+    f32, small, bf16, f16, int8  M, K, N                                A, and B as N×K
+    f32_gelu                     M, K, N                                those, and a bias
+    q8_0, w4a8                   M, K, N                                A in f32, and B in GGML's blocks
+    bag_f32, bag_8bit, bag_4bit  rows, width, bags, indices in each     table, indices, offsets
+    attention, causal, decode    heads, keys, head size                 queries, keys, values
+    softmax, gelu, *_norm        rows, width                            input, scale, shift
+    conv                         side, inputs, outputs, window, stride  NHWC image, HWIO filter, bias
+
+Answers are computed in f64. numpy has no bf16, so those are held as uint16.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+Array = NDArray[Any]
+Sizes = tuple[int, ...]
+
+GROUP = 32
+EPSILON = 1e-5
+# With no more rows than this, the weights are to come from memory.
+STREAMING_ROWS = 32
+
+
+class Arithmetic(IntEnum):
+    F32 = 0
+    BF16 = 1
+    INT8 = 2
+    INT4 = 3
+
+
+@dataclass(frozen=True)
+class Work:
+    kind: str
+    sizes: Sizes
+    operands: list[Array]
+    expected: Array
+    # The largest error, as a share of the largest expected value.
+    tolerance: float = 2e-5
+    operations: float = 0
+    arithmetic: Arithmetic = Arithmetic.F32
+    # The operands that the limit counts as read.
+    weights: tuple[int, ...] = ()
+    is_streamed: bool = False
+    # Other forms of the operands, for the peers that want them.
+    extras: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self.operands[index].nbytes for index in self.weights)
+
+    def accepts(self, output: Array) -> bool:
+        rounding = {"uint16": 2**-7, "float32": 2**-22}.get(output.dtype.name, 0)
+        error = np.abs(widened(output).reshape(self.expected.shape) - self.expected).max()
+        return bool(error <= max(self.tolerance, rounding) * np.abs(self.expected).max())
+
+
+def aligned(values: Array) -> Array:
+    """A copy that starts at a cache line."""
+    room = np.empty(values.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+def widened(values: Array) -> Array:
+    return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values
+
+
+def exact(values: Array) -> torch.Tensor:
+    return torch.from_numpy(widened(values).astype(np.float64))
+
+
+def noise(*shape: int) -> Array:
+    return np.random.default_rng(shape).random(shape, np.float32) * 2 - 1
+
+
+def integers(low: int, high: int, *shape: int) -> Array:
+    return np.random.default_rng(shape).integers(low, high, shape, np.int16)
+
+
+def product(kind: str, sizes: Sizes) -> Work:
+    m, k, n = sizes
+    a, b = noise(m, k), noise(1, n, k)[0] / np.float32(math.sqrt(k))
+    arithmetic, tolerance, extras, stored = Arithmetic.F32, 2e-5, {}, None
+    if kind == "bf16":
+        a, b = ((values.view(np.uint32) >> 16).astype(np.uint16) for values in (a, b))
+        arithmetic = Arithmetic.BF16
+    elif kind == "f16":
+        a, b = a.astype(np.float16), b.astype(np.float16)
+    elif kind == "int8":
+        a, b = integers(0, 256, m, k).astype(np.uint8), integers(-128, 128, n, k).astype(np.int8)
+        arithmetic, tolerance = Arithmetic.INT8, 0
+    elif kind in ("q8_0", "w4a8"):
+        if k % GROUP:
+            raise ValueError(f"the K of {kind} must be a multiple of {GROUP}, and is {k}")
+        is_narrow = kind == "w4a8"
+        codes = integers(*((-8, 8) if is_narrow else (-127, 128)), n, k // GROUP, GROUP).astype(np.int8)
+        scales = (noise(n, k // GROUP, 1) / 256 + 1 / 128).astype(np.float16)
+        payload = ((codes[..., :16] + 8) | (codes[..., 16:] + 8) << 4) if is_narrow else codes
+        stored = np.concatenate([scales.view(np.uint8), payload.view(np.uint8)], axis=2)
+        b, extras = (codes * scales.astype(np.float32)).reshape(n, k), {"codes": codes, "scales": scales}
+        # Each contender rounds the activations to 8 bits in its own way.
+        arithmetic, tolerance = Arithmetic.INT4 if is_narrow else Arithmetic.INT8, 1e-2
+
+    operands, expected = [a, b if stored is None else stored], exact(a) @ exact(b).T
+    if kind == "f32_gelu":
+        operands.append(noise(n))
+        expected = functional.gelu(expected + exact(operands[2]))
+    is_streamed = m <= STREAMING_ROWS and kind != "small"
+    return Work(kind, sizes, operands, expected.numpy(), tolerance, 2 * m * k * n, arithmetic, (1,), is_streamed, extras)
+
+
+def bags(kind: str, sizes: Sizes) -> Work:
+    rows, width, count, length = sizes
+    table = torch.from_numpy(noise(rows, width))
+    indices = np.random.default_rng(sizes).integers(0, rows, count * length)
+    chosen = table[indices]
+    if kind != "bag_f32":
+        name = "embedding_bag_byte" if kind == "bag_8bit" else "embedding_bag_4bit"
+        table = getattr(torch.ops.quantized, f"{name}_prepack")(table)
+        chosen = getattr(torch.ops.quantized, f"{name}_unpack")(table[indices])
+    expected = chosen.double().reshape(count, length, width).sum(1).numpy()
+    return Work(kind, sizes, [table.numpy(), indices, np.arange(count) * length], expected)
+
+
+def attention(kind: str, sizes: Sizes) -> Work:
+    heads, keys, size = sizes
+    queries = 1 if kind == "decode" else keys
+    operands = [3 * noise(1, 1, heads, queries, size)[0], *noise(2, 1, heads, keys, size)]
+    query, key, value = map(exact, operands)
+    expected = functional.scaled_dot_product_attention(query, key, value, is_causal=kind == "causal").numpy()
+    operations = heads * queries * keys * size * (2 if kind == "causal" else 4)
+    return Work(kind, sizes, operands, expected, operations=operations, weights=(1, 2), is_streamed=queries == 1)
+
+
+def rows(kind: str, sizes: Sizes) -> Work:
+    operands = [4 * noise(*sizes), *noise(2, sizes[1])]
+    x, scale, shift = map(exact, operands)
+    expected = {
+        "softmax": lambda: x.softmax(1),
+        "gelu": lambda: functional.gelu(x),
+        "layer_norm": lambda: functional.layer_norm(x, sizes[1:], scale, shift, EPSILON),
+        "rms_norm": lambda: functional.rms_norm(x, list(sizes[1:]), scale, EPSILON),
+    }[kind]()
+    return Work(kind, sizes, operands, expected.numpy())
+
+
+def convolution(kind: str, sizes: Sizes) -> Work:
+    side, inputs, outputs, window, stride = sizes
+    operands = [noise(1, side, side, inputs), noise(window, window, inputs, outputs), noise(outputs)]
+    image, weights, bias = map(exact, operands)
+    result = functional.conv2d(image.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1), bias, stride, window // 2)
+    expected = result.permute(0, 2, 3, 1).contiguous().numpy()
+    return Work(kind, sizes, operands, expected, operations=2 * expected.size * window**2 * inputs, weights=(1,))
+
+
+PRODUCTS = ("f32", "f32_gelu", "small", "bf16", "f16", "int8", "q8_0", "w4a8")
+BAGS = ("bag_f32", "bag_8bit", "bag_4bit")
+ATTENTIONS = ("attention", "causal", "decode")
+ROWS = ("softmax", "layer_norm", "rms_norm", "gelu")
+
+# For each kind: what makes it, and how many sizes it has.
+MAKERS: dict[str, tuple[Callable[[str, Sizes], Work], int]] = {
+    **dict.fromkeys(PRODUCTS, (product, 3)),
+    **dict.fromkeys(BAGS, (bags, 4)),
+    **dict.fromkeys(ATTENTIONS, (attention, 3)),
+    **dict.fromkeys(ROWS, (rows, 2)),
+    "conv": (convolution, 5),
+}

@@ -1,0 +1,138 @@
+//! Each kind of work, as a user of the Rust API would write it.
+
+#![forbid(unsafe_code)]
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use zendnnl::DataType::{self, *};
+use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
+use zendnnl::{
+    Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution, Granularity,
+    Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Reduction, Result, Softmax,
+    Source, Tensor, TensorMut,
+};
+
+/// Fills the output.
+pub type Call = Box<dyn FnMut(&mut [u8]) -> Result<()>>;
+
+/// `peers/work.py` says what the sizes and the operands of each kind are.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub context: &'static Context,
+    pub kind: &'static str,
+    pub sizes: [usize; 5],
+    pub operands: [&'static [u8]; 3],
+}
+
+impl Work {
+    pub fn prepare(self) -> Result<Call> {
+        let (context, [rows, cols, ..]) = (self.context, self.sizes);
+        let norm = move |norm: Norm<'static>| Ok(norm.scale(self.tensor(1, &[cols])?).epsilon(1e-5));
+        let input = || self.tensor(0, &[rows, cols]);
+        match self.kind {
+            "f32" | "f32_gelu" => self.product(F32, F32, F32),
+            "bf16" => self.product(Bf16, Bf16, F32),
+            "f16" => self.product(F16, F16, F32),
+            "int8" => self.product(U8, S8, S32),
+            "q8_0" => self.product(F32, Q8_0, F32),
+            "w4a8" => self.product(F32, Q4_0, F32),
+            "small" => self.small_product(),
+            "bag_f32" => self.bags(self.matrix(0, F32, rows, cols)?.into()),
+            "bag_8bit" => self.bags(EmbeddingTable::rowwise(U8, self.operands[0], cols, F32)?),
+            "bag_4bit" => self.bags(EmbeddingTable::rowwise(U4, self.operands[0], cols, F16)?),
+            "attention" | "causal" | "decode" => self.attention(),
+            "conv" => self.convolution(),
+            "softmax" => {
+                let softmax = Softmax::new(input()?);
+                filling([rows, cols], move |output| softmax.run(context, output))
+            }
+            "gelu" => {
+                let gelu = Elementwise::unary(Eltwise::GeluErf, input()?);
+                filling([rows, cols], move |output| gelu.run(context, output))
+            }
+            "rms_norm" | "layer_norm" => {
+                let norm: Result<_> = match self.kind {
+                    "rms_norm" => norm(Norm::rms(input()?)),
+                    _ => norm(Norm::layer(input()?).shift(self.tensor(2, &[cols])?)),
+                };
+                let norm = norm?;
+                filling([rows, cols], move |output| norm.run(context, output))
+            }
+            other => panic!("{other} is no kind of work"),
+        }
+    }
+
+    fn matrix(self, operand: usize, data_type: DataType, rows: usize, cols: usize) -> Result<Matrix<'static>> {
+        Matrix::from_bytes(data_type, self.operands[operand], Layout::new(rows, cols))
+    }
+
+    fn tensor(self, operand: usize, shape: &[usize]) -> Result<Tensor<'static>> {
+        Tensor::from_bytes(F32, self.operands[operand], shape, None)
+    }
+
+    fn product(self, a_type: DataType, b_type: DataType, c_type: DataType) -> Result<Call> {
+        const GELU: &[PostOp<'_>] = &[PostOp::Eltwise(Eltwise::GeluErf)];
+        let [m, k, n, ..] = self.sizes;
+        let mut a = Source::new(self.matrix(0, a_type, m, k)?);
+        if matches!(b_type, Q8_0 | Q4_0) {
+            a = a.quantize_dynamically(S8, Granularity::Group(32));
+        }
+        let b = PackedWeights::new(self.context, self.matrix(1, b_type, n, k)?.transposed())?;
+        let bias = (self.kind == "f32_gelu").then(|| self.matrix(2, F32, 1, n)).transpose()?;
+        Ok(Box::new(move |output| {
+            let mut matmul = Matmul::new(a, &b);
+            if let Some(bias) = bias {
+                matmul = matmul.bias(bias).post_ops(GELU);
+            }
+            matmul.run(self.context, MatrixMut::from_bytes(c_type, output, Layout::new(m, n))?).map(drop)
+        }))
+    }
+
+    fn small_product(self) -> Result<Call> {
+        let [m, k, n, ..] = self.sizes;
+        let kernel = MicroKernel::new(self.context, Descriptor::new(m, k, n))?;
+        let size = kernel.transform().packed_size();
+        let (mut room, mut scratch) = (vec![0; size + 64], vec![0; kernel.scratch_size()]);
+        let start = room.as_ptr().align_offset(64);
+        kernel.transform().run(self.matrix(1, F32, n, k)?.transposed(), &mut room[start..][..size])?;
+        let a: &[f32] = cast_slice(self.operands[0]);
+        Ok(Box::new(move |output| {
+            let batch = Batch::new(a, &room[start..], &[(0, 0)]);
+            kernel.accumulate(batch, cast_slice_mut::<_, f32>(output), &mut scratch)
+        }))
+    }
+
+    fn bags(self, table: EmbeddingTable<'static>) -> Result<Call> {
+        let ([_, cols, bags, ..], [_, indices, offsets]) = (self.sizes, self.operands);
+        let sums = Embedding::bags(table, cast_slice::<_, i64>(indices), cast_slice::<_, i64>(offsets), Reduction::Sum);
+        Ok(Box::new(move |output| {
+            sums.run(self.context, MatrixMut::from_bytes(F32, output, Layout::new(bags, cols))?).map(drop)
+        }))
+    }
+
+    fn attention(self) -> Result<Call> {
+        let [heads, keys, size, ..] = self.sizes;
+        let (shape, cache) = ([1, heads, if self.kind == "decode" { 1 } else { keys }, size], [1, heads, keys, size]);
+        let mut attention = Attention::new(self.tensor(0, &shape)?, self.tensor(1, &cache)?, self.tensor(2, &cache)?);
+        if self.kind == "causal" {
+            attention = attention.causal(Causal::TopLeft);
+        }
+        filling(shape, move |output| attention.run(self.context, output))
+    }
+
+    fn convolution(self) -> Result<Call> {
+        let [side, inputs, outputs, window, stride] = self.sizes;
+        let filter = PackedFilter::new(self.context, self.tensor(1, &[window, window, inputs, outputs])?)?;
+        let (image, bias) = (self.tensor(0, &[1, side, side, inputs])?, self.matrix(2, F32, 1, outputs)?);
+        let (padding, last) = ([window / 2; 2], side.div_ceil(stride));
+        filling([1, last, last, outputs], move |output| {
+            Conv::new(image, &filter).strides([stride; 2]).padding(padding, padding).bias(bias).run(self.context, output)
+        })
+    }
+}
+
+fn filling<const RANK: usize>(
+    shape: [usize; RANK],
+    run: impl Fn(TensorMut<'_>) -> Result<Execution> + 'static,
+) -> Result<Call> {
+    Ok(Box::new(move |output| run(TensorMut::new(cast_slice_mut::<_, f32>(output), &shape)?).map(drop)))
+}

@@ -1,0 +1,65 @@
+//! zendnnl's Rust API and the probes of the machine's limits, behind the interface of `native/call.h`.
+
+mod calls;
+mod probes;
+
+use std::ffi::{CStr, c_char};
+
+use zendnnl::{Config, Context};
+
+use crate::calls::{Call, Work};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Buffer {
+    data: *mut u8,
+    bytes: usize,
+}
+
+#[repr(C)]
+struct Problem {
+    kind: *const c_char,
+    /// The number of threads, in digits.
+    variant: *const c_char,
+    sizes: [usize; 5],
+    operands: [Buffer; 3],
+    output: Buffer,
+}
+
+/// One for each number of threads, as a program would have.
+fn context(threads: usize) -> &'static Context {
+    static CONTEXTS: std::sync::OnceLock<[Context; 2]> = std::sync::OnceLock::new();
+    let new = |threads| Context::with_config(Config::from_env()?.threads(threads));
+    &CONTEXTS.get_or_init(|| [1, 2].map(|threads| new(threads).expect("the settings are valid")))[threads - 1]
+}
+
+/// A call, and where it writes. Other contenders write there too, between its turns.
+struct Prepared(Call, Buffer);
+
+/// # Safety
+/// The strings are valid, and the buffers outlive the result.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prepare(problem: &Problem) -> Box<Prepared> {
+    // SAFETY: the caller vouches for the strings.
+    let text = |start| unsafe { CStr::from_ptr(start) }.to_str().expect("names are ASCII");
+    let operands = problem.operands.map(|Buffer { data, bytes }| match bytes {
+        0 => &[][..],
+        // SAFETY: the caller vouches for the buffers.
+        _ => unsafe { std::slice::from_raw_parts(data, bytes) },
+    });
+    let context = context(text(problem.variant).parse().expect("the variant is a number"));
+    let work = Work { context, kind: text(problem.kind), sizes: problem.sizes, operands };
+    Box::new(Prepared(work.prepare().expect("zendnnl does every kind of work"), problem.output))
+}
+
+/// # Safety
+/// Nothing else uses the output meanwhile.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn repeat(Prepared(call, output): &mut Prepared, times: usize) {
+    // SAFETY: the caller vouches for the output.
+    let output = unsafe { std::slice::from_raw_parts_mut(output.data, output.bytes) };
+    (0..times).try_for_each(|_| call(output)).expect("the call succeeds");
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn release(_: Box<Prepared>) {}
