@@ -1,4 +1,6 @@
 //! Vectors as plain arrays: a model of every level for tests, and the portable level on other CPUs.
+//!
+//! Long operations are not forced inline: tiles of 16 lanes would take many minutes to compile.
 
 use std::array::from_fn;
 
@@ -102,6 +104,11 @@ impl<const N: usize, const FUSED: bool> F32xN<N, FUSED> {
     fn map(self, function: impl Fn(f32) -> f32) -> Self {
         self.zip(self, |x, _| function(x))
     }
+
+    #[inline(never)]
+    fn fused(self, factor: Self, addend: Self) -> Self {
+        Self(from_fn(|i| self.0[i].mul_add(factor.0[i], addend.0[i])))
+    }
 }
 
 macro_rules! operators {
@@ -145,11 +152,7 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
 
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        if FUSED {
-            Self(from_fn(|i| self.0[i].mul_add(factor.0[i], addend.0[i])))
-        } else {
-            self * factor + addend
-        }
+        if FUSED { self.fused(factor, addend) } else { self * factor + addend }
     }
 
     #[inline(always)]
@@ -297,7 +300,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         self.0.into_iter().fold(0, i32::wrapping_add)
     }
 
-    #[inline(always)]
+    #[inline]
     fn add_pairs(self, other: Self) -> Self {
         Self(from_fn(|i| {
             let (a, b) = (halves(self.0[i]), halves(other.0[i]));
@@ -305,7 +308,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn dot_pairs(self, other: Self) -> Self {
         Self(from_fn(|i| {
             let (a, b) = (halves(self.0[i]), halves(other.0[i]));
@@ -313,7 +316,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn dot_small_bytes(self, signed: Self) -> Self {
         Self(from_fn(|i| {
             let [a, b, c, d] = byte_products(self.0[i], signed.0[i]);
@@ -325,7 +328,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
 impl<const N: usize, const FUSED: bool> QuadDot for Lanes<N, FUSED> {
     type Simd = Self;
 
-    #[inline]
+    #[inline(never)]
     fn dot_quads(
         self,
         sums: I32xN<N, FUSED>,
@@ -339,7 +342,7 @@ impl<const N: usize, const FUSED: bool> QuadDot for Lanes<N, FUSED> {
 impl<const N: usize, const FUSED: bool> Bf16Dot for Lanes<N, FUSED> {
     type Simd = Self;
 
-    #[inline]
+    #[inline(never)]
     fn dot_bf16(self, sums: F32xN<N, FUSED>, a: I32xN<N, FUSED>, b: I32xN<N, FUSED>) -> F32xN<N, FUSED> {
         let flush = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
         let value =
