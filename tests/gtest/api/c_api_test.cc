@@ -176,6 +176,31 @@ TEST(CApi, RefusesTensorsThatCannotBe) {
   EXPECT_TRUE(Fails(run([](zendnnl_matmul_desc& desc) { desc.accuracy = -1; }), "accuracy"));
 }
 
+TEST(CApi, GivesDynamicScalesOnlyIfTheStepsAfterASoftmaxAreValid) {
+  const Buffer a(Type::f32, {127, 0, 0, -254}), b(Type::s8, {0, 0, 0, 0}), c(Type::f32, 4), scales(Type::f32, {7, 7});
+  auto tables = zendnnl_quantization{};
+  tables.scales = scales.view({2, 1});
+  zendnnl_post_op steps[2] = {};
+  steps[0].algorithm = ZENDNNL_SOFTMAX_OF_ROWS;
+  auto desc = Blank<zendnnl_matmul_desc>();
+  desc.a = a.view({2, 2}), desc.b = b.view({2, 2}), desc.c = c.view({2, 2});
+  desc.quantize_a_to = ZENDNNL_S8, desc.is_dynamic = true, desc.a_quantization = &tables;
+  desc.post_ops = steps, desc.post_op_count = 2;
+  EXPECT_TRUE(Fails(zendnnl_matmul(nullptr, &desc), "post_ops[1]"));
+  EXPECT_TRUE(Near(scales, {7, 7}));
+  desc.post_op_count = 1;
+  EXPECT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));
+  EXPECT_TRUE(Near(scales, {1, 2}));
+  EXPECT_TRUE(Near(c, {0.5, 0.5, 0.5, 0.5}));
+}
+
+TEST(CApi, PacksAndUnpacksAnEmptyMatrixOfAnyWidth) {
+  Buffer room(Type::f32, 16);
+  const zendnnl_tensor b = room.view({0, INT64_MAX});
+  EXPECT_TRUE(Succeeds(zendnnl_prepack(nullptr, &b, room.data(), room.bytes())));
+  EXPECT_TRUE(Succeeds(zendnnl_unpack(nullptr, room.data(), room.bytes(), &b)));
+}
+
 TEST(CApi, KeepsTheLastErrorForEachThread) {
   zendnnl_set_last_error("mine");
   std::thread([] {

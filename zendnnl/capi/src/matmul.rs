@@ -91,15 +91,20 @@ pub unsafe extern "C" fn zendnnl_matmul(
         let desc = args::desc(desc)?;
         let post_ops = post_op::all(desc.post_ops, desc.post_op_count)?;
         let execution = match post_ops.iter().any(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS) {
-            false => multiply(context, desc)?,
-            true => multiply_with_softmax(context, desc, post_ops)?,
+            false => multiply(context, desc, |product| product.give_scales(context))?,
+            true => {
+                // The scales come last, as a step after a softmax may yet be refused.
+                let (execution, output) = (multiply_with_softmax(context, desc, post_ops)?, desc.c.view("c")?);
+                Product::new(context, &zendnnl_matmul_desc { post_op_count: 0, ..*desc }, &output)?.give_scales(context)?;
+                execution
+            }
         };
         Ok(Report { execution: Some(execution), weights: Some(desc.b.data) })
     })
 }
 
 #[inline]
-unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Execution> {
+unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc, then: impl FnOnce(&Product<'_>) -> Result<()>) -> Result<Execution> {
     let output = desc.c.view("c")?;
     let product = Product::new(context, desc, &output)?;
     // The steps of `Product::matmul`, without the copies that returning so large a value costs.
@@ -107,7 +112,7 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Exec
     let mut matmul = product.begin(a);
     product.complete(&mut matmul, a)?;
     let execution = matmul.run(context, output.as_matrix_mut()?)?;
-    product.give_scales(context).map(|()| execution)
+    then(&product).map(|()| execution)
 }
 
 /// A softmax needs whole rows. So what comes before it goes to a copy, which an empty product then carries on from.
@@ -119,7 +124,7 @@ unsafe fn multiply_with_softmax(
 ) -> Result<Execution> {
     let Some(place) = post_ops.iter().rposition(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS)
     else {
-        return multiply(context, &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc });
+        return multiply(context, &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc }, |_| Ok(()));
     };
     if post_ops[..place].iter().filter(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS).count()
         >= MAX_SOFTMAXES
@@ -152,11 +157,7 @@ unsafe fn multiply_with_softmax(
 
     let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
     let mut rest = vec![PostOp::Binary(zendnnl::Binary::Add, Matrix::with_layout(&values, layout(m, n))?)];
-    rest.extend(post_op::lower(
-        &output,
-        post_ops[place + 1..].as_ptr(),
-        (post_ops.len() - place - 1) as i64,
-    )?);
+    rest.extend(post_op::lower_from(place + 1, &output, post_ops)?);
     Matmul::new(Matrix::with_layout::<f32>(&[], layout(m, 0))?, Matrix::new::<f32>(&[], 0, n)?)
         .post_ops(&rest)
         .accuracy(accuracy)

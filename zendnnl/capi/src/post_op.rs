@@ -42,13 +42,17 @@ pub(crate) unsafe fn lower<'a>(
     start: *const zendnnl_post_op,
     count: i64,
 ) -> Result<Vec<PostOp<'a>>> {
+    match all(start, count)? {
+        [] => Ok(Vec::new()),
+        post_ops => lower_from(0, output, post_ops),
+    }
+}
+
+pub(crate) unsafe fn lower_from<'a>(first: usize, output: &View, post_ops: &[zendnnl_post_op]) -> Result<Vec<PostOp<'a>>> {
     let lower = |(index, post_op): (usize, &zendnnl_post_op)| {
         post_op.lower(output).map_err(|error| within(format_args!("post_ops[{index}]"), error))
     };
-    match all(start, count)? {
-        [] => Ok(Vec::new()),
-        post_ops => post_ops.iter().enumerate().map(lower).collect(),
-    }
+    post_ops.iter().enumerate().skip(first).map(lower).collect()
 }
 
 impl zendnnl_post_op {

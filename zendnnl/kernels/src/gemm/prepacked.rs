@@ -69,6 +69,9 @@ pub unsafe fn read(machine: &Machine, from: *const u8, output: &mut MatrixMut<'_
     let (to, info) = (RawMatrix::from(&*output), check(&output.as_matrix().into())?);
     let layout @ PanelLayout { geometry, format, .. } =
         PanelLayout::bare(Family::of(machine.level).geometry, &info);
+    if to.is_empty() {
+        return Ok(());
+    }
     let copy = AlignedBuffer::new(layout.bytes, "a copy of the packed weights")?;
     let panels = Panels { layout: &layout, start: copy.start(), first_row: 0, first_col: 0 };
     let (size, flip) = (info.data_type.bytes_for(1), codes::midpoint(info.data_type) as u8);
