@@ -260,7 +260,9 @@ impl Plan {
     fn sides(&self) -> Sides {
         Sides {
             shape: self.shape,
-            tile: (self.tile_rows, self.strip_cols),
+            tile_rows: self.tile_rows,
+            strip_cols: self.strip_cols,
+            panel_cols: self.strip_cols.min(self.family.geometry.panel_cols),
             products_per_cycle: 2 * self.family.geometry.lanes * self.kernel.word.depth(),
             packs_b: self.route == Route::Pack,
             expands_b: self.kernel.decoder.is_some() && !self.decodes_in_registers,

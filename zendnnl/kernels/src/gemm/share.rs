@@ -18,13 +18,23 @@ const B_PACK_ROWS: usize = 18;
 const A_READ_COLS: usize = 8;
 const A_PREPARE_COLS: usize = 32;
 
+/// The threads are expected to end this share of a task apart.
+const STRAGGLE: f64 = 0.2;
+/// A panel takes this much longer alone than in a wide tile.
+const LONE_PANEL_PENALTY: f64 = 0.25;
+
 /// Finishing an element of the output takes about this long.
 const EPILOGUE_CYCLES: f64 = 0.5;
+
+/// The rows and the columns of the tasks.
+pub type Grid = (Split, Split);
 
 /// What the cost of a product depends on.
 pub struct Sides {
     pub shape: Shape,
-    pub tile: (usize, usize),
+    pub tile_rows: usize,
+    pub strip_cols: usize,
+    pub panel_cols: usize,
     pub products_per_cycle: usize,
     pub packs_b: bool,
     pub expands_b: bool,
@@ -46,6 +56,35 @@ impl Sides {
     #[inline]
     fn b_cost(&self) -> usize {
         B_READ_ROWS + usize::from(self.packs_b) * B_PACK_ROWS + usize::from(self.expands_b) * B_EXPAND_ROWS
+    }
+
+    fn a_cost(&self) -> usize {
+        if self.prepares_a { A_PREPARE_COLS } else { A_READ_COLS }
+    }
+
+    /// The promising ways to cut a matrix into about so many tasks.
+    fn grids(&self, tasks: usize, threads: usize, coarsest: Grid) -> impl Iterator<Item = Grid> {
+        let (Shape { m, n, .. }, fewest) = (self.shape, coarsest.0.count());
+        // This many parts would move the least, if lengths could be cut anywhere.
+        let ideal = (tasks as f64 * m as f64 * self.a_cost() as f64 / (n as f64 * self.b_cost() as f64)).sqrt();
+        let needed = fewest.max(ideal as usize).max(tasks.div_ceil(n.div_ceil(self.panel_cols)));
+        let units = [self.strip_cols, self.panel_cols].into_iter().take(1 + usize::from(self.strip_cols > self.panel_cols));
+        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed).max(fewest)).flat_map(move |row_parts| {
+            let rows = Split::into_parts(m, 1, row_parts);
+            // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
+            let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
+            units.clone().flat_map(move |unit| {
+                [tasks / row_parts, tasks.div_ceil(row_parts)].map(|parts| (rows, Split::into_parts(n, unit, parts)))
+            })
+        })
+    }
+
+    /// In units of its own. Each cut of the rows reads B once more, and each cut of the columns A.
+    fn finish_time(&self, (rows, cols): Grid, threads: usize) -> f64 {
+        let (rounds, width) = ((rows.count() * cols.count()).div_ceil(threads), cols.longest());
+        let lone_cols = if self.strip_cols > self.panel_cols { width % self.strip_cols } else { 0 };
+        let width = (width + self.a_cost()) as f64 + LONE_PANEL_PENALTY * lone_cols as f64;
+        (rounds as f64 + STRAGGLE) * (rows.longest() + self.b_cost()) as f64 * width
     }
 }
 
@@ -72,26 +111,16 @@ impl Share {
     }
 
     /// Cuts each matrix of a product that takes `cycles` into its part of the tasks, no coarser than
-    /// `coarsest`, in the way that ends soonest. Each cut of the rows reads B once more, and each cut of the columns A.
-    pub fn cut(&self, sides: &Sides, cycles: f64, coarsest: (Split, Split)) -> (Split, Split) {
-        let (Shape { batch, m, n, .. }, (tile_rows, strip_cols)) = (sides.shape, sides.tile);
-        let tasks =
-            ((cycles / self.cycles * self.tasks as f64 / batch as f64).ceil() as usize).clamp(1, self.tasks);
-        let threads = if tasks == self.tasks { self.threads } else { tasks };
-
-        let fewest = coarsest.0.count();
-        let grids = (fewest..=m.div_ceil(tile_rows).min(tasks).max(fewest)).flat_map(|row_parts| {
-            let rows = Split::into_parts(m, 1, row_parts);
-            // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
-            let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
-            [tasks / row_parts, tasks.div_ceil(row_parts)]
-                .map(|col_parts| (rows, Split::into_parts(n, strip_cols, col_parts)))
-        });
-        let a_cost = if sides.prepares_a { A_PREPARE_COLS } else { A_READ_COLS };
-        let finish_time = |(rows, cols): &(Split, Split)| {
-            let rounds = (rows.count() * cols.count()).div_ceil(threads);
-            rounds * (rows.longest() + sides.b_cost()) * (cols.longest() + a_cost)
+    /// `coarsest`, in the way that ends soonest.
+    pub fn cut(&self, sides: &Sides, cycles: f64, coarsest: Grid) -> Grid {
+        let part = (cycles / self.cycles * self.tasks as f64 / sides.shape.batch as f64).ceil() as usize;
+        let (threads, most_rounds) = match part < self.tasks {
+            true => (part.max(1), 1),
+            false => (self.threads, self.tasks / self.threads),
         };
-        grids.min_by_key(finish_time).unwrap_or(coarsest)
+        let rounds = std::iter::successors(Some(most_rounds), |&rounds| (rounds > 1).then_some(rounds / 2));
+        let grids = rounds.flat_map(|rounds| sides.grids(rounds * threads, threads, coarsest));
+        let timed = grids.map(|grid| (sides.finish_time(grid, threads), grid));
+        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(coarsest, |(_, grid)| grid)
     }
 }

@@ -142,18 +142,36 @@ fn small_products_stay_on_the_calling_thread() {
     with_plans(&[(32, 32, 32)], 64, |_, threads| assert_eq!(threads, 1));
 }
 
+/// The layers of BERT, Llama 3 8B with its output layer, and Llama 3 70B, as K and N.
+const LAYERS: [(usize, usize); 7] =
+    [(768, 3072), (4096, 4096), (4096, 14336), (14336, 4096), (4096, 128_256), (8192, 8192), (8192, 28672)];
+const CORES: [usize; 6] = [2, 16, 64, 96, 128, 192];
+
 #[test]
-fn a_prompt_keeps_many_cores_evenly_busy() {
-    for shape in [(512, 4096, 4096), (2048, 4096, 11008), (1024, 1024, 1024)] {
-        for cores in [2, 16, 64] {
-            with_plans(&[shape], cores, |plans, threads| {
-                assert_eq!(threads, cores);
-                assert!(
-                    imbalance(plans, threads) <= 1.1,
-                    "{shape:?} on {cores}: {:?} by {:?}",
-                    plans[0].rows,
-                    plans[0].cols
-                );
+fn a_prompt_keeps_many_cores_evenly_busy_and_they_share_the_weights() {
+    for (m, (k, n)) in [128, 512, 2048].into_iter().flat_map(|m| LAYERS.map(|layer| (m, layer))) {
+        for cores in CORES {
+            with_plans(&[(m, k, n)], cores, |plans, threads| {
+                let (rows, cols) = (plans[0].rows, plans[0].cols);
+                let case = format!("{m}x{k}x{n} on {cores}: {rows:?} by {cols:?}");
+                assert_eq!(threads, cores, "{case}");
+                assert!(imbalance(plans, threads) <= 1.1, "{case}");
+                // Each part of the rows reads all the weights.
+                assert!(rows.longest() >= 16 && (cores < 64 || 3 * rows.count() <= cores), "{case}");
+            });
+        }
+    }
+}
+
+#[test]
+fn decoding_shares_whole_panels_evenly_and_reads_the_weights_once() {
+    for (m, (k, n)) in [1, 2, 4].into_iter().flat_map(|m| LAYERS.map(|layer| (m, layer))) {
+        for cores in CORES {
+            with_plans(&[(m, k, n)], cores, |plans, threads| {
+                let (plan, panels) = (plans[0], n.div_ceil(plans[0].family.geometry.panel_cols));
+                let case = format!("{m}x{k}x{n} on {cores}: {:?} by {:?}", plan.rows, plan.cols);
+                let least = (panels.div_ceil(threads) * threads) as f64 / panels as f64;
+                assert!(plan.rows.count() == 1 && imbalance(plans, threads) <= 1.1 * least, "{case}");
             });
         }
     }
