@@ -12,10 +12,14 @@ Call Prepare(const Problem& problem) {
   using Type = zendnnl::common::data_type_t;
   namespace matmul = zendnnl::lowoha::matmul;
   const std::map<std::string, matmul::matmul_data_types> types = {
-      {"f32", {Type::f32, Type::f32, Type::f32}},   {"small", {Type::f32, Type::f32, Type::f32}},
-      {"bf16", {Type::bf16, Type::bf16, Type::f32}}, {"f16", {Type::f16, Type::f16, Type::f32}},
-      {"int8", {Type::u8, Type::s8, Type::s32}},     {"q8_0", {Type::f32, Type::s8, Type::f32}},
-      {"w4a8", {Type::f32, Type::s4, Type::f32}},    {"f32_gelu", {Type::f32, Type::f32, Type::f32, Type::f32}}};
+      {"f32", {Type::f32, Type::f32, Type::f32}},
+      {"small", {Type::f32, Type::f32, Type::f32}},
+      {"bf16", {Type::bf16, Type::bf16, Type::f32}},
+      {"f16", {Type::f16, Type::f16, Type::f32}},
+      {"int8", {Type::u8, Type::s8, Type::s32}},
+      {"q8_0", {Type::f32, Type::s8, Type::f32}},
+      {"w4a8", {Type::f32, Type::s4, Type::f32}},
+      {"f32_gelu", {Type::f32, Type::f32, Type::f32, Type::f32}}};
   if (!types.count(problem.kind)) return {};
 
   const int m = problem.sizes[0], k = problem.sizes[1], n = problem.sizes[2];
@@ -34,8 +38,8 @@ Call Prepare(const Problem& problem) {
   const void *a = problem.operands[0].data, *bias = problem.operands[2].data;
   const std::shared_ptr<const void> b(problem.operands[1].data, zendnnl_cache_forget);
   return [=, c = problem.output.data] {
-    const auto status =
-        matmul::matmul_direct('r', false, true, m, n, k, 1, a, k, b.get(), k, bias, 0, c, n, is_constant, {}, params);
+    const auto status = matmul::matmul_direct('r', false, true, m, n, k, 1, a, k, b.get(), k, bias, 0, c, n,
+                                              is_constant, {}, params);
     if (status != zendnnl::error_handling::status_t::success) std::abort();
   };
 }

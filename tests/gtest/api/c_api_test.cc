@@ -177,7 +177,8 @@ TEST(CApi, RefusesTensorsThatCannotBe) {
 }
 
 TEST(CApi, GivesDynamicScalesOnlyIfTheStepsAfterASoftmaxAreValid) {
-  const Buffer a(Type::f32, {127, 0, 0, -254}), b(Type::s8, {0, 0, 0, 0}), c(Type::f32, 4), scales(Type::f32, {7, 7});
+  const Buffer a(Type::f32, {127, 0, 0, -254}), b(Type::s8, {0, 0, 0, 0}), c(Type::f32, 4),
+      scales(Type::f32, {7, 7});
   auto tables = zendnnl_quantization{};
   tables.scales = scales.view({2, 1});
   zendnnl_post_op steps[2] = {};

@@ -53,7 +53,8 @@ Call Prepare(const Problem& problem) {
 
   const ggml_backend_dev_t cpu = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
   for (const auto layout : Layouts(cpu)) {
-    product->weights.reset(ggml_backend_buft_alloc_buffer(layout, ggml_backend_buft_get_alloc_size(layout, b)));
+    product->weights.reset(
+        ggml_backend_buft_alloc_buffer(layout, ggml_backend_buft_get_alloc_size(layout, b)));
     b->buffer = product->weights.get();
     if (ggml_backend_dev_supports_op(cpu, c)) break;
   }

@@ -8,10 +8,12 @@
 
 Call Prepare(const Problem& problem) {
   if (!problem.Is("small")) return {};
-  const int m = problem.sizes[0], k = problem.sizes[1], n = problem.sizes[2], prefetch = LIBXSMM_PREFETCH_NONE;
+  const int m = problem.sizes[0], k = problem.sizes[1], n = problem.sizes[2],
+            prefetch = LIBXSMM_PREFETCH_NONE;
   const float one = 1, zero = 0;
   // Its matrices are column-major, so it computes the transpose.
-  const auto kernel = libxsmm_smmdispatch(n, m, k, nullptr, nullptr, nullptr, &one, &zero, nullptr, &prefetch);
+  const auto kernel =
+      libxsmm_smmdispatch(n, m, k, nullptr, nullptr, nullptr, &one, &zero, nullptr, &prefetch);
   if (!kernel) return {};
 
   const std::shared_ptr<float> b(static_cast<float*>(libxsmm_aligned_malloc(sizeof(float) * k * n, 64)),

@@ -13,7 +13,9 @@
 
 namespace {
 
-double Now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 int Quantize(const char* from, const char* to) {
   llama_model_quantize_params settings = llama_model_quantize_default_params();
@@ -57,6 +59,6 @@ int main(int count, char** arguments) {
     std::printf("%d ", token);
     token = next_after(&token, 1);
   }
-  std::fprintf(stderr, "prompt: %zu tokens, %.1f tokens/s\ndecoding: %d tokens, %.1f tokens/s\n", prompt.size(),
-               prompt.size() / (middle - start), wanted, wanted / (Now() - middle));
+  std::fprintf(stderr, "prompt: %zu tokens, %.1f tokens/s\ndecoding: %d tokens, %.1f tokens/s\n",
+               prompt.size(), prompt.size() / (middle - start), wanted, wanted / (Now() - middle));
 }

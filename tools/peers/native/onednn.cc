@@ -57,7 +57,8 @@ Call Matmul(const Problem& problem, Type a_type, Type b_type, Type c_type) {
     attributes.set_post_ops(steps);
     bias = (arguments[DNNL_ARG_BIAS] = View({1, n}, Type::f32, Tag::ab, problem.operands[2])).get_desc();
   }
-  const dnnl::matmul::primitive_desc matmul(engine, a.get_desc(), InAnyLayout(b), bias, c.get_desc(), attributes);
+  const dnnl::matmul::primitive_desc matmul(engine, a.get_desc(), InAnyLayout(b), bias, c.get_desc(),
+                                            attributes);
   arguments[DNNL_ARG_WEIGHTS] = Reordered(b, matmul.weights_desc());
   return Bind(matmul, arguments);
 }
@@ -70,9 +71,9 @@ Call Convolution(const Problem& problem) {
   const memory filter = View({out, in, window, window}, Type::f32, Tag::hwio, problem.operands[1]);
   const memory bias = View({out}, Type::f32, Tag::a, problem.operands[2]);
   const memory y = View({1, out, last, last}, Type::f32, Tag::nhwc, problem.output);
-  const dnnl::convolution_forward::primitive_desc conv(engine, kInference, algorithm::convolution_auto,
-                                                       x.get_desc(), InAnyLayout(filter), bias.get_desc(),
-                                                       y.get_desc(), {stride, stride}, {pad, pad}, {pad, pad});
+  const dnnl::convolution_forward::primitive_desc conv(
+      engine, kInference, algorithm::convolution_auto, x.get_desc(), InAnyLayout(filter), bias.get_desc(),
+      y.get_desc(), {stride, stride}, {pad, pad}, {pad, pad});
   return Bind(conv, {{DNNL_ARG_SRC, x},
                      {DNNL_ARG_WEIGHTS, Reordered(filter, conv.weights_desc())},
                      {DNNL_ARG_BIAS, bias},
@@ -82,12 +83,14 @@ Call Convolution(const Problem& problem) {
 Call Rows(const Problem& problem) {
   using Flags = dnnl::normalization_flags;
   const memory::dim rows = problem.sizes[0], cols = problem.sizes[1];
-  std::map<int, memory> arguments = {{DNNL_ARG_SRC, View({rows, cols}, Type::f32, Tag::ab, problem.operands[0])},
-                                     {DNNL_ARG_DST, View({rows, cols}, Type::f32, Tag::ab, problem.output)}};
+  std::map<int, memory> arguments = {
+      {DNNL_ARG_SRC, View({rows, cols}, Type::f32, Tag::ab, problem.operands[0])},
+      {DNNL_ARG_DST, View({rows, cols}, Type::f32, Tag::ab, problem.output)}};
   const memory::desc x = arguments[DNNL_ARG_SRC].get_desc();
   if (problem.Is("softmax")) {
-    return Bind(dnnl::softmax_forward::primitive_desc(engine, kInference, algorithm::softmax_accurate, x, x, 1),
-                arguments);
+    return Bind(
+        dnnl::softmax_forward::primitive_desc(engine, kInference, algorithm::softmax_accurate, x, x, 1),
+        arguments);
   }
   if (problem.Is("gelu")) {
     return Bind(dnnl::eltwise_forward::primitive_desc(engine, kInference, algorithm::eltwise_gelu_erf, x, x),
@@ -97,7 +100,8 @@ Call Rows(const Problem& problem) {
   arguments[DNNL_ARG_SCALE] = View({cols}, Type::f32, Tag::a, problem.operands[1]);
   if (!is_rms) arguments[DNNL_ARG_SHIFT] = View({cols}, Type::f32, Tag::a, problem.operands[2]);
   const Flags flags = Flags::use_scale | (is_rms ? Flags::rms_norm : Flags::use_shift);
-  return Bind(dnnl::layer_normalization_forward::primitive_desc(engine, kInference, x, x, 1e-5f, flags), arguments);
+  return Bind(dnnl::layer_normalization_forward::primitive_desc(engine, kInference, x, x, 1e-5f, flags),
+              arguments);
 }
 
 }  // namespace

@@ -22,13 +22,22 @@ HELP = """\
 
 
 def rows_of(name: str, seed: int) -> list[suites.Row]:
-    named = {"table": suites.TABLE, "resnet": suites.resnet(), "every_m": suites.every_m(), "odd": suites.odd(seed)}
-    return named.get(name) or (suites.sample(Path(name), seed) if Path(name).is_dir() else [suites.parse(name)])
+    named = {
+        "table": suites.TABLE,
+        "resnet": suites.resnet(),
+        "every_m": suites.every_m(),
+        "odd": suites.odd(seed),
+    }
+    return named.get(name) or (
+        suites.sample(Path(name), seed) if Path(name).is_dir() else [suites.parse(name)]
+    )
 
 
 def main() -> None:
     epilog = HELP + (work.__doc__ or "").split("\n\n")[1]
-    parser = argparse.ArgumentParser("tools/peers/run", epilog=epilog, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "tools/peers/run", epilog=epilog, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("rows", nargs="*", default=["table"], help="what to time; see below")
     parser.add_argument("--seconds", type=float, default=8, help="for each row (8)")
     parser.add_argument("--seed", type=int, default=1, help="of `odd` and of a sample (1)")
@@ -42,7 +51,10 @@ def main() -> None:
         parser.error(str(error))
 
     cpu, isa = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0], native.isa()
-    print(f"{cpu}, {isa};", ", ".join(f"{name} {version(name)}" for name in ("zentorch", "onnxruntime", "mkl", "torch")))
+    print(
+        f"{cpu}, {isa};",
+        ", ".join(f"{name} {version(name)}" for name in ("zentorch", "onnxruntime", "mkl", "torch")),
+    )
     if rows:
         print("\n" + report.header())
         results = []

@@ -18,7 +18,8 @@ ONE, ZERO, NO_OFFSET = c_float(1), c_float(0), c_int(0)
 
 def at(values: Array) -> c_void_p:
     """Its address, which keeps it alive."""
-    return values.ctypes.data_as(c_void_p)
+    address: c_void_p = values.ctypes.data_as(c_void_p)
+    return address
 
 
 def bound(routine: Any, output: Array, *arguments: object) -> Call:
@@ -31,7 +32,9 @@ def unpacked(library: ctypes.CDLL, problem: Problem) -> Call | None:
     (m, k, n), (a, b), c = problem.work.sizes, map(at, problem.operands), at(problem.output)
     if m == 1:
         return bound(library.cblas_sgemv, problem.output, AS_STORED, n, k, ONE, b, k, a, 1, ZERO, c, 1)
-    return bound(library.cblas_sgemm, problem.output, AS_STORED, TRANSPOSED, m, n, k, ONE, a, k, b, k, ZERO, c, n)
+    return bound(
+        library.cblas_sgemm, problem.output, AS_STORED, TRANSPOSED, m, n, k, ONE, a, k, b, k, ZERO, c, n
+    )
 
 
 def openblas(problem: Problem) -> Call | None:
@@ -47,7 +50,9 @@ def mkl_packed(problem: Problem) -> Call | None:
     name = (names | {"int8": "gemm_s8u8s32"}).get(problem.work.kind)
     if not name:
         return None
-    size, pack, compute = (getattr(MKL, f"cblas_{name}_{step}") for step in ("pack_get_size", "pack", "compute"))
+    size, pack, compute = (
+        getattr(MKL, f"cblas_{name}_{step}") for step in ("pack_get_size", "pack", "compute")
+    )
     size.restype = c_size_t
     (m, k, n), (a, plain), c = problem.work.sizes, map(at, problem.operands), at(problem.output)
     b = at(aligned(np.empty(size(B_MATRIX, m, n, k), np.uint8)))

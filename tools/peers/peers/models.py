@@ -19,13 +19,16 @@ from .work import Array
 ROOT = Path(__file__).parents[3]
 FOLDER, LLAMA = Path(os.environ["PEERS_MODELS"]), Path(os.environ["PEERS_NATIVE"]) / "llama"
 TURNS, RUNS, ANSWER = 3, 10, 32
-# Each is one token.
-WORDS = "the cat sat on a mat and watched rain fall over old town while people walked home".split()
+# Each word is one token.
+TEXT = "the cat sat on a mat and watched rain fall over old town while people walked home"
+WORDS = TEXT.split()
 
 
 def run(*command: object, threads: int = 1) -> tuple[str, str]:
     variables = os.environ | dict.fromkeys(("ZENDNNL_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
-    process = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True, check=False)
+    process = subprocess.run(
+        list(map(str, command)), env=variables, capture_output=True, text=True, check=False
+    )
     if process.returncode:
         raise RuntimeError(f"{command[0]} failed: {process.stderr}")
     return process.stdout, process.stderr
@@ -43,7 +46,9 @@ def example(name: str, *arguments: object, threads: int = 1) -> tuple[str, str]:
 
 def timed_example(name: str, *arguments: object, threads: int) -> tuple[float, Array]:
     output, log = example(name, f"--runs={RUNS}", *arguments, threads=threads)
-    return float(re.findall(r" in ([\d.]+) ms", log)[0]) / 1e3, np.array([json.loads(row) for row in output.splitlines()])
+    return float(re.findall(r" in ([\d.]+) ms", log)[0]) / 1e3, np.array(
+        [json.loads(row) for row in output.splitlines()]
+    )
 
 
 def fastest(call: Callable[[], Array], expected: Array) -> float:
@@ -58,7 +63,10 @@ def fastest(call: Callable[[], Array], expected: Array) -> float:
 
 def show(name: str, threads: int, peer: str, turns: list[tuple[float, float]]) -> None:
     ours, theirs = np.min(turns, axis=0)
-    print(line(name, str(threads), milliseconds(ours), peer, milliseconds(theirs), f"{theirs / ours:.2f}x"), flush=True)
+    print(
+        line(name, str(threads), milliseconds(ours), peer, milliseconds(theirs), f"{theirs / ours:.2f}x"),
+        flush=True,
+    )
 
 
 def embed(threads: int) -> None:
@@ -123,13 +131,18 @@ def generate(threads: int) -> None:
 
     folder = fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
     prompt = "Repeat this text: " + " ".join(WORDS * 14)
-    chat = AutoTokenizer.from_pretrained(folder).apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True)
+    chat = AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        [{"role": "user", "content": prompt}], add_generation_prompt=True
+    )
     tokens = chat["input_ids"]
 
     def turn(ours: str, theirs: str) -> Array:
         """The seconds for a token, by phase and then by contender."""
         arguments = [f"--model={folder}", f"--weights={ours}", f"--tokens={ANSWER}", "--ids", prompt]
-        runs = [example("generate", *arguments, threads=threads), run(LLAMA, converted(folder, theirs), threads, ANSWER, *tokens, threads=threads)]
+        runs = [
+            example("generate", *arguments, threads=threads),
+            run(LLAMA, converted(folder, theirs), threads, ANSWER, *tokens, threads=threads),
+        ]
         answers = [output.split() for output, _ in runs]
         # Narrower weights are rounded differently, so the answers may part.
         if len(answers[0]) != ANSWER or (ours == "f32" and answers[0] != answers[1]):

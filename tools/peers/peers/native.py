@@ -7,7 +7,7 @@ from ctypes import c_char_p, c_double, c_size_t, c_void_p
 from typing import Any
 
 from .contender import Call, Prepare, Problem
-from .work import Arithmetic, Array
+from .work import Arithmetic
 
 OURS = "libzendnnl_peers.so"
 
@@ -35,7 +35,9 @@ def contender(library: str, variant: str = "") -> Prepare:
     def prepare(problem: Problem) -> Call | None:
         *operands, output = (Buffer(a.ctypes.data, a.nbytes) for a in [*problem.operands, problem.output])
         kind = ctypes.create_string_buffer(problem.work.kind.encode())
-        request = NativeProblem(ctypes.addressof(kind), variant.encode(), problem.work.sizes, tuple(operands), output)
+        request = NativeProblem(
+            ctypes.addressof(kind), variant.encode(), problem.work.sizes, tuple(operands), output
+        )
         handle = function(library, "prepare", c_void_p, c_void_p)(ctypes.byref(request))
         if not handle:
             return None

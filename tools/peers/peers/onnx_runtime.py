@@ -17,11 +17,15 @@ def new_session(model: bytes | str, threads: int = 1) -> onnxruntime.InferenceSe
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def running(problem: Problem, nodes: list[onnx.NodeProto], inputs: dict[str, Array], **constants: Array) -> Call:
+def running(
+    problem: Problem, nodes: list[onnx.NodeProto], inputs: dict[str, Array], **constants: Array
+) -> Call:
     """The call of a graph whose output is named y."""
 
     def describe(name: str, values: Array) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(values.dtype), values.shape)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(values.dtype), values.shape
+        )
 
     output = problem.output
     graph = helper.make_graph(
@@ -81,7 +85,9 @@ def second_way(problem: Problem) -> Call | None:
         _, heads, queries, size = x.shape
         output = problem.output.reshape(1, queries, heads * size)
         settings = {"num_heads": heads, "unidirectional": int(kind == "causal")}
-        nodes = [node("MultiHeadAttention", ["q", "k", "v"], ["y"], None, None, CONTRIBUTED, None, **settings)]
+        nodes = [
+            node("MultiHeadAttention", ["q", "k", "v"], ["y"], None, None, CONTRIBUTED, None, **settings)
+        ]
         inputs = {"q": x.transpose(0, 2, 1, 3).reshape(output.shape).copy(), "k": w, "v": others[0]}
         call = running(Problem(problem.work, [], output), nodes, inputs)
         return lambda times: call(times).reshape(1, queries, heads, size).transpose(0, 2, 1, 3)

@@ -31,7 +31,9 @@ def returning(once: Callable[[], torch.Tensor]) -> Call:
 def pytorch(problem: Problem) -> Call | None:
     kind, (x, y, *others) = problem.work.kind, tensors(problem)
     if kind in ATTENTIONS:
-        return returning(lambda: functional.scaled_dot_product_attention(x, y, others[0], is_causal=kind == "causal"))
+        return returning(
+            lambda: functional.scaled_dot_product_attention(x, y, others[0], is_causal=kind == "causal")
+        )
     calls: dict[str, Callable[[], torch.Tensor]] = {
         "softmax": lambda: x.softmax(1),
         "gelu": lambda: functional.gelu(x),
@@ -50,8 +52,13 @@ def fbgemm(problem: Problem) -> Call | None:
             return returning(lambda: quantized.linear_dynamic_fp16(wide, packed))
         case "int8":
             # This is its one call with sums as output. It takes floats, which it turns back into the same bytes.
-            wide, packed = x.float(), quantized.linear_prepack(torch._make_per_tensor_quantized_tensor(y, 1.0, 0), None)
-            return returning(lambda: quantized.linear_with_input_q_dq_qweight_dq_output_fp32(wide, 1.0, 0, packed))
+            wide, packed = (
+                x.float(),
+                quantized.linear_prepack(torch._make_per_tensor_quantized_tensor(y, 1.0, 0), None),
+            )
+            return returning(
+                lambda: quantized.linear_with_input_q_dq_qweight_dq_output_fp32(wide, 1.0, 0, packed)
+            )
         case "bag_f32":
             return returning(lambda: functional.embedding_bag(y, x, others[0], mode="sum"))
         case "bag_8bit":
@@ -75,7 +82,9 @@ def zendnn(problem: Problem) -> Call | None:
         return returning(linear)
     if kind == "int8":
         weights, one, zero = y.clone(), torch.ones(()), torch.zeros((), dtype=torch.int32)
-        return returning(lambda: zen.zentorch_qlinear(x, weights, one, zero, one, zero, None, None, None, torch.float32))
+        return returning(
+            lambda: zen.zentorch_qlinear(x, weights, one, zero, one, zero, None, None, None, torch.float32)
+        )
     if kind == "bag_f32":
         return returning(lambda: zen.zentorch_embedding_bag(x, y, others[0]))
     if kind == "bag_4bit":

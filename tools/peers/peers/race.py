@@ -44,7 +44,9 @@ class Result:
 
     @property
     def best_peer(self) -> tuple[str, float]:
-        right = [(name, time) for name, time in self.times.items() if name in PEERS and name not in self.wrong]
+        right = [
+            (name, time) for name, time in self.times.items() if name in PEERS and name not in self.wrong
+        ]
         return min(right, key=lambda entry: entry[1], default=("none", math.inf))
 
 
@@ -92,7 +94,11 @@ def race(work: Work, seconds: float, contenders: dict[str, Prepare]) -> Result:
     rates, rounds, end = np.zeros(3), 0, perf_counter() + seconds
     while rounds < FIRST_ROUNDS or perf_counter() < end:
         for runner in runners:
-            if rounds < FIRST_ROUNDS or runner.name not in PEERS or runner.best < HOPELESS * result.best_peer[1]:
+            if (
+                rounds < FIRST_ROUNDS
+                or runner.name not in PEERS
+                or runner.best < HOPELESS * result.best_peer[1]
+            ):
                 runner.round(work, output, result.wrong)
                 result.times[runner.name] = runner.best
         probes = [native.arithmetic_rate(work.arithmetic, threads) for threads in (1, 2)]

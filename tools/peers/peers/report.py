@@ -7,7 +7,19 @@ from .field import CHANGING, CONSTANT, PACKED, TWO_THREADS
 from .race import Result
 from .targets import attainment, scaling, target_of
 
-COLUMNS = ("Work", "ms", "Best peer", "ms", "Ratio", "Of the limit", "Target", "Reached", "Constant", "Changing", "2 threads")
+COLUMNS = (
+    "Work",
+    "ms",
+    "Best peer",
+    "ms",
+    "Ratio",
+    "Of the limit",
+    "Target",
+    "Reached",
+    "Constant",
+    "Changing",
+    "2 threads",
+)
 
 
 def line(*cells: str) -> str:
@@ -29,31 +41,50 @@ def ratio(result: Result) -> float:
 def row(result: Result, isa: str) -> str:
     times, (peer, peer_time), target = result.times, result.best_peer, target_of(result, isa)
     ours, reached = times[PACKED], attainment(result, target)
-    share = f"{result.limit / ours:.0%}{' R' * (result.reading_limit > result.arithmetic_limit)}" if result.limit else ""
+    share = (
+        f"{result.limit / ours:.0%}{' R' * (result.reading_limit > result.arithmetic_limit)}"
+        if result.limit
+        else ""
+    )
     direct = (f"{ours / times[way]:.2f}x" if way in times else "" for way in (CONSTANT, CHANGING))
     threads = f"{ours / times[TWO_THREADS]:.2f}x ({scaling(result):.2f})" if TWO_THREADS in times else ""
     verdict = f"{reached:.2f}" if reached >= 1 else f"**{min(reached, 0.99):.2f}**"
     return line(
-        f"`{result.name}`", milliseconds(ours), peer.split(",")[0], milliseconds(peer_time), f"{ratio(result):.2f}x",
-        share, str(target), verdict, *direct, threads
+        f"`{result.name}`",
+        milliseconds(ours),
+        peer.split(",")[0],
+        milliseconds(peer_time),
+        f"{ratio(result):.2f}x",
+        share,
+        str(target),
+        verdict,
+        *direct,
+        threads,
     )
 
 
 def details(result: Result) -> str:
     ranking = sorted(result.times.items(), key=lambda entry: entry[1])
-    return "; ".join(f"{name} {milliseconds(time)}{' WRONG' * (name in result.wrong)}" for name, time in ranking)
+    return "; ".join(
+        f"{name} {milliseconds(time)}{' WRONG' * (name in result.wrong)}" for name, time in ranking
+    )
 
 
 def summary(results: list[Result], isa: str) -> str:
     reached = [attainment(result, target_of(result, isa)) for result in results]
     ratios = [ratio(result) for result in results if result.best_peer[0] != "none"] or [float("nan")]
     lines = [
-        f"{sum(share >= 1 for share in reached)} of {len(results)} reach their target. Geometric means: "
-        f"{geometric_mean(reached):.2f} of it (lowest {min(reached):.2f}), and {geometric_mean(ratios):.2f}x the "
-        f"best peer (lowest {min(ratios):.2f}x)."
+        (
+            f"{sum(share >= 1 for share in reached)} of {len(results)} reach their target. Geometric means: "
+            f"{geometric_mean(reached):.2f} of it (lowest {min(reached):.2f}), and {geometric_mean(ratios):.2f}x the "
+            f"best peer (lowest {min(ratios):.2f}x)."
+        )
     ]
     for result in results:
-        lines += [f"Wrong, and so left out, in {result.name}: {name}, {milliseconds(result.times[name])} ms" for name in sorted(result.wrong)]
+        lines += [
+            f"Wrong, and so left out, in {result.name}: {name}, {milliseconds(result.times[name])} ms"
+            for name in sorted(result.wrong)
+        ]
     return "\n".join(lines)
 
 
@@ -65,9 +96,15 @@ def draw_chart(results: list[Result], title: str, path: Path) -> None:
     ratios = [ratio(result) for result in results]
     colours = ["#2a7ab0" if value >= 1 else "#d1603d" for value in ratios]
     bars = axes.barh([result.name for result in results], ratios, color=colours)
-    axes.bar_label(bars, [f"{ratio(result):.2f}x {result.best_peer[0].split(',')[0]}" for result in results], padding=3)
+    axes.bar_label(
+        bars, [f"{ratio(result):.2f}x {result.best_peer[0].split(',')[0]}" for result in results], padding=3
+    )
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel="Speed, as a multiple of the fastest peer's", xlim=(0, 1.2 * max(ratios)), ylim=(len(results) - 0.4, -0.6))
+    axes.set(
+        xlabel="Speed, as a multiple of the fastest peer's",
+        xlim=(0, 1.2 * max(ratios)),
+        ylim=(len(results) - 0.4, -0.6),
+    )
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title)
     figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)

@@ -46,7 +46,11 @@ def resnet() -> list[Row]:
     for side, width in (56, 64), (28, 128), (14, 256), (7, 512):
         if side < 56:
             before = 2 * side
-            layers += [(before, 2 * width, width, 1, 1), (before, width, width, 3, 2), (before, 2 * width, 4 * width, 1, 2)]
+            layers += [
+                (before, 2 * width, width, 1, 1),
+                (before, width, width, 3, 2),
+                (before, 2 * width, 4 * width, 1, 2),
+            ]
         layers += [(side, width, width, 3, 1), (side, width, 4 * width, 1, 1), (side, 4 * width, width, 1, 1)]
     return [("conv", sizes) for sizes in layers]
 
@@ -65,8 +69,13 @@ def odd(seed: int) -> list[Row]:
     def depth(kind: str) -> int:
         return size(8, 96) * GROUP if kind in ("q8_0", "w4a8") else size(256, 3000)
 
-    rows: list[Row] = [(kind, (size(*m), depth(kind), size(256, 3000))) for kind in FORMATS for m in ((1, 16), (33, 500))]
-    rows += [(kind, (size(3, 24), size(200, 1200), chance.choice((64, 80, 96, 128)))) for kind in ("attention", "causal", "decode")]
+    rows: list[Row] = [
+        (kind, (size(*m), depth(kind), size(256, 3000))) for kind in FORMATS for m in ((1, 16), (33, 500))
+    ]
+    rows += [
+        (kind, (size(3, 24), size(200, 1200), chance.choice((64, 80, 96, 128))))
+        for kind in ("attention", "causal", "decode")
+    ]
     return rows + [(kind, (size(100, 700), size(300, 2000))) for kind in ROWS]
 
 
@@ -76,13 +85,19 @@ def sample(folder: Path, seed: int) -> list[Row]:
     for path in sorted(folder.glob("matmul-*.txt")):
         for line in path.read_text("utf-8-sig").splitlines():
             fields = [field.strip() for field in line.split(",")]
-            numbers = [int(field) for field in fields[: 3 if fields[0].isdecimal() else 5] if field.isdecimal()]
+            numbers = [
+                int(field) for field in fields[: 3 if fields[0].isdecimal() else 5] if field.isdecimal()
+            ]
             if len(numbers) in (2, 3):
                 m, k, n = ([chance.choice((1, 4, 16, 64, 256))] + numbers)[-3:]
                 types = {"f32:f32:f32": "f32", "bf16:bf16:bf16": "bf16", "bf16:s8:bf16": "q8_0"}
-                kind = next((types[field] for field in fields if field in types), None) or chance.choice(FORMATS)
+                kind = next((types[field] for field in fields if field in types), None) or chance.choice(
+                    FORMATS
+                )
                 if m * k * n <= MOST_PRODUCTS and k * n <= MOST_WEIGHTS:
                     rows.add(("f32" if k % GROUP else kind, (m, k, n)))
     if len(rows) < SAMPLE:
-        raise ValueError(f"the files matmul-*.txt in '{folder}' have {len(rows)} shapes, and a sample is {SAMPLE}")
+        raise ValueError(
+            f"the files matmul-*.txt in '{folder}' have {len(rows)} shapes, and a sample is {SAMPLE}"
+        )
     return sorted(chance.sample(sorted(rows), SAMPLE))

@@ -54,7 +54,9 @@ def target_of(result: Result, isa: str) -> Target:
 def attainment(result: Result, target: Target) -> float:
     """The time that the target allows, over ours. From 1 up, it is met."""
     peer = result.best_peer[1]
-    allowed = max(peer / target.ratio, min(peer, max(result.limit / MOST_OF_THE_LIMIT, result.times.get(COPY, 0))))
+    allowed = max(
+        peer / target.ratio, min(peer, max(result.limit / MOST_OF_THE_LIMIT, result.times.get(COPY, 0)))
+    )
     if result.limit > SATURATED * peer:
         allowed = max(allowed, TIE * peer)
     if target.share:

@@ -16,14 +16,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Sizes = tuple[int, ...]
 
 GROUP = 32
@@ -118,7 +118,18 @@ def product(kind: str, sizes: Sizes) -> Work:
         operands.append(noise(n))
         expected = functional.gelu(expected + exact(operands[2]))
     is_streamed = m <= STREAMING_ROWS and kind != "small"
-    return Work(kind, sizes, operands, expected.numpy(), tolerance, 2 * m * k * n, arithmetic, (1,), is_streamed, extras)
+    return Work(
+        kind,
+        sizes,
+        operands,
+        expected.numpy(),
+        tolerance,
+        2 * m * k * n,
+        arithmetic,
+        (1,),
+        is_streamed,
+        extras,
+    )
 
 
 def bags(kind: str, sizes: Sizes) -> Work:
@@ -141,7 +152,9 @@ def attention(kind: str, sizes: Sizes) -> Work:
     query, key, value = map(exact, operands)
     expected = functional.scaled_dot_product_attention(query, key, value, is_causal=kind == "causal").numpy()
     operations = heads * queries * keys * size * (2 if kind == "causal" else 4)
-    return Work(kind, sizes, operands, expected, operations=operations, weights=(1, 2), is_streamed=queries == 1)
+    return Work(
+        kind, sizes, operands, expected, operations=operations, weights=(1, 2), is_streamed=queries == 1
+    )
 
 
 def rows(kind: str, sizes: Sizes) -> Work:
@@ -160,9 +173,13 @@ def convolution(kind: str, sizes: Sizes) -> Work:
     side, inputs, outputs, window, stride = sizes
     operands = [noise(1, side, side, inputs), noise(window, window, inputs, outputs), noise(outputs)]
     image, weights, bias = map(exact, operands)
-    result = functional.conv2d(image.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1), bias, stride, window // 2)
+    result = functional.conv2d(
+        image.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1), bias, stride, window // 2
+    )
     expected = result.permute(0, 2, 3, 1).contiguous().numpy()
-    return Work(kind, sizes, operands, expected, operations=2 * expected.size * window**2 * inputs, weights=(1,))
+    return Work(
+        kind, sizes, operands, expected, operations=2 * expected.size * window**2 * inputs, weights=(1,)
+    )
 
 
 PRODUCTS = ("f32", "f32_gelu", "small", "bf16", "f16", "int8", "q8_0", "w4a8")

@@ -6,9 +6,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use zendnnl::DataType::{self, *};
 use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
 use zendnnl::{
-    Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution, Granularity,
-    Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Reduction, Result, Softmax,
-    Source, Tensor, TensorMut,
+    Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution,
+    Granularity, Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Reduction,
+    Result, Softmax, Source, Tensor, TensorMut,
 };
 
 /// Fills the output.
@@ -61,7 +61,13 @@ impl Work {
         }
     }
 
-    fn matrix(self, operand: usize, data_type: DataType, rows: usize, cols: usize) -> Result<Matrix<'static>> {
+    fn matrix(
+        self,
+        operand: usize,
+        data_type: DataType,
+        rows: usize,
+        cols: usize,
+    ) -> Result<Matrix<'static>> {
         Matrix::from_bytes(data_type, self.operands[operand], Layout::new(rows, cols))
     }
 
@@ -103,7 +109,12 @@ impl Work {
 
     fn bags(self, table: EmbeddingTable<'static>) -> Result<Call> {
         let ([_, cols, bags, ..], [_, indices, offsets]) = (self.sizes, self.operands);
-        let sums = Embedding::bags(table, cast_slice::<_, i64>(indices), cast_slice::<_, i64>(offsets), Reduction::Sum);
+        let sums = Embedding::bags(
+            table,
+            cast_slice::<_, i64>(indices),
+            cast_slice::<_, i64>(offsets),
+            Reduction::Sum,
+        );
         Ok(Box::new(move |output| {
             sums.run(self.context, MatrixMut::from_bytes(F32, output, Layout::new(bags, cols))?).map(drop)
         }))
@@ -111,8 +122,10 @@ impl Work {
 
     fn attention(self) -> Result<Call> {
         let [heads, keys, size, ..] = self.sizes;
-        let (shape, cache) = ([1, heads, if self.kind == "decode" { 1 } else { keys }, size], [1, heads, keys, size]);
-        let mut attention = Attention::new(self.tensor(0, &shape)?, self.tensor(1, &cache)?, self.tensor(2, &cache)?);
+        let (shape, cache) =
+            ([1, heads, if self.kind == "decode" { 1 } else { keys }, size], [1, heads, keys, size]);
+        let mut attention =
+            Attention::new(self.tensor(0, &shape)?, self.tensor(1, &cache)?, self.tensor(2, &cache)?);
         if self.kind == "causal" {
             attention = attention.causal(Causal::TopLeft);
         }
@@ -125,7 +138,11 @@ impl Work {
         let (image, bias) = (self.tensor(0, &[1, side, side, inputs])?, self.matrix(2, F32, 1, outputs)?);
         let (padding, last) = ([window / 2; 2], side.div_ceil(stride));
         filling([1, last, last, outputs], move |output| {
-            Conv::new(image, &filter).strides([stride; 2]).padding(padding, padding).bias(bias).run(self.context, output)
+            Conv::new(image, &filter)
+                .strides([stride; 2])
+                .padding(padding, padding)
+                .bias(bias)
+                .run(self.context, output)
         })
     }
 }

@@ -14,7 +14,8 @@ extern "C" fn isa() -> *const c_char {
 /// Operations a second, in f32, bf16, int8 or int4, by its place in that list.
 #[unsafe(no_mangle)]
 extern "C" fn arithmetic_rate(kind: usize, threads: usize) -> f64 {
-    [Arithmetic::F32, Arithmetic::Bf16, Arithmetic::Int8, Arithmetic::Int4][kind].rate(context(1).isa(), threads)
+    [Arithmetic::F32, Arithmetic::Bf16, Arithmetic::Int8, Arithmetic::Int4][kind]
+        .rate(context(1).isa(), threads)
 }
 
 #[unsafe(no_mangle)]

@@ -94,8 +94,10 @@ pub unsafe extern "C" fn zendnnl_matmul(
             false => multiply(context, desc, |product| product.give_scales(context))?,
             true => {
                 // The scales come last, as a step after a softmax may yet be refused.
-                let (execution, output) = (multiply_with_softmax(context, desc, post_ops)?, desc.c.view("c")?);
-                Product::new(context, &zendnnl_matmul_desc { post_op_count: 0, ..*desc }, &output)?.give_scales(context)?;
+                let (execution, output) =
+                    (multiply_with_softmax(context, desc, post_ops)?, desc.c.view("c")?);
+                Product::new(context, &zendnnl_matmul_desc { post_op_count: 0, ..*desc }, &output)?
+                    .give_scales(context)?;
                 execution
             }
         };
@@ -104,7 +106,11 @@ pub unsafe extern "C" fn zendnnl_matmul(
 }
 
 #[inline]
-unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc, then: impl FnOnce(&Product<'_>) -> Result<()>) -> Result<Execution> {
+unsafe fn multiply(
+    context: &Context,
+    desc: &zendnnl_matmul_desc,
+    then: impl FnOnce(&Product<'_>) -> Result<()>,
+) -> Result<Execution> {
     let output = desc.c.view("c")?;
     let product = Product::new(context, desc, &output)?;
     // The steps of `Product::matmul`, without the copies that returning so large a value costs.
@@ -124,7 +130,11 @@ unsafe fn multiply_with_softmax(
 ) -> Result<Execution> {
     let Some(place) = post_ops.iter().rposition(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS)
     else {
-        return multiply(context, &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc }, |_| Ok(()));
+        return multiply(
+            context,
+            &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc },
+            |_| Ok(()),
+        );
     };
     if post_ops[..place].iter().filter(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS).count()
         >= MAX_SOFTMAXES

@@ -48,7 +48,11 @@ pub(crate) unsafe fn lower<'a>(
     }
 }
 
-pub(crate) unsafe fn lower_from<'a>(first: usize, output: &View, post_ops: &[zendnnl_post_op]) -> Result<Vec<PostOp<'a>>> {
+pub(crate) unsafe fn lower_from<'a>(
+    first: usize,
+    output: &View,
+    post_ops: &[zendnnl_post_op],
+) -> Result<Vec<PostOp<'a>>> {
     let lower = |(index, post_op): (usize, &zendnnl_post_op)| {
         post_op.lower(output).map_err(|error| within(format_args!("post_ops[{index}]"), error))
     };

@@ -66,17 +66,23 @@ impl Sides {
     fn grids(&self, tasks: usize, threads: usize, coarsest: Grid) -> impl Iterator<Item = Grid> {
         let (Shape { m, n, .. }, fewest) = (self.shape, coarsest.0.count());
         // This many parts would move the least, if lengths could be cut anywhere.
-        let ideal = (tasks as f64 * m as f64 * self.a_cost() as f64 / (n as f64 * self.b_cost() as f64)).sqrt();
+        let ideal =
+            (tasks as f64 * m as f64 * self.a_cost() as f64 / (n as f64 * self.b_cost() as f64)).sqrt();
         let needed = fewest.max(ideal as usize).max(tasks.div_ceil(n.div_ceil(self.panel_cols)));
-        let units = [self.strip_cols, self.panel_cols].into_iter().take(1 + usize::from(self.strip_cols > self.panel_cols));
-        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed).max(fewest)).flat_map(move |row_parts| {
-            let rows = Split::into_parts(m, 1, row_parts);
-            // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
-            let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
-            units.clone().flat_map(move |unit| {
-                [tasks / row_parts, tasks.div_ceil(row_parts)].map(|parts| (rows, Split::into_parts(n, unit, parts)))
-            })
-        })
+        let units = [self.strip_cols, self.panel_cols]
+            .into_iter()
+            .take(1 + usize::from(self.strip_cols > self.panel_cols));
+        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed).max(fewest)).flat_map(
+            move |row_parts| {
+                let rows = Split::into_parts(m, 1, row_parts);
+                // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
+                let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
+                units.clone().flat_map(move |unit| {
+                    [tasks / row_parts, tasks.div_ceil(row_parts)]
+                        .map(|parts| (rows, Split::into_parts(n, unit, parts)))
+                })
+            },
+        )
     }
 
     /// In units of its own. Each cut of the rows reads B once more, and each cut of the columns A.
