@@ -7,7 +7,7 @@ from ctypes import c_char_p, c_double, c_size_t, c_void_p
 from typing import Any
 
 from .contender import Call, Prepare, Problem
-from .work import Arithmetic
+from .work import Arithmetic, Array
 
 OURS = "libzendnnl_peers.so"
 
