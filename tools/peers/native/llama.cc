@@ -42,8 +42,15 @@ int main(int count, char** arguments) {
   settings.n_threads = settings.n_threads_batch = std::atoi(arguments[2]);
   const llama_context_ptr context(llama_init_from_model(model.get(), settings));
   const int words = llama_vocab_n_tokens(llama_model_get_vocab(model.get()));
-  const auto next_after = [&](llama_token* tokens, int length) {
-    if (llama_decode(context.get(), llama_batch_get_one(tokens, length))) std::exit(EXIT_FAILURE);
+  const llama_batch_ext_ptr batch(llama_batch_ext_init(context.get()));
+  llama_pos position = 0;
+  const auto next_after = [&](const llama_token* tokens, int length) {
+    llama_batch_ext_clear(batch.get());
+    for (int i = 0; i < length; ++i, ++position) {
+      llama_batch_ext_set_pos(batch.get(), llama_batch_ext_add_token(batch.get(), 0, tokens[i]), &position);
+    }
+    llama_batch_ext_set_output_logits(batch.get(), length - 1, true);
+    if (llama_process(context.get(), LLAMA_PROCESS_TYPE_DECODE, batch.get())) std::exit(EXIT_FAILURE);
     const float* const logits = llama_get_logits_ith(context.get(), -1);
     return static_cast<llama_token>(std::max_element(logits, logits + words) - logits);
   };
@@ -51,6 +58,7 @@ int main(int count, char** arguments) {
   // The weights are mapped from their file, so an untimed pass brings them in.
   next_after(prompt.data(), 2);
   llama_memory_clear(llama_get_memory(context.get()), true);
+  position = 0;
 
   const double start = Now();
   llama_token token = next_after(prompt.data(), prompt.size());

@@ -72,7 +72,7 @@ impl Sides {
         let units = [self.strip_cols, self.panel_cols]
             .into_iter()
             .take(1 + usize::from(self.strip_cols > self.panel_cols));
-        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed).max(fewest)).flat_map(
+        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed + 4).max(fewest)).flat_map(
             move |row_parts| {
                 let rows = Split::into_parts(m, 1, row_parts);
                 // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
@@ -85,12 +85,16 @@ impl Sides {
         )
     }
 
-    /// In units of its own. Each cut of the rows reads B once more, and each cut of the columns A.
+    /// How late the last thread ends, in units of its own. Each cut of the rows reads B once more, and each cut of the columns A.
     fn finish_time(&self, (rows, cols): Grid, threads: usize) -> f64 {
         let (rounds, width) = ((rows.count() * cols.count()).div_ceil(threads), cols.longest());
         let lone_cols = if self.strip_cols > self.panel_cols { width % self.strip_cols } else { 0 };
         let width = (width + self.a_cost()) as f64 + LONE_PANEL_PENALTY * lone_cols as f64;
-        (rounds as f64 + STRAGGLE) * (rows.longest() + self.b_cost()) as f64 * width
+        let time = (rounds as f64 + STRAGGLE) * (rows.longest() + self.b_cost()) as f64 * width;
+        // The costs of moving are guesses, but idle threads are certain, so they weigh more.
+        let longest = rows.longest() as f64 * cols.longest() as f64;
+        let imbalance = (rounds * threads) as f64 * longest / (self.shape.m as f64 * self.shape.n as f64);
+        time * imbalance * imbalance
     }
 }
 

@@ -157,7 +157,7 @@ fn a_prompt_keeps_many_cores_evenly_busy_and_they_share_the_weights() {
                 assert_eq!(threads, cores, "{case}");
                 assert!(imbalance(plans, threads) <= 1.1, "{case}");
                 // Each part of the rows reads all the weights.
-                assert!(rows.longest() >= 16 && (cores < 64 || 3 * rows.count() <= cores), "{case}");
+                assert!(rows.longest() >= 16 && (cores < 64 || 2 * rows.count() <= cores), "{case}");
             });
         }
     }
