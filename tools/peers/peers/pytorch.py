@@ -81,7 +81,7 @@ def zendnn(problem: Problem) -> Call | None:
 
         return returning(linear)
     if kind == "int8":
-        weights, one, zero = y.clone(), torch.ones(()), torch.zeros((), dtype=torch.int32)
+        weights, one, zero = y.clone(), torch.ones(1), torch.zeros(1, dtype=torch.int32)
         return returning(
             lambda: zen.zentorch_qlinear(x, weights, one, zero, one, zero, None, None, None, torch.float32)
         )

@@ -105,6 +105,7 @@ def race(work: Work, seconds: float, contenders: dict[str, Prepare]) -> Result:
         rates, rounds = np.maximum(rates, [*probes, memory.read_rate()]), rounds + 1
 
     pytorch.forget_weights()
-    result.arithmetic_limit, result.reading_limit = work.operations / rates[0], work.weight_bytes / rates[2]
-    result.probe_gain = rates[1] / rates[0]
+    one_thread, two_threads, reading = map(float, rates)
+    result.arithmetic_limit, result.reading_limit = work.operations / one_thread, work.weight_bytes / reading
+    result.probe_gain = two_threads / one_thread
     return result
