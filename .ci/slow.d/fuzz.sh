@@ -7,7 +7,7 @@ ensure "$fuzzer" "installing cargo-fuzz" install_fuzzer
 export PATH=$fuzzer/bin:$PATH RUSTC_BOOTSTRAP=1 TMPDIR=$work ZENDNNL_API_LOG_LEVEL=0
 
 # The first byte of a file's seed chooses the operator. Its lines are the built-in ones, and the seeds of the tests.
-mkdir "$work"/{benchdnn_files,c_api,settings}
+mkdir -p tests/fuzz/artifacts "$work"/{benchdnn_files,c_api,settings}
 git grep -hE '^ +"?[^ ]+( [^ ]+)*(, +[^,]*){4,}$' tools/benchdnn | grep -v '[(=]' | tr -d '";\\' | split --lines=2 - "$work/line"
 for lines in "$work"/line*; do
   for choice in {0..12} 130 136; do
@@ -19,6 +19,9 @@ printf '%s\0' '{"log_levels": {"api": "info"}, "lru_cache": {"capacity": 3}, "pr
 
 for target in ${FUZZ_TARGETS:-benchdnn_files c_api settings}; do
   # Guard pages take the place of a sanitizer. Debug assertions and overflow checks are on.
-  cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 "$target" "$work/$target" -- -verbosity=0 -print_funcs=0 \
-    -max_total_time="${FUZZ_SECONDS:-600}" -timeout=20 -max_len=1024 -len_control=0 -close_fd_mask=3 -print_final_stats=1
+  cargo fuzz build --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 "$target"
+  # Empty weights of 2³¹ columns want gigabytes for their tables. Under this limit, they get an error.
+  prlimit --as=$((2 << 30)) tests/fuzz/target/*/release/"$target" "$work/$target" -artifact_prefix=tests/fuzz/artifacts/ \
+    -max_total_time="${FUZZ_SECONDS:-600}" -timeout=20 -max_len=1024 -len_control=0 -close_fd_mask=3 -verbosity=0 \
+    -print_funcs=0 -print_final_stats=1
 done

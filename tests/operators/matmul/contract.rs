@@ -221,7 +221,8 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
                 bits(&output_of(context, matmul.bias(&bias).post_ops(post_ops), m, n))
             };
             let all = rows_of(&contexts[0], 0, 100);
-            for (m, context) in (1..=33).zip(contexts.iter().cycle()) {
+            // One or two rows span several panels, unless threads part them.
+            for (m, context) in (1..=33).chain([1, 1, 1, 2, 2, 2]).zip(contexts.iter().cycle()) {
                 assert_eq!(rows_of(context, 0, m), all[..m * n], "the first {m} rows");
                 assert_eq!(rows_of(context, 100 - m, m), all[(100 - m) * n..], "the last {m} rows");
             }

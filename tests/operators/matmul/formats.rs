@@ -266,7 +266,9 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
                 bits(&output_of(context, Matmul::new(a, &packed), m, n))
             };
             let all = first_rows(&contexts[0], 100);
-            for (m, context) in [1, 2, 3, 6, 7, 13, 24, 25].into_iter().zip(contexts.iter().cycle()) {
+            for (m, context) in
+                [1, 1, 1, 2, 2, 2, 3, 6, 7, 13, 24, 25].into_iter().zip(contexts.iter().cycle())
+            {
                 assert!(
                     first_rows(context, m) == all[..m * n],
                     "{m} rows of {a_type} by {b_type} on {}",

@@ -2,8 +2,12 @@
 
 use std::ptr::null;
 
-use zendnnl::{Backend, Context, Execution, InPlace, Matmul, Matrix, PostOp, Reorder, Result, Softmax};
+use zendnnl::internal::Op;
+use zendnnl::{
+    Backend, Binary, Context, Execution, InPlace, Matmul, Matrix, PostOp, Reorder, Result, Softmax,
+};
 use zendnnl_base::error::invalid;
+use zendnnl_base::matmul::{self, Epilogue, PlainWeights};
 
 use crate::args;
 use crate::call::{self, Report};
@@ -91,26 +95,15 @@ pub unsafe extern "C" fn zendnnl_matmul(
         let desc = args::desc(desc)?;
         let post_ops = post_op::all(desc.post_ops, desc.post_op_count)?;
         let execution = match post_ops.iter().any(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS) {
-            false => multiply(context, desc, |product| product.give_scales(context))?,
-            true => {
-                // The scales come last, as a step after a softmax may yet be refused.
-                let (execution, output) =
-                    (multiply_with_softmax(context, desc, post_ops)?, desc.c.view("c")?);
-                Product::new(context, &zendnnl_matmul_desc { post_op_count: 0, ..*desc }, &output)?
-                    .give_scales(context)?;
-                execution
-            }
+            false => multiply(context, desc)?,
+            true => multiply_with_softmax(context, desc, post_ops)?,
         };
         Ok(Report { execution: Some(execution), weights: Some(desc.b.data) })
     })
 }
 
 #[inline]
-unsafe fn multiply(
-    context: &Context,
-    desc: &zendnnl_matmul_desc,
-    then: impl FnOnce(&Product<'_>) -> Result<()>,
-) -> Result<Execution> {
+unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Execution> {
     let output = desc.c.view("c")?;
     let product = Product::new(context, desc, &output)?;
     // The steps of `Product::matmul`, without the copies that returning so large a value costs.
@@ -118,7 +111,7 @@ unsafe fn multiply(
     let mut matmul = product.begin(a);
     product.complete(&mut matmul, a)?;
     let execution = matmul.run(context, output.as_matrix_mut()?)?;
-    then(&product).map(|()| execution)
+    product.give_scales(context).map(|()| execution)
 }
 
 /// A softmax needs whole rows. So what comes before it goes to a copy, which an empty product then carries on from.
@@ -130,11 +123,7 @@ unsafe fn multiply_with_softmax(
 ) -> Result<Execution> {
     let Some(place) = post_ops.iter().rposition(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS)
     else {
-        return multiply(
-            context,
-            &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc },
-            |_| Ok(()),
-        );
+        return multiply(context, &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc });
     };
     if post_ops[..place].iter().filter(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS).count()
         >= MAX_SOFTMAXES
@@ -152,6 +141,21 @@ unsafe fn multiply_with_softmax(
         ..desc.c
     };
     let quantization = tables(&output, desc.c_quantization, "c")?;
+    let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
+    let (a, b) = (Matrix::with_layout::<f32>(&[], layout(m, 0))?, Matrix::new::<f32>(&[], 0, n)?);
+
+    // The steps before may write A's scales, so the rest is checked first. Stand-ins keep its numbers in errors.
+    Op::SOFTMAX.require()?;
+    let mut steps = vec![PostOp::BinaryWithOutput(Binary::Add); place + 1];
+    steps.extend(post_op::lower_from(place + 1, &output, post_ops)?);
+    let epilogue = Epilogue { post_ops: &steps, output: quantization.into(), ..Epilogue::default() };
+    matmul::check(
+        &a.into(),
+        &PlainWeights::from(b).check()?,
+        &epilogue,
+        &output.as_matrix_mut()?.as_matrix(),
+    )?;
+
     if desc.beta != 0.0 {
         Reorder::new(old).dequantize(quantization).run(own, copy.view("c")?.as_matrix_mut()?)?;
     }
@@ -165,11 +169,9 @@ unsafe fn multiply_with_softmax(
         .accuracy(accuracy)
         .run(own, zendnnl::TensorMut::new(&mut values, &[batch * m, n])?)?;
 
-    let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
-    let mut rest = vec![PostOp::Binary(zendnnl::Binary::Add, Matrix::with_layout(&values, layout(m, n))?)];
-    rest.extend(post_op::lower_from(place + 1, &output, post_ops)?);
-    Matmul::new(Matrix::with_layout::<f32>(&[], layout(m, 0))?, Matrix::new::<f32>(&[], 0, n)?)
-        .post_ops(&rest)
+    steps[place] = PostOp::Binary(Binary::Add, Matrix::with_layout(&values, layout(m, n))?);
+    Matmul::new(a, b)
+        .post_ops(&steps[place..])
         .accuracy(accuracy)
         .quantize_output(quantization)
         .run(own, output.as_matrix_mut()?)?;
