@@ -140,7 +140,8 @@ fn scales_apply_to_the_finished_sum_and_change_between_calls() {
 #[test]
 fn a_refusal_names_its_cause_and_writes_nothing() {
     let (context, descriptor) = (&LEVELS[0][0], || Descriptor::new(2, 3, 4));
-    let (a, b, mut d, mut scratch) = ([1.0f32; 6], [0; 64], [7.0f32; 8], vec![0; 1 << 16]);
+    let size = MicroKernel::new(context, descriptor()).unwrap().transform().packed_size();
+    let (a, b, mut d, mut scratch) = ([1.0f32; 6], vec![0; size], [7.0f32; 8], vec![0; 1 << 16]);
     let mut refusal = |descriptor, offsets: &[(usize, usize)], scratch_size, params: &AttrParams<'_>| {
         let run = |kernel: MicroKernel| {
             kernel.run(Batch::new(&a, &b, offsets), &mut d, &mut scratch[..scratch_size], params)
@@ -212,7 +213,9 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
     );
     assert_eq!(
         refusal(descriptor(), &[(0, 1)], 1 << 16, &none),
-        "invalid offsets[0]: expected an offset that leaves 64 of the 64 bytes of b, found 1"
+        format!(
+            "invalid offsets[0]: expected an offset that leaves {size} of the {size} bytes of b, found 1"
+        )
     );
     assert!(refusal(descriptor(), &[(0, 0)], 10, &none).starts_with("invalid scratch: expected at least "));
     assert_eq!(d, [7.0; 8]);
