@@ -24,8 +24,8 @@ tools/fetch_model microsoft/resnet-50
 tools/bazel run //examples/models:classify -- photo.jpg
 
 tools/peers/run
-ZENDNNL_MAX_ISA=avx2 tools/peers/run
-tools/peers/run bf16:128x4096x4096 w4a8:1x4096x4096 causal:32x1024x128
+ZENDNNL_MAX_ISA=avx2 tools/peers/run 128x768x3072
+tools/peers/run --details bf16:16x4096x4096 causal:32x1024x128
 tools/bazel run //tools/benches:growth
 tools/bazel run //tools/benches:matmul -- f32_f32/32x32x32
 

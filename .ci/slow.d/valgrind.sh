@@ -16,5 +16,6 @@ memcheck //zendnnl/simd:conformance --quiet
 memcheck //zendnnl/capi:capi_test --quiet
 memcheck //zendnnl/kernels:kernels_test --quiet lane_model size_of_the_blocks
 memcheck //tests:operators --quiet "${large_tests[@]/#/--skip=}"
-memcheck //tests:host --quiet
+# valgrind has no flush-to-zero mode.
+memcheck //tests:host --quiet --skip=floating_point_mode
 memcheck //tests/gtest/api:archive_test --gtest_brief=1 --gtest_filter='-Settings*:*DeathTest*'
