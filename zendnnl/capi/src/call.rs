@@ -46,19 +46,18 @@ pub unsafe fn run_with_hint<R: Into<Report>>(
     guard(|| {
         let (mut context, mut label, limited, chosen) =
             (std::ptr::null(), std::ptr::null(), &mut None, &mut None);
-        let (mut threads, mut named) = (0, None);
+        let (mut threads, mut named, mut is_hint) = (0, None, true);
         if !call.is_null() {
             let call = sized("call", call)?;
             (context, label, threads) = (call.context, call.label, size("threads", call.threads.into())?);
-            named = backend::of(call.backend)?.map(|backend| (backend, call.backend_is_hint));
+            named = backend::of(call.backend)?;
+            is_hint = named.is_none() || call.backend_is_hint;
         }
         let mut context = &zendnnl_context::or_shared(context).inner;
         if (1..context.threads()).contains(&threads) {
             context = limited.insert(context.limited_to(threads));
         }
-        if let Some((backend, is_hint)) =
-            named.or_else(|| Some((hint()?, true))).filter(|choice| choice.0 != Backend::Native)
-        {
+        if let Some(backend) = named.or_else(hint).filter(|&backend| backend != Backend::Native) {
             context = chosen.insert(backend::choose(context, backend, is_hint)?);
         }
         let is_logged = [ZENDNNL_LOG_API, ZENDNNL_LOG_PROFILE]
