@@ -35,6 +35,8 @@ under_bochs() {
 
   cat >"$machine/bochsrc" <<EOF
 display_library: term
+# Nothing reads its screen, and Bochs would stall once many redraws had filled the terminal's buffer.
+vga: update_freq=1, realtime=0
 megs: 1024
 cpu: model=$2, count=1, ips=200000000, reset_on_triple_fault=0
 romimage: file=$debs/usr/share/bochs/BIOS-bochs-latest, options=fastboot
