@@ -13,7 +13,7 @@ use zendnnl::group::{Expert, Route, mixture};
 use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
 use zendnnl::{
     Attention, BatchNorm, Causal, Compare, Config, Context, Conv, DataType, DynamicQuantize, Elementwise,
-    Eltwise, Embedding, Granularity, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Pool, Reduction,
+    Eltwise, Embedding, Filter, Granularity, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Pool, Reduction,
     Reorder, Result, Rotary, Softmax, Source, Tensor, TensorMut, bf16,
 };
 
@@ -139,7 +139,8 @@ const CASES: &[Case] = &[
         b.filling(&[1, 56 * x, 56, 64], 576.0, |output| conv.run(&b.context, output))
     }),
     ("depthwise convolution, height of 112x112x64", 10.0, |b, x| {
-        let conv = Conv::new(b.tensor(&[1, 112 * x + 2, 114, 64]), b.tensor(&[3, 3, 1, 64]));
+        let conv =
+            Conv::new(b.tensor(&[1, 112 * x + 2, 114, 64]), Filter::grouped(b.tensor(&[3, 3, 1, 64]), 64));
         b.filling(&[1, 112 * x, 112, 64], 9.0, |output| conv.run(&b.context, output))
     }),
     ("micro-kernel, batch of 64 of 32x64x64", 10.0, |b, x| {
