@@ -148,7 +148,7 @@ const LAYERS: [(usize, usize); 7] =
 const CORES: [usize; 6] = [2, 16, 64, 96, 128, 192];
 
 #[test]
-fn a_prompt_keeps_many_cores_evenly_busy_and_they_share_the_weights() {
+fn real_layers_keep_up_to_192_cores_evenly_busy_and_they_share_the_weights() {
     for (m, (k, n)) in [128, 512, 2048].into_iter().flat_map(|m| LAYERS.map(|layer| (m, layer))) {
         for cores in CORES {
             with_plans(&[(m, k, n)], cores, |plans, threads| {
@@ -158,6 +158,18 @@ fn a_prompt_keeps_many_cores_evenly_busy_and_they_share_the_weights() {
                 assert!(imbalance(plans, threads) <= 1.1, "{case}");
                 // Each part of the rows reads all the weights.
                 assert!(rows.longest() >= 16 && (cores < 64 || 2 * rows.count() <= cores), "{case}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_prompt_keeps_many_cores_evenly_busy() {
+    for shape in [(512, 4096, 4096), (2048, 4096, 11008), (1024, 1024, 1024)] {
+        for cores in [2, 16, 64] {
+            with_plans(&[shape], cores, |plans, threads| {
+                assert_eq!(threads, cores);
+                assert!(imbalance(plans, threads) <= 1.1, "{shape:?} on {cores}");
             });
         }
     }
