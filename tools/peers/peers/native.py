@@ -34,16 +34,16 @@ def function(library: str, name: str, result: Any, *arguments: Any) -> Any:
 def contender(library: str, variant: str = "") -> Prepare:
     def prepare(problem: Problem) -> Call | None:
         *operands, output = (Buffer(a.ctypes.data, a.nbytes) for a in [*problem.operands, problem.output])
-        kind = ctypes.create_string_buffer(problem.work.kind.encode())
         request = NativeProblem(
-            ctypes.addressof(kind), variant.encode(), problem.work.sizes, tuple(operands), output
+            problem.work.kind.encode(), variant.encode(), problem.work.sizes, tuple(operands), output
         )
         handle = function(library, "prepare", c_void_p, c_void_p)(ctypes.byref(request))
         if not handle:
             return None
         repeat = function(library, "repeat", None, c_void_p, c_size_t)
 
-        def call(times: int, keep: object = request, name: object = kind) -> Array:
+        # The contender may keep pointers to the request's strings.
+        def call(times: int, keep: object = request) -> Array:
             repeat(handle, times)
             return problem.output
 
