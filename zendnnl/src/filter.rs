@@ -59,8 +59,13 @@ impl PackedFilter {
     /// Packs a filter for contexts with the instruction set of this one. One that is packed already is shared.
     pub fn new<'a>(context: &Context, filter: impl Into<Filter<'a>>) -> Result<Self> {
         Op::CONV.require()?;
-        match filter.into().0 {
-            Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain)?.into()))),
+        Self::made(context, filter.into(), std::convert::identity)
+    }
+
+    /// The same, with a last step for a new copy.
+    pub(crate) fn made(context: &Context, filter: Filter<'_>, finish: fn(Packed) -> Packed) -> Result<Self> {
+        match filter.0 {
+            Form::Plain(plain) => Ok(Self(Arc::new(finish(Packed::new(&context.machine, &plain)?).into()))),
             Form::Packed(packed) => Ok(packed.clone()),
         }
     }

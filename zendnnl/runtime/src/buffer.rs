@@ -26,7 +26,8 @@ impl AlignedBuffer {
     /// Allocates `bytes`. `purpose` goes into the error.
     pub fn new(bytes: usize, purpose: &'static str) -> Result<Self> {
         let failure = || out_of_memory(purpose, bytes);
-        let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| failure())?;
+        let alignment = if bytes >= os::HUGE_PAGE { os::HUGE_PAGE } else { ALIGNMENT };
+        let layout = Layout::from_size_align(bytes.max(1), alignment).map_err(|_| failure())?;
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc(layout) }).ok_or_else(failure)?;
         os::prefer_huge_pages(start.as_ptr(), bytes);
@@ -43,6 +44,13 @@ impl AlignedBuffer {
     #[inline]
     pub fn size(&self) -> usize {
         self.layout.size()
+    }
+
+    /// Forgets the contents, and gives their pages back to the system. Freeing alone may leave them with the
+    /// allocator, for the use of one thread.
+    pub fn release_pages(&mut self) {
+        // SAFETY: the memory is this buffer's own.
+        unsafe { os::release_pages(self.start(), self.size()) }
     }
 }
 

@@ -58,21 +58,45 @@ pub fn write_to_standard_error(text: &str) {
     let _ = output.write_all(text.as_bytes());
 }
 
+/// The size of a huge page, where pages have 4 KiB.
+pub const HUGE_PAGE: usize = 2 << 20;
+
 /// Asks for huge pages behind the part of a range that whole ones would cover, so that no memory
 /// is wasted. Streaming weights through small pages misses the TLB every 4 KiB.
 #[cfg(target_os = "linux")]
 pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = start.align_offset(HUGE_PAGE);
-    let covered = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    // SAFETY: this advice changes no contents.
+    unsafe { advise_whole_pages(start, bytes, HUGE_PAGE, libc::MADV_HUGEPAGE) }
+}
+
+/// Gives the whole pages of a range back to the system. They read as zeros afterwards.
+///
+/// # Safety
+/// The range is the caller's own, and its contents are no longer needed.
+#[cfg(target_os = "linux")]
+pub unsafe fn release_pages(start: *mut u8, bytes: usize) {
+    // SAFETY: the caller vouches for the range.
+    unsafe {
+        advise_whole_pages(start, bytes, libc::sysconf(libc::_SC_PAGESIZE) as usize, libc::MADV_DONTNEED)
+    }
+}
+
+/// A refusal is harmless.
+#[cfg(target_os = "linux")]
+unsafe fn advise_whole_pages(start: *mut u8, bytes: usize, page: usize, advice: libc::c_int) {
+    let skipped = start.align_offset(page);
+    let covered = bytes.saturating_sub(skipped) / page * page;
     if covered > 0 {
-        // SAFETY: this advice changes no contents, and a refusal is harmless.
-        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), covered, libc::MADV_HUGEPAGE) };
+        // SAFETY: the caller vouches for the advice.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), covered, advice) };
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
+
+#[cfg(not(target_os = "linux"))]
+pub unsafe fn release_pages(_start: *mut u8, _bytes: usize) {}
 
 /// The bytes that this process could take now without swapping or passing a limit, if that is known.
 /// The kernel would also give up the pages of mapped files, but they may be a model that is in use.

@@ -59,6 +59,14 @@ impl Packed {
         Ok(Self { info, form: Form::Panels(gemm::pack(machine, &weights.into())?) })
     }
 
+    /// Marks it as serving one call, so that the next can use its pages again.
+    pub fn into_temporary(mut self) -> Self {
+        if let Form::Panels(panels) = &mut self.form {
+            panels.is_temporary = true;
+        }
+        self
+    }
+
     /// The shape and the type of the filter.
     pub fn info(&self) -> &FilterInfo {
         &self.info

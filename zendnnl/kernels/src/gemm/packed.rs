@@ -25,6 +25,8 @@ pub struct Packed {
     /// The exposed address of the panels: that of the memory, unless they are [lent](super::prepacked).
     pub(super) start: usize,
     pub(super) memory: AlignedBuffer,
+    /// Whether it serves one call, so that the next can use its pages again.
+    pub(crate) is_temporary: bool,
 }
 
 impl Packed {
@@ -33,7 +35,13 @@ impl Packed {
         let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
         let bytes = layout.bytes.saturating_mul(info.batch);
         let memory = AlignedBuffer::new(bytes, "packed weights")?;
-        let packed = Self { isa: family.isa, layout, start: memory.start().expose_provenance(), memory };
+        let packed = Self {
+            isa: family.isa,
+            layout,
+            start: memory.start().expose_provenance(),
+            memory,
+            is_temporary: false,
+        };
         if bytes > 0 {
             let shares = Split::at_most(info.n, family.geometry.panel_cols, TASK_COLS);
             executor.run(bytes / BYTES_PER_THREAD, info.batch * shares.count(), 0, &|tasks, _| {
@@ -76,5 +84,14 @@ impl Packed {
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         self.memory.size()
+    }
+}
+
+/// So a cache's budget also bounds what the process holds, whichever threads pack and evict.
+impl Drop for Packed {
+    fn drop(&mut self) {
+        if !self.is_temporary {
+            self.memory.release_pages();
+        }
     }
 }

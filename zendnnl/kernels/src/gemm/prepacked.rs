@@ -58,7 +58,13 @@ pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Pac
             unsafe { pack_table(&from, which, &panels, &(0..info.k), &cols) };
         }
     }
-    Ok(Packed { isa: family.isa, layout, start: panels.start.expose_provenance(), memory })
+    Ok(Packed {
+        isa: family.isa,
+        layout,
+        start: panels.start.expose_provenance(),
+        memory,
+        is_temporary: false,
+    })
 }
 
 /// Turns what [`write`] made back into the matrix.
