@@ -21,7 +21,7 @@ pub struct Conversion {
 
 impl Conversion {
     pub fn new(source: RawMatrix, output: RawMatrix, tables: [Option<RawMatrix>; 5]) -> Self {
-        let rows = Split::at_most(source.rows, TILE_ROWS, TASK_ELEMENTS / source.cols.max(1));
+        let rows = Split::at_most(source.rows, tile_rows(&source), TASK_ELEMENTS / source.cols.max(1));
         let cols = Split::at_most(source.cols, PIECE, 4 * TASK_ELEMENTS / rows.longest().max(1));
         Self { source, output, tables, tasks: Tasks { batch: source.batch, rows, cols } }
     }
@@ -29,6 +29,12 @@ impl Conversion {
     pub fn tasks(&self) -> usize {
         self.tasks.count()
     }
+}
+
+/// Long dense rows are read one after another, as memory is fastest that way.
+#[inline(always)]
+fn tile_rows(source: &RawMatrix) -> usize {
+    if source.col_stride == 1 && source.cols > PIECE { 1 } else { TILE_ROWS }
 }
 
 impl Routine for Task<'_, Conversion> {
@@ -39,13 +45,11 @@ impl Routine for Task<'_, Conversion> {
         let (item, rows, cols) = self.job.tasks.part(self.task);
         let (source, output) = (self.job.source.item(item), self.job.output.item(item));
         let tables = self.job.tables.map(|table| table.map(|table| table.item(item)));
-        // Dense rows are read one after another, as memory is fastest that way.
-        let tile_rows = if source.col_stride == 1 && cols.len() > PIECE { 1 } else { TILE_ROWS };
         // SAFETY: the views are checked, this task alone writes its part, and the buffers are its own.
         unsafe {
             let tile = Rows { start: (&raw mut (*self.buffers).tile).cast(), stride: PIECE };
             let spread = (&raw mut (*self.buffers).tables).cast::<[f32; PIECE + MAX_LANES]>();
-            for rows in chunks(rows, tile_rows) {
+            for rows in chunks(rows, tile_rows(&source)) {
                 for cols in chunks(cols.clone(), PIECE) {
                     rows::load::<S>(&source.window(rows.start, cols.start, rows.len(), cols.len()), tile);
                     for row in rows.clone() {
