@@ -17,8 +17,10 @@ fn a_large_mean_does_not_cancel() {
 
 #[test]
 fn values_may_be_of_any_size() {
-    for (context, len) in crate::contexts().flat_map(|context| [2, 66, 768, 1000].map(|len| (context, len))) {
-        for value in [7.0691e6, 1e10, 5.9594e15, 7.2335e15, 1e18, 1e36, 3e38] {
+    for (context, len) in
+        crate::contexts().flat_map(|context| [2, 66, 768, 1000, 1024].map(|len| (context, len)))
+    {
+        for value in [7.0691e6, 8_388_615.0 * 1_048_576.0, 1e10, 5.9594e15, 7.2335e15, 1e18, 1e36, 3e38] {
             let [constant, both_ways] = [value, -value].map(|other| tensor(&[len], &[value, other]));
             assert_repeats(
                 &output_of(&[len], |output| Norm::layer(constant.view()).run(context, output)),
@@ -70,7 +72,7 @@ fn call<'a>(norm::Norm { input, centres, affine }: norm::Norm<'a>) -> Norm<'a> {
 #[test]
 fn random_norms_match_the_reference() {
     check_small_and_large([800, 16], |dice, is_large| {
-        let (shape, mean) = (shape(dice, is_large), dice.pick(&[0.0, 1.0, -5000.0]));
+        let (shape, mean) = (shape(dice, is_large), dice.pick(&[0.0, 0.6, 1.0, -5000.0]));
         let rows = dice.output(&shape).filled(|_| mean + 3.0 * dice.value());
         let (pair, terms) = (Pair::new(dice, rows), terms(dice, shape[shape.len() - 1]));
         let affine = affine(&terms, dice.pick(&[1e-12, 1e-5, 0.5]));

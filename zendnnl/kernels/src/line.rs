@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zendnnl_base::DataType::F32;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_simd::{MAX_LANES, Simd};
+use zendnnl_simd::{MAX_LANES, Simd, prefetch_near};
 
 use crate::rows::{self, Rows};
 
@@ -14,23 +14,32 @@ pub const MAX_PIECE: usize = 64 << 10;
 /// The values that are summed in `f32` before the sum goes into an `f64`. It divides [`MAX_PIECE`].
 pub const RUN: usize = 1024;
 
+/// A longer line would leave the cache before its turn, if it were fetched during the one before.
+const MAX_FETCHED: usize = 16 << 10;
+
 /// The floats of spare memory that a line of this length needs.
 pub fn spare_len(len: usize) -> usize {
     len.min(MAX_PIECE).next_multiple_of(MAX_LANES)
 }
 
 /// A row of a checked matrix. Dense `f32` is used where it lies, and so may end inside a vector.
-pub struct Line {
-    matrix: RawMatrix,
+///
+/// It is small enough for registers. A copy of it in memory would wait for every store of the line before.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    matrix: &'a RawMatrix,
+    row: usize,
     spare: *mut f32,
     /// The start of the piece that the spare memory holds.
-    held: Option<usize>,
+    held: usize,
 }
 
-impl Line {
+const NO_PIECE: usize = usize::MAX;
+
+impl<'a> Line<'a> {
     #[inline(always)]
-    pub fn new(matrix: &RawMatrix, row: usize, spare: *mut f32) -> Self {
-        Self { matrix: matrix.window(row, 0, 1, matrix.cols), spare, held: None }
+    pub fn new(matrix: &'a RawMatrix, row: usize, spare: *mut f32) -> Self {
+        Self { matrix, row, spare, held: NO_PIECE }
     }
 
     #[inline(always)]
@@ -41,7 +50,7 @@ impl Line {
     /// Where the values of a piece are, or are to be put.
     #[inline(always)]
     pub fn place(&self, piece: &Range<usize>) -> *mut f32 {
-        if self.is_direct() { self.matrix.at(0, piece.start).cast() } else { self.spare }
+        if self.is_direct() { self.matrix.at(self.row, piece.start).cast() } else { self.spare }
     }
 
     /// The values of a piece.
@@ -50,7 +59,7 @@ impl Line {
     /// The CPU has the level, the line is readable, and the spare memory holds the piece.
     #[inline(always)]
     pub unsafe fn read<S: Simd>(&mut self, piece: &Range<usize>) -> *const f32 {
-        if !self.is_direct() && self.held.replace(piece.start) != Some(piece.start) {
+        if !self.is_direct() && std::mem::replace(&mut self.held, piece.start) != piece.start {
             // SAFETY: the caller vouches for all that.
             unsafe { rows::load::<S>(&self.part(piece), Rows { start: self.spare, stride: 0 }) };
         }
@@ -60,19 +69,38 @@ impl Line {
     /// Stores the values that were put in the [place](Self::place) of a piece.
     ///
     /// # Safety
-    /// The line is writable.
+    /// The CPU has the level, and the line is writable.
     #[inline(always)]
-    pub unsafe fn write<S: Simd>(&mut self, simd: S, piece: &Range<usize>) {
+    pub unsafe fn write<S: Simd>(&mut self, piece: &Range<usize>) {
         if !self.is_direct() {
-            self.held = None;
-            // SAFETY: the caller vouches for the line.
-            unsafe { rows::store(simd, Rows { start: self.spare, stride: 0 }, &self.part(piece)) };
+            self.held = NO_PIECE;
+            // SAFETY: the caller vouches for both.
+            unsafe { rows::store_apart::<S>(Rows { start: self.spare, stride: 0 }, &self.part(piece)) };
         }
+    }
+
+    /// A piece of the line that lies `rows` rows further on, if there is one. It is only for fetching.
+    #[inline(always)]
+    pub fn later(&self, rows: usize, piece: &Range<usize>) -> Later {
+        let place = self.place(piece).cast_const();
+        let is_wanted = self.is_direct() && self.matrix.cols <= MAX_FETCHED;
+        Later(place.wrapping_add(if is_wanted { self.matrix.row_stride.wrapping_mul(rows) } else { 0 }))
     }
 
     #[inline(always)]
     fn part(&self, piece: &Range<usize>) -> RawMatrix {
-        self.matrix.window(0, piece.start, 1, piece.len())
+        self.matrix.window(self.row, piece.start, 1, piece.len())
+    }
+}
+
+/// A line to fetch during the arithmetic on another, which would leave memory idle.
+#[derive(Clone, Copy)]
+pub struct Later(*const f32);
+
+impl Later {
+    #[inline(always)]
+    pub fn fetch(self, i: usize) {
+        prefetch_near(self.0.wrapping_add(i).cast());
     }
 }
 

@@ -8,7 +8,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Result, TensorMut};
 use zendnnl_runtime::AlignedBuffer;
-use zendnnl_simd::{Floats, MAX_LANES, Simd};
+use zendnnl_simd::{CACHE_LINE, Floats, Simd};
 
 use crate::elements::{self, for_vectors, for_vectors_in_turns, pad};
 use crate::elementwise::{self, Formula};
@@ -32,9 +32,10 @@ pub fn run(
     let ([output, input], affine) = request.check(residual.as_ref(), &output.as_tensor())?;
     let lines = Lines::along_last([output, input, residual.as_ref().map_or(input, RawTensor::from)]);
     let (name, scratch) =
-        (if request.centres { "layer_norm" } else { "rms_norm" }, 4 * line::spare_len(lines.len()));
+        (if request.centres { "layer_norm" } else { "rms_norm" }, 5 * line::spare_len(lines.len()));
     let work = Work { name, units: lines.count(), cycles: lines.values() * CYCLES_PER_VALUE, scratch };
     let job = Job {
+        share: (lines.len() as f64).recip(),
         lines,
         has_residual: residual.is_some(),
         centres: request.centres,
@@ -82,23 +83,27 @@ struct Job {
     centres: bool,
     affine: [Option<RawMatrix>; 2],
     epsilon: f64,
+    /// One over the length of a row.
+    share: f64,
+}
+
+/// What gives a row a mean of 0 and a variance of 1: `(x - centre - mean)·factor`, in that order, so that the
+/// differences are exact.
+struct Standard {
+    centre: f32,
+    mean: f32,
+    factor: f32,
 }
 
 impl Operator for Job {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, lines: Range<usize>, scratch: *mut f32) {
-        let spare = |index: usize| scratch.wrapping_add(index * line::spare_len(self.lines.len()));
-        let mut affine = [0, 1].map(|which| self.affine[which].map(|row| Line::new(&row, 0, spare(which))));
-        for [output, input, source] in self.lines.blocks(lines, usize::MAX) {
-            for row in 0..output.rows {
-                let mut source = Line::new(&source, row, spare(2));
-                // SAFETY: as for `Operator::run`.
-                unsafe {
-                    if self.has_residual {
-                        self.add(simd, Line::new(&input, row, spare(3)), &mut source);
-                    }
-                    self.normalize(simd, source, &mut affine, Line::new(&output, row, spare(3)));
-                }
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            if self.centres {
+                self.run_as::<S, true>(simd, lines, scratch)
+            } else {
+                self.run_as::<S, false>(simd, lines, scratch)
             }
         }
     }
@@ -106,7 +111,40 @@ impl Operator for Job {
 
 impl Job {
     #[inline(always)]
-    unsafe fn add<S: Simd>(&self, simd: S, mut input: Line, residual: &mut Line) {
+    unsafe fn run_as<S: Simd, const CENTRES: bool>(&self, simd: S, lines: Range<usize>, scratch: *mut f32) {
+        let spare = |index: usize| scratch.wrapping_add(index * line::spare_len(self.lines.len()));
+        let mut affine =
+            [0, 1].map(|which| self.affine[which].as_ref().map(|row| Line::new(row, 0, spare(which))));
+        for [output, input, source] in self.lines.blocks(lines, usize::MAX) {
+            // A row is written after the next is summed, which hides the wait for its square root.
+            let mut waiting = None;
+            for row in 0..=output.rows {
+                let mut summed = None;
+                // SAFETY: as for `Operator::run`.
+                unsafe {
+                    if row < output.rows {
+                        let mut source = Line::new(&source, row, spare(2 + row % 2));
+                        if self.has_residual {
+                            self.add(simd, Line::new(&input, row, spare(4)), &mut source);
+                        }
+                        summed = Some((self.standard::<S, CENTRES>(simd, &mut source), source));
+                    }
+                    if let Some((standard, source)) = std::mem::replace(&mut waiting, summed) {
+                        self.normalize::<S, CENTRES>(
+                            simd,
+                            standard,
+                            source,
+                            &mut affine,
+                            Line::new(&output, row - 1, spare(4)),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add<S: Simd>(&self, simd: S, mut input: Line<'_>, residual: &mut Line<'_>) {
         for piece in chunks(0..self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
             unsafe {
@@ -115,61 +153,84 @@ impl Job {
                 for_vectors!(S, piece.len(), |i, count| {
                     store(simd, sum, i, count, load(simd, x, i, count) + load(simd, old, i, count))
                 });
-                residual.write(simd, &piece);
+                residual.write::<S>(&piece);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn normalize<S: Simd>(
-        &self,
-        simd: S,
-        mut source: Line,
-        affine: &mut [Option<Line>; 2],
-        mut output: Line,
-    ) {
-        static NEUTRAL: [[f32; MAX_LANES]; 2] = [[1.0; MAX_LANES], [-0.0; MAX_LANES]];
+    unsafe fn standard<S: Simd, const CENTRES: bool>(&self, simd: S, source: &mut Line<'_>) -> Standard {
         // SAFETY: as for `Operator::run`.
         unsafe {
-            // The moments are taken about a first estimate of the mean, so that they do not cancel.
-            let (mut estimate, [mut error, mut square]) = if self.centres {
-                let estimate = self.moments(simd, &mut source, None)[0] as f32;
-                (estimate, self.moments(simd, &mut source, Some(estimate)))
-            } else {
-                (0.0, [0.0, self.moments(simd, &mut source, None)[1]])
-            };
-            if !square.is_finite() {
-                estimate =
-                    if self.centres { self.wide_moments::<S>(&mut source, 0.0)[0] as f32 } else { 0.0 };
-                [error, square] = self.wide_moments::<S>(&mut source, estimate);
-                error = if self.centres { error } else { 0.0 };
+            let (mut centre, [mut mean, mut square]) = (0.0, self.moments(simd, source, None));
+            // A mean that is not small beside the deviation would cancel, so the moments are taken again about it.
+            if CENTRES && 8.0 * mean * mean > square {
+                centre = mean as f32;
+                [mean, square] = self.moments(simd, source, Some(centre));
             }
-            let factor = ((square - error * error).abs() + self.epsilon).sqrt().recip();
-            let (estimate, error, factor) =
-                (simd.splat(estimate), simd.splat(error as f32), simd.splat(factor as f32));
+            if !square.is_finite() {
+                centre = if CENTRES { self.wide_moments::<S>(*source, 0.0)[0] as f32 } else { 0.0 };
+                [mean, square] = self.wide_moments::<S>(*source, centre);
+            }
+            let mean = if CENTRES { mean } else { 0.0 };
+            let factor = ((square - mean * mean).abs() + self.epsilon).sqrt().recip();
+            Standard { centre, mean: mean as f32, factor: factor as f32 }
+        }
+    }
 
-            for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+    #[inline(always)]
+    unsafe fn normalize<S: Simd, const CENTRES: bool>(
+        &self,
+        simd: S,
+        Standard { centre, mean, factor }: Standard,
+        mut source: Line<'_>,
+        [scale, shift]: &mut [Option<Line<'_>>; 2],
+        mut output: Line<'_>,
+    ) {
+        let (centre, mean, factor) = (simd.splat(centre), simd.splat(mean), simd.splat(factor));
+        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+            // SAFETY: as for `Operator::run`.
+            unsafe {
                 let (x, y) = (source.read::<S>(&piece), output.place(&piece));
-                // The mask keeps an index at the start of a neutral row.
-                let [(scale, scale_mask), (shift, shift_mask)] =
-                    [0, 1].map(|which| match &mut affine[which] {
-                        Some(line) => (line.read::<S>(&piece), usize::MAX),
-                        None => (NEUTRAL[which].as_ptr(), 0),
-                    });
-                for_vectors!(S, piece.len(), |i, count| {
-                    let (scale, shift) =
-                        (load(simd, scale, i & scale_mask, count), load(simd, shift, i & shift_mask, count));
-                    let normal = ((load(simd, x, i, count) - estimate) - error) * factor;
-                    store(simd, y, i, count, normal.mul_add(scale, shift))
-                });
-                output.write(simd, &piece);
+                let (next_source, next_output) = (source.later(2, &piece), output.later(1, &piece));
+                macro_rules! write {
+                    (|$normal:ident, $i:ident, $count:ident| $result:expr) => {
+                        for_vectors_in_turns!(S, piece.len(), |turn, $i, $count| {
+                            if (turn * S::LANES * size_of::<f32>()).is_multiple_of(CACHE_LINE) {
+                                next_source.fetch($i);
+                                next_output.fetch($i);
+                            }
+                            let x = load(simd, x, $i, $count);
+                            let $normal = if CENTRES { (x - centre) - mean } else { x } * factor;
+                            store(simd, y, $i, $count, $result)
+                        })
+                    };
+                }
+                match (&mut *scale, &mut *shift) {
+                    (Some(scale), Some(shift)) => {
+                        let (scale, shift) = (scale.read::<S>(&piece), shift.read::<S>(&piece));
+                        write!(
+                            |x, i, count| x.mul_add(load(simd, scale, i, count), load(simd, shift, i, count))
+                        )
+                    }
+                    (Some(scale), None) => {
+                        let scale = scale.read::<S>(&piece);
+                        write!(|x, i, count| x * load(simd, scale, i, count))
+                    }
+                    (None, Some(shift)) => {
+                        let shift = shift.read::<S>(&piece);
+                        write!(|x, i, count| x + load(simd, shift, i, count))
+                    }
+                    (None, None) => write!(|x, i, count| x),
+                }
+                output.write::<S>(&piece);
             }
         }
     }
 
     /// The [moments](Self::moments) of values whose squares are beyond `f32`.
     #[cold]
-    unsafe fn wide_moments<S: Simd>(&self, line: &mut Line, centre: f32) -> [f64; 2] {
+    unsafe fn wide_moments<S: Simd>(&self, mut line: Line<'_>, centre: f32) -> [f64; 2] {
         let mut totals = [0.0; 2];
         for piece in chunks(0..self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
@@ -186,7 +247,7 @@ impl Job {
 
     /// The mean of the values less `centre`, and the mean of their squares.
     #[inline(always)]
-    unsafe fn moments<S: Simd>(&self, simd: S, line: &mut Line, centre: Option<f32>) -> [f64; 2] {
+    unsafe fn moments<S: Simd>(&self, simd: S, line: &mut Line<'_>, centre: Option<f32>) -> [f64; 2] {
         let mut totals = [0.0; 2];
         for piece in chunks(0..self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
@@ -206,7 +267,6 @@ impl Job {
                 }
             }
         }
-        let len = self.lines.len() as f64;
-        [totals[0] / len, totals[1] / len]
+        [totals[0] * self.share, totals[1] * self.share]
     }
 }

@@ -102,6 +102,16 @@ pub unsafe fn store<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
     }
 }
 
+/// [`store`], as a call, which keeps it out of a caller's hot loop.
+///
+/// # Safety
+/// The CPU has the level, and the rest is as for that.
+#[inline(never)]
+pub unsafe fn store_apart<S: Simd>(from: Rows, to: &RawMatrix) {
+    // SAFETY: the caller vouches for all that.
+    unsafe { on_level!(|simd: S| store(simd, from, to)) }
+}
+
 /// Stores a vector at a time beside the target, and moves its elements one by one.
 #[inline(never)]
 unsafe fn scatter<S: Simd>(from: Rows, to: &RawMatrix) {

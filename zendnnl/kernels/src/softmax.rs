@@ -69,7 +69,7 @@ impl Operator for Job {
 impl Job {
     /// One line, with its values in the lanes.
     #[inline(always)]
-    unsafe fn along<S: Simd>(&self, simd: S, accuracy: Accuracy, mut input: Line, mut output: Line) {
+    unsafe fn along<S: Simd>(&self, simd: S, accuracy: Accuracy, mut input: Line<'_>, mut output: Line<'_>) {
         let (len, sign) = (self.lines.len(), simd.splat(self.sign));
         let piece_len = if input.is_direct() && output.is_direct() { len } else { MAX_PIECE };
         let keeps_weights = !self.is_log && len <= piece_len;
@@ -93,9 +93,12 @@ impl Job {
             let mut total = 0.0;
             for piece in chunks(0..len, piece_len) {
                 let (x, weights) = (input.read::<S>(&piece), output.place(&piece));
+                let (next_input, next_output) = (input.later(1, &piece), output.later(1, &piece));
                 for run in chunks(0..piece.len(), RUN) {
                     let mut sum = simd.splat(0.0);
                     for_vectors!(S, run.len(), |i, count| {
+                        next_input.fetch(run.start + i);
+                        next_output.fetch(run.start + i);
                         let gap = pad(simd, gap!(x, run.start + i, count), count, f32::NEG_INFINITY);
                         let weight = math::exp_of_non_positive(simd, accuracy, gap, BOOST);
                         if keeps_weights {
@@ -138,7 +141,7 @@ impl Job {
                         )
                     });
                 }
-                output.write(simd, &piece);
+                output.write::<S>(&piece);
             }
         }
     }
