@@ -88,9 +88,21 @@ impl List<'_> {
         on_slice!(self, |slice| slice[position].into())
     }
 
+    /// Visits the entries at some positions.
+    #[inline(always)]
+    pub fn for_each(&self, positions: Range<usize>, visit: impl FnMut(i64)) {
+        on_slice!(self, |slice| slice[positions].iter().map(|&entry| i64::from(entry)).for_each(visit));
+    }
+
     /// The position of the first entry that is negative or not below `end`.
     fn first_outside(&self, end: usize) -> Option<usize> {
-        on_slice!(self, |slice| slice.iter().position(|&entry| i64::from(entry) as u64 >= end as u64))
+        on_slice!(self, |slice| {
+            // A loop with no way out is vectorised. The sign bit is set by an entry below 0, or by one past the last.
+            let last = i64::try_from(end).unwrap_or(i64::MAX) - 1;
+            let signs = |entry: i64| entry | last.wrapping_sub(entry);
+            let all = slice.iter().fold(0, |all, &entry| all | signs(entry.into()));
+            if all < 0 { slice.iter().position(|&entry| signs(entry.into()) < 0) } else { None }
+        })
     }
 }
 

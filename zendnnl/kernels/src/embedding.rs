@@ -1,6 +1,8 @@
 //! Embedding and embedding bag. A bag's result stays in registers, and rows are fetched well ahead of their use.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::ptr::null;
 
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::embedding::{Embedding, Reduction};
@@ -18,9 +20,9 @@ const CYCLES_PER_ROW: f64 = 30.0;
 const CYCLES_PER_VALUE: f64 = 0.3;
 
 /// How many indices ahead rows are fetched.
-const DISTANCE: usize = 16;
-/// The start of a row that is fetched. The CPU follows a longer one by itself.
-const FETCHED_BYTES: usize = 1024;
+const DISTANCE: usize = 64;
+/// The indices that are turned into addresses at once, which keeps their type out of the inner loop.
+const WINDOW: usize = 256;
 
 /// The most vectors of a result that are summed in one pass over a bag.
 const MAX_VECTORS: usize = 8;
@@ -62,7 +64,7 @@ impl Operator for Job<'_, '_> {
             let bags = units.start.min(output.rows)..units.end.min(output.rows);
             units = units.start.saturating_sub(output.rows)..units.end.saturating_sub(output.rows);
             let factor_bytes = request.table.factors.map_or(0, |factors| factors.cols());
-            let lookup = Lookup {
+            let mut lookup = Lookup {
                 simd,
                 request,
                 table: table.start,
@@ -70,6 +72,8 @@ impl Operator for Job<'_, '_> {
                 value_bytes: table.data_type.bytes_for(table.cols),
                 factor_bytes,
                 output,
+                window: 0..0,
+                rows: [MaybeUninit::uninit(); WINDOW + DISTANCE],
             };
             let is_max = request.bags.is_some_and(|bags| bags.reduction == Reduction::Max);
             // SAFETY: as for `Operator::run`.
@@ -89,108 +93,153 @@ struct Lookup<'a, S> {
     value_bytes: usize,
     factor_bytes: usize,
     output: RawMatrix,
+    /// The positions whose rows are known, as are those of [`DISTANCE`] more.
+    window: Range<usize>,
+    /// Null for padding, and past the last index.
+    rows: [MaybeUninit<*const u8>; WINDOW + DISTANCE],
 }
 
 impl<S: Simd> Lookup<'_, S> {
     #[inline(always)]
-    unsafe fn reduce(&self, data_type: DataType, is_max: bool, bags: Range<usize>) {
-        let mut result = [0.0; MAX_VECTORS * MAX_LANES];
+    unsafe fn reduce(&mut self, data_type: DataType, is_max: bool, bags: Range<usize>) {
         for bag in bags {
             let (positions, mut col) = (self.request.bag(bag), 0);
             while col < self.output.cols {
                 let left = self.output.cols - col;
+                macro_rules! pass {
+                    ($vectors:expr, $cols:expr) => {{
+                        let sums =
+                            self.pass::<{ $vectors }>(data_type, is_max, positions.clone(), col, $cols);
+                        self.store(data_type, sums, &self.output.window(bag, col, 1, $cols));
+                        col += $cols;
+                    }};
+                }
                 // SAFETY: as for `Operator::run`.
                 unsafe {
-                    let done = if left >= MAX_VECTORS * S::LANES {
-                        self.pass::<MAX_VECTORS>(
-                            data_type,
-                            is_max,
-                            &positions,
-                            col,
-                            MAX_VECTORS * S::LANES,
-                            &mut result,
-                        )
+                    if left >= MAX_VECTORS * S::LANES {
+                        pass!(MAX_VECTORS, MAX_VECTORS * S::LANES)
                     } else if left >= 4 * S::LANES {
-                        self.pass::<4>(data_type, is_max, &positions, col, 4 * S::LANES, &mut result)
+                        pass!(4, 4 * S::LANES)
                     } else {
-                        self.pass::<2>(
-                            data_type,
-                            is_max,
-                            &positions,
-                            col,
-                            left.min(2 * S::LANES),
-                            &mut result,
-                        )
-                    };
-                    self.store(&mut result, bag, col, done);
-                    col += done;
+                        pass!(2, left.min(2 * S::LANES))
+                    }
                 }
             }
         }
     }
 
-    /// Reduces `cols` columns of a bag, from `col` on, into `result`, and returns that number.
+    /// Reduces `cols` columns of a bag, from `col` on, and fetches the same columns of later rows.
     #[inline(always)]
     unsafe fn pass<const VECTORS: usize>(
-        &self,
+        &mut self,
         data_type: DataType,
         is_max: bool,
-        positions: &Range<usize>,
+        mut positions: Range<usize>,
         col: usize,
         cols: usize,
-        result: &mut [f32; MAX_VECTORS * MAX_LANES],
-    ) -> usize {
-        let (simd, Embedding { indices, weights, padding_index, bags, .. }) = (self.simd, self.request);
+    ) -> [S::F32; VECTORS] {
+        let (simd, &Embedding { weights, bags, .. }) = (self.simd, self.request);
+        let (start, bytes) = (data_type.bytes_for(col), data_type.bytes_for(cols));
         let mut sums = [simd.splat(if is_max { f32::NEG_INFINITY } else { -0.0 }); VECTORS];
-        let (mut total_weight, mut is_empty) = (0.0, true);
-        for position in positions.clone() {
-            if col == 0 && position + DISTANCE < indices.count() {
-                self.fetch(indices.get(position + DISTANCE) as usize);
+        let (mut count, mut total_weight) = (0usize, 0.0);
+        while !positions.is_empty() {
+            if !self.window.contains(&positions.start) {
+                self.move_window(positions.start);
             }
-            let index = indices.get(position) as usize;
-            if Some(index) == *padding_index {
-                continue;
-            }
-            let weight = weights.map_or(1.0, |weights| weights[position]);
-            (total_weight, is_empty) = (total_weight + f64::from(weight), false);
-            // SAFETY: as for `Operator::run`.
-            unsafe {
-                let (row, weight) = (self.table.add(index * self.stride), simd.splat(weight));
-                let values = self.values::<VECTORS>(data_type, row.add(data_type.bytes_for(col)), cols);
-                let (scale, bias) = match data_type.is_float() {
-                    true => (weight, simd.splat(-0.0)),
-                    false => (self.factor(row, 0) * weight, self.factor(row, 1) * weight),
-                };
-                for i in 0..VECTORS {
-                    sums[i] = match is_max {
-                        true => math::max(values[i].mul_add(scale, bias), sums[i]),
-                        false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
-                        // The bias cancels most of the product, which is best done before the sum grows.
-                        false => values[i].mul_add(scale, bias) + sums[i],
+            let piece = positions.start..positions.end.min(self.window.end);
+            positions.start = piece.end;
+            for position in piece {
+                // SAFETY: as for `Operator::run`. The position is in the window.
+                unsafe {
+                    let known = self.rows.as_ptr().add(position - self.window.start).cast::<*const u8>();
+                    let (row, later) = (known.read(), known.add(DISTANCE).read().wrapping_add(start));
+                    for line in 0..bytes.div_ceil(CACHE_LINE) {
+                        prefetch(later.wrapping_add(line * CACHE_LINE));
+                    }
+                    prefetch(later.wrapping_add(bytes + self.factor_bytes - 1));
+                    if row.is_null() {
+                        continue;
+                    }
+
+                    let values = self.values::<VECTORS>(data_type, row.add(start), cols);
+                    let (mut scale, mut bias) = match data_type.is_float() {
+                        true => (simd.splat(1.0), simd.splat(-0.0)),
+                        false => (self.factor(row, 0), self.factor(row, 1)),
                     };
+                    count += 1;
+                    if let Some(weights) = weights {
+                        let weight = simd.splat(weights[position]);
+                        scale = scale * weight;
+                        bias = if data_type.is_float() { bias } else { bias * weight };
+                        total_weight += f64::from(weights[position]);
+                    }
+                    for i in 0..VECTORS {
+                        sums[i] = match is_max {
+                            true => math::max(values[i].mul_add(scale, bias), sums[i]),
+                            false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
+                            // The bias cancels most of the product, which is best done before the sum grows.
+                            false => values[i].mul_add(scale, bias) + sums[i],
+                        };
+                    }
                 }
             }
         }
 
-        let divides = bags.is_some_and(|bags| bags.reduction == Reduction::Mean) && total_weight > 0.0;
-        for i in 0..VECTORS {
-            let sum = if is_empty { simd.splat(0.0) } else { sums[i] };
-            simd.store_slice(
-                &mut result[i * S::LANES..],
-                if divides { sum / simd.splat(total_weight as f32) } else { sum },
-            );
-        }
-        if matches!(data_type, U4 | S4) {
-            let apart = *result;
-            for (pairs, both) in
-                result.chunks_exact_mut(2 * S::LANES).zip(apart.chunks_exact(2 * S::LANES)).take(VECTORS / 2)
-            {
-                for lane in 0..S::LANES {
-                    (pairs[2 * lane], pairs[2 * lane + 1]) = (both[lane], both[S::LANES + lane]);
-                }
+        let total_weight = if weights.is_some() { total_weight } else { count as f64 };
+        if count == 0 {
+            sums = [simd.splat(0.0); VECTORS];
+        } else if bags.is_some_and(|bags| bags.reduction == Reduction::Mean) && total_weight > 0.0 {
+            for sum in &mut sums {
+                *sum = *sum / simd.splat(total_weight as f32);
             }
         }
-        cols
+        sums
+    }
+
+    #[inline(never)]
+    fn move_window(&mut self, first: usize) {
+        let (Embedding { indices, padding_index, .. }, table, stride) =
+            (self.request, self.table, self.stride);
+        let end = indices.count().min(first + WINDOW + DISTANCE);
+        let (mut rows, padding) = (self.rows.iter_mut(), padding_index.map_or(-1, |index| index as i64));
+        indices.for_each(first..end, |index| {
+            if let Some(row) = rows.next() {
+                row.write(if index == padding {
+                    null()
+                } else {
+                    table.wrapping_add(index as usize * stride)
+                });
+            }
+        });
+        rows.take(DISTANCE).for_each(|row| *row = MaybeUninit::new(null()));
+        self.window = first..end.min(first + WINDOW);
+    }
+
+    /// Stores what a [pass](Self::pass) gave.
+    #[inline(always)]
+    unsafe fn store<const VECTORS: usize>(
+        &self,
+        data_type: DataType,
+        sums: [S::F32; VECTORS],
+        to: &RawMatrix,
+    ) {
+        let mut spare = MaybeUninit::<[f32; MAX_VECTORS * MAX_LANES]>::uninit();
+        let in_place = rows::in_place::<S>(to).filter(|_| to.cols == VECTORS * S::LANES);
+        let result = in_place.unwrap_or(Rows { start: spare.as_mut_ptr().cast(), stride: 0 });
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            for i in (0..VECTORS).step_by(2) {
+                let pair = match data_type {
+                    U4 | S4 => interleave(self.simd, sums[i], sums[i + 1]),
+                    _ => [sums[i], sums[i + 1]],
+                };
+                self.simd.store(result.at(0, i * S::LANES), pair[0]);
+                self.simd.store(result.at(0, (i + 1) * S::LANES), pair[1]);
+            }
+            if in_place.is_none() {
+                rows::store_apart::<S>(result, to);
+            }
+        }
     }
 
     /// `cols` values of a row. Those of 4 bits come as a vector of even columns and then one of odd columns.
@@ -237,21 +286,16 @@ impl<S: Simd> Lookup<'_, S> {
             }
         }
     }
+}
 
-    #[inline(always)]
-    fn fetch(&self, index: usize) {
-        let (row, bytes) =
-            (self.table.wrapping_add(index * self.stride), self.value_bytes + self.factor_bytes);
-        let skew = row.addr() % CACHE_LINE;
-        for line in 0..(skew + bytes.min(FETCHED_BYTES)).div_ceil(CACHE_LINE) {
-            prefetch(row.wrapping_add(line * CACHE_LINE));
-        }
+/// The lanes of two vectors in turns.
+#[inline(always)]
+fn interleave<S: Simd>(simd: S, even: S::F32, odd: S::F32) -> [S::F32; 2] {
+    let (mut apart, mut both) = ([[0.0; MAX_LANES]; 2], [0.0; 2 * MAX_LANES]);
+    simd.store_slice(&mut apart[0], even);
+    simd.store_slice(&mut apart[1], odd);
+    for lane in 0..S::LANES {
+        (both[2 * lane], both[2 * lane + 1]) = (apart[0][lane], apart[1][lane]);
     }
-
-    #[inline(never)]
-    unsafe fn store(&self, result: &mut [f32], bag: usize, col: usize, cols: usize) {
-        let result = Rows { start: result.as_mut_ptr(), stride: 0 };
-        // SAFETY: as for `Operator::run`.
-        unsafe { on_level!(|simd: S| rows::store(simd, result, &self.output.window(bag, col, 1, cols))) }
-    }
+    [simd.load_slice(&both), simd.load_slice(&both[S::LANES..])]
 }
