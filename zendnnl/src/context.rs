@@ -2,7 +2,7 @@
 
 use zendnnl_backends::Choice;
 use zendnnl_kernels::Machine;
-use zendnnl_runtime::{Caches, Executor};
+use zendnnl_runtime::{Core, Executor};
 use zendnnl_simd::Level;
 
 use crate::config::check_threads;
@@ -32,7 +32,7 @@ impl Context {
             Some(host) => Executor::hosted(host, threads),
             None => Executor::new(threads),
         };
-        let machine = Machine { level: Level::best(config.max_isa), caches: Caches::detect(), executor };
+        let machine = Machine { level: Level::best(config.max_isa), core: Core::detect(), executor };
         Ok(Self { machine, choice: Choice::Own })
     }
 
@@ -40,9 +40,9 @@ impl Context {
     #[inline]
     #[must_use]
     pub fn limited_to(&self, threads: usize) -> Self {
-        let Machine { level, caches, ref executor } = self.machine;
+        let Machine { level, core, ref executor } = self.machine;
         Self {
-            machine: Machine { level, caches, executor: executor.limited(threads) },
+            machine: Machine { level, core, executor: executor.limited(threads) },
             choice: self.choice.clone(),
         }
     }

@@ -2,9 +2,10 @@
 
 use zendnnl::DataType::{self, *};
 use zendnnl::{
-    Binary, Eltwise, Granularity, Matmul, Matrix, PackedWeights, PostOp, Quantization, Source, Weights,
+    Binary, DynamicQuantize, Eltwise, Granularity, Matmul, Matrix, MatrixMut, PackedWeights, PostOp,
+    Quantization, Source, Weights,
 };
-use zendnnl_test_support::{Guarded, Storage, Stored, bits};
+use zendnnl_test_support::{Guarded, Storage, Stored, bits, random_values};
 
 use super::{contexts_and_shapes, matrix, output_as, output_of, tiled, with_each_form_of};
 use crate::contexts;
@@ -164,6 +165,32 @@ fn a_row_of_zeros_quantises_to_zeros() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn groups_are_quantised_in_a_product_as_they_are_beforehand() {
+    let shapes = [(32, 1), (32, 17), (16, 40), (256, 3)];
+    for (context, (size, groups)) in contexts().flat_map(|context| shapes.map(|shape| (context, shape))) {
+        let (k, n) = (size * groups, 70);
+        let rows = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e30, 0.5].map(|odd_one| {
+            let mut row = random_values(1, k);
+            row[k - 3] = odd_one;
+            row
+        });
+        let (a, m) = ([rows.concat(), vec![0.0; k], vec![1e-40; k]].concat(), rows.len() + 2);
+        let (mut codes, mut scales) = (vec![0i8; m * k], vec![0.0f32; m * groups]);
+        let outputs =
+            (MatrixMut::new(&mut codes, m, k).unwrap(), MatrixMut::new(&mut scales, m, groups).unwrap());
+        DynamicQuantize::new(matrix(&a, m, k), outputs.0, outputs.1).run(context).unwrap();
+
+        let b = random_weights(S8, (k, n), groups);
+        let beforehand = Source::new(Matrix::new(&codes, m, k).unwrap())
+            .quantized(Quantization::new(matrix(&scales, m, groups)));
+        let within = Source::new(matrix(&a, m, k)).quantize_dynamically(S8, Granularity::Group(size));
+        let [beforehand, within] =
+            [beforehand, within].map(|a| bits(&output_of(context, Matmul::new(a, view(&b)), m, n)));
+        assert_eq!(beforehand, within, "{groups} groups of {size}");
     }
 }
 
@@ -339,5 +366,23 @@ fn the_zero_point_of_an_exact_output_saturates() {
             |matmul| matmul.quantize_output(output),
             (*zero_point).into(),
         );
+    }
+}
+
+#[test]
+fn rows_that_lie_a_page_apart_give_the_bits_of_dense_ones() {
+    let (m, k, n) = (25, 40, 2048);
+    for (context, data_type) in contexts().flat_map(|context| [(context, F32), (context, Bf16)]) {
+        let b = Stored::random(1, data_type, (1, k, n), Storage::default());
+        let [dense, apart] = [0, 2048 - k].map(|gap| {
+            let a = Stored::of(
+                data_type,
+                &random_values(2, m * k),
+                (1, m, k),
+                Storage { transposed: false, gap },
+            );
+            bits(&output_of(context, Matmul::new(a.view(), b.view()), m, n))
+        });
+        assert_eq!(dense, apart);
     }
 }

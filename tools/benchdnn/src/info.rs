@@ -13,14 +13,14 @@ pub fn print(cli: &Cli) -> Result<()> {
     let config = Config::from_env()?;
     let context =
         Context::with_config(if cli.num_threads > 0 { config.threads(cli.num_threads) } else { config })?;
-    let caches = machine(&context).caches;
+    let core = machine(&context).core;
     let has_level = |&&isa: &&Isa| {
         Context::with_config(Config::default().max_isa(isa)).is_ok_and(|capped| capped.isa() == isa)
     };
     let facts = [
         ("Version", format!("{} for {OS} on {ARCH}", env!("CARGO_PKG_VERSION"))),
         ("CPU", cpu_name().unwrap_or_else(|| "unknown".into())),
-        ("Caches", format!("planned for {} KiB of L1 and {} KiB of L2", caches.l1 >> 10, caches.l2 >> 10)),
+        ("Caches", format!("planned for {} KiB of L1 and {} KiB of L2", core.l1 >> 10, core.l2 >> 10)),
         ("Level", context.isa().to_string()),
         ("Usable levels", list(Isa::ALL.iter().filter(has_level))),
         ("Threads", context.threads().to_string()),

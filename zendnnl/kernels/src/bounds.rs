@@ -11,6 +11,9 @@ use zendnnl_simd::{Floats, Simd};
 use crate::rows::{self, PIECE};
 use crate::split::chunks;
 
+/// The least scale of a grid, which is then never zero.
+pub const LEAST_SCALE: f32 = 1e-10;
+
 /// The least and the greatest finite value.
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -92,8 +95,8 @@ impl Bounds {
         let scale = scale.max(max.max(-min) * f32::EPSILON);
         let scale = match scale_type {
             F16 => f16::from_f32(scale.clamp(f16::MIN_POSITIVE.to_f32(), f16::MAX.to_f32())).to_f32(),
-            Bf16 => bf16::from_f32(scale.max(1e-10)).to_f32(),
-            _ => scale.max(1e-10),
+            Bf16 => bf16::from_f32(scale.max(LEAST_SCALE)).to_f32(),
+            _ => scale.max(LEAST_SCALE),
         };
         Grid { scale, zero_point: if least < 0 { 0 } else { (-min / scale).round_ties_even() as i32 } }
     }
@@ -101,8 +104,13 @@ impl Bounds {
 
 /// Takes the finite lanes of `x` into each lane's least and greatest value.
 #[inline(always)]
-#[expect(clippy::eq_op, reason = "x - x is NaN for an infinity, and min and max pass over NaN")]
 pub fn widen<S: Simd>((min, max): (S::F32, S::F32), x: S::F32) -> (S::F32, S::F32) {
-    let finite = x + (x - x);
-    (finite.min(min), finite.max(max))
+    (finite::<S>(x).min(min), finite::<S>(x).max(max))
+}
+
+/// `x`, with NaN for an infinity. As the first operand of `min` or `max`, that is passed over.
+#[inline(always)]
+#[expect(clippy::eq_op, reason = "x - x is NaN for an infinity")]
+pub fn finite<S: Simd>(x: S::F32) -> S::F32 {
+    x + (x - x)
 }

@@ -74,7 +74,7 @@ mod window;
 use std::fmt;
 
 use zendnnl_base::{Backend, Isa};
-use zendnnl_runtime::{Caches, Executor};
+use zendnnl_runtime::{Core, Executor};
 use zendnnl_simd::Level;
 
 /// What a kernel may use.
@@ -82,8 +82,8 @@ use zendnnl_simd::Level;
 pub struct Machine {
     /// The instruction set.
     pub level: Level,
-    /// The caches that blocks are sized for.
-    pub caches: Caches,
+    /// What blocks and tiles are chosen for.
+    pub core: Core,
     /// The threads.
     pub executor: Executor,
 }

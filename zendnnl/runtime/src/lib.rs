@@ -3,7 +3,7 @@
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
 mod buffer;
-mod caches;
+mod cpu_core;
 mod crew;
 mod executor;
 mod float_mode;
@@ -13,7 +13,7 @@ mod scratch;
 mod seats;
 
 pub use buffer::AlignedBuffer;
-pub use caches::Caches;
+pub use cpu_core::{Core, Design};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;
 pub use os::{around_fork, available_memory, cpu_name, write_to_standard_error};

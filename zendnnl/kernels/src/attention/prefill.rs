@@ -31,7 +31,7 @@ pub unsafe fn run(machine: &Machine, problem: &Checked) -> Result<Ran> {
     let (panel, groups, rows) =
         (block::panel_cols(machine.level), Group::count(problem), Group::rows(problem));
     let (size, value_size) = (problem.key.cols(), problem.value.cols());
-    let max_rows = (machine.caches.l2 / 2 / size_of::<f32>() / (size + value_size)).min(MAX_ROWS);
+    let max_rows = (machine.core.l2 / 2 / size_of::<f32>() / (size + value_size)).min(MAX_ROWS);
     let wanted = match machine.executor.threads() {
         1 => 1,
         threads => (UNITS_PER_THREAD * threads).div_ceil(groups),

@@ -1,14 +1,12 @@
 //! Products of small `f32` blocks on the calling thread, for operators that do their own blocking.
 
-use std::ptr::null;
-
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::Level;
 
 use super::kernel::Family;
 use super::lookahead::Lookahead;
-use super::micro::{Folds, Tile, UNROLL};
-use super::panels::{Groups, Strip, WORD};
+use super::micro::{Tile, UNROLL};
+use super::panels::{Strip, WORD};
 use crate::eltwise::Block;
 use crate::split::Split;
 
@@ -37,11 +35,9 @@ pub unsafe fn multiply(level: Level, a: &RawMatrix, b: *const f32, sums: Block, 
             a_stride: a.row_stride * WORD,
             b: Strip { start: b.cast(), cols: sums.width, stride, panel_stride: 0 },
             depth: a.cols,
-            partial: null(),
             sums: target,
             sums_stride: stride,
-            groups: &Groups::NONE,
-            folds: Folds { start: null(), stride: 0, depth: 0 },
+            ..Tile::EMPTY
         };
         lookahead.pace(split.count() - index, a.cols / UNROLL);
         // SAFETY: the caller vouches for the memory, and the function is the one for this tile's size.

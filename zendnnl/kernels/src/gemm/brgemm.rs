@@ -15,7 +15,9 @@ use super::kernel::Family;
 use super::pack::Unpacked;
 use super::panels::{PanelLayout, Panels};
 use super::plan::{Plan, Problem};
+use super::schedule::Schedule;
 use crate::Machine;
+use crate::rows::Rows;
 
 /// The largest size, stride or batch, which keeps all arithmetic on them far from overflow.
 const MAX_SIZE: usize = i32::MAX as usize;
@@ -69,6 +71,7 @@ pub struct Brgemm {
     description: Description,
     layout: PanelLayout,
     plan: Plan,
+    schedule: Option<Schedule>,
 }
 
 impl Brgemm {
@@ -108,11 +111,9 @@ impl Brgemm {
             plain_b: None,
             terms: batch,
         };
-        Ok(Self {
-            description,
-            layout: PanelLayout::new(family.geometry, &info, k, n),
-            plan: Plan::new(&problem, family, machine.caches),
-        })
+        let (layout, plan) =
+            (PanelLayout::new(family.geometry, &info, k, n), Plan::new(&problem, family, machine.core));
+        Ok(Self { description, schedule: Schedule::new(&plan, &layout), layout, plan })
     }
 
     /// The type of the sums.
@@ -151,6 +152,7 @@ impl Brgemm {
     }
 
     /// Checks and computes the sums alone. `c` is a single row that holds C.
+    #[inline]
     pub fn accumulate(
         &self,
         operands: &Operands<'_>,
@@ -158,9 +160,25 @@ impl Brgemm {
         scratch: &mut [u8],
     ) -> Result<()> {
         let c = self.c_within(&c.as_matrix())?;
-        let extras = Extras { carried: self.description.adds_c.then_some(c), ..Extras::default() };
-        // SAFETY: C is borrowed exclusively.
-        unsafe { self.run(operands, &Epilogue::default(), &extras, c, scratch) }
+        let (scratch, Description { a_type, a_stride, adds_c, .. }) =
+            (self.check(operands, scratch)?, &self.description);
+        // SAFETY: all is checked, and C is borrowed exclusively.
+        unsafe {
+            if let Some(schedule) = &self.schedule {
+                let (a, b, size) = (
+                    RawMatrix::from(&operands.a).start.cast_const(),
+                    operands.b.as_ptr(),
+                    a_type.bytes_for(1),
+                );
+                let terms = operands.offsets.iter().map(|&(in_a, in_b)| (a.add(in_a * size), b.add(in_b)));
+                let c = Rows { start: c.start.cast(), stride: c.row_stride };
+                schedule.run(terms, a_stride * size, (c, *adds_c), scratch);
+            } else {
+                let extras = Extras { carried: adds_c.then_some(c), ..Extras::default() };
+                self.run(operands, &Epilogue::default(), &extras, c, scratch);
+            }
+        }
+        Ok(())
     }
 
     /// Checks and computes the sums, their scales and the post-ops. `c` and `d` are single rows that hold C and D.
@@ -190,26 +208,24 @@ impl Brgemm {
             column_scales: parameters.b_scales.map(Matrix::row),
             operands: parameters.post_op_args,
         };
-        // SAFETY: D is borrowed exclusively.
-        unsafe { self.run(operands, &epilogue, &extras, d, scratch) }
+        let scratch = self.check(operands, scratch)?;
+        // SAFETY: all is checked, and D is borrowed exclusively.
+        unsafe { self.run(operands, &epilogue, &extras, d, scratch) };
+        Ok(())
     }
 
     /// # Safety
-    /// The output, the epilogue and the extras are checked, and the output is this call's to write.
+    /// Every argument is checked, and the output is this call's to write.
     unsafe fn run(
         &self,
         operands: &Operands<'_>,
         epilogue: &Epilogue<'_>,
         extras: &Extras<'_>,
         output: RawMatrix,
-        scratch: &mut [u8],
-    ) -> Result<()> {
+        scratch: *mut u8,
+    ) {
         let (Description { m, k, a_stride, a_type, .. }, Operands { a, b, offsets }) =
             (&self.description, operands);
-        self.check_operands(operands)?;
-        check_bytes("scratch", scratch.len(), self.scratch_size())?;
-        let scratch = scratch.as_mut_ptr().wrapping_add(scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE);
-
         // SAFETY: every offset leaves room for its A and B, and the caller vouches for the rest.
         unsafe {
             let a =
@@ -229,9 +245,17 @@ impl Brgemm {
             };
             (0..self.plan.tasks()).for_each(|task| job.run(task, scratch));
         }
-        Ok(())
     }
 
+    /// Checks the operands and the scratch memory, and returns the aligned start of that.
+    #[inline]
+    fn check(&self, operands: &Operands<'_>, scratch: &mut [u8]) -> Result<*mut u8> {
+        self.check_operands(operands)?;
+        check_bytes("scratch", scratch.len(), self.scratch_size())?;
+        Ok(scratch.as_mut_ptr().wrapping_add(scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE))
+    }
+
+    #[inline]
     fn check_operands(&self, Operands { a, b, offsets }: &Operands<'_>) -> Result<()> {
         let Description { m, k, batch, a_stride, a_type, .. } = self.description;
         data_type::check("a", a.data_type(), &[a_type])?;
@@ -290,11 +314,13 @@ impl Brgemm {
         })
     }
 
+    #[inline]
     fn c_within(&self, memory: &Matrix<'_>) -> Result<RawMatrix> {
         self.matrix_within("c", memory, self.c_type(), self.description.c_stride)
     }
 
     /// An M×N matrix at the start of `memory`.
+    #[inline]
     fn matrix_within(
         &self,
         name: &str,
@@ -314,15 +340,18 @@ impl Brgemm {
 }
 
 /// The elements that are known to lie one after another from the start of a view's memory.
+#[inline]
 fn row_length(matrix: &Matrix<'_>) -> usize {
     let raw = RawMatrix::from(matrix);
     if raw.is_empty() || raw.col_stride != 1 || raw.first != 0 { 0 } else { raw.cols }
 }
 
+#[inline]
 fn extent(rows: usize, cols: usize, stride: usize) -> usize {
     if rows == 0 || cols == 0 { 0 } else { (rows - 1) * stride + cols }
 }
 
+#[inline]
 fn check_bytes(name: &str, found: usize, needed: usize) -> Result<()> {
     if found >= needed { Ok(()) } else { Err(invalid(name, format_args!("at least {needed} bytes"), found)) }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use zendnnl_base::DataType::{F32, U8};
+use zendnnl_base::DataType::U8;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
@@ -14,9 +14,12 @@ use super::micro::{Folds, Tile, TileFn, Tiles, UNROLL};
 use super::pack::Unpacked;
 use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
+use super::shortcut::Shortcut;
 use super::source::{Activations, Fold, Room, RowState};
 use crate::bounds::Grid;
 use crate::codes;
+use crate::eltwise::Block;
+use crate::rows::Rows;
 use crate::split::{Split, chunks};
 use crate::window::Windows;
 
@@ -53,8 +56,7 @@ struct Task<'a> {
     job: &'a Job<'a>,
     plan: &'a Plan,
     finish: Finish<'a>,
-    /// Whether tiles can store their sums as they are.
-    sums_are_output: bool,
+    shortcut: Option<Shortcut>,
     rows: Range<usize>,
     cols: Range<usize>,
     /// The rows of the tiles, counted from the task's first.
@@ -84,16 +86,12 @@ impl Job<'_> {
             || self.b_info.tables[0].is_some()
             || epilogue.alpha != 1.0
             || extras.column_scales.is_some();
-        let sums_are_output = epilogue.is_identity()
-            && self.output.data_type == F32
-            && self.output.has_dense_rows()
-            && !self.has_integer_sums()
-            && extras.carried.is_none()
-            && extras.column_scales.is_none();
         let finish = Finish { epilogue, extras, output: self.output.item(item), item, is_scaled };
+        let shortcut =
+            if self.has_integer_sums() || plan.route == Route::Dots { None } else { Shortcut::of(&finish) };
         let tiles = Split::at_most(rows.len(), 1, plan.tile_rows);
         // SAFETY: the caller vouches for all that the methods of `Task` need.
-        unsafe { Task { job: self, plan, finish, sums_are_output, rows, cols, tiles, scratch }.run() }
+        unsafe { Task { job: self, plan, finish, shortcut, rows, cols, tiles, scratch }.run() }
     }
 
     #[inline]
@@ -246,7 +244,7 @@ impl Task<'_> {
             Some(decoder) if plan.route != Route::Dots => (&kernel.tiles, Some(decoder.expand)),
             _ => (&kernel.tiles, None),
         };
-        let stores_output = self.sums_are_output && width == b.cols;
+        let shortcut = self.shortcut.as_ref().filter(|_| width == b.cols);
         let kept_cols = if plan.keeps_sums { cols.start - self.cols.start } else { 0 };
         let strip_sums = self.at(plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD);
         let folds_per_row = pass.depth.len().checked_div(plan.fold).unwrap_or(0);
@@ -277,6 +275,21 @@ impl Task<'_> {
                 .cast::<Fold>()
                 .wrapping_add(slice.start.checked_div(plan.fold).unwrap_or(0));
 
+            let first_word = pass.a.wrapping_add((slice.start >> word_shift) * WORD);
+            let mut tile = Tile {
+                a: first_word,
+                a_stride: pass.a_stride,
+                b,
+                // Expansion keeps the padding of the last step, and pairs need all of it.
+                depth: if expand.is_some() { steps * format.depth() } else { slice.len() },
+                partial: null(),
+                sums: self.scratch,
+                sums_stride: width * WORD,
+                groups,
+                folds: Folds { start: first_fold, stride: folds_per_row, depth: plan.fold },
+                shortcut: shortcut.filter(|_| is_last),
+                corner: (0, cols.start),
+            };
             for (index, rows) in self.tiles.parts().enumerate() {
                 let place = Place {
                     row: self.rows.start + rows.start,
@@ -284,38 +297,32 @@ impl Task<'_> {
                     rows: rows.len(),
                     cols: b.cols,
                 };
-                let (partial, output) =
-                    (strip_sums.wrapping_add(rows.start * width * WORD), &self.finish.output);
-                let (sums, sums_stride) = match (is_last, stores_output) {
-                    (false, _) => (partial, width),
-                    (true, true) => (
-                        output.start.wrapping_add(output.index(place.row, place.col) * WORD),
-                        output.row_stride,
-                    ),
-                    (true, false) => (self.scratch, width),
-                };
-                let tile = Tile {
-                    a: pass.a.wrapping_add(rows.start * pass.a_stride + (slice.start >> word_shift) * WORD),
-                    a_stride: pass.a_stride,
-                    b,
-                    // Expansion keeps the padding of the last step, and pairs need all of it.
-                    depth: if expand.is_some() { steps * format.depth() } else { slice.len() },
-                    partial: if is_first { null() } else { partial },
-                    sums,
-                    sums_stride: sums_stride * WORD,
-                    groups,
-                    folds: Folds {
-                        start: first_fold.wrapping_add(rows.start * folds_per_row),
-                        stride: folds_per_row,
-                        depth: plan.fold,
-                    },
-                };
+                let partial = strip_sums.wrapping_add(rows.start * width * WORD);
+                tile.a = first_word.wrapping_add(rows.start * pass.a_stride);
+                tile.folds.start = first_fold.wrapping_add(rows.start * folds_per_row);
+                tile.corner.0 = place.row;
+                if !is_first {
+                    tile.partial = partial;
+                }
+                if !is_last {
+                    tile.sums = partial;
+                } else if let Some(Shortcut { output, function: None, .. }) = shortcut {
+                    (tile.sums, tile.sums_stride) =
+                        (output.at(place.row, place.col).cast(), output.stride * WORD);
+                }
                 lookahead.pace(tiles_left - index, (slice.len() >> word_shift) / UNROLL);
                 // SAFETY: as for `Job::run`. The function is the one for this tile's size.
                 unsafe {
                     self.micro_kernel(tiles, rows.len(), width)(&tile, lookahead);
-                    if is_last && !stores_output {
-                        self.finish_tile(place, groups);
+                    match tile.shortcut {
+                        Some(&Shortcut { output, function: Some(function), .. }) => {
+                            let to = Rows { start: output.at(place.row, place.col), ..output };
+                            let sums = Rows { start: self.scratch.cast(), stride: width };
+                            let block = Block { to, rows: place.rows, width };
+                            (plan.family.apply)(function, self.job.epilogue.accuracy, block, sums);
+                        }
+                        None if is_last => self.finish_tile(place, groups),
+                        _ => {}
                     }
                 }
             }

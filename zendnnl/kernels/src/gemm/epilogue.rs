@@ -3,7 +3,7 @@
 //! Each step is chosen once for the tile and then runs as a loop over its vectors, so a chain of
 //! post-ops needs no code of its own.
 
-use zendnnl_base::DataType::S32;
+use zendnnl_base::DataType::{F32, S32};
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp};
@@ -124,7 +124,18 @@ impl<S: Simd> Work<'_, S> {
                         self.add_integers(values, term, false);
                     }
                 }
-                self.correct(corrections, values, !is_finished);
+                let is_last_step = match is_finished {
+                    true => epilogue.post_ops.is_empty() && epilogue.output.is_empty(),
+                    false => {
+                        output.data_type == F32 && epilogue.is_identity() && extras.column_scales.is_none()
+                    }
+                };
+                if is_last_step && target.col_stride == 1 && target.cols == width {
+                    let output = Rows { start: target.at(0, 0).cast(), stride: target.row_stride };
+                    return self.correct(corrections, values.as_ptr(), output, !is_finished);
+                }
+                let in_place = Rows { start: values.as_mut_ptr(), stride: width };
+                self.correct(corrections, in_place.start, in_place, !is_finished);
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));
@@ -151,7 +162,7 @@ impl<S: Simd> Work<'_, S> {
 
     /// With a and b as stored, and za and zb as their zero points: Σ(a - za)(b - zb) = Σab - zb·Σa - za·Σ(b - zb).
     #[inline(always)]
-    unsafe fn correct(&self, corrections: &Corrections<'_>, values: &mut [f32], to_floats: bool) {
+    unsafe fn correct(&self, corrections: &Corrections<'_>, values: *const f32, to: Rows, to_floats: bool) {
         let (simd, Groups { scales, zero_points, midpoint, .. }) = (self.simd, corrections.columns);
         // SAFETY: as for `FinishFn`. Tables with one row are dense across panels.
         unsafe {
@@ -174,9 +185,9 @@ impl<S: Simd> Work<'_, S> {
                 };
                 let b_zero = b_zero - simd.splat_int(corrections.code_offset);
                 for row in 0..self.place.rows {
-                    let (place, state) =
-                        (values.as_mut_ptr().add(row * self.width + col), corrections.rows.add(row).read());
-                    let mut sum = simd.load(place).to_bits() - b_zero * simd.splat_int(state.sum);
+                    let (place, state) = (to.at(row, col), corrections.rows.add(row).read());
+                    let mut sum = simd.load(values.add(row * self.width + col)).to_bits()
+                        - b_zero * simd.splat_int(state.sum);
                     let a_zero = i64::from(state.grid.zero_point) - i64::from(corrections.a_shift);
                     // A zero point far outside its type would overflow sums that their scale brings back into range.
                     let near = if self.finish.is_scaled { a_zero.clamp(-128, 127) } else { a_zero };

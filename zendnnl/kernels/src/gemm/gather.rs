@@ -39,6 +39,22 @@ pub unsafe fn gather(
         let (mut run_start, (mut down, mut across)) = (first_run * run_len, first_tap);
         // SAFETY: the caller vouches for the memory, and only what lies inside the image is read.
         unsafe {
+            let (top, left) = (vertical.position(row, down), horizontal.position(col, 0));
+            let is_inside = taps == horizontal.taps
+                && (0..=horizontal.input as isize - taps as isize).contains(&left)
+                && top >= 0
+                && vertical.position(row, vertical.taps - 1) < vertical.input as isize;
+            // Most windows are whole rows of taps with no padding.
+            if is_inside {
+                let mut source =
+                    images.at(&[image, top as usize, left as usize]).add(group * channels * size);
+                while run_start < depth.end {
+                    let wanted = depth.start.saturating_sub(run_start)..run_len.min(depth.end - run_start);
+                    target.copy_from_nonoverlapping(source.add(wanted.start * size), wanted.len() * size);
+                    source = source.wrapping_add(vertical.dilation.wrapping_mul(images.strides[1] * size));
+                    (target, run_start) = (target.add(wanted.len() * size), run_start + run_len);
+                }
+            }
             while run_start < depth.end {
                 let (y, x) = (vertical.position(row, down), horizontal.position(col, across));
                 let wanted = depth.start.saturating_sub(run_start)..run_len.min(depth.end - run_start);

@@ -2,7 +2,7 @@
 
 use zendnnl_base::matmul::{Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{DataType, Element, Isa, bf16, f16};
+use zendnnl_base::{Accuracy, DataType, Element, Eltwise, Isa, bf16, f16};
 use zendnnl_simd::{Bf16Dot, QuadDot, Simd};
 
 use super::arithmetic::{Arithmetic, Bf16Pairs, Fma, Pairs, Quads, SmallQuads, Word};
@@ -14,6 +14,7 @@ use super::pack::{self, PackFn};
 use super::panels::{Format, Geometry};
 use super::source::{self, PrepareFn};
 use crate::bounds::Bounds;
+use crate::eltwise::{self, Block};
 use crate::rows::{self, Rows};
 
 /// One arithmetic on one format of weights.
@@ -52,6 +53,7 @@ pub struct Family {
     pub load: unsafe fn(&RawMatrix, Rows),
     pub pack: PackFn,
     pub finish: FinishFn,
+    pub apply: unsafe fn(Eltwise, Accuracy, Block, Rows),
     pub bounds: unsafe fn(&RawMatrix) -> Bounds,
     /// By [`Format`].
     float: [Kernel; 5],
@@ -73,6 +75,7 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             load: rows::load::<S>,
             pack: pack::pack::<S>,
             finish: epilogue::finish::<S>,
+            apply: eltwise::apply::<S>,
             bounds: Bounds::of_matrix::<S>,
             float: [
                 Self::with_dots::<S, f32>(Self::direct::<Fma<S>, false>(isa, "f32")),

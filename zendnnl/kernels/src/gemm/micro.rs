@@ -2,17 +2,21 @@
 //!
 //! It is generic over the [`Arithmetic`], the [`Decode`] of B, and the size of the tile. With `FOLDS`,
 //! integer sums are scaled and added to float ones at the end of each group; otherwise it only accumulates.
+//! Complete float sums may then take a [`Shortcut`] to the output.
 
 use std::hint::black_box;
 use std::marker::PhantomData;
+use std::ptr::{null, null_mut};
 
-use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, prefetch};
+use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, math, prefetch};
 
 use super::arithmetic::Arithmetic;
 use super::decode::{Decode, Dequantizer};
 use super::lookahead::Lookahead;
 use super::panels::{Groups, Strip, WORD};
+use super::shortcut::Shortcut;
 use super::source::Fold;
+use crate::rows::Rows;
 
 /// The most rows in a tile.
 const MAX_ROWS: usize = 6;
@@ -56,6 +60,27 @@ pub struct Tile<'a> {
     pub sums_stride: usize,
     pub groups: &'a Groups,
     pub folds: Folds,
+    /// For float sums that are complete.
+    pub shortcut: Option<&'a Shortcut>,
+    /// The row and the column of the output at which the tile starts.
+    pub corner: (usize, usize),
+}
+
+impl Tile<'_> {
+    /// No operands, tables or partial sums: a start for a tile of plain floats.
+    pub const EMPTY: Self = Self {
+        a: null(),
+        a_stride: 0,
+        b: Strip { start: null(), cols: 0, stride: 0, panel_stride: 0 },
+        depth: 0,
+        partial: null(),
+        sums: null_mut(),
+        sums_stride: 0,
+        groups: &Groups::NONE,
+        folds: Folds { start: null(), stride: 0, depth: 0 },
+        shortcut: None,
+        corner: (0, 0),
+    };
 }
 
 /// The [`Fold`]s of the rows of a tile.
@@ -171,6 +196,9 @@ unsafe fn tile<
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
             lookahead.resume_after(&cursor.lookahead);
+            if let Some(shortcut) = tile.shortcut.filter(|_| FOLDS || !A::WORD.is_integer()) {
+                cursor.finish(&mut sums, shortcut, tile.corner);
+            }
             cursor.store(&sums, tile.sums, tile.sums_stride);
         });
     }
@@ -237,6 +265,31 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                 // SAFETY: as for `TileFn`.
                 unsafe { self.simd.store(to.add(row * stride + i * Self::LANES * WORD).cast(), sum) };
             }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn finish(
+        &self,
+        sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
+        shortcut: &Shortcut,
+        (first_row, first_col): (usize, usize),
+    ) {
+        macro_rules! each {
+            (|$sum:ident, $row:ident, $col:ident| $result:expr) => {
+                unrolled!($row < ROWS => unrolled!(panel < PANELS => unrolled!(vector < VECTORS => {
+                    let ($sum, $col) = (sums[$row][panel][vector].as_floats(), (panel * VECTORS + vector) * Self::LANES);
+                    sums[$row][panel][vector] = $result.to_bits();
+                })))
+            };
+        }
+        for addend in shortcut.addends() {
+            let addend = Rows { start: addend.at(first_row, first_col), ..*addend };
+            // SAFETY: as for `TileFn`.
+            each!(|sum, row, col| sum + unsafe { self.simd.load(addend.at(row, col)) });
+        }
+        if shortcut.rectifies {
+            each!(|sum, row, _col| math::relu(self.simd, sum));
         }
     }
 

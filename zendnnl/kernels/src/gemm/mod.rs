@@ -1,7 +1,7 @@
 //! Matrix multiplication.
 //!
 //! A [`plan`] cuts a product into tasks and blocks. The [`driver`] walks them, and hands each tile to
-//! a [`micro`]-kernel, which only accumulates, and then to the [`epilogue`], which does the rest.
+//! a [`micro`]-kernel, which accumulates, and then to the [`epilogue`], unless that has a [`shortcut`].
 //! Storage, arithmetic and output are kept apart: [`source`] and [`pack`] absorb the first and the
 //! epilogue the last, so the numbers of formats add instead of multiplying.
 //!
@@ -29,7 +29,10 @@ mod panels;
 mod plan;
 pub mod prepacked;
 pub(crate) mod product;
+mod quantize;
+mod schedule;
 mod share;
+mod shortcut;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -8,8 +8,8 @@ use std::ops::Range;
 use zendnnl_base::DataType;
 use zendnnl_base::matmul::{Encoding, Shape, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_runtime::Caches;
-use zendnnl_simd::CACHE_LINE;
+use zendnnl_runtime::{Core, Design};
+use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 
 use super::arithmetic::Word;
 use super::dots::DOT_ROWS;
@@ -26,8 +26,18 @@ const STREAM_ROWS: usize = 24;
 const IN_PLACE_ROWS: usize = 8;
 /// The rows of plain weights that are read side by side: no more streams than a CPU's prefetcher follows.
 const IN_PLACE_DEPTH: usize = 16;
-/// A longer block of K, in words, gains nothing, and leaves room for fewer rows of A.
-const BLOCK_WORDS: usize = 512;
+/// A longer block of K, in words, gains nothing.
+const BLOCK_WORDS: usize = 1024;
+/// A block of K is short enough for the cache to hold this many rows of A, which share each reading of B.
+const BLOCK_ROWS: usize = 128;
+/// The most rows of a tile that keeps its float sums in 32 registers, beside the integer ones of a fold.
+const ROOMY_FOLD_ROWS: usize = 3;
+/// Panels and tables of no more rows than this end before a second stream has got up to speed.
+const SHORT_DEPTH: usize = 1024;
+/// The bytes from a line to the next in its set of the first-level cache.
+const CACHE_WAY: usize = 4 << 10;
+/// The panels that pay for a copy of A.
+const COPY_PANELS: usize = 32;
 /// The most values of K in a block, however few rows there are.
 const MAX_DEPTH: usize = 16 << 10;
 /// The side of a block that is packed from dense rows. Shorter pieces of a row would be slow to read.
@@ -120,26 +130,34 @@ pub struct ScratchLayout {
 impl Plan {
     /// The plan for one thread.
     #[inline]
-    pub fn new(problem: &Problem<'_>, family: &'static Family, caches: Caches) -> Self {
+    pub fn new(problem: &Problem<'_>, family: &'static Family, core: Core) -> Self {
         let Problem { shape: shape @ Shape { m, k, n, .. }, a, gathers_a, b, plain_b, terms } = *problem;
         let (geometry, format, a_matrix) =
             (family.geometry, Format::of(b.data_type), RawMatrix::from(&a.matrix));
         let b_extent = k.saturating_mul(plain_b.map_or(n, |b| b.row_stride.max(n)));
-        let b_is_small = b.data_type.bytes_for(b_extent.saturating_mul(terms)) <= caches.l1;
+        let b_is_small = b.data_type.bytes_for(b_extent.saturating_mul(terms)) <= core.l1;
         let route = Route::choose(problem, geometry.lanes, b_is_small);
         let (kernel, fold) =
             if route == Route::Dots { (family.float(b), 0) } else { family.choose(a, shape.a_groups, b) };
         let (word, packs_rows) =
             (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
 
+        // With time to spare, loading and decoding B again for each tile is cheaper than any store.
+        let has_slack = core.design == Design::Zen4 && geometry.lanes == MAX_LANES;
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
             let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
-            has_whole_steps && m <= if decoder.is_cheap { STREAM_ROWS } else { decoder.tiles.rows }
+            has_whole_steps
+                && (m <= decoder.tiles.rows || decoder.is_cheap && (m <= STREAM_ROWS || has_slack))
         });
         let tiles = in_registers.map_or(&kernel.tiles, |decoder| &decoder.tiles);
-        let tile_rows = m.min(if route == Route::Dots { DOT_ROWS } else { tiles.rows });
+        let tile_rows = match route {
+            Route::Dots => m.min(DOT_ROWS),
+            _ if fold > 0 && has_slack && m > tiles.rows => ROOMY_FOLD_ROWS,
+            _ => m.min(tiles.rows),
+        };
         let strip_cols = match (route, &kernel.decoder, in_registers) {
             (Route::Dots, ..) => geometry.lanes,
+            (Route::Stream, ..) if has_slack && fold > 0 && k <= SHORT_DEPTH => geometry.panel_cols,
             (Route::Stream | Route::InPlace, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,
             (Route::Stream | Route::InPlace, _, Some(decoder)) => {
                 decoder.tiles.panels(m) * geometry.panel_cols
@@ -153,24 +171,39 @@ impl Plan {
         };
 
         // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
-        let (l1, l2) = (caches.l1 / WORD, caches.l2 / WORD);
+        let l2 = core.l2 / WORD;
         let max_depth = match route {
             Route::InPlace if !b_is_small => IN_PLACE_DEPTH,
             Route::Dots => l2 / 2 / (geometry.lanes + IN_PLACE_ROWS),
             Route::Stream => MAX_DEPTH.min(l2 / 2 / m.max(1) * word.depth()),
             Route::Pack if packs_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
-            _ => BLOCK_WORDS.min(l2 / 8 / geometry.panel_cols) * word.depth(),
+            _ => {
+                // Short folds may take as much room again as the words.
+                let folds = core.l2 / 2 / BLOCK_ROWS / size_of::<Fold>();
+                (BLOCK_WORDS.min(l2 / 2 / BLOCK_ROWS) * word.depth()).min(if fold > 0 {
+                    folds * fold
+                } else {
+                    usize::MAX
+                })
+            }
         };
         let depth = Split::at_most(k, Self::depth_unit(fold), max_depth);
         let longest = depth.longest();
         let slice_depth = if route == Route::Stream {
-            (l1 / 4 / geometry.panel_cols * word.depth()).max(Self::depth_unit(fold))
+            let (bytes, depth) =
+                if in_registers.is_some() { (format.bytes(), format.depth()) } else { (WORD, word.depth()) };
+            (core.l1 / 2 / (geometry.panel_cols * bytes) * depth).max(Self::depth_unit(fold))
         } else {
             longest
         };
 
+        // Rows that meet in one set of the cache are worth a copy, if enough panels use it.
+        let a_collides = m > STREAM_ROWS
+            && n >= COPY_PANELS * geometry.panel_cols
+            && a_matrix.data_type.bytes_for(a_matrix.row_stride).is_multiple_of(CACHE_WAY);
         let a_is_ready = a.encoding == Encoding::AsStored
             && !gathers_a
+            && !a_collides
             && a_matrix.has_dense_rows()
             && (route == Route::Dots || k.is_multiple_of(format.depth()))
             && matches!(
@@ -183,11 +216,8 @@ impl Plan {
             (!a_is_ready).then(|| (a_bytes + CACHE_LINE).next_multiple_of(CACHE_LINE) | CACHE_LINE);
 
         let row_bytes = a_bytes + longest.checked_div(fold).unwrap_or(0) * size_of::<Fold>();
-        let max_rows = if m <= STREAM_ROWS {
-            STREAM_ROWS
-        } else {
-            (caches.l2 / 2 / row_bytes.max(1)).clamp(1, TASK_ROWS)
-        };
+        let max_rows =
+            if m <= STREAM_ROWS { STREAM_ROWS } else { (core.l2 / 2 / row_bytes.max(1)).clamp(1, TASK_ROWS) };
         let keeps_sums = depth.count() > 1 || terms > 1;
         let sums_columns = word.is_integer() && fold == 0 && a.is_asymmetric();
         let max_cols = if keeps_sums {
@@ -203,12 +233,17 @@ impl Plan {
             Route::InPlace => Some(geometry.panel_cols),
             _ => None,
         };
-        // The CPU follows the several streams of a wide tile, or of plain rows, better by itself,
-        // unless decoding keeps it from looking far ahead.
-        let is_busy = kernel.decoder.is_some() || fold > 0;
-        let prefetches = !b_is_small
-            && (strip_cols == geometry.panel_cols || is_busy)
-            && !matches!(route, Route::InPlace | Route::Dots);
+        // The CPU follows the several streams of a wide tile, or of plain rows, better by itself, unless
+        // decoding keeps it from looking far ahead. Zen 4 follows any stream that is read without a pause.
+        let follows = match core.design {
+            Design::Zen4 => m <= if fold > 0 { 2 } else { tile_rows },
+            Design::Other => strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0,
+        };
+        let prefetches = match route {
+            Route::InPlace | Route::Dots => false,
+            Route::Stream => !b_is_small && !follows,
+            Route::Packed | Route::Pack => !b_is_small,
+        };
         let needs_staging = !a_is_ready && (gathers_a || word != Word::F32 || !a.compute_type().is_float());
         let mut plan = Self {
             family,

@@ -50,7 +50,7 @@ impl<'a> Product<'a> {
         let plan = Plan::new(
             &Problem { shape, a: &request.a, gathers_a: false, b: &b_info, plain_b, terms: 1 },
             family,
-            machine.caches,
+            machine.core,
         );
         Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_grid: None })
     }
@@ -67,7 +67,7 @@ impl<'a> Product<'a> {
         let (b_info, gathers_a) = (*b.info(), windows.is_some());
         let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
         let problem = Problem { shape, a: &request.a, gathers_a, b: &b_info, plain_b: None, terms: 1 };
-        let plan = Plan::new(&problem, Family::of(machine.level), machine.caches);
+        let plan = Plan::new(&problem, Family::of(machine.level), machine.core);
         Self { request, windows, b_info, plan, output, tensor_grid: None }
     }
 

@@ -69,20 +69,21 @@ impl Sides {
         let ideal =
             (tasks as f64 * m as f64 * self.a_cost() as f64 / (n as f64 * self.b_cost() as f64)).sqrt();
         let needed = fewest.max(ideal as usize).max(tasks.div_ceil(n.div_ceil(self.panel_cols)));
+        let most = m.div_ceil(self.tile_rows).min(tasks).min(3 * needed + 4).max(fewest);
+        (fewest..=most).flat_map(move |row_parts| {
+            // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
+            let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
+            self.col_splits(tasks, row_parts).map(move |cols| (Split::into_parts(m, 1, row_parts), cols))
+        })
+    }
+
+    /// The cuts of the columns, at strips or at panels, that give just under or just over so many tasks.
+    fn col_splits(&self, tasks: usize, row_parts: usize) -> impl Iterator<Item = Split> {
         let units = [self.strip_cols, self.panel_cols]
             .into_iter()
             .take(1 + usize::from(self.strip_cols > self.panel_cols));
-        (fewest..=m.div_ceil(self.tile_rows).min(tasks).min(3 * needed + 4).max(fewest)).flat_map(
-            move |row_parts| {
-                let rows = Split::into_parts(m, 1, row_parts);
-                // Memory may force more tasks than were asked for; whole rounds of them keep every thread busy.
-                let tasks = tasks.max((row_parts * coarsest.1.count()).next_multiple_of(threads));
-                units.clone().flat_map(move |unit| {
-                    [tasks / row_parts, tasks.div_ceil(row_parts)]
-                        .map(|parts| (rows, Split::into_parts(n, unit, parts)))
-                })
-            },
-        )
+        let counts = [tasks / row_parts, tasks.div_ceil(row_parts)];
+        units.flat_map(move |unit| counts.map(|count| Split::into_parts(self.shape.n, unit, count)))
     }
 
     /// How late the last thread ends, in units of its own. Each cut of the rows reads B once more, and each cut of the columns A.

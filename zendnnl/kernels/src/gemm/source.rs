@@ -12,6 +12,7 @@ use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::arithmetic::Word;
 use super::panels::WORD;
+use super::quantize::Groups;
 use crate::bounds::{Bounds, Grid};
 use crate::elements::{self, for_vectors};
 use crate::rows::{self, Rows};
@@ -53,6 +54,14 @@ pub struct Fold {
     pub bias: i32,
     /// The factor of the weights' zero points.
     pub minus_sum: f32,
+}
+
+impl Fold {
+    /// For a stretch whose s8 add up to `sum`.
+    #[inline(always)]
+    pub fn new(scale: f32, sum: i32, b_midpoint: i32) -> Self {
+        Self { scale, bias: -b_midpoint * sum, minus_sum: -sum as f32 }
+    }
 }
 
 /// Where a prepared block goes. Every part is this thread's own.
@@ -192,6 +201,11 @@ impl Row<'_> {
         let (mut done, mut fold, mut group) = (0, self.folds, self.depth.start / a.group);
         // SAFETY: as for `PrepareFn`.
         unsafe {
+            let finds_scales = matches!(a.encoding, Encoding::Dynamic(S8, _)) && a.tensor_grid.is_none();
+            if finds_scales && a.fold == a.group && a.group.is_multiple_of(S::LANES) {
+                let groups = Groups { values: self.values.cast(), count: len / a.group, size: a.group };
+                return groups.quantize::<S>(self.target, self.folds, a.b_midpoint);
+            }
             while done < len {
                 let (start, end) = (group * a.group, len.min((group + 1) * a.group - self.depth.start));
                 if start == self.depth.start + done {
@@ -225,7 +239,7 @@ impl Row<'_> {
             }
             for (i, start) in (0..len).step_by(a.fold).enumerate() {
                 let (sum, fold) = (sum_bytes(simd, self.target.add(start), a.fold), self.folds.add(i));
-                fold.write(Fold { scale: (*fold).scale, bias: -a.b_midpoint * sum, minus_sum: -sum as f32 });
+                fold.write(Fold::new((*fold).scale, sum, a.b_midpoint));
             }
         }
     }

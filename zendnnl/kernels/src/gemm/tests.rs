@@ -5,7 +5,7 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::matmul::{Encoding, Epilogue, Source};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Granularity, Isa, Matrix};
-use zendnnl_runtime::{Caches, Executor};
+use zendnnl_runtime::{Core, Design, Executor};
 use zendnnl_simd::{Lanes, Level};
 use zendnnl_test_support::check_property;
 use zendnnl_test_support::formats::Formats;
@@ -33,21 +33,22 @@ static MODELS: [Family; 2] = {
     ]
 };
 
-const TINY: Caches = Caches { l1: 4 << 10, l2: 16 << 10 };
-const SERVER: Caches = Caches { l1: 48 << 10, l2: 2 << 20 };
+const TINY: Core = Core { l1: 4 << 10, l2: 16 << 10, design: Design::Other };
+const SERVER: Core = Core { l1: 48 << 10, l2: 2 << 20, design: Design::Other };
+const ZEN_4: Core = Core { l1: 32 << 10, l2: 1 << 20, design: Design::Zen4 };
 
-fn machine(caches: Caches) -> Machine {
-    Machine { level: Level::best(Some(Isa::Portable)), caches, executor: Executor::new(Some(1)) }
+fn machine(core: Core) -> Machine {
+    Machine { level: Level::best(Some(Isa::Portable)), core, executor: Executor::new(Some(1)) }
 }
 
 fn native_families() -> impl Iterator<Item = &'static Family> {
     Isa::ALL.iter().copied().filter_map(Level::detect).map(Family::of)
 }
 
-/// Checks that blocks for each of `caches` give the same right answer.
-fn check(case: &Case, family: &'static Family, caches: &[Caches]) {
-    case.check(caches, |&&caches, operands, output| {
-        let machine = machine(caches);
+/// Checks that blocks for each of `cores` give the same right answer.
+fn check(case: &Case, family: &'static Family, cores: &[Core]) {
+    case.check(cores, |&&core, operands, output| {
+        let machine = machine(core);
         let packed = case.packed.then(|| Packed::new(family, &machine.executor, &operands.b).unwrap());
         let b = packed.as_ref().map_or(Weights::Plain(operands.b), Weights::Packed);
         let request = Request { a: operands.a, follows: false, b, epilogue: operands.epilogue };
@@ -65,7 +66,7 @@ fn formats() -> impl Strategy<Value = Formats> {
 fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
     check_property(1000, Case::any(shapes_up_to(40, 150, 300), formats()), |case| {
         for family in &MODELS {
-            check(&case, family, &[if case.shape.0 % 2 == 0 { TINY } else { SERVER }]);
+            check(&case, family, &[[TINY, SERVER, ZEN_4][case.shape.0 % 3]]);
         }
     });
 }
@@ -73,8 +74,9 @@ fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
 #[test]
 fn the_size_of_the_blocks_changes_no_bit_with_packed_weights() {
     check_property(500, Case::any(shapes_up_to(100, 600, 200), formats()), |case| {
-        native_families()
-            .for_each(|family| check(&case, family, if case.packed { &[TINY, SERVER] } else { &[TINY] }));
+        native_families().for_each(|family| {
+            check(&case, family, if case.packed { &[TINY, SERVER, ZEN_4] } else { &[TINY] })
+        });
     });
 }
 
@@ -94,8 +96,9 @@ fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[
         (dynamic(U8, Granularity::Token), S8, false),
         (dynamic(S8, Granularity::Group(4)), S4, true),
     ];
-    for (family, (encoding, b_type, transposed)) in
-        native_families().chain(&MODELS).flat_map(|family| formats.map(|f| (family, f)))
+    let machines = native_families().chain(&MODELS).flat_map(|family| [(family, SERVER), (family, ZEN_4)]);
+    for ((family, core), (encoding, b_type, transposed)) in
+        machines.flat_map(|machine| formats.map(|f| (machine, f)))
     {
         let request = |&(m, k, n): &(usize, usize, usize)| {
             let k = k.next_multiple_of(4);
@@ -103,7 +106,7 @@ fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[
             let a = Source { encoding, ..phantom(F32, k, m).transposed().into() };
             Request { a, follows: false, b: Weights::Plain(b.into()), epilogue: Epilogue::default() }
         };
-        let (machine, requests) = (machine(SERVER), shapes.iter().map(request).collect::<Vec<_>>());
+        let (machine, requests) = (machine(core), shapes.iter().map(request).collect::<Vec<_>>());
         let product = |(request, &(m, _, n))| {
             Product::in_family(family, &machine, request, &phantom(F32, m, n)).unwrap()
         };

@@ -1,0 +1,78 @@
+//! The commonest epilogues, which need no pass of their own: additions, and then one function.
+//!
+//! A micro-kernel adds and rectifies in its registers, and stores to the output. The bits are those of the
+//! [general way](super::epilogue).
+
+use zendnnl_base::DataType::F32;
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{Binary, Eltwise, PostOp};
+
+use super::epilogue::Finish;
+use crate::rows::Rows;
+
+/// The most matrices that are added, such as a bias and a residual.
+const MAX_ADDENDS: usize = 2;
+
+/// An epilogue of float sums, whose operands all have dense rows of `f32`.
+pub struct Shortcut {
+    pub output: Rows,
+    addends: [Rows; MAX_ADDENDS],
+    count: usize,
+    /// Whether a ReLU ends it.
+    pub rectifies: bool,
+    /// Any other function that does.
+    pub function: Option<Eltwise>,
+}
+
+impl Shortcut {
+    #[inline]
+    pub fn of(&Finish { epilogue, extras, ref output, item, .. }: &Finish<'_>) -> Option<Self> {
+        let has_factors =
+            epilogue.alpha != 1.0 || extras.column_scales.is_some() || !epilogue.output.is_empty();
+        if has_factors || !extras.operands.is_empty() {
+            return None;
+        }
+        let mut shortcut = Self { count: 0, ..Self::adding_to(dense(output)?) };
+        let mut add = |addend: RawMatrix| {
+            let addend = dense(&addend.item(item).broadcast(output.rows, output.cols))?;
+            *shortcut.addends.get_mut(shortcut.count)? = addend;
+            shortcut.count += 1;
+            Some(())
+        };
+        extras.carried.map_or(Some(()), &mut add)?;
+        match epilogue.beta {
+            0.0 => {}
+            1.0 => add(*output)?,
+            _ => return None,
+        }
+        epilogue.bias.as_ref().map_or(Some(()), |bias| add(bias.into()))?;
+        for (index, post_op) in epilogue.post_ops.iter().enumerate() {
+            match post_op {
+                PostOp::Binary(Binary::Add, addend) => add(addend.into())?,
+                PostOp::BinaryWithOutput(Binary::Add) => add(*output)?,
+                _ if index + 1 < epilogue.post_ops.len() => return None,
+                PostOp::Eltwise(Eltwise::Relu) => shortcut.rectifies = true,
+                PostOp::Eltwise(function) => shortcut.function = Some(*function),
+                _ => return None,
+            }
+        }
+        Some(shortcut)
+    }
+
+    /// The sums are added to the output.
+    #[inline]
+    pub fn adding_to(output: Rows) -> Self {
+        Self { output, addends: [output; MAX_ADDENDS], count: 1, rectifies: false, function: None }
+    }
+
+    #[inline(always)]
+    pub fn addends(&self) -> &[Rows] {
+        &self.addends[..self.count.min(MAX_ADDENDS)]
+    }
+}
+
+#[inline]
+fn dense(matrix: &RawMatrix) -> Option<Rows> {
+    (matrix.data_type == F32 && matrix.has_dense_rows())
+        .then(|| Rows { start: matrix.at(0, 0).cast(), stride: matrix.row_stride })
+}

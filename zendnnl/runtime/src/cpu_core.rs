@@ -1,0 +1,64 @@
+//! What a planner needs to know of a core, beyond its instructions.
+
+use crate::Lazy;
+#[cfg(not(target_arch = "x86_64"))]
+use crate::os::data_cache;
+
+/// One core of a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Core {
+    /// The bytes in its first-level data cache.
+    pub l1: usize,
+    /// The bytes in its second-level cache.
+    pub l2: usize,
+    /// Its design.
+    pub design: Design,
+}
+
+/// The designs that are known to want other choices than the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Design {
+    /// AMD's Zen 4. A product of 512 bits takes it two cycles, which leaves time to load and to decode.
+    Zen4,
+    /// Any other.
+    Other,
+}
+
+impl Core {
+    /// What is assumed of a CPU that does not say.
+    const TYPICAL: Self = Self { l1: 32 << 10, l2: 512 << 10, design: Design::Other };
+
+    /// A core of this CPU. The answer is kept, as CPUID is slow in a virtual machine.
+    pub fn detect() -> Self {
+        static DETECTED: Lazy<Core> = Lazy::new(|| {
+            // Hypervisors report all sorts, and these sizes set the size of scratch memory.
+            let l1 = data_cache(1).map_or(Core::TYPICAL.l1, |bytes| bytes.clamp(16 << 10, 128 << 10));
+            let l2 = data_cache(2).map_or(Core::TYPICAL.l2, |bytes| bytes.clamp(128 << 10, 2 << 20));
+            Core { l1, l2, design: if is_zen_4() { Design::Zen4 } else { Design::Other } }
+        });
+        *DETECTED
+    }
+}
+
+/// Zen 3 is in the same family, but has no AVX-512.
+#[cfg(target_arch = "x86_64")]
+fn is_zen_4() -> bool {
+    let cpu = raw_cpuid::CpuId::new();
+    cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
+        && cpu.get_feature_info().is_some_and(|info| info.family_id() == 0x19)
+        && cpu.get_extended_feature_info().is_some_and(|features| features.has_avx512f())
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_zen_4() -> bool {
+    false
+}
+
+#[cfg(target_arch = "x86_64")]
+fn data_cache(level: u8) -> Option<usize> {
+    let mut caches = raw_cpuid::CpuId::new().get_cache_parameters()?;
+    let cache = caches.find(|c| c.level() == level && c.cache_type() != raw_cpuid::CacheType::Instruction)?;
+    Some(
+        cache.associativity() * cache.physical_line_partitions() * cache.coherency_line_size() * cache.sets(),
+    )
+}
