@@ -89,7 +89,7 @@ def generate(folder):
     theirs = math.exp(np.average([loss for loss, _ in losses], weights=[count for _, count in losses]))
     print(f"perplexity on {sum(window.shape[1] for window in windows)} tokens in transformers: {theirs:.4f}")
     # How far each format may raise it.
-    for weights, bound in [("f32", 1e-4), ("bf16", 1e-4), ("int8", 5e-2), ("int4", 1.0)]:
+    for weights, bound in [("f32", 1e-4), ("bf16", 1e-4), ("all-bf16", 1e-2), ("int8", 5e-2), ("int4", 1.0)]:
         ours = float(run("generate", folder, f"--weights={weights}", f"--perplexity={TEXT}"))
         report(f"perplexity with {weights} is {ours:.4f}, which as a ratio is", abs(ours / theirs - 1), bound)
 

@@ -149,7 +149,7 @@ def generate(threads: int) -> None:
             raise AssertionError(f"the answers with {ours} differ: {answers}")
         return 1 / np.array([re.findall(r"([\d.]+) tokens/s", log) for _, log in runs], float).T
 
-    for formats in ("f32", "f32"), ("bf16", "bf16"), ("int8", "q8_0"), ("int4", "q4_0"):
+    for formats in ("f32", "f32"), ("all-bf16", "bf16"), ("int8", "q8_0"), ("int4", "q4_0"):
         turns = [turn(*formats) for _ in range(TURNS)]
         for phase, name in enumerate([f"a token of a prompt of {len(tokens)}", "a token of the answer"]):
             show(f"`generate`, {formats[0]}, {name}", threads, "llama.cpp", [times[phase] for times in turns])

@@ -1,10 +1,10 @@
-//! A linear layer, with its weights in one of four formats.
+//! A linear layer, with its weights in one of several formats.
 
 use anyhow::Result;
 use clap::ValueEnum;
 use zendnnl::{
     Context, DataType, DynamicQuantize, Granularity, Layout, Matmul, Matrix, MatrixMut, PackedWeights,
-    PostOp, Quantization, Reorder, Source, Weights, f16,
+    PostOp, Quantization, Reorder, Source, Weights, bf16, f16,
 };
 
 /// The values that share a scale, in weights and in activations.
@@ -14,20 +14,25 @@ const GROUP: usize = 32;
 pub enum Format {
     F32,
     Bf16,
+    /// With activations in bf16 too, which is faster on a CPU that multiplies bf16
+    AllBf16,
     /// With activations in int8 too
     Int8,
     /// With zero points, and activations in int8
     Int4,
 }
 
-pub struct Linear(PackedWeights);
+pub struct Linear {
+    weights: PackedWeights,
+    format: Format,
+}
 
 impl Linear {
     /// `stored` has a row for each output, as in PyTorch.
     pub fn new(context: &Context, stored: Matrix<'_>, format: Format) -> Result<Self> {
         let data_type = match format {
             Format::F32 => DataType::F32,
-            Format::Bf16 => DataType::Bf16,
+            Format::Bf16 | Format::AllBf16 => DataType::Bf16,
             Format::Int8 => DataType::S8,
             Format::Int4 => DataType::U4,
         };
@@ -36,7 +41,10 @@ impl Linear {
         let mut converted = MatrixMut::from_bytes(data_type, &mut bytes, Layout::new(rows, cols))?;
         if data_type.is_float() {
             Reorder::new(stored).run(context, converted.reborrow())?;
-            return Ok(Self(PackedWeights::new(context, converted.as_matrix().transposed())?));
+            return Ok(Self {
+                weights: PackedWeights::new(context, converted.as_matrix().transposed())?,
+                format,
+            });
         }
 
         let (mut scales, mut zero_points) = (vec![f16::ZERO; rows * groups], vec![0i32; rows * groups]);
@@ -57,7 +65,8 @@ impl Linear {
                 .map_or(Matrix::new(&zero_points, rows, groups), |bytes| Matrix::new(bytes, rows, groups));
             tables = tables.zero_points(zero_points?.transposed());
         }
-        Ok(Self(PackedWeights::new(context, Weights::quantized(converted.as_matrix().transposed(), tables))?))
+        let weights = Weights::quantized(converted.as_matrix().transposed(), tables);
+        Ok(Self { weights: PackedWeights::new(context, weights)?, format })
     }
 
     pub fn run(
@@ -67,11 +76,19 @@ impl Linear {
         post_ops: &[PostOp<'_>],
         output: &mut [f32],
     ) -> Result<()> {
-        let (weights, tokens) = (&self.0, input.len() / self.0.rows());
-        let mut source = Source::new(Matrix::new(input, tokens, weights.rows())?);
-        if !weights.data_type().is_float() {
-            source = source.quantize_dynamically(DataType::S8, Granularity::Group(GROUP));
-        }
+        let (weights, tokens) = (&self.weights, input.len() / self.weights.rows());
+        let (input, mut narrow) = (Matrix::new(input, tokens, weights.rows())?, Vec::new());
+        let source = match self.format {
+            Format::F32 | Format::Bf16 => Source::new(input),
+            Format::AllBf16 => {
+                narrow.resize(tokens * weights.rows(), bf16::ZERO);
+                Reorder::new(input).run(context, MatrixMut::new(&mut narrow, tokens, weights.rows())?)?;
+                Source::new(Matrix::new(&narrow, tokens, weights.rows())?)
+            }
+            Format::Int8 | Format::Int4 => {
+                Source::new(input).quantize_dynamically(DataType::S8, Granularity::Group(GROUP))
+            }
+        };
         Matmul::new(source, weights)
             .post_ops(post_ops)
             .run(context, MatrixMut::new(output, tokens, weights.cols())?)?;
