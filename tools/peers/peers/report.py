@@ -48,13 +48,12 @@ def row(result: Result, isa: str) -> str:
     )
     direct = (f"{ours / times[way]:.2f}x" if way in times else "" for way in (CONSTANT, CHANGING))
     threads = f"{ours / times[TWO_THREADS]:.2f}x ({scaling(result):.2f})" if TWO_THREADS in times else ""
-    verdict = f"{reached:.2f}" if reached >= 1 else f"**{min(reached, 0.99):.2f}**"
+    verdict = "" if reached is None else f"{reached:.2f}" if reached >= 1 else f"**{min(reached, 0.99):.2f}**"
+    rival = (peer.split(",")[0], milliseconds(peer_time), f"{ratio(result):.2f}x")
     return line(
         f"`{result.name}`",
         milliseconds(ours),
-        peer.split(",")[0],
-        milliseconds(peer_time),
-        f"{ratio(result):.2f}x",
+        *(("none", "", "") if peer == "none" else rival),
         share,
         str(target),
         verdict,
@@ -71,15 +70,18 @@ def details(result: Result) -> str:
 
 
 def summary(results: list[Result], isa: str) -> str:
-    reached = [attainment(result, target_of(result, isa)) for result in results]
-    ratios = [ratio(result) for result in results if result.best_peer[0] != "none"] or [float("nan")]
-    lines = [
-        (
-            f"{sum(share >= 1 for share in reached)} of {len(results)} reach their target. Geometric means: "
-            f"{geometric_mean(reached):.2f} of it (lowest {min(reached):.2f}), and {geometric_mean(ratios):.2f}x the "
-            f"best peer (lowest {min(ratios):.2f}x)."
+    reached = [share for result in results if (share := attainment(result, target_of(result, isa)))]
+    ratios = [ratio(result) for result in results if result.best_peer[0] != "none"]
+    lines = []
+    if reached:
+        lines.append(
+            f"{sum(share >= 1 for share in reached)} of {len(reached)} reach their target. "
+            f"The geometric mean is {geometric_mean(reached):.2f} of it, and the lowest {min(reached):.2f}."
         )
-    ]
+    if ratios:
+        lines.append(
+            f"Beside the best peer, the geometric mean is {geometric_mean(ratios):.2f}x, and the lowest {min(ratios):.2f}x."
+        )
     for result in results:
         lines += [
             f"Wrong, and so left out, in {result.name}: {name}, {milliseconds(result.times[name])} ms"
@@ -91,13 +93,17 @@ def summary(results: list[Result], isa: str) -> str:
 def draw_chart(results: list[Result], title: str, path: Path) -> None:
     from matplotlib import pyplot
 
+    results = [result for result in results if result.best_peer[0] != "none"]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(8, 1 + 0.24 * len(results)), layout="constrained")
     ratios = [ratio(result) for result in results]
     colours = ["#2a7ab0" if value >= 1 else "#d1603d" for value in ratios]
     bars = axes.barh([result.name for result in results], ratios, color=colours)
     axes.bar_label(
-        bars, [f"{ratio(result):.2f}x {result.best_peer[0].split(',')[0]}" for result in results], padding=3
+        bars,
+        [f"{ratio(result):.2f}x {result.best_peer[0].split(',')[0]}" for result in results],
+        padding=3,
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
     )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(

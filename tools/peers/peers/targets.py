@@ -51,9 +51,11 @@ def target_of(result: Result, isa: str) -> Target:
     return Target(ratio=1.1 if result.kind in BAGS + ROWS else 1)
 
 
-def attainment(result: Result, target: Target) -> float:
-    """The time that the target allows, over ours. From 1 up, it is met."""
+def attainment(result: Result, target: Target) -> float | None:
+    """The time that the target allows, over ours. From 1 up, it is met. A ratio needs a peer."""
     peer = result.best_peer[1]
+    if math.isinf(peer) and not target.share:
+        return None
     allowed = max(
         peer / target.ratio, min(peer, max(result.limit / MOST_OF_THE_LIMIT, result.times.get(COPY, 0)))
     )
