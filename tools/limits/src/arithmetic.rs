@@ -7,7 +7,7 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::Isa;
 #[cfg(target_arch = "x86_64")]
 use zendnnl_simd::{Avx512Bf16, Avx512Vnni, AvxVnni};
-use zendnnl_simd::{Floats, Ints, Level, QuadDot, Routine, Simd, Target};
+use zendnnl_simd::{Floats, Ints, Level, QuadDot, Routine, Simd, Target, Vectors};
 
 use crate::total_of_best;
 

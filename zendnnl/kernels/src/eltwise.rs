@@ -1,7 +1,7 @@
 //! Element-wise functions over rows of whole vectors.
 
 use zendnnl_base::{Accuracy, Binary, Eltwise};
-use zendnnl_simd::{Floats, Simd, math};
+use zendnnl_simd::{Floats, Interleaved, Simd, math, several};
 
 use crate::rows::Rows;
 
@@ -39,6 +39,23 @@ macro_rules! map_rows {
 
 pub(crate) use map_rows;
 
+/// Likewise for one operand, `$count` vectors at a time. The last vector of a row fills any gap.
+macro_rules! map_interleaved {
+    ($simd:ident: $S:ident, $count:literal, $block:ident, |$several:ident, $x:ident = $from:ident| $result:expr) => {
+        for row in 0..$block.rows {
+            for first in (0..$block.width).step_by($count * $S::LANES) {
+                let col = |i: usize| (first + i * $S::LANES).min($block.width - $S::LANES);
+                let $several = Interleaved::<$S, $count>($simd);
+                let $x = several!(i < $count => $simd.load($from.at(row, col(i))));
+                let results = $result.0;
+                for i in 0..$count {
+                    $simd.store($block.to.at(row, col(i)), results[i]);
+                }
+            }
+        }
+    };
+}
+
 /// Fills `block` with a function of `from`.
 ///
 /// # Safety
@@ -48,26 +65,32 @@ pub unsafe fn apply<S: Simd>(function: Eltwise, accuracy: Accuracy, block: Block
     // SAFETY: the caller vouches for all that.
     unsafe {
         on_level!(|simd: S| {
+            // Copies stay in registers, where the originals would be read again after each store.
+            let (block, from) = (block, from);
             macro_rules! each {
                 (|$x:ident| $result:expr) => {
                     map_rows!(simd: S, block, [$x = from] => $result)
                 };
-                (|$x:ident, $tier:ident| $result:expr) => {
-                    for_accuracy!($tier = accuracy => each!(|$x| $result))
+                (|$simd:ident, $tier:ident, $x:ident| $result:expr) => {
+                    for_accuracy!($tier = accuracy => if const { S::REGISTERS > 16 } {
+                        map_interleaved!(simd: S, 4, block, |$simd, $x = from| $result)
+                    } else {
+                        map_interleaved!(simd: S, 2, block, |$simd, $x = from| $result)
+                    })
                 };
             }
             match simplest(function) {
                 Eltwise::Relu => each!(|x| math::relu(simd, x)),
                 Eltwise::LeakyRelu { slope } => each!(|x| math::leaky_relu(simd, x, slope)),
-                Eltwise::Elu { alpha } => each!(|x, tier| math::elu(simd, tier, x, alpha)),
-                Eltwise::GeluErf => each!(|x, tier| math::gelu_erf(simd, tier, x)),
-                Eltwise::GeluTanh => each!(|x, tier| math::gelu_tanh(simd, tier, x)),
-                Eltwise::Sigmoid => each!(|x, tier| math::sigmoid(simd, tier, x)),
-                Eltwise::Swish { alpha: 1.0 } => each!(|x, tier| math::silu(simd, tier, x)),
-                Eltwise::Swish { alpha } => each!(|x, tier| math::swish(simd, tier, x, alpha)),
-                Eltwise::Tanh => each!(|x, tier| math::tanh(simd, tier, x)),
-                Eltwise::SoftRelu { alpha } => each!(|x, tier| math::soft_relu(simd, tier, x, alpha)),
-                Eltwise::Mish => each!(|x, tier| math::mish(simd, tier, x)),
+                Eltwise::Elu { alpha } => each!(|simd, tier, x| math::elu(simd, tier, x, alpha)),
+                Eltwise::GeluErf => each!(|simd, tier, x| math::gelu_erf(simd, tier, x)),
+                Eltwise::GeluTanh => each!(|simd, tier, x| math::gelu_tanh(simd, tier, x)),
+                Eltwise::Sigmoid => each!(|simd, tier, x| math::sigmoid(simd, tier, x)),
+                Eltwise::Swish { alpha: 1.0 } => each!(|simd, tier, x| math::silu(simd, tier, x)),
+                Eltwise::Swish { alpha } => each!(|simd, tier, x| math::swish(simd, tier, x, alpha)),
+                Eltwise::Tanh => each!(|simd, tier, x| math::tanh(simd, tier, x)),
+                Eltwise::SoftRelu { alpha } => each!(|simd, tier, x| math::soft_relu(simd, tier, x, alpha)),
+                Eltwise::Mish => each!(|simd, tier, x| math::mish(simd, tier, x)),
                 Eltwise::HardSigmoid { alpha, beta } => each!(|x| math::hard_sigmoid(simd, x, alpha, beta)),
                 Eltwise::HardSwish { alpha, beta } => each!(|x| math::hard_swish(simd, x, alpha, beta)),
                 Eltwise::Clip { min, max } => each!(|x| math::clip(simd, x, min, max)),
@@ -79,8 +102,8 @@ pub unsafe fn apply<S: Simd>(function: Eltwise, accuracy: Accuracy, block: Block
                     each!(|x| math::native_power(simd, x, alpha, beta))
                 }
                 Eltwise::Pow { alpha, beta } => each!(|x| math::power(simd, x, alpha, beta)),
-                Eltwise::Exp => each!(|x, tier| math::exp(simd, tier, x)),
-                Eltwise::Log => each!(|x, tier| math::log(simd, tier, x)),
+                Eltwise::Exp => each!(|simd, tier, x| math::exp(simd, tier, x)),
+                Eltwise::Log => each!(|simd, tier, x| math::log(simd, tier, x)),
                 Eltwise::Round => each!(|x| math::round(simd, x)),
                 _ => unreachable!("{function:?} has no kernel"),
             }

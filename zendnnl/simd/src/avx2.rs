@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
+use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 token! {
     /// AVX2 with FMA and F16C: Haswell, Zen and later.
@@ -36,10 +36,17 @@ impl Avx2 {
     }
 }
 
-impl Simd for Avx2 {
-    const LANES: usize = 8;
+impl Vectors for Avx2 {
     type F32 = F32x8;
     type I32 = I32x8;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x8 {
@@ -116,8 +123,6 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
-        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
-
         fn transpose(self, square: &mut [F32x8; MAX_LANES]) {
             // Each 4x4 corner is transposed within its 128 bits; then the corners change places.
             let mut corners = [_mm256_setzero_ps(); 8];

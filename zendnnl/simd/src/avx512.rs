@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
-use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd};
+use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Vectors};
 
 token! {
     /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
@@ -29,11 +29,18 @@ fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
 }
 
+impl Vectors for Avx512 {
+    type F32 = F32x16;
+    type I32 = I32x16;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+    }
+}
+
 impl Simd for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
-    type F32 = F32x16;
-    type I32 = I32x16;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x16 {
@@ -108,8 +115,6 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
-        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
-
         fn transpose(self, square: &mut [F32x16; MAX_LANES]) {
             // Each 4x4 block is transposed within its 128 bits; then the blocks change places.
             let mut blocks = [_mm512_setzero_ps(); 16];

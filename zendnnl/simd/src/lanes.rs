@@ -5,7 +5,7 @@
 use std::array::from_fn;
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
-use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
+use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 /// `N` lanes in plain Rust, on any CPU. `FUSED` says whether a multiply-add rounds once.
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +35,7 @@ impl<const N: usize, const FUSED: bool> Target for Lanes<N, FUSED> {
     }
 }
 
-impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
-    const LANES: usize = N;
-    const FUSES: bool = FUSED;
+impl<const N: usize, const FUSED: bool> Vectors for Lanes<N, FUSED> {
     type F32 = F32xN<N, FUSED>;
     type I32 = I32xN<N, FUSED>;
 
@@ -45,6 +43,11 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
     fn splat(self, value: f32) -> Self::F32 {
         F32xN([value; N])
     }
+}
+
+impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
+    const LANES: usize = N;
+    const FUSES: bool = FUSED;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> Self::F32 {

@@ -12,6 +12,7 @@ mod avx2;
 mod avx512;
 mod dispatch;
 pub mod half;
+mod interleaved;
 mod lanes;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod macros;
@@ -27,12 +28,13 @@ pub use avx2::{Avx2, AvxVnni};
 #[cfg(target_arch = "x86_64")]
 pub use avx512::{Avx512, Avx512Bf16, Avx512Vnni};
 pub use dispatch::{BUILDS_AVX2, BUILDS_AVX512, Level, Routine};
+pub use interleaved::{Interleaved, Several};
 pub use lanes::Lanes;
 #[cfg(target_arch = "aarch64")]
 pub use neon::{Neon, Neon as Portable, NeonDotprod};
 #[cfg(target_arch = "x86_64")]
 pub use sse2::Sse2 as Portable;
-pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target};
+pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 /// The level that needs nothing beyond the baseline of the target.
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
@@ -71,4 +73,16 @@ pub fn prefetch_near(address: *const u8) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     let _ = address;
+}
+
+/// The same number, of which the compiler knows nothing. It would otherwise give each step of an unrolled loop
+/// addresses of its own, and run out of registers.
+#[inline(always)]
+pub fn opaque(mut number: usize) -> usize {
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    // SAFETY: there is no code.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
 }

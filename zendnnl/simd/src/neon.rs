@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target};
+use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 token! {
     /// NEON, which every 64-bit Arm CPU has.
@@ -32,11 +32,18 @@ intrinsics! {
     }
 }
 
+impl Vectors for Neon {
+    type F32 = F32x4;
+    type I32 = I32x4;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
+    }
+}
+
 impl Simd for Neon {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
-    type F32 = F32x4;
-    type I32 = I32x4;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x4 {
@@ -94,8 +101,6 @@ impl Simd for Neon {
     }
 
     intrinsics! {
-        fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
-
         fn transpose(self, square: &mut [F32x4; MAX_LANES]) {
             let [a, b, c, d, ..] = square;
             let (ac, bd) = (vzipq_f32(a.0, c.0), vzipq_f32(b.0, d.0));

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
-use crate::{Floats, Ints, MAX_LANES, Simd, Target};
+use crate::{Floats, Ints, MAX_LANES, Simd, Target, Vectors};
 
 token! {
     /// SSE2, which every x86-64 CPU has.
@@ -25,11 +25,18 @@ operators!(I32x4: BitAnd bitand _mm_and_si128, BitOr bitor _mm_or_si128, BitXor 
 shifts!(I32x4 by _mm_cvtsi32_si128: Shl shl _mm_sll_epi32, Shr shr _mm_srl_epi32);
 operators!(F32x4: Add add _mm_add_ps, Sub sub _mm_sub_ps, Mul mul _mm_mul_ps, Div div _mm_div_ps);
 
+impl Vectors for Sse2 {
+    type F32 = F32x4;
+    type I32 = I32x4;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x4 { F32x4(_mm_set1_ps(value)) }
+    }
+}
+
 impl Simd for Sse2 {
     const LANES: usize = 4;
     const FUSES: bool = false;
-    type F32 = F32x4;
-    type I32 = I32x4;
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x4 {
@@ -78,8 +85,6 @@ impl Simd for Sse2 {
     }
 
     intrinsics! {
-        fn splat(self, value: f32) -> F32x4 { F32x4(_mm_set1_ps(value)) }
-
         fn transpose(self, square: &mut [F32x4; MAX_LANES]) {
             let [a, b, c, d, ..] = square;
             _MM_TRANSPOSE4_PS(&mut a.0, &mut b.0, &mut c.0, &mut d.0);

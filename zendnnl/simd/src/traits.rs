@@ -22,17 +22,8 @@ pub trait Target: Copy + Send + Sync + 'static {
     fn run<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
-/// Makes, loads and stores the vectors of one level. Pointers need no alignment.
-pub trait Simd: Target {
-    /// The 32-bit lanes in a vector.
-    const LANES: usize;
-
-    /// The vectors that the registers hold.
-    const REGISTERS: usize = 16;
-
-    /// Whether [`Floats::mul_add`] rounds once.
-    const FUSES: bool = true;
-
+/// Makes vectors: all that a function of each lane by itself needs.
+pub trait Vectors: Copy {
     /// A vector of `f32`.
     type F32: Floats<Bits = Self::I32>;
 
@@ -41,6 +32,24 @@ pub trait Simd: Target {
 
     /// `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
+
+    /// `value` in every lane.
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::I32 {
+        self.splat(f32::from_bits(value.cast_unsigned())).to_bits()
+    }
+}
+
+/// Loads and stores the vectors of one level. Pointers need no alignment.
+pub trait Simd: Target + Vectors {
+    /// The 32-bit lanes in a vector.
+    const LANES: usize;
+
+    /// The vectors that the registers hold.
+    const REGISTERS: usize = 16;
+
+    /// Whether [`Floats::mul_add`] rounds once.
+    const FUSES: bool = true;
 
     /// Loads a vector.
     ///
@@ -158,12 +167,6 @@ pub trait Simd: Target {
     unsafe fn store_f16(self, to: *mut u16, vector: Self::F32) {
         // SAFETY: the caller vouches for the memory.
         unsafe { self.store_u16(to, half::to_f16(self, vector)) }
-    }
-
-    /// `value` in every lane.
-    #[inline(always)]
-    fn splat_int(self, value: i32) -> Self::I32 {
-        self.splat(f32::from_bits(value.cast_unsigned())).to_bits()
     }
 
     /// Transposes the square that the first `LANES` vectors form. Only bits are moved.
@@ -352,10 +355,10 @@ pub trait Bf16Dot: Target {
 }
 
 /// The vector of floats of a level.
-pub type F32<S> = <S as Simd>::F32;
+pub type F32<S> = <S as Vectors>::F32;
 
 /// The vector of integers of a level.
-pub type I32<S> = <S as Simd>::I32;
+pub type I32<S> = <S as Vectors>::I32;
 
 /// A sum with this has no room for a fraction, which rounds without a rounding instruction.
 pub(crate) const NO_FRACTION: f32 = (3 << 22) as f32;

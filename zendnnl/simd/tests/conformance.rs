@@ -1,7 +1,9 @@
 //! Every operation of every level against scalar Rust, on the CPU's levels and on the lane model.
 
 use zendnnl_base::{Isa, bf16, f16};
-use zendnnl_simd::{Bf16Dot, Floats, Ints, Lanes, Level, MAX_LANES, QuadDot, Routine, Simd, Target, half};
+use zendnnl_simd::{
+    Bf16Dot, Floats, Ints, Lanes, Level, MAX_LANES, QuadDot, Routine, Simd, Target, Vectors, half,
+};
 use zendnnl_test_support::{Guarded, bits, levels, random_values, report_skipped};
 
 const SPECIAL: [f32; 16] = [

@@ -8,7 +8,7 @@ use std::ops::Range;
 use zendnnl_base::Result;
 use zendnnl_base::attention::Checked;
 use zendnnl_base::raw_tensor::RawTensor;
-use zendnnl_simd::{Floats, Level, MAX_LANES, Simd, math};
+use zendnnl_simd::{Floats, Interleaved, Level, MAX_LANES, Several, Simd, math, several};
 
 use super::{Group, NO_SCORE, average, masked};
 use crate::eltwise::{Block, map_rows};
@@ -20,6 +20,8 @@ use crate::{Machine, Ran};
 
 /// The keys in a block: whole tiles, and whole vectors. It fixes the order of the sums.
 const KEYS: usize = 96;
+/// The scores whose exponentials are interleaved.
+const TOGETHER: usize = 4;
 /// The most rows in a unit. More would save little more of the copying of keys and values.
 const MAX_ROWS: usize = 512;
 /// Units get fewer rows until each thread has this many of them.
@@ -132,8 +134,7 @@ struct Panel {
     sums: Block,
     greatest: *mut f32,
     total: *mut f32,
-    /// One row, repeated.
-    shrink: Rows,
+    shrink: *mut f32,
 }
 
 impl<S: Simd> Unit<'_, S> {
@@ -174,7 +175,13 @@ impl<S: Simd> Unit<'_, S> {
                     // Each block is summed by itself, as one chain over a long sequence would drift.
                     let more = Block::dense(self.staging, panel.sums.rows, panel.sums.width);
                     block::multiply(level, &values, self.scores, more, next_values);
-                    map_rows!(simd: S, panel.sums, [sum = panel.sums.to, shrink = panel.shrink, more = more.to] => sum.mul_add(shrink, more));
+                    for col in (0..more.width).step_by(S::LANES) {
+                        let shrink = simd.load(panel.shrink.add(col));
+                        for row in 0..more.rows {
+                            let sum = panel.sums.to.at(row, col);
+                            simd.store(sum, simd.load(sum).mul_add(shrink, simd.load(more.to.at(row, col))));
+                        }
+                    }
                 }
             }
             for panel in self.panels() {
@@ -194,14 +201,7 @@ impl<S: Simd> Unit<'_, S> {
             let line = |index: usize| self.panels.wrapping_add(first + index * width);
             let (queries, sums) =
                 (Block::dense(line(3), size, width), Block::dense(line(3 + size), value_size, width));
-            Panel {
-                rows,
-                queries,
-                sums,
-                greatest: line(0),
-                total: line(1),
-                shrink: Rows { start: line(2), stride: 0 },
-            }
+            Panel { rows, queries, sums, greatest: line(0), total: line(1), shrink: line(2) }
         })
     }
 
@@ -283,14 +283,24 @@ impl<S: Simd> Unit<'_, S> {
         // SAFETY: as for `Operator::run`.
         for_accuracy!(accuracy = self.job.problem.accuracy => for col in (0..scores.width).step_by(S::LANES) { unsafe {
             let before = simd.load(panel.greatest.add(col));
-            let mut most = [before; 4];
-            for first in (0..scores.rows).step_by(4) {
-                for turn in 0..4 {
-                    most[turn] = simd.load(scores.to.at((first + turn).min(scores.rows - 1), col)).max(most[turn]);
-                }
+            let (mut most, whole) = (Several([before; TOGETHER]), scores.rows / TOGETHER * TOGETHER);
+            for first in (0..whole).step_by(TOGETHER) {
+                most = several!(i < TOGETHER => simd.load(scores.to.at(first + i, col))).max(most);
+            }
+            let mut most = most.0;
+            for key in whole..scores.rows {
+                most[0] = simd.load(scores.to.at(key, col)).max(most[0]);
             }
             let (greatest, mut sum) = (most[0].max(most[1]).max(most[2].max(most[3])), simd.splat(0.0));
-            for key in 0..scores.rows {
+            for first in (0..whole).step_by(TOGETHER) {
+                let gaps = several!(i < TOGETHER => simd.load(scores.to.at(first + i, col)) - greatest);
+                let weights = math::exp_of_non_positive(Interleaved(simd), accuracy, gaps, 0).0;
+                for i in 0..TOGETHER {
+                    simd.store(scores.to.at(first + i, col), weights[i]);
+                }
+                sum = sum + ((weights[0] + weights[1]) + (weights[2] + weights[3]));
+            }
+            for key in whole..scores.rows {
                 let weight = math::exp_of_non_positive(simd, accuracy, simd.load(scores.to.at(key, col)) - greatest, 0);
                 simd.store(scores.to.at(key, col), weight);
                 sum = sum + weight;
@@ -299,7 +309,7 @@ impl<S: Simd> Unit<'_, S> {
             let shrink = math::exp_of_non_positive(simd, accuracy, before - greatest, 0);
             simd.store(panel.greatest.add(col), greatest);
             simd.store(panel.total.add(col), simd.load(panel.total.add(col)).mul_add(shrink, sum));
-            simd.store(panel.shrink.at(0, col), shrink);
+            simd.store(panel.shrink.add(col), shrink);
         }});
     }
 

@@ -6,16 +6,17 @@ use zendnnl_base::Accuracy::{self, Native};
 
 use super::exp::Parts;
 use super::{clip, exp, polynomial, relu};
-use crate::{Floats, Ints, Simd};
+use crate::traits::NO_FRACTION;
+use crate::{Floats, Ints, Vectors};
 
 /// The argument of an exponential, with what it lost in being rounded to `f32`.
 #[derive(Clone, Copy)]
-struct Argument<S: Simd> {
+struct Argument<S: Vectors> {
     high: S::F32,
     low: Option<S::F32>,
 }
 
-impl<S: Simd> Argument<S> {
+impl<S: Vectors> Argument<S> {
     #[inline(always)]
     fn exact(x: S::F32) -> Self {
         Self { high: x, low: None }
@@ -37,14 +38,14 @@ impl<S: Simd> Argument<S> {
 }
 
 /// e^-|x| as a mantissa and an exponent, which goes in last so that a tiny result loses no bits.
-struct Decay<S: Simd> {
+struct Decay<S: Vectors> {
     mantissa: S::F32,
     exponent: S::F32,
     /// Their product, or 2⁻¹⁰⁰ if that is more: as good beside 1, and never subnormal.
     value: S::F32,
 }
 
-impl<S: Simd> Decay<S> {
+impl<S: Vectors> Decay<S> {
     /// Below this, eˣ is taken as zero: its exponent would leave the range of `times_pow2`.
     const FLOOR: f32 = -174.0;
 
@@ -69,7 +70,7 @@ impl<S: Simd> Decay<S> {
 
 /// `factor`·sigmoid(`argument`).
 #[inline(always)]
-fn times_sigmoid<S: Simd>(simd: S, accuracy: Accuracy, factor: S::F32, argument: Argument<S>) -> S::F32 {
+fn times_sigmoid<S: Vectors>(simd: S, accuracy: Accuracy, factor: S::F32, argument: Argument<S>) -> S::F32 {
     let (x, zero, one) = (argument.high, simd.splat(0.0), simd.splat(1.0));
     if accuracy == Native {
         let denominator = Parts::of(simd, Native, clip(simd, zero - x, -87.5, 87.5)).plus(simd, 1.0);
@@ -87,25 +88,25 @@ fn times_sigmoid<S: Simd>(simd: S, accuracy: Accuracy, factor: S::F32, argument:
 
 /// 1/(1 + e⁻ˣ).
 #[inline(always)]
-pub fn sigmoid<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn sigmoid<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     times_sigmoid(simd, accuracy, simd.splat(1.0), Argument::exact(x))
 }
 
 /// x·sigmoid(x).
 #[inline(always)]
-pub fn silu<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn silu<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     times_sigmoid(simd, accuracy, x, Argument::exact(x))
 }
 
 /// x·sigmoid(`alpha`·x). `alpha` is not zero.
 #[inline(always)]
-pub fn swish<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
+pub fn swish<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
     times_sigmoid(simd, accuracy, x, Argument::product(simd, x, alpha))
 }
 
 /// The hyperbolic tangent, as t/(t + 2) with t = e²ˣ - 1, which does not cancel near zero.
 #[inline(always)]
-pub fn tanh<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn tanh<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     let magnitude = simd.splat(10.0).min(x.abs());
     let t = Parts::of(simd, accuracy, magnitude + magnitude).plus(simd, -1.0);
     (t / (t + simd.splat(2.0))).copysign(x)
@@ -113,14 +114,14 @@ pub fn tanh<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
 
 /// x above zero, and `alpha`·(eˣ - 1) below.
 #[inline(always)]
-pub fn elu<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
+pub fn elu<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
     let below = Parts::of(simd, accuracy, simd.splat(-20.0).max(x)).plus(simd, -1.0) * simd.splat(alpha);
     Floats::select(x.less_than(simd.splat(0.0)), below, x)
 }
 
 /// ln(1 + eʸ)/`alpha`, where y is `alpha`·x. That is x, if y is positive, plus ln(1 + e^-|y|)/`alpha`.
 #[inline(always)]
-pub fn soft_relu<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
+pub fn soft_relu<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) -> S::F32 {
     /// (ln(1 + t) - t)/t², from 0 to 1.
     const NATIVE: [f32; 5] = [-0.499_539_46, 0.326_226, -0.212_403_95, 0.103_592_35, -0.024_734_428];
     const PRECISE: [f32; 9] = [
@@ -149,7 +150,7 @@ pub fn soft_relu<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32, alpha: f32) ->
 
 /// x·tanh(ln(1 + eˣ)), which is x·n/(n + 2) with n = eˣ·(eˣ + 2).
 #[inline(always)]
-pub fn mish<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn mish<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     let (zero, two) = (simd.splat(0.0), simd.splat(2.0));
     if accuracy == Native {
         let held = clip(simd, x, -88.0, 20.0);
@@ -172,7 +173,7 @@ pub fn mish<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
 
 /// GELU by its tanh formula, which is x·sigmoid(2·√(2/π)·(x + 0.044715x³)).
 #[inline(always)]
-pub fn gelu_tanh<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn gelu_tanh<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     const LINEAR: f32 = 1.595_769_2;
     const CUBIC: f32 = 0.071_354_814;
     // Further out the sigmoid is 0 or 1, to within 2⁻¹⁰⁰.
@@ -184,7 +185,7 @@ pub fn gelu_tanh<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
 
 /// GELU as max(x, 0) - |x|·Φ(-|x|). The logarithm of that tail is smooth enough for one polynomial.
 #[inline(always)]
-pub fn gelu_erf<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn gelu_erf<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     const NATIVE_LOG2_TAIL: [f32; 5] =
         [-1.000_011_9, -1.150_645, -0.461_656_48, -0.048_504_114, 0.004_844_194];
     const NATIVE_MINUS_EXP2: [f32; 5] = [-1.0, -0.693_136_75, -0.240_232_35, -0.055_838_656, -0.009_619_012];
@@ -209,10 +210,13 @@ pub fn gelu_erf<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
         Native => polynomial(simd, magnitude, NATIVE_LOG2_TAIL),
         _ => polynomial(simd, magnitude, LOG2_TAIL),
     };
-    let exponent = log2_tail.round();
+    let shifted = log2_tail + simd.splat(NO_FRACTION);
+    let exponent = shifted - simd.splat(NO_FRACTION);
     let minus_mantissa = match accuracy {
         Native => polynomial(simd, log2_tail - exponent, NATIVE_MINUS_EXP2),
         _ => polynomial(simd, log2_tail - exponent, MINUS_EXP2),
     };
-    magnitude.mul_add(minus_mantissa * exponent.pow2(), relu(simd, x))
+    // The tail is a normal number, so its exponent can be added as bits.
+    let minus_tail = (minus_mantissa.to_bits() + (shifted.to_bits() << 23)).as_floats();
+    magnitude.mul_add(minus_tail, relu(simd, x))
 }

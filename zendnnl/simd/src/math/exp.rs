@@ -6,7 +6,7 @@ use zendnnl_base::Accuracy;
 
 use super::{LN_2_HIGH, LN_2_LOW, clip, polynomial};
 use crate::traits::EXPONENT_IN_LOW_BITS;
-use crate::{Floats, Ints, Simd};
+use crate::{Floats, Ints, Vectors};
 
 /// (eʳ - 1 - r)/r², for |r| up to ln 2 / 2.
 const CURVATURE: [f32; 5] = [0.499_999_97, 0.166_665_46, 0.041_667_435, 0.008_366_273, 0.001_387_070_9];
@@ -17,14 +17,14 @@ const NATIVE_EXP2: [f32; 4] = [0.693_136_75, 0.240_232_35, 0.055_838_656, 0.009_
 const FINE_EXP2: [f32; 5] = [0.693_147, 0.240_222_47, 0.055_507_11, 0.009_671_291, 0.001_326_952_1];
 
 /// eˣ as (1 + fraction)·2^exponent.
-pub(super) struct Parts<S: Simd> {
+pub(super) struct Parts<S: Vectors> {
     pub fraction: S::F32,
     pub exponent: S::F32,
     /// 2^exponent. An exponent of -127 gives zero, one of 128 infinity, and any further out nonsense.
     pub power: S::F32,
 }
 
-impl<S: Simd> Parts<S> {
+impl<S: Vectors> Parts<S> {
     #[inline(always)]
     pub fn of(simd: S, accuracy: Accuracy, x: S::F32) -> Self {
         if accuracy == Accuracy::Native {
@@ -55,7 +55,7 @@ impl<S: Simd> Parts<S> {
 
 /// For the whole number n that is nearest to x·log₂e: -n, and 2^(n + `boost`).
 #[inline(always)]
-fn nearest_power<S: Simd>(simd: S, x: S::F32, boost: u8) -> (S::F32, S::F32) {
+fn nearest_power<S: Vectors>(simd: S, x: S::F32, boost: u8) -> (S::F32, S::F32) {
     let shifter = simd.splat(EXPONENT_IN_LOW_BITS + f32::from(boost));
     let shifted = x.mul_add(simd.splat(LOG2_E), shifter);
     (shifter - shifted, (shifted.to_bits() << 23).as_floats())
@@ -63,7 +63,7 @@ fn nearest_power<S: Simd>(simd: S, x: S::F32, boost: u8) -> (S::F32, S::F32) {
 
 /// eˣ.
 #[inline(always)]
-pub fn exp<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn exp<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     if accuracy == Accuracy::Native {
         let parts = Parts::of(simd, accuracy, clip(simd, x, -88.0, 88.7));
         return (parts.fraction + simd.splat(1.0)) * parts.power;
@@ -81,7 +81,7 @@ pub fn exp<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
 /// normal numbers is zero. If precise, the relative error is within (3 + |x|)·2⁻²³, of which the rounding
 /// of that difference takes as much as this does.
 #[inline(always)]
-pub fn exp_of_non_positive<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32, boost: u8) -> S::F32 {
+pub fn exp_of_non_positive<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32, boost: u8) -> S::F32 {
     let x = simd.splat(-(127.0 + f32::from(boost)) * LN_2).max(x);
     let parts = match accuracy {
         Accuracy::Native => Parts::in_base_two(simd, x, NATIVE_EXP2, boost),

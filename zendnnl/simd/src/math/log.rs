@@ -5,11 +5,11 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 use zendnnl_base::Accuracy;
 
 use super::{LN_2_HIGH, LN_2_LOW, polynomial};
-use crate::{Floats, Ints, Simd};
+use crate::{Floats, Ints, Vectors};
 
 /// ln x.
 #[inline(always)]
-pub fn log<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
+pub fn log<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     /// (ln(1 + f) - f)/f².
     const NATIVE: [f32; 5] = [-0.499_917_4, 0.332_740_3, -0.253_880_05, 0.219_281_48, -0.142_159_64];
     /// (2·atanh(s) - 2s)/s³, in s².
@@ -37,7 +37,7 @@ pub fn log<S: Simd>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
 
 /// Splits a normal number into `(f, exponent)` with x = (1 + f)·2^exponent, and 1 + f from √½ to √2.
 #[inline(always)]
-fn split<S: Simd>(simd: S, x: S::F32) -> (S::F32, S::F32) {
+fn split<S: Vectors>(simd: S, x: S::F32) -> (S::F32, S::F32) {
     let exponent = (x.to_bits() - simd.splat(FRAC_1_SQRT_2).to_bits()).shr_signed(23);
     ((x.to_bits() - (exponent << 23)).as_floats() - simd.splat(1.0), exponent.to_float())
 }

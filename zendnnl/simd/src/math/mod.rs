@@ -17,7 +17,7 @@ pub use self::exp::{exp, exp_of_non_positive};
 pub use self::log::log;
 pub use self::piecewise::{clip, hard_sigmoid, hard_swish, leaky_relu, max, min, relu, round};
 pub use self::power::{native_power, power};
-use crate::{Floats, Simd};
+use crate::{Floats, Vectors};
 
 /// ln 2 in two parts. The first has 15 bits, so its product with any exponent is exact.
 const LN_2_HIGH: f32 = 0.693_145_75;
@@ -25,7 +25,7 @@ const LN_2_LOW: f32 = 1.428_606_8e-6;
 
 /// Evaluates a polynomial whose constant term comes first.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
+fn polynomial<S: Vectors, const N: usize>(simd: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
     let mut sum = simd.splat(coefficients[N - 1]);
     for i in (0..N - 1).rev() {
         sum = sum.mul_add(x, simd.splat(coefficients[i]));

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use zendnnl_base::Accuracy;
 
 use super::{exp, log};
-use crate::{Floats, MAX_LANES, Simd};
+use crate::{Floats, MAX_LANES, Simd, Vectors};
 
 /// `alpha`·x^`beta`, where neither parameter is zero.
 ///
@@ -29,14 +29,14 @@ pub fn power<S: Simd>(simd: S, x: S::F32, alpha: f32, beta: f32) -> S::F32 {
 
 /// [`power`] in the native tier.
 #[inline(always)]
-pub fn native_power<S: Simd>(simd: S, x: S::F32, alpha: f32, beta: f32) -> S::F32 {
+pub fn native_power<S: Vectors>(simd: S, x: S::F32, alpha: f32, beta: f32) -> S::F32 {
     let logarithm = log(simd, Accuracy::Precise, x.abs()) * simd.splat(beta);
     with_sign(simd, exp(simd, Accuracy::Native, logarithm) * simd.splat(alpha), x, beta)
 }
 
 /// From the result for |x| to that for x.
 #[inline(always)]
-fn with_sign<S: Simd>(simd: S, magnitude: S::F32, x: S::F32, beta: f32) -> S::F32 {
+fn with_sign<S: Vectors>(simd: S, magnitude: S::F32, x: S::F32, beta: f32) -> S::F32 {
     let half = beta / 2.0;
     if half == half.trunc() && half != 0.0 {
         magnitude
