@@ -9,7 +9,7 @@ use zendnnl_base::embedding::{Embedding, Reduction};
 use zendnnl_base::error::within;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{MatrixMut, Result};
-use zendnnl_simd::{CACHE_LINE, Floats, Ints, MAX_LANES, Simd, math, prefetch};
+use zendnnl_simd::{CACHE_LINE, Floats, Ints, MAX_LANES, Simd, math, prefetch_near};
 
 use crate::gemm::group::check_count;
 use crate::operator::{self, Operator, Work};
@@ -19,8 +19,10 @@ use crate::{Machine, Ran, elements};
 const CYCLES_PER_ROW: f64 = 30.0;
 const CYCLES_PER_VALUE: f64 = 0.3;
 
-/// How many indices ahead rows are fetched.
-const DISTANCE: usize = 64;
+/// The most indices by which the fetching of rows runs ahead.
+const DISTANCE: usize = 32;
+/// Wide rows are fetched only so far ahead that they stay in the first-level cache.
+const FETCHED_BYTES: usize = 12 << 10;
 /// The indices that are turned into addresses at once, which keeps their type out of the inner loop.
 const WINDOW: usize = 256;
 
@@ -71,6 +73,7 @@ impl Operator for Job<'_, '_> {
                 stride: table.data_type.bytes_for(table.row_stride),
                 value_bytes: table.data_type.bytes_for(table.cols),
                 factor_bytes,
+                distance: (FETCHED_BYTES / table.data_type.bytes_for(table.cols).max(1)).clamp(2, DISTANCE),
                 output,
                 window: 0..0,
                 rows: [MaybeUninit::uninit(); WINDOW + DISTANCE],
@@ -92,6 +95,7 @@ struct Lookup<'a, S> {
     stride: usize,
     value_bytes: usize,
     factor_bytes: usize,
+    distance: usize,
     output: RawMatrix,
     /// The positions whose rows are known, as are those of [`DISTANCE`] more.
     window: Range<usize>,
@@ -152,11 +156,11 @@ impl<S: Simd> Lookup<'_, S> {
                 // SAFETY: as for `Operator::run`. The position is in the window.
                 unsafe {
                     let known = self.rows.as_ptr().add(position - self.window.start).cast::<*const u8>();
-                    let (row, later) = (known.read(), known.add(DISTANCE).read().wrapping_add(start));
+                    let (row, later) = (known.read(), known.add(self.distance).read().wrapping_add(start));
                     for line in 0..bytes.div_ceil(CACHE_LINE) {
-                        prefetch(later.wrapping_add(line * CACHE_LINE));
+                        prefetch_near(later.wrapping_add(line * CACHE_LINE));
                     }
-                    prefetch(later.wrapping_add(bytes + self.factor_bytes - 1));
+                    prefetch_near(later.wrapping_add(bytes + self.factor_bytes - 1));
                     if row.is_null() {
                         continue;
                     }

@@ -7,6 +7,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{MAX_LANES, Simd, prefetch_near};
 
 use crate::rows::{self, Rows};
+use crate::split::chunks;
 
 /// The most of a line that is converted at once. A longer one is converted again in each pass.
 pub const MAX_PIECE: usize = 64 << 10;
@@ -25,8 +26,9 @@ pub fn spare_len(len: usize) -> usize {
 /// A row of a checked matrix. Dense `f32` is used where it lies, and so may end inside a vector.
 ///
 /// It is small enough for registers. A copy of it in memory would wait for every store of the line before.
+/// A short line would spend longer on choices than on its values, so those of a [plain](Line::is_plain) one are constant.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct Line<'a, const IS_PLAIN: bool = false> {
     matrix: &'a RawMatrix,
     row: usize,
     spare: *mut f32,
@@ -39,18 +41,41 @@ const NO_PIECE: usize = usize::MAX;
 impl<'a> Line<'a> {
     #[inline(always)]
     pub fn new(matrix: &'a RawMatrix, row: usize, spare: *mut f32) -> Self {
+        Self::of(matrix, row, spare)
+    }
+
+    /// Whether the rows of a matrix are dense `f32`, and a single [`RUN`] each.
+    #[inline(always)]
+    pub fn is_plain(matrix: &RawMatrix) -> bool {
+        matrix.data_type == F32 && matrix.has_dense_rows() && matrix.cols <= RUN
+    }
+}
+
+impl<'a, const IS_PLAIN: bool> Line<'a, IS_PLAIN> {
+    #[inline(always)]
+    pub fn of(matrix: &'a RawMatrix, row: usize, spare: *mut f32) -> Self {
         Self { matrix, row, spare, held: NO_PIECE }
     }
 
     #[inline(always)]
     pub fn is_direct(&self) -> bool {
-        self.matrix.data_type == F32 && self.matrix.has_dense_rows()
+        IS_PLAIN || self.matrix.data_type == F32 && self.matrix.has_dense_rows()
+    }
+
+    /// A length in parts of `size`, which is a [`RUN`] or more.
+    #[inline(always)]
+    pub fn parts(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+        chunks(0..len, if IS_PLAIN { usize::MAX } else { size }).take(if IS_PLAIN { 1 } else { usize::MAX })
     }
 
     /// Where the values of a piece are, or are to be put.
     #[inline(always)]
     pub fn place(&self, piece: &Range<usize>) -> *mut f32 {
-        if self.is_direct() { self.matrix.at(self.row, piece.start).cast() } else { self.spare }
+        if self.is_direct() {
+            RawMatrix { data_type: F32, ..*self.matrix }.at(self.row, piece.start).cast()
+        } else {
+            self.spare
+        }
     }
 
     /// The values of a piece.
@@ -79,12 +104,12 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// A piece of the line that lies `rows` rows further on, if there is one. It is only for fetching.
+    /// A piece of the next line, if there is one. It is only for fetching.
     #[inline(always)]
-    pub fn later(&self, rows: usize, piece: &Range<usize>) -> Later {
+    pub fn later(&self, piece: &Range<usize>) -> Later {
         let place = self.place(piece).cast_const();
         let is_wanted = self.is_direct() && self.matrix.cols <= MAX_FETCHED;
-        Later(place.wrapping_add(if is_wanted { self.matrix.row_stride.wrapping_mul(rows) } else { 0 }))
+        Later(place.wrapping_add(if is_wanted { self.matrix.row_stride } else { 0 }))
     }
 
     #[inline(always)]

@@ -8,17 +8,18 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Result, TensorMut};
 use zendnnl_runtime::AlignedBuffer;
-use zendnnl_simd::{CACHE_LINE, Floats, Simd};
+use zendnnl_simd::{CACHE_LINE, Floats, Simd, prefetch_near};
 
 use crate::elements::{self, for_vectors, for_vectors_in_turns, pad};
 use crate::elementwise::{self, Formula};
 use crate::line::{self, Line, MAX_PIECE, RUN, load, store};
 use crate::lines::Lines;
 use crate::operator::{self, Operator, Work};
-use crate::split::chunks;
 use crate::{Machine, Ran};
 
 const CYCLES_PER_VALUE: f64 = 0.5;
+/// How many values ahead the input and the output are fetched.
+const AHEAD: usize = 768;
 
 /// Checks and computes a norm of each row. With a residual, the input is first added to that, and the sum
 /// takes its place.
@@ -32,14 +33,17 @@ pub fn run(
     let ([output, input], affine) = request.check(residual.as_ref(), &output.as_tensor())?;
     let lines = Lines::along_last([output, input, residual.as_ref().map_or(input, RawTensor::from)]);
     let (name, scratch) =
-        (if request.centres { "layer_norm" } else { "rms_norm" }, 5 * line::spare_len(lines.len()));
+        (if request.centres { "layer_norm" } else { "rms_norm" }, 6 * line::spare_len(lines.len()));
     let work = Work { name, units: lines.count(), cycles: lines.values() * CYCLES_PER_VALUE, scratch };
+    let affine = affine.map(|row| row.map(|row| row.matrix(&[])));
+    let first_lines = lines.blocks(0..lines.count(), 1).next();
     let job = Job {
+        is_plain: first_lines.iter().flatten().chain(affine.iter().flatten()).all(Line::is_plain),
         share: (lines.len() as f64).recip(),
         lines,
         has_residual: residual.is_some(),
         centres: request.centres,
-        affine: affine.map(|row| row.map(|row| row.matrix(&[]))),
+        affine,
         epsilon: request.affine.epsilon.into(),
     };
     // SAFETY: the views are checked, and the output and the residual are borrowed exclusively.
@@ -81,6 +85,8 @@ struct Job {
     lines: Lines<3>,
     has_residual: bool,
     centres: bool,
+    /// Whether every operand [is](Line::is_plain).
+    is_plain: bool,
     affine: [Option<RawMatrix>; 2],
     epsilon: f64,
     /// One over the length of a row.
@@ -89,10 +95,39 @@ struct Job {
 
 /// What gives a row a mean of 0 and a variance of 1: `(x - centre - mean)·factor`, in that order, so that the
 /// differences are exact.
+#[derive(Clone, Copy)]
 struct Standard {
     centre: f32,
     mean: f32,
     factor: f32,
+}
+
+/// The sum of a line's values, and that of their squares.
+struct Moments<S: Simd> {
+    /// Of the latest [`RUN`], each in four parts.
+    parts: [[S::F32; 4]; 2],
+    totals: [f64; 2],
+}
+
+impl<S: Simd> Moments<S> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        Self { parts: [[simd.splat(0.0); 4]; 2], totals: [0.0; 2] }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, turn: usize, x: S::F32) {
+        let [sums, squares] = &mut self.parts;
+        (sums[turn], squares[turn]) = (sums[turn] + x, x.mul_add(x, squares[turn]));
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self, simd: S) {
+        for which in 0..2 {
+            let [a, b, c, d] = std::mem::replace(&mut self.parts[which], [simd.splat(0.0); 4]);
+            self.totals[which] += f64::from(((a + b) + (c + d)).sum());
+        }
+    }
 }
 
 impl Operator for Job {
@@ -100,10 +135,11 @@ impl Operator for Job {
     unsafe fn run<S: Simd>(&self, simd: S, lines: Range<usize>, scratch: *mut f32) {
         // SAFETY: as for `Operator::run`.
         unsafe {
-            if self.centres {
-                self.run_as::<S, true>(simd, lines, scratch)
-            } else {
-                self.run_as::<S, false>(simd, lines, scratch)
+            match (self.centres, self.is_plain) {
+                (true, true) => self.run_as::<S, true, true>(simd, lines, scratch),
+                (true, false) => self.run_as::<S, true, false>(simd, lines, scratch),
+                (false, true) => self.run_as::<S, false, true>(simd, lines, scratch),
+                (false, false) => self.run_as::<S, false, false>(simd, lines, scratch),
             }
         }
     }
@@ -111,32 +147,44 @@ impl Operator for Job {
 
 impl Job {
     #[inline(always)]
-    unsafe fn run_as<S: Simd, const CENTRES: bool>(&self, simd: S, lines: Range<usize>, scratch: *mut f32) {
+    unsafe fn run_as<S: Simd, const CENTRES: bool, const IS_PLAIN: bool>(
+        &self,
+        simd: S,
+        lines: Range<usize>,
+        scratch: *mut f32,
+    ) {
         let spare = |index: usize| scratch.wrapping_add(index * line::spare_len(self.lines.len()));
-        let mut affine =
-            [0, 1].map(|which| self.affine[which].as_ref().map(|row| Line::new(row, 0, spare(which))));
+        let mut affine = [0, 1]
+            .map(|which| self.affine[which].as_ref().map(|row| Line::<IS_PLAIN>::of(row, 0, spare(which))));
         for [output, input, source] in self.lines.blocks(lines, usize::MAX) {
-            // A row is written after the next is summed, which hides the wait for its square root.
-            let mut waiting = None;
-            for row in 0..=output.rows {
-                let mut summed = None;
+            // A row is written while the next but one is summed. That keeps memory busy in both directions,
+            // and hides the wait for a square root.
+            let (mut due, mut next) = (None, None);
+            for row in 0..output.rows + 2 {
+                let mut line =
+                    (row < output.rows).then(|| Line::<IS_PLAIN>::of(&source, row, spare(2 + row % 3)));
                 // SAFETY: as for `Operator::run`.
                 unsafe {
-                    if row < output.rows {
-                        let mut source = Line::new(&source, row, spare(2 + row % 2));
-                        if self.has_residual {
-                            self.add(simd, Line::new(&input, row, spare(4)), &mut source);
-                        }
-                        summed = Some((self.standard::<S, CENTRES>(simd, &mut source), source));
+                    if let Some(line) = line.as_mut().filter(|_| self.has_residual) {
+                        self.add(simd, Line::<IS_PLAIN>::of(&input, row, spare(5)), line);
                     }
-                    if let Some((standard, source)) = std::mem::replace(&mut waiting, summed) {
-                        self.normalize::<S, CENTRES>(
-                            simd,
-                            standard,
-                            source,
-                            &mut affine,
-                            Line::new(&output, row - 1, spare(4)),
-                        );
+                    let moments = match (due, &mut line) {
+                        (Some(due), line) => {
+                            let output = Line::<IS_PLAIN>::of(&output, row - 2, spare(5));
+                            self.normalize::<S, CENTRES, IS_PLAIN>(
+                                simd,
+                                due,
+                                &mut affine,
+                                output,
+                                line.as_mut(),
+                            )
+                        }
+                        (None, Some(line)) => self.moments(simd, line, None),
+                        (None, None) => [0.0; 2],
+                    };
+                    (due, next) = (next, None);
+                    if let Some(mut line) = line {
+                        next = Some((self.standard::<S, CENTRES, IS_PLAIN>(simd, &mut line, moments), line));
                     }
                 }
             }
@@ -144,8 +192,13 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn add<S: Simd>(&self, simd: S, mut input: Line<'_>, residual: &mut Line<'_>) {
-        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+    unsafe fn add<S: Simd, const IS_PLAIN: bool>(
+        &self,
+        simd: S,
+        mut input: Line<'_, IS_PLAIN>,
+        residual: &mut Line<'_, IS_PLAIN>,
+    ) {
+        for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
             unsafe {
                 let (x, old, sum) =
@@ -159,18 +212,23 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn standard<S: Simd, const CENTRES: bool>(&self, simd: S, source: &mut Line<'_>) -> Standard {
+    unsafe fn standard<S: Simd, const CENTRES: bool, const IS_PLAIN: bool>(
+        &self,
+        simd: S,
+        source: &mut Line<'_, IS_PLAIN>,
+        [mut mean, mut square]: [f64; 2],
+    ) -> Standard {
         // SAFETY: as for `Operator::run`.
         unsafe {
-            let (mut centre, [mut mean, mut square]) = (0.0, self.moments(simd, source, None));
+            let mut centre = 0.0;
             // A mean that is not small beside the deviation would cancel, so the moments are taken again about it.
             if CENTRES && 8.0 * mean * mean > square {
                 centre = mean as f32;
                 [mean, square] = self.moments(simd, source, Some(centre));
             }
             if !square.is_finite() {
-                centre = if CENTRES { self.wide_moments::<S>(*source, 0.0)[0] as f32 } else { 0.0 };
-                [mean, square] = self.wide_moments::<S>(*source, centre);
+                centre = if CENTRES { self.wide_moments::<S, IS_PLAIN>(*source, 0.0)[0] as f32 } else { 0.0 };
+                [mean, square] = self.wide_moments::<S, IS_PLAIN>(*source, centre);
             }
             let mean = if CENTRES { mean } else { 0.0 };
             let factor = ((square - mean * mean).abs() + self.epsilon).sqrt().recip();
@@ -178,32 +236,39 @@ impl Job {
         }
     }
 
+    /// Writes one line, and meanwhile finds the [moments](Self::moments) of another.
     #[inline(always)]
-    unsafe fn normalize<S: Simd, const CENTRES: bool>(
+    unsafe fn normalize<S: Simd, const CENTRES: bool, const IS_PLAIN: bool>(
         &self,
         simd: S,
-        Standard { centre, mean, factor }: Standard,
-        mut source: Line<'_>,
-        [scale, shift]: &mut [Option<Line<'_>>; 2],
-        mut output: Line<'_>,
-    ) {
+        (Standard { centre, mean, factor }, mut source): (Standard, Line<'_, IS_PLAIN>),
+        [scale, shift]: &mut [Option<Line<'_, IS_PLAIN>>; 2],
+        mut output: Line<'_, IS_PLAIN>,
+        mut summed: Option<&mut Line<'_, IS_PLAIN>>,
+    ) -> [f64; 2] {
         let (centre, mean, factor) = (simd.splat(centre), simd.splat(mean), simd.splat(factor));
-        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+        let mut moments = Moments::new(simd);
+        for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
             unsafe {
                 let (x, y) = (source.read::<S>(&piece), output.place(&piece));
-                let (next_source, next_output) = (source.later(2, &piece), output.later(1, &piece));
+                let values = if let Some(line) = &mut summed { line.read::<S>(&piece) } else { x };
                 macro_rules! write {
                     (|$normal:ident, $i:ident, $count:ident| $result:expr) => {
-                        for_vectors_in_turns!(S, piece.len(), |turn, $i, $count| {
-                            if (turn * S::LANES * size_of::<f32>()).is_multiple_of(CACHE_LINE) {
-                                next_source.fetch($i);
-                                next_output.fetch($i);
-                            }
-                            let x = load(simd, x, $i, $count);
-                            let $normal = if CENTRES { (x - centre) - mean } else { x } * factor;
-                            store(simd, y, $i, $count, $result)
-                        })
+                        for run in Line::<IS_PLAIN>::parts(piece.len(), RUN) {
+                            for_vectors_in_turns!(S, run.len(), |turn, i, $count| {
+                                let $i = run.start + i;
+                                if (turn * S::LANES * size_of::<f32>()).is_multiple_of(CACHE_LINE) {
+                                    prefetch_near(values.wrapping_add($i + AHEAD).cast());
+                                    prefetch_near(y.wrapping_add($i + AHEAD).cast());
+                                }
+                                moments.add(turn, load(simd, values, $i, $count));
+                                let x = load(simd, x, $i, $count);
+                                let $normal = if CENTRES { (x - centre) - mean } else { x } * factor;
+                                store(simd, y, $i, $count, $result)
+                            });
+                            moments.end_run(simd);
+                        }
                     };
                 }
                 match (&mut *scale, &mut *shift) {
@@ -226,13 +291,18 @@ impl Job {
                 output.write::<S>(&piece);
             }
         }
+        moments.totals.map(|total| total * self.share)
     }
 
     /// The [moments](Self::moments) of values whose squares are beyond `f32`.
     #[cold]
-    unsafe fn wide_moments<S: Simd>(&self, mut line: Line<'_>, centre: f32) -> [f64; 2] {
+    unsafe fn wide_moments<S: Simd, const IS_PLAIN: bool>(
+        &self,
+        mut line: Line<'_, IS_PLAIN>,
+        centre: f32,
+    ) -> [f64; 2] {
         let mut totals = [0.0; 2];
-        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+        for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
             unsafe {
                 let values = line.read::<S>(&piece);
@@ -247,26 +317,29 @@ impl Job {
 
     /// The mean of the values less `centre`, and the mean of their squares.
     #[inline(always)]
-    unsafe fn moments<S: Simd>(&self, simd: S, line: &mut Line<'_>, centre: Option<f32>) -> [f64; 2] {
-        let mut totals = [0.0; 2];
-        for piece in chunks(0..self.lines.len(), MAX_PIECE) {
+    unsafe fn moments<S: Simd, const IS_PLAIN: bool>(
+        &self,
+        simd: S,
+        line: &mut Line<'_, IS_PLAIN>,
+        centre: Option<f32>,
+    ) -> [f64; 2] {
+        let mut moments = Moments::new(simd);
+        for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
             // SAFETY: as for `Operator::run`.
             unsafe {
                 let values = line.read::<S>(&piece);
-                for run in chunks(0..piece.len(), RUN) {
-                    let (mut sums, mut squares) = ([simd.splat(0.0); 4], [simd.splat(0.0); 4]);
+                for run in Line::<IS_PLAIN>::parts(piece.len(), RUN) {
                     for_vectors_in_turns!(S, run.len(), |turn, i, count| {
                         let mut x = load(simd, values, run.start + i, count);
                         if let Some(centre) = centre {
                             x = pad(simd, x - simd.splat(centre), count, 0.0);
                         }
-                        (sums[turn], squares[turn]) = (sums[turn] + x, x.mul_add(x, squares[turn]))
+                        moments.add(turn, x)
                     });
-                    totals[0] += f64::from(((sums[0] + sums[1]) + (sums[2] + sums[3])).sum());
-                    totals[1] += f64::from(((squares[0] + squares[1]) + (squares[2] + squares[3])).sum());
+                    moments.end_run(simd);
                 }
             }
         }
-        [totals[0] * self.share, totals[1] * self.share]
+        moments.totals.map(|total| total * self.share)
     }
 }

@@ -93,7 +93,7 @@ impl Job {
             let mut total = 0.0;
             for piece in chunks(0..len, piece_len) {
                 let (x, weights) = (input.read::<S>(&piece), output.place(&piece));
-                let (next_input, next_output) = (input.later(1, &piece), output.later(1, &piece));
+                let (next_input, next_output) = (input.later(&piece), output.later(&piece));
                 for run in chunks(0..piece.len(), RUN) {
                     let mut sum = simd.splat(0.0);
                     for_vectors!(S, run.len(), |i, count| {
