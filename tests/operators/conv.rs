@@ -1,4 +1,4 @@
-use zendnnl::{Binary, Conv, Eltwise, Filter, PackedFilter, PostOp, Tensor};
+use zendnnl::{Binary, Conv, DataType, Eltwise, Filter, PackedFilter, PostOp, Tensor};
 use zendnnl_base::conv::{self, PlainFilter};
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::window::Motion;
@@ -127,6 +127,33 @@ fn random_cases_match_the_reference() {
         })
     });
     crate::backends::assert_each_ran(&[zendnnl::Backend::OneDnn]);
+}
+
+#[test]
+fn windows_of_many_channels_may_span_blocks_of_k() {
+    zendnnl_test_support::check_cases(16, |dice| {
+        let (data_type, groups) = (dice.pick(&[DataType::F32, DataType::Bf16]), dice.pick(&[1, 1, 2]));
+        let (inputs, channels) = (dice.pick(&[16, 131, 250]), groups * dice.number(1..80));
+        let motion = Motion {
+            strides: [1, dice.pick(&[1, 2])],
+            dilation: [(); 2].map(|()| dice.pick(&[1, 1, 2])),
+            padding: [[1, 4], [dice.pick(&[0, 1]), 3]],
+        };
+        let [input, weights] = [[1, 6, 11, groups * inputs], [3, 3, inputs, channels]].map(|shape| {
+            let blank = dice.blank(data_type, &shape, 1);
+            dice.fill(blank, 1.0)
+        });
+        let conv = slide(Conv::new(input.view(), Filter::grouped(weights.view(), groups)), motion);
+        let initial = dice.blank(DataType::F32, &conv.output_shape().unwrap(), 4);
+        let request = conv::Conv { input: input.view(), motion, epilogue: Epilogue::default() };
+        let plain = PlainFilter { tensor: weights.view(), groups };
+        check(
+            (request, plain),
+            &initial,
+            |context, output| conv.run(context, output),
+            |old, new| reference::window::verify_conv(&request, &plain, old, new, 1 << 23),
+        );
+    });
 }
 
 fn slide(conv: Conv<'_>, Motion { strides, dilation, padding }: Motion) -> Conv<'_> {

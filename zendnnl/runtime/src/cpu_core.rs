@@ -20,6 +20,8 @@ pub struct Core {
 pub enum Design {
     /// AMD's Zen 4. A product of 512 bits takes it two cycles, which leaves time to load and to decode.
     Zen4,
+    /// AMD's Zen 5. It has pipes to spare for decoding, and reads memory fastest as one stream that is fetched ahead.
+    Zen5,
     /// Any other.
     Other,
 }
@@ -34,24 +36,29 @@ impl Core {
             // Hypervisors report all sorts, and these sizes set the size of scratch memory.
             let l1 = data_cache(1).map_or(Core::TYPICAL.l1, |bytes| bytes.clamp(16 << 10, 128 << 10));
             let l2 = data_cache(2).map_or(Core::TYPICAL.l2, |bytes| bytes.clamp(128 << 10, 2 << 20));
-            Core { l1, l2, design: if is_zen_4() { Design::Zen4 } else { Design::Other } }
+            Core { l1, l2, design: design() }
         });
         *DETECTED
     }
 }
 
-/// Zen 3 is in the same family, but has no AVX-512.
 #[cfg(target_arch = "x86_64")]
-fn is_zen_4() -> bool {
+fn design() -> Design {
     let cpu = raw_cpuid::CpuId::new();
-    cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
-        && cpu.get_feature_info().is_some_and(|info| info.family_id() == 0x19)
-        && cpu.get_extended_feature_info().is_some_and(|features| features.has_avx512f())
+    let is_amd = cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+    match cpu.get_feature_info().filter(|_| is_amd).map(|info| info.family_id()) {
+        // Zen 3 is in the same family, but has no AVX-512.
+        Some(0x19) if cpu.get_extended_feature_info().is_some_and(|features| features.has_avx512f()) => {
+            Design::Zen4
+        }
+        Some(0x1a) => Design::Zen5,
+        _ => Design::Other,
+    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn is_zen_4() -> bool {
-    false
+fn design() -> Design {
+    Design::Other
 }
 
 #[cfg(target_arch = "x86_64")]

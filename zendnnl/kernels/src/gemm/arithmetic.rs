@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use zendnnl_simd::{Bf16Dot, Floats, I32, Ints, QuadDot, Simd, Target};
+use zendnnl_simd::{Bf16Dot, Floats, I32, Ints, QuadDot, Simd, Target, Vectors};
 
 /// What a word of A holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -104,7 +104,7 @@ impl Brgemm {
         let a =
             Source::from(unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), a_type, m, k, a_stride)) });
         let problem = Problem {
-            gathers_a: false,
+            window_run: None,
             shape: Shape { batch: 1, m, k, n, a_groups: 1 },
             a: &a,
             b: &info,

@@ -13,6 +13,8 @@ const INTEGER_BASE: f32 = (1 << 23) as f32;
 pub trait Decode {
     /// The words that one step of a panel gives for each column.
     const PARTS: usize;
+    /// Whether there is nothing to decode.
+    const IS_WORDS: bool = false;
     /// Whether those are integers that a [`Dequantizer`] has yet to turn into weights.
     const NEEDS_SCALES: bool = false;
     /// Whether decoding needs more registers than the largest tile leaves.
@@ -28,6 +30,7 @@ pub struct Words;
 
 impl Decode for Words {
     const PARTS: usize = 1;
+    const IS_WORDS: bool = true;
 
     #[inline(always)]
     unsafe fn word<S: Simd>(simd: S, step: *const u8, vector: usize, _: usize) -> S::I32 {

@@ -7,10 +7,11 @@ use zendnnl_base::DataType::U8;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
-use super::epilogue::{Corrections, Extras, Finish, Place};
+use super::corrections::Corrections;
+use super::epilogue::{Extras, Finish, Place};
 use super::gather::gather;
 use super::lookahead::Lookahead;
-use super::micro::{Folds, Tile, TileFn, Tiles, UNROLL};
+use super::micro::{Folds, Runs, Tile, TileFn, Tiles, UNROLL};
 use super::pack::Unpacked;
 use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
@@ -88,7 +89,7 @@ impl Job<'_> {
             || extras.column_scales.is_some();
         let finish = Finish { epilogue, extras, output: self.output.item(item), item, is_scaled };
         let shortcut =
-            if self.has_integer_sums() || plan.route == Route::Dots { None } else { Shortcut::of(&finish) };
+            if plan.route == Route::Dots { None } else { Shortcut::of(&finish, self.has_integer_sums()) };
         let tiles = Split::at_most(rows.len(), 1, plan.tile_rows);
         // SAFETY: the caller vouches for all that the methods of `Task` need.
         unsafe { Task { job: self, plan, finish, shortcut, rows, cols, tiles, scratch }.run() }
@@ -258,11 +259,15 @@ impl Task<'_> {
             let mut b = Strip { start: b.start.wrapping_add(format.steps(slice.start) * b.stride), ..b };
             let found = tables.map(|panels| panels.groups(pass.depth.start + slice.start, &cols));
             let groups = found.as_ref().unwrap_or(&Groups::NONE);
+            let mut corrections = self.corrections(cols.start, groups);
             let mut tiles_left = strips_left * self.tiles.count();
             if plan.route == Route::Stream && plan.prefetches {
-                let distance = STREAM_DISTANCE * self.tiles.count().min(2);
+                // The first of several tiles reads the whole slice, while it fetches only its share of the next.
+                let tiles = self.tiles.count();
+                let distance = STREAM_DISTANCE + steps * b.stride * (tiles - 1) / tiles;
                 (*lookahead, tiles_left) = (
-                    Lookahead::over(b.start.wrapping_add(distance), 1, steps * b.stride, 0),
+                    Lookahead::over(b.start.wrapping_add(distance), 1, steps * b.stride, 0)
+                        .near(plan.fetches_near),
                     self.tiles.count(),
                 );
             }
@@ -276,9 +281,11 @@ impl Task<'_> {
                 .wrapping_add(slice.start.checked_div(plan.fold).unwrap_or(0));
 
             let first_word = pass.a.wrapping_add((slice.start >> word_shift) * WORD);
+            let runs = plan.run_in_place.map(|len| Runs { first_len: len - pass.depth.start % len, len });
             let mut tile = Tile {
                 a: first_word,
-                a_stride: pass.a_stride,
+                a_stride: pass.a_stride * if runs.is_some() { self.rows.len() } else { 1 },
+                runs,
                 b,
                 // Expansion keeps the padding of the last step, and pairs need all of it.
                 depth: if expand.is_some() { steps * format.depth() } else { slice.len() },
@@ -304,47 +311,74 @@ impl Task<'_> {
                 if !is_first {
                     tile.partial = partial;
                 }
+                let mut finished = Rows { start: self.scratch.cast(), stride: width };
+                if let Some(Shortcut { output, function: None, .. }) = tile.shortcut {
+                    finished = Rows { start: output.at(place.row, place.col), ..*output };
+                }
                 if !is_last {
                     tile.sums = partial;
-                } else if let Some(Shortcut { output, function: None, .. }) = shortcut {
-                    (tile.sums, tile.sums_stride) =
-                        (output.at(place.row, place.col).cast(), output.stride * WORD);
+                } else if corrections.is_none() {
+                    (tile.sums, tile.sums_stride) = (finished.start.cast(), finished.stride * WORD);
+                }
+                if let Some(corrections) = &mut corrections {
+                    corrections.rows =
+                        self.at(plan.scratch.row_states).cast::<RowState>().wrapping_add(rows.start);
                 }
                 lookahead.pace(tiles_left - index, (slice.len() >> word_shift) / UNROLL);
                 // SAFETY: as for `Job::run`. The function is the one for this tile's size.
                 unsafe {
                     self.micro_kernel(tiles, rows.len(), width)(&tile, lookahead);
                     match tile.shortcut {
-                        Some(&Shortcut { output, function: Some(function), .. }) => {
-                            let to = Rows { start: output.at(place.row, place.col), ..output };
-                            let sums = Rows { start: self.scratch.cast(), stride: width };
-                            let block = Block { to, rows: place.rows, width };
-                            (plan.family.apply)(function, self.job.epilogue.accuracy, block, sums);
-                        }
-                        None if is_last => self.finish_tile(place, groups),
-                        _ => {}
+                        Some(shortcut) => self.end_shortcut(shortcut, corrections.as_ref(), place, finished),
+                        None if is_last => (plan.family.finish)(
+                            &self.finish,
+                            corrections.as_ref(),
+                            place,
+                            self.scratch.cast(),
+                        ),
+                        None => {}
                     }
                 }
             }
         }
     }
 
+    /// Does what a micro-kernel has left of a shortcut. The last step but its function stores to `finished`.
     #[inline]
-    unsafe fn finish_tile(&self, place: Place, columns: &Groups) {
+    unsafe fn end_shortcut(
+        &self,
+        shortcut: &Shortcut,
+        corrections: Option<&Corrections<'_>>,
+        place: Place,
+        finished: Rows,
+    ) {
+        let family = self.plan.family;
+        // SAFETY: as for `Job::run`.
+        unsafe {
+            if let Some(corrections) = corrections {
+                (family.correct)(corrections, shortcut, place, self.scratch.cast(), finished);
+            }
+            if let Some(function) = shortcut.function {
+                let to = Rows { start: shortcut.output.at(place.row, place.col), ..shortcut.output };
+                let block = Block { to, rows: place.rows, width: place.cols };
+                (family.apply)(function, self.job.epilogue.accuracy, block, finished);
+            }
+        }
+    }
+
+    /// For the strip that starts at `col`, if sums are integers. Each tile sets its own rows.
+    #[inline]
+    fn corrections<'g>(&self, col: usize, columns: &'g Groups) -> Option<Corrections<'g>> {
         let (job, plan) = (self.job, self.plan);
-        let corrections = job.has_integer_sums().then(|| Corrections {
-            rows: self
-                .at(plan.scratch.row_states)
-                .cast::<RowState>()
-                .wrapping_add(place.row - self.rows.start),
+        job.has_integer_sums().then(|| Corrections {
+            rows: null(),
             code_offset: plan.kernel.code_offset,
             a_shift: if job.a.compute_type() == U8 { 128 } else { 0 },
-            column_sums: if plan.sums_columns { self.column_sums(place.col) } else { null() },
+            column_sums: if plan.sums_columns { self.column_sums(col) } else { null() },
             columns,
             depth: plan.shape.k.wrapping_mul(job.terms.len()) as i32,
-        });
-        // SAFETY: as for `Job::run`.
-        unsafe { (plan.family.finish)(&self.finish, corrections.as_ref(), place, self.scratch.cast()) };
+            is_scaled: self.finish.is_scaled,
+        })
     }
 
     /// `cols`, in the widest strips that have a micro-kernel.
@@ -369,7 +403,7 @@ impl Task<'_> {
         }
     }
 
-    /// The address of a block of A as words, and the stride of its rows.
+    /// The address of a block of A as words, or of the table of its [`Runs`], and the stride of its rows.
     #[inline]
     unsafe fn a_block(&self, offset: usize, depth: &Range<usize>, is_first: bool) -> (*const u8, usize) {
         let Job { a, tensor_grid, b_info, plan, .. } = *self.job;
@@ -382,6 +416,7 @@ impl Task<'_> {
         let room = Room {
             words,
             stride,
+            run_starts: self.at(plan.scratch.run_starts).cast(),
             staging,
             states: self.at(plan.scratch.row_states).cast(),
             folds: self.at(plan.scratch.folds).cast(),
@@ -389,7 +424,9 @@ impl Task<'_> {
         if let Some(windows) = self.job.windows {
             // SAFETY: as for `Job::run`.
             unsafe { gather(windows, plan, self.finish.item, self.rows.clone(), depth, &room) };
-            return (words, stride);
+            return plan
+                .run_in_place
+                .map_or((words, stride), |_| (room.run_starts.cast(), size_of::<*const u8>()));
         }
         let [scales, zero_points, _] =
             a.tables.each().map(|table| table.map(|table| RawMatrix::from(table).item(self.finish.item)));

@@ -3,14 +3,14 @@
 //! Each step is chosen once for the tile and then runs as a loop over its vectors, so a chain of
 //! post-ops needs no code of its own.
 
-use zendnnl_base::DataType::{F32, S32};
+use zendnnl_base::DataType::S32;
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp};
 use zendnnl_simd::{Floats, Ints, Simd};
 
-use super::panels::Groups;
-use super::source::RowState;
+use super::corrections::{Corrections, correct};
+use super::shortcut::Shortcut;
 use crate::elements::{self, for_vectors};
 use crate::eltwise::{self, Block, map_rows};
 use crate::rows::{self, Rows};
@@ -54,20 +54,6 @@ pub struct Finish<'a> {
     pub item: usize,
     /// Whether anything multiplies the sums. If not, integers can stay integers.
     pub is_scaled: bool,
-}
-
-/// What corrects a tile of integer sums, which are of A as s8 by the codes of B.
-pub struct Corrections<'a> {
-    /// What the arithmetic took off each code.
-    pub code_offset: i32,
-    pub rows: *const RowState,
-    /// What A lost in becoming s8.
-    pub a_shift: i32,
-    /// The sums of the codes of the tile's columns, or null if A is symmetric.
-    pub column_sums: *const i32,
-    pub columns: &'a Groups,
-    /// The values of K in each sum, modulo 2³².
-    pub depth: i32,
 }
 
 /// # Safety
@@ -124,18 +110,9 @@ impl<S: Simd> Work<'_, S> {
                         self.add_integers(values, term, false);
                     }
                 }
-                let is_last_step = match is_finished {
-                    true => epilogue.post_ops.is_empty() && epilogue.output.is_empty(),
-                    false => {
-                        output.data_type == F32 && epilogue.is_identity() && extras.column_scales.is_none()
-                    }
-                };
-                if is_last_step && target.col_stride == 1 && target.cols == width {
-                    let output = Rows { start: target.at(0, 0).cast(), stride: target.row_stride };
-                    return self.correct(corrections, values.as_ptr(), output, !is_finished);
-                }
                 let in_place = Rows { start: values.as_mut_ptr(), stride: width };
-                self.correct(corrections, in_place.start, in_place, !is_finished);
+                let ending = Shortcut { keeps_integers: is_finished, ..Shortcut::to(in_place) };
+                correct::<S>(corrections, &ending, self.place, in_place.start, in_place);
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));
@@ -158,54 +135,6 @@ impl<S: Simd> Work<'_, S> {
             && (epilogue.beta == 0.0 || (epilogue.beta == 1.0 && epilogue.output.zero_points.is_none()))
             && epilogue.output.scales.is_none()
             && epilogue.post_ops.iter().all(|post_op| matches!(post_op, PostOp::Eltwise(Eltwise::Relu)))
-    }
-
-    /// With a and b as stored, and za and zb as their zero points: Σ(a - za)(b - zb) = Σab - zb·Σa - za·Σ(b - zb).
-    #[inline(always)]
-    unsafe fn correct(&self, corrections: &Corrections<'_>, values: *const f32, to: Rows, to_floats: bool) {
-        let (simd, Groups { scales, zero_points, midpoint, .. }) = (self.simd, corrections.columns);
-        // SAFETY: as for `FinishFn`. Tables with one row are dense across panels.
-        unsafe {
-            for vector in 0..self.width / S::LANES {
-                let col = vector * S::LANES;
-                let mut b_zero = simd.splat_int(*midpoint);
-                if !zero_points.start.is_null() {
-                    b_zero = b_zero
-                        + for_type!(t = zero_points.data_type, [S32, S8, U8] => {
-                            elements::load_ints(simd, t, zero_points.start.add(t.bytes_for(col)), S::LANES)
-                        });
-                }
-                let [b_scale] = scales.floats(simd, 0, vector, 1.0);
-                let b_sum = match corrections.column_sums.is_null() {
-                    true => None,
-                    false => Some(
-                        simd.load(corrections.column_sums.add(col).cast()).to_bits()
-                            - b_zero * simd.splat_int(corrections.depth),
-                    ),
-                };
-                let b_zero = b_zero - simd.splat_int(corrections.code_offset);
-                for row in 0..self.place.rows {
-                    let (place, state) = (to.at(row, col), corrections.rows.add(row).read());
-                    let mut sum = simd.load(values.add(row * self.width + col)).to_bits()
-                        - b_zero * simd.splat_int(state.sum);
-                    let a_zero = i64::from(state.grid.zero_point) - i64::from(corrections.a_shift);
-                    // A zero point far outside its type would overflow sums that their scale brings back into range.
-                    let near = if self.finish.is_scaled { a_zero.clamp(-128, 127) } else { a_zero };
-                    if let Some(b_sum) = b_sum {
-                        sum = sum - b_sum * simd.splat_int(near as i32);
-                    }
-                    if !to_floats {
-                        simd.store(place, sum.as_floats());
-                        continue;
-                    }
-                    let mut sum = sum.to_float();
-                    if let Some(b_sum) = b_sum.filter(|_| near != a_zero) {
-                        sum = b_sum.to_float().mul_add(simd.splat((near - a_zero) as f32), sum);
-                    }
-                    simd.store(place, sum * b_scale * simd.splat(state.grid.scale));
-                }
-            }
-        }
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 //! Weights come from memory, and a block is then used by tile after tile. Left to itself the CPU
 //! would wait on memory through the first tile, and leave memory idle through the others.
 
-use zendnnl_simd::{CACHE_LINE, prefetch};
+use zendnnl_simd::{CACHE_LINE, prefetch, prefetch_near};
 
 /// A cursor over runs of memory, which micro-kernels move on by some cache lines in every round.
 #[derive(Clone, Copy)]
@@ -18,6 +18,7 @@ pub struct Lookahead {
     step: usize,
     /// The lines that no tile has been given yet.
     lines_left: usize,
+    is_near: bool,
 }
 
 impl Lookahead {
@@ -36,7 +37,14 @@ impl Lookahead {
             lines_per_round: 0,
             step: CACHE_LINE,
             lines_left,
+            is_near: false,
         }
+    }
+
+    /// Chooses the first-level cache over the second.
+    #[inline]
+    pub fn near(self, is_near: bool) -> Self {
+        Self { is_near, ..self }
     }
 
     /// Sets the pace for the first of `tiles` tiles, each of which has `rounds` rounds.
@@ -71,6 +79,7 @@ impl Lookahead {
             lines_per_round: alone(&self.lines_per_round),
             step: alone(&self.step),
             lines_left: 0,
+            is_near: alone(&self.is_near),
         }
     }
 
@@ -85,7 +94,8 @@ impl Lookahead {
     pub fn advance<const PANELS: usize>(&mut self, panel_stride: usize) {
         for _ in 0..self.lines_per_round {
             for panel in 0..PANELS {
-                prefetch(self.next.wrapping_add(panel * panel_stride));
+                let line = self.next.wrapping_add(panel * panel_stride);
+                if self.is_near { prefetch_near(line) } else { prefetch(line) }
             }
             self.next = self.next.wrapping_add(self.step);
             if self.next == self.run_end {

@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
 
-use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, math, prefetch};
+use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, Vectors, math, opaque, prefetch};
 
 use super::arithmetic::Arithmetic;
 use super::decode::{Decode, Dequantizer};
@@ -19,7 +19,7 @@ use super::source::Fold;
 use crate::rows::Rows;
 
 /// The most rows in a tile.
-const MAX_ROWS: usize = 6;
+pub const MAX_ROWS: usize = 6;
 /// The most vectors in a row of a panel.
 const MAX_PANEL_VECTORS: usize = 4;
 /// The most rows for which a tile spans several panels.
@@ -51,6 +51,8 @@ macro_rules! unrolled {
 pub struct Tile<'a> {
     pub a: *const u8,
     pub a_stride: usize,
+    /// With them, `a` is a table that has the address of each row for one run after another.
+    pub runs: Option<Runs>,
     pub b: Strip,
     /// The length of K. Both operands are padded to a whole step of B.
     pub depth: usize,
@@ -71,6 +73,7 @@ impl Tile<'_> {
     pub const EMPTY: Self = Self {
         a: null(),
         a_stride: 0,
+        runs: None,
         b: Strip { start: null(), cols: 0, stride: 0, panel_stride: 0 },
         depth: 0,
         partial: null(),
@@ -81,6 +84,13 @@ impl Tile<'_> {
         shortcut: None,
         corner: (0, 0),
     };
+}
+
+/// The pieces of K in which rows of floats lie apart, as the windows of a convolution do. Both are whole words.
+#[derive(Clone, Copy)]
+pub struct Runs {
+    pub first_len: usize,
+    pub len: usize,
 }
 
 /// The [`Fold`]s of the rows of a tile.
@@ -177,13 +187,12 @@ unsafe fn tile<
     // SAFETY: the caller vouches for the level, which includes that of the vectors, and for the memory.
     unsafe {
         on_level!(|target: A::Target| {
-            let (simd, a, a_stride, b) = (A::Simd::assume(), tile.a, tile.a_stride, tile.b);
             let mut cursor = Cursor::<A, D, ROWS, PANELS, VECTORS> {
                 target,
-                simd,
-                a,
-                a_stride,
-                b,
+                simd: A::Simd::assume(),
+                a: std::array::from_fn(|row| tile.a.wrapping_add(row * tile.a_stride)),
+                a_offset: 0,
+                b: tile.b,
                 lookahead: lookahead.take_up(),
                 decode: PhantomData,
             };
@@ -192,6 +201,10 @@ unsafe fn tile<
                 cursor.add_folds(&mut sums, tile);
             } else if D::NEEDS_SCALES {
                 cursor.add_groups(&mut sums, tile);
+            } else if let Some(runs) =
+                tile.runs.filter(|_| D::IS_WORDS && !A::WORD.is_integer() && PANELS == 1)
+            {
+                cursor.add_runs(&mut sums, tile, runs);
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
@@ -215,8 +228,8 @@ type Scales<A, const PANELS: usize, const VECTORS: usize> =
 struct Cursor<A: Arithmetic, D, const ROWS: usize, const PANELS: usize, const VECTORS: usize> {
     target: A::Target,
     simd: A::Simd,
-    a: *const u8,
-    a_stride: usize,
+    a: [*const u8; ROWS],
+    a_offset: usize,
     b: Strip,
     lookahead: Lookahead,
     decode: PhantomData<D>,
@@ -332,7 +345,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                     if panel == 0 {
                         // SAFETY: as for `TileFn`.
                         a_words[row] = simd.splat_int(unsafe {
-                            self.a.add(row * self.a_stride + part * WORD).cast::<i32>().read_unaligned()
+                            self.a[row].add(self.a_offset + part * WORD).cast::<i32>().read_unaligned()
                         });
                     }
                     for vector in 0..VECTORS {
@@ -342,8 +355,22 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                 });
             });
         });
-        self.a = self.a.wrapping_add(D::PARTS * WORD);
-        self.b.start = self.b.start.wrapping_add(self.b.stride);
+        self.a_offset += D::PARTS * WORD;
+        self.b.start = self.b.start.wrapping_add(self.b.stride).map_addr(opaque);
+    }
+
+    #[inline(always)]
+    unsafe fn add_runs(&mut self, sums: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>, runs: Runs) {
+        let (mut starts, mut left, mut len) = (tile.a, tile.depth, runs.first_len);
+        while left > 0 {
+            let depth = left.min(len);
+            // SAFETY: as for `TileFn`.
+            unsafe {
+                (self.a, self.a_offset) = (starts.cast::<[*const u8; ROWS]>().read(), 0);
+                self.add_products(sums, depth, &self.no_scales());
+            }
+            (starts, left, len) = (starts.wrapping_add(tile.a_stride), left - depth, runs.len);
+        }
     }
 
     /// Float activations by weights that are dequantised in registers. Groups are whole steps.

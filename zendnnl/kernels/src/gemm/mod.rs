@@ -12,6 +12,7 @@
 mod arithmetic;
 pub(crate) mod block;
 pub mod brgemm;
+mod corrections;
 mod decode;
 mod dots;
 mod driver;

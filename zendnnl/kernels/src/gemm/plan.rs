@@ -38,6 +38,8 @@ const SHORT_DEPTH: usize = 1024;
 const CACHE_WAY: usize = 4 << 10;
 /// The panels that pay for a copy of A.
 const COPY_PANELS: usize = 32;
+/// Shorter runs of a window are copied sooner than a tile turns from one to the next.
+const SHORTEST_RUN: usize = 16;
 /// The most values of K in a block, however few rows there are.
 const MAX_DEPTH: usize = 16 << 10;
 /// The side of a block that is packed from dense rows. Shorter pieces of a row would be slow to read.
@@ -51,8 +53,8 @@ const DEPTH_UNIT: usize = 16;
 pub struct Problem<'a> {
     pub shape: Shape,
     pub a: &'a Source<'a>,
-    /// Whether the matrix of A has only a shape and a type, and its rows are gathered from windows.
-    pub gathers_a: bool,
+    /// If the matrix of A has only a shape and a type, and its rows are windows: the length of their runs.
+    pub window_run: Option<usize>,
     pub b: &'a WeightsInfo,
     /// B, unless it is packed.
     pub plain_b: Option<RawMatrix>,
@@ -101,8 +103,12 @@ pub struct Plan {
     pub decodes_in_registers: bool,
     /// Whether B is fetched ahead of its use.
     pub prefetches: bool,
+    /// Whether a stream is fetched all the way into the first-level cache.
+    pub fetches_near: bool,
     /// The stride, in bytes, of a prepared block of A; `None` if A is read where it lies.
     pub a_stride: Option<usize>,
+    /// The length of the runs of windows, if tiles read them where they lie.
+    pub run_in_place: Option<usize>,
     /// Of a block that is packed into scratch memory.
     pub b_block: Option<PanelLayout>,
     /// Whether the sums of a whole task are kept from one pass to the next.
@@ -117,6 +123,7 @@ pub struct Plan {
 #[derive(Debug, Default)]
 pub struct ScratchLayout {
     pub a_words: usize,
+    pub run_starts: usize,
     pub staging: usize,
     pub row_states: usize,
     pub folds: usize,
@@ -131,7 +138,7 @@ impl Plan {
     /// The plan for one thread.
     #[inline]
     pub fn new(problem: &Problem<'_>, family: &'static Family, core: Core) -> Self {
-        let Problem { shape: shape @ Shape { m, k, n, .. }, a, gathers_a, b, plain_b, terms } = *problem;
+        let Problem { shape: shape @ Shape { m, k, n, .. }, a, window_run, b, plain_b, terms } = *problem;
         let (geometry, format, a_matrix) =
             (family.geometry, Format::of(b.data_type), RawMatrix::from(&a.matrix));
         let b_extent = k.saturating_mul(plain_b.map_or(n, |b| b.row_stride.max(n)));
@@ -143,7 +150,7 @@ impl Plan {
             (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
 
         // With time to spare, loading and decoding B again for each tile is cheaper than any store.
-        let has_slack = core.design == Design::Zen4 && geometry.lanes == MAX_LANES;
+        let has_slack = core.design != Design::Other && geometry.lanes == MAX_LANES;
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
             let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
             has_whole_steps
@@ -155,9 +162,14 @@ impl Plan {
             _ if fold > 0 && has_slack && m > tiles.rows => ROOMY_FOLD_ROWS,
             _ => m.min(tiles.rows),
         };
+        let has_one_stream = match core.design {
+            Design::Zen4 => has_slack && fold > 0 && k <= SHORT_DEPTH,
+            Design::Zen5 => !b_is_small,
+            Design::Other => false,
+        };
         let strip_cols = match (route, &kernel.decoder, in_registers) {
             (Route::Dots, ..) => geometry.lanes,
-            (Route::Stream, ..) if has_slack && fold > 0 && k <= SHORT_DEPTH => geometry.panel_cols,
+            (Route::Stream, ..) if has_one_stream => geometry.panel_cols,
             (Route::Stream | Route::InPlace, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,
             (Route::Stream | Route::InPlace, _, Some(decoder)) => {
                 decoder.tiles.panels(m) * geometry.panel_cols
@@ -201,15 +213,18 @@ impl Plan {
         let a_collides = m > STREAM_ROWS
             && n >= COPY_PANELS * geometry.panel_cols
             && a_matrix.data_type.bytes_for(a_matrix.row_stride).is_multiple_of(CACHE_WAY);
+        let a_is_words =
+            matches!((a_matrix.data_type, word), (DataType::F32, Word::F32) | (DataType::Bf16, Word::Bf16));
         let a_is_ready = a.encoding == Encoding::AsStored
-            && !gathers_a
+            && a_is_words
+            && window_run.is_none()
             && !a_collides
             && a_matrix.has_dense_rows()
-            && (route == Route::Dots || k.is_multiple_of(format.depth()))
-            && matches!(
-                (a_matrix.data_type, word),
-                (DataType::F32, Word::F32) | (DataType::Bf16, Word::Bf16)
-            );
+            && (route == Route::Dots || k.is_multiple_of(format.depth()));
+        let run_in_place = window_run.filter(|&len| {
+            let has_tiles = route == Route::Packed && kernel.decoder.is_none();
+            has_tiles && a_is_words && len >= SHORTEST_RUN && len.is_multiple_of(word.depth())
+        });
         // An odd number of cache lines spreads the rows of a tile over the cache's sets.
         let a_bytes = (longest.next_multiple_of(DEPTH_UNIT) * WORD) >> word.depth().trailing_zeros();
         let a_stride =
@@ -237,14 +252,17 @@ impl Plan {
         // decoding keeps it from looking far ahead. Zen 4 follows any stream that is read without a pause.
         let follows = match core.design {
             Design::Zen4 => m <= if fold > 0 { 2 } else { tile_rows },
-            Design::Other => strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0,
+            Design::Zen5 | Design::Other => {
+                strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0
+            }
         };
         let prefetches = match route {
             Route::InPlace | Route::Dots => false,
             Route::Stream => !b_is_small && !follows,
             Route::Packed | Route::Pack => !b_is_small,
         };
-        let needs_staging = !a_is_ready && (gathers_a || word != Word::F32 || !a.compute_type().is_float());
+        let needs_staging =
+            !a_is_ready && (window_run.is_some() || word != Word::F32 || !a.compute_type().is_float());
         let mut plan = Self {
             family,
             kernel,
@@ -260,7 +278,9 @@ impl Plan {
             strip_cols,
             decodes_in_registers: in_registers.is_some(),
             prefetches,
+            fetches_near: core.design == Design::Zen5,
             a_stride,
+            run_in_place,
             b_block: b_block_cols.map(|cols| PanelLayout::new(geometry, b, longest, cols.min(n))),
             keeps_sums,
             sums_columns,
@@ -340,6 +360,11 @@ impl Plan {
         };
         self.scratch = ScratchLayout {
             a_words: section(true, rows, self.a_stride.unwrap_or(0)),
+            run_starts: section(
+                true,
+                rows * self.run_in_place.map_or(0, |len| depth / len + 2),
+                size_of::<*const u8>(),
+            ),
             staging: section(true, self.staging_bytes, 1),
             row_states: section(self.staging_bytes > 0, rows, size_of::<RowState>()),
             folds: section(true, rows * depth.checked_div(self.fold).unwrap_or(0), size_of::<Fold>()),

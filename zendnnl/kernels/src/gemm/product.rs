@@ -7,6 +7,7 @@ use zendnnl_base::{DataType, Granularity, Matrix, Result};
 
 use super::driver::{Job, Rhs};
 use super::epilogue::Extras;
+use super::gather::Run;
 use super::kernel::Family;
 use super::plan::{Plan, Problem};
 use super::share::Share;
@@ -48,7 +49,7 @@ impl<'a> Product<'a> {
         };
         let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
         let plan = Plan::new(
-            &Problem { shape, a: &request.a, gathers_a: false, b: &b_info, plain_b, terms: 1 },
+            &Problem { shape, a: &request.a, window_run: None, b: &b_info, plain_b, terms: 1 },
             family,
             machine.core,
         );
@@ -64,9 +65,9 @@ impl<'a> Product<'a> {
         b: &Packed,
         output: RawMatrix,
     ) -> Self {
-        let (b_info, gathers_a) = (*b.info(), windows.is_some());
+        let (b_info, window_run) = (*b.info(), windows.map(|windows| Run::of(windows, output.batch).len));
         let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
-        let problem = Problem { shape, a: &request.a, gathers_a, b: &b_info, plain_b: None, terms: 1 };
+        let problem = Problem { shape, a: &request.a, window_run, b: &b_info, plain_b: None, terms: 1 };
         let plan = Plan::new(&problem, Family::of(machine.level), machine.core);
         Self { request, windows, b_info, plan, output, tensor_grid: None }
     }

@@ -1,9 +1,9 @@
 //! The commonest epilogues, which need no pass of their own: additions, and then one function.
 //!
-//! A micro-kernel adds and rectifies in its registers, and stores to the output. The bits are those of the
-//! [general way](super::epilogue).
+//! A micro-kernel adds and rectifies in its registers, and stores to the output. For integer sums their
+//! [correction](super::corrections) does. The bits are those of the [general way](super::epilogue).
 
-use zendnnl_base::DataType::F32;
+use zendnnl_base::DataType::{self, F32, S32};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, PostOp};
 
@@ -13,28 +13,37 @@ use crate::rows::Rows;
 /// The most matrices that are added, such as a bias and a residual.
 const MAX_ADDENDS: usize = 2;
 
-/// An epilogue of float sums, whose operands all have dense rows of `f32`.
+/// An epilogue whose operands all have dense rows of `f32`, or an empty one for integer sums.
 pub struct Shortcut {
     pub output: Rows,
-    addends: [Rows; MAX_ADDENDS],
-    count: usize,
+    pub(super) addends: [Rows; MAX_ADDENDS],
+    pub(super) count: usize,
     /// Whether a ReLU ends it.
     pub rectifies: bool,
     /// Any other function that does.
     pub function: Option<Eltwise>,
+    /// Whether the output is `s32`, and so takes the sums as they are.
+    pub keeps_integers: bool,
 }
 
 impl Shortcut {
     #[inline]
-    pub fn of(&Finish { epilogue, extras, ref output, item, .. }: &Finish<'_>) -> Option<Self> {
+    pub fn of(
+        &Finish { epilogue, extras, ref output, item, is_scaled }: &Finish<'_>,
+        has_integer_sums: bool,
+    ) -> Option<Self> {
         let has_factors =
             epilogue.alpha != 1.0 || extras.column_scales.is_some() || !epilogue.output.is_empty();
         if has_factors || !extras.operands.is_empty() {
             return None;
         }
-        let mut shortcut = Self { count: 0, ..Self::adding_to(dense(output)?) };
+        if has_integer_sums && !is_scaled && output.data_type == S32 {
+            let is_empty = epilogue.is_identity() && extras.carried.is_none();
+            return is_empty.then_some(Self { keeps_integers: true, ..Self::to(dense(output, S32)?) });
+        }
+        let mut shortcut = Self::to(dense(output, F32)?);
         let mut add = |addend: RawMatrix| {
-            let addend = dense(&addend.item(item).broadcast(output.rows, output.cols))?;
+            let addend = dense(&addend.item(item).broadcast(output.rows, output.cols), F32)?;
             *shortcut.addends.get_mut(shortcut.count)? = addend;
             shortcut.count += 1;
             Some(())
@@ -59,10 +68,23 @@ impl Shortcut {
         Some(shortcut)
     }
 
+    /// The sums are stored in the output.
+    #[inline]
+    pub fn to(output: Rows) -> Self {
+        Self {
+            output,
+            addends: [output; MAX_ADDENDS],
+            count: 0,
+            rectifies: false,
+            function: None,
+            keeps_integers: false,
+        }
+    }
+
     /// The sums are added to the output.
     #[inline]
     pub fn adding_to(output: Rows) -> Self {
-        Self { output, addends: [output; MAX_ADDENDS], count: 1, rectifies: false, function: None }
+        Self { count: 1, ..Self::to(output) }
     }
 
     #[inline(always)]
@@ -72,7 +94,7 @@ impl Shortcut {
 }
 
 #[inline]
-fn dense(matrix: &RawMatrix) -> Option<Rows> {
-    (matrix.data_type == F32 && matrix.has_dense_rows())
+fn dense(matrix: &RawMatrix, data_type: DataType) -> Option<Rows> {
+    (matrix.data_type == data_type && matrix.has_dense_rows())
         .then(|| Rows { start: matrix.at(0, 0).cast(), stride: matrix.row_stride })
 }

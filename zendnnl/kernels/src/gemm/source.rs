@@ -69,6 +69,8 @@ pub struct Room {
     /// Rows of words, each with a vector to spare.
     pub words: *mut u8,
     pub stride: usize,
+    /// For each run of a window that is read in place, its address in every row.
+    pub run_starts: *mut *const u8,
     /// [`staging_bytes`] of memory.
     pub staging: *mut u8,
     /// One for each row, kept from block to block.
