@@ -26,7 +26,7 @@ pub fn spare_len(len: usize) -> usize {
 /// A row of a checked matrix. Dense `f32` is used where it lies, and so may end inside a vector.
 ///
 /// It is small enough for registers. A copy of it in memory would wait for every store of the line before.
-/// A short line would spend longer on choices than on its values, so those of a [plain](Line::is_plain) one are constant.
+/// With `IS_PLAIN` it is known to be [plain](Line::is_plain), which spares a short line the tests of its form.
 #[derive(Clone, Copy)]
 pub struct Line<'a, const IS_PLAIN: bool = false> {
     matrix: &'a RawMatrix,

@@ -236,7 +236,7 @@ impl Job {
         }
     }
 
-    /// Writes one line, and meanwhile finds the [moments](Self::moments) of another.
+    /// Writes one line, and meanwhile finds the [moments](Self::moments) of another, or else of that one.
     #[inline(always)]
     unsafe fn normalize<S: Simd, const CENTRES: bool, const IS_PLAIN: bool>(
         &self,

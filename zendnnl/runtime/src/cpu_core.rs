@@ -20,7 +20,7 @@ pub struct Core {
 pub enum Design {
     /// AMD's Zen 4. A product of 512 bits takes it two cycles, which leaves time to load and to decode.
     Zen4,
-    /// AMD's Zen 5. It has pipes to spare for decoding, and reads memory fastest as one stream that is fetched ahead.
+    /// AMD's Zen 5. It has pipes to spare for decoding, and reads fastest from one stream, fetched ahead.
     Zen5,
     /// Any other.
     Other,

@@ -75,10 +75,12 @@ pub fn prefetch_near(address: *const u8) {
     let _ = address;
 }
 
-/// The same number, of which the compiler knows nothing. It would otherwise give each step of an unrolled loop
-/// addresses of its own, and run out of registers.
+/// The same number, of which the compiler knows nothing. It would otherwise give each step of an unrolled
+/// loop addresses of its own, and run out of registers.
 #[inline(always)]
-pub fn opaque(mut number: usize) -> usize {
+pub fn opaque(number: usize) -> usize {
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    let mut number = number;
     #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
     // SAFETY: there is no code.
     unsafe {

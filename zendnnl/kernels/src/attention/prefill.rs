@@ -20,7 +20,7 @@ use crate::{Machine, Ran};
 
 /// The keys in a block: whole tiles, and whole vectors. It fixes the order of the sums.
 const KEYS: usize = 96;
-/// The scores whose exponentials are interleaved.
+/// The scores whose exponentials are interleaved, and added up first.
 const TOGETHER: usize = 4;
 /// The most rows in a unit. More would save little more of the copying of keys and values.
 const MAX_ROWS: usize = 512;
@@ -287,18 +287,18 @@ impl<S: Simd> Unit<'_, S> {
             for first in (0..whole).step_by(TOGETHER) {
                 most = several!(i < TOGETHER => simd.load(scores.to.at(first + i, col))).max(most);
             }
-            let mut most = most.0;
+            let [mut a, b, c, d] = most.0;
             for key in whole..scores.rows {
-                most[0] = simd.load(scores.to.at(key, col)).max(most[0]);
+                a = simd.load(scores.to.at(key, col)).max(a);
             }
-            let (greatest, mut sum) = (most[0].max(most[1]).max(most[2].max(most[3])), simd.splat(0.0));
+            let (greatest, mut sum) = (a.max(b).max(c.max(d)), simd.splat(0.0));
             for first in (0..whole).step_by(TOGETHER) {
                 let gaps = several!(i < TOGETHER => simd.load(scores.to.at(first + i, col)) - greatest);
-                let weights = math::exp_of_non_positive(Interleaved(simd), accuracy, gaps, 0).0;
+                let weights @ [a, b, c, d] = math::exp_of_non_positive(Interleaved(simd), accuracy, gaps, 0).0;
                 for i in 0..TOGETHER {
                     simd.store(scores.to.at(first + i, col), weights[i]);
                 }
-                sum = sum + ((weights[0] + weights[1]) + (weights[2] + weights[3]));
+                sum = sum + ((a + b) + (c + d));
             }
             for key in whole..scores.rows {
                 let weight = math::exp_of_non_positive(simd, accuracy, simd.load(scores.to.at(key, col)) - greatest, 0);

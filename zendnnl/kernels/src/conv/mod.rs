@@ -1,4 +1,4 @@
-//! Convolution: a matrix product whose rows are gathered from the windows, unless it is [`depthwise`].
+//! Convolution: a matrix product whose rows are the windows, unless it is [`depthwise`].
 
 mod depthwise;
 mod filter;

@@ -47,8 +47,9 @@ pub unsafe fn correct<S: Simd>(
     unsafe {
         on_level!(|simd: S| {
             let Corrections { rows: states, column_sums, columns, .. } = *corrections;
-            let (width, rows, sums, to) =
-                (place.cols.next_multiple_of(S::LANES), place.rows.min(MAX_ROWS), sums, to);
+            let (width, rows) = (place.cols.next_multiple_of(S::LANES), place.rows.min(MAX_ROWS));
+            // Copies stay in registers, where the originals would be read again after each store.
+            let (sums, to) = (sums, to);
             // A zero point far outside its type would overflow sums that their scale brings back into range.
             let (mut near, mut far, mut is_far) = ([0; MAX_ROWS], [0.0; MAX_ROWS], false);
             for row in (0..rows).filter(|_| !column_sums.is_null()) {
@@ -56,7 +57,7 @@ pub unsafe fn correct<S: Simd>(
                 let held = if corrections.is_scaled { zero.clamp(-128, 127) } else { zero };
                 (near[row], far[row], is_far) = (held as i32, (held - zero) as f32, is_far || held != zero);
             }
-            let is_plain = !is_far && ending.addends().is_empty() && !ending.rectifies;
+            let only_scales = !is_far && ending.addends().is_empty() && !ending.rectifies;
 
             for col in (0..width).step_by(S::LANES) {
                 let mut b_zero = simd.splat_int(columns.midpoint);
@@ -91,7 +92,7 @@ pub unsafe fn correct<S: Simd>(
                     continue;
                 }
                 let [b_scale] = columns.scales.floats(simd, 0, col / S::LANES, 1.0);
-                if is_plain {
+                if only_scales {
                     each!(|row, sum| sum.to_float() * b_scale * simd.splat((*states.add(row)).grid.scale));
                     continue;
                 }

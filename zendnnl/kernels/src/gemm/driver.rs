@@ -39,7 +39,7 @@ pub enum Rhs<'a> {
 pub struct Job<'a> {
     pub plan: &'a Plan,
     pub a: &'a Source<'a>,
-    /// What the rows of A are gathered from, in a convolution.
+    /// What the rows of A are, in a convolution.
     pub windows: Option<&'a Windows>,
     /// The grid of a dynamic quantisation of the whole of A.
     pub tensor_grid: Option<Grid>,
@@ -262,7 +262,7 @@ impl Task<'_> {
             let mut corrections = self.corrections(cols.start, groups);
             let mut tiles_left = strips_left * self.tiles.count();
             if plan.route == Route::Stream && plan.prefetches {
-                // The first of several tiles reads the whole slice, while it fetches only its share of the next.
+                // The first tile reads the whole slice, while it fetches only its own share of the next.
                 let tiles = self.tiles.count();
                 let distance = STREAM_DISTANCE + steps * b.stride * (tiles - 1) / tiles;
                 (*lookahead, tiles_left) = (
@@ -282,6 +282,7 @@ impl Task<'_> {
 
             let first_word = pass.a.wrapping_add((slice.start >> word_shift) * WORD);
             let runs = plan.run_in_place.map(|len| Runs { first_len: len - pass.depth.start % len, len });
+            debug_assert!(runs.is_none() || slice.start == 0, "a table of runs is for a whole block");
             let mut tile = Tile {
                 a: first_word,
                 a_stride: pass.a_stride * if runs.is_some() { self.rows.len() } else { 1 },
@@ -343,7 +344,7 @@ impl Task<'_> {
         }
     }
 
-    /// Does what a micro-kernel has left of a shortcut. The last step but its function stores to `finished`.
+    /// Does what a micro-kernel has left of a shortcut. The sums reach `finished` before any function.
     #[inline]
     unsafe fn end_shortcut(
         &self,

@@ -15,13 +15,13 @@ use crate::rows::Rows;
 use crate::window::Windows;
 
 /// The taps of a window that follow one another in memory.
-pub struct Run {
+pub struct TapRun {
     taps: usize,
     /// In values.
     pub len: usize,
 }
 
-impl Run {
+impl TapRun {
     pub fn of(Windows { images, slides: [_, horizontal] }: &Windows, groups: usize) -> Self {
         let channels = images.cols() / groups;
         let taps =
@@ -30,7 +30,8 @@ impl Run {
     }
 }
 
-/// Fills the room with the words of some rows, or their addresses, over a block of K. The matrices of the batch are the groups.
+/// Fills the room with the words of some rows, or their addresses, over a block of K. The matrices of
+/// the batch are the groups.
 ///
 /// # Safety
 /// The CPU has the plan's level, the images are readable and fit the plan, and the room is as planned.
@@ -45,7 +46,7 @@ pub unsafe fn gather(
     let Windows { images, slides: [vertical, horizontal] } = windows;
     let (channels, size) = (images.cols() / plan.shape.batch, images.data_type.bytes_for(1));
     let converts = plan.kernel.word == Word::F32 && images.data_type != F32;
-    let (Run { taps, len: run_len }, rows) = (Run::of(windows, plan.shape.batch), pixels.len());
+    let (TapRun { taps, len: run_len }, rows) = (TapRun::of(windows, plan.shape.batch), pixels.len());
     let first_run = depth.start / run_len;
     let first_tap = (first_run * taps / horizontal.taps, first_run * taps % horizontal.taps);
 

@@ -51,7 +51,7 @@ macro_rules! unrolled {
 pub struct Tile<'a> {
     pub a: *const u8,
     pub a_stride: usize,
-    /// With them, `a` is a table that has the address of each row for one run after another.
+    /// If there are any, `a` is a table with the address of each row, and `a_stride` leads to the next run's.
     pub runs: Option<Runs>,
     pub b: Strip,
     /// The length of K. Both operands are padded to a whole step of B.
@@ -62,7 +62,7 @@ pub struct Tile<'a> {
     pub sums_stride: usize,
     pub groups: &'a Groups,
     pub folds: Folds,
-    /// For float sums that are complete.
+    /// For sums that are complete. Integer ones ignore it.
     pub shortcut: Option<&'a Shortcut>,
     /// The row and the column of the output at which the tile starts.
     pub corner: (usize, usize),
@@ -86,7 +86,7 @@ impl Tile<'_> {
     };
 }
 
-/// The pieces of K in which rows of floats lie apart, as the windows of a convolution do. Both are whole words.
+/// The pieces of K in which rows of floats lie apart, as a convolution's windows do. Each is whole words.
 #[derive(Clone, Copy)]
 pub struct Runs {
     pub first_len: usize,
@@ -197,13 +197,13 @@ unsafe fn tile<
                 decode: PhantomData,
             };
             let mut sums = cursor.load(tile.partial.cast());
+            let takes_runs = D::IS_WORDS && !A::WORD.is_integer() && PANELS == 1;
+            debug_assert!(takes_runs || tile.runs.is_none());
             if FOLDS {
                 cursor.add_folds(&mut sums, tile);
             } else if D::NEEDS_SCALES {
                 cursor.add_groups(&mut sums, tile);
-            } else if let Some(runs) =
-                tile.runs.filter(|_| D::IS_WORDS && !A::WORD.is_integer() && PANELS == 1)
-            {
+            } else if let Some(runs) = tile.runs.filter(|_| takes_runs) {
                 cursor.add_runs(&mut sums, tile, runs);
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());

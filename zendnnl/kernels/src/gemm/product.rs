@@ -7,7 +7,7 @@ use zendnnl_base::{DataType, Granularity, Matrix, Result};
 
 use super::driver::{Job, Rhs};
 use super::epilogue::Extras;
-use super::gather::Run;
+use super::gather::TapRun;
 use super::kernel::Family;
 use super::plan::{Plan, Problem};
 use super::share::Share;
@@ -65,7 +65,7 @@ impl<'a> Product<'a> {
         b: &Packed,
         output: RawMatrix,
     ) -> Self {
-        let (b_info, window_run) = (*b.info(), windows.map(|windows| Run::of(windows, output.batch).len));
+        let (b_info, window_run) = (*b.info(), windows.map(|windows| TapRun::of(windows, output.batch).len));
         let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
         let problem = Problem { shape, a: &request.a, window_run, b: &b_info, plain_b: None, terms: 1 };
         let plan = Plan::new(&problem, Family::of(machine.level), machine.core);

@@ -119,6 +119,9 @@ pub unsafe fn prepare<S: Simd>(
         let has_bytes = a.word.is_integer() && !block.data_type.is_float() && block.has_dense_rows();
         let has_floats = block.data_type == F32 && block.has_dense_rows();
 
+        if has_bytes && a.word == Word::Quad && a.fold == 0 {
+            return copy_bytes::<S>(a, &block, rows.start, is_first, room);
+        }
         on_level!(|simd: S| for band in chunks(0..rows.len(), band_rows(&block)) {
             if !has_bytes && !has_floats {
                 rows::load::<S>(&block.window(band.start, 0, band.len(), block.cols), staged);
@@ -168,7 +171,51 @@ pub unsafe fn prepare<S: Simd>(
     }
 }
 
+/// Prepares bytes that have one grid for each row, in a single pass.
+#[inline(never)]
+unsafe fn copy_bytes<S: Simd>(
+    a: &Activations,
+    block: &RawMatrix,
+    first_row: usize,
+    is_first: bool,
+    room: &Room,
+) {
+    let (flip, words) = (a.flip(), block.cols / WORD);
+    // SAFETY: as for `PrepareFn`.
+    unsafe {
+        on_level!(|simd: S| for row in 0..block.rows {
+            let (from, to) = (block.at(row, 0), room.words.add(row * room.stride));
+            let (flips, mut sums) = (simd.splat_int(i32::from_ne_bytes([flip; WORD])), simd.splat_int(0));
+            for_vectors!(S, words, |i, count| {
+                let quads = (elements::load_bits(simd, F32, from.add(i * WORD), count) ^ flips).as_floats();
+                let quads = elements::pad(simd, quads, count, 0.0);
+                simd.store(to.add(i * WORD).cast(), quads);
+                sums = sums + sum_quads(simd, quads.to_bits())
+            });
+            // Zeros fill the last step.
+            let (mut last, mut sum) = ([0; WORD], sums.sum());
+            for (code, col) in last.iter_mut().zip(words * WORD..block.cols) {
+                *code = from.add(col).read() ^ flip;
+                sum += i32::from(code.cast_signed());
+            }
+            to.add(words * WORD).cast::<[u8; WORD]>().write(last);
+
+            let state = room.states.add(row);
+            state.write(match is_first {
+                true => RowState { grid: a.given_grid(first_row + row, 0), sum },
+                false => RowState { sum: (*state).sum.wrapping_add(sum), ..*state },
+            });
+        });
+    }
+}
+
 impl Activations {
+    /// What turns one of its integers into s8.
+    #[inline(always)]
+    fn flip(&self) -> u8 {
+        if self.compute_type == U8 { 0x80 } else { 0 }
+    }
+
     /// The grid of a group, unless it comes from the group's own range.
     #[inline(always)]
     unsafe fn given_grid(&self, row: usize, group: usize) -> Grid {
@@ -249,8 +296,7 @@ impl Row<'_> {
     /// Encodes values that share a grid. Up to a vector after them is overwritten.
     #[inline(always)]
     unsafe fn encode_run<S: Simd>(&self, simd: S, run: Range<usize>, grid: Grid) {
-        let a = self.a;
-        let flip = if a.compute_type == U8 { 0x80u8 } else { 0 };
+        let (a, flip) = (self.a, self.a.flip());
         let (scale, zero_point) = (simd.splat(grid.scale), simd.splat(grid.zero_point as f32));
         // SAFETY: as for `PrepareFn`.
         unsafe {
@@ -293,9 +339,15 @@ unsafe fn sum_bytes<S: Simd>(simd: S, bytes: *const u8, len: usize) -> i32 {
     for_vectors!(S, len.div_ceil(WORD), |i, count| {
         // SAFETY: the caller vouches for the memory.
         let quads = unsafe { elements::load_bits(simd, F32, bytes.add(i * WORD), count) };
-        sums = sums + simd.splat_int(0x0101_0101).dot_small_bytes(quads).dot_pairs(simd.splat_int(0x1_0001))
+        sums = sums + sum_quads(simd, quads)
     });
     sums.sum()
+}
+
+/// The sum of the four s8 in each lane.
+#[inline(always)]
+fn sum_quads<S: Simd>(simd: S, quads: S::I32) -> S::I32 {
+    simd.splat_int(0x0101_0101).dot_small_bytes(quads).dot_pairs(simd.splat_int(0x1_0001))
 }
 
 /// Quads of s8 into the order of [`Word::Pair`].
