@@ -123,11 +123,11 @@ fn a_failed_allocation_is_an_error_that_leaves_the_output_alone() {
     let square = Matrix::new(&values, 600, 600).unwrap();
 
     LARGEST.set(10_000);
-    let packing = PackedWeights::new(&context, square);
+    let packing = PackedWeights::new(&context, Matrix::new(&values[..6400], 100, 64).unwrap());
     let product = Matmul::new(square, square).run(&context, MatrixMut::new(&mut output, 600, 600).unwrap());
     LARGEST.set(usize::MAX);
 
-    assert!(matches!(packing, Err(Error::OutOfMemory { purpose: "packed weights", bytes: 1_440_000.., .. })));
+    assert!(matches!(packing, Err(Error::OutOfMemory { purpose: "packed weights", bytes: 25_600.., .. })));
     assert!(matches!(product, Err(Error::OutOfMemory { purpose: "scratch memory", .. })));
     assert!(output.iter().all(|&value| value == 7.0));
 }

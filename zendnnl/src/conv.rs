@@ -3,7 +3,7 @@
 use zendnnl_base::conv;
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::window::Motion;
-use zendnnl_kernels::conv::Packed;
+use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
 use crate::{Accuracy, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut};
@@ -83,7 +83,7 @@ impl<'a> Conv<'a> {
     /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::CONV.require()?;
-        let filter = PackedFilter::made(context, self.filter, Packed::into_temporary)?;
+        let filter = PackedFilter::made(context, self.filter, Lifetime::Brief)?;
         context.choice.conv(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
 use zendnnl_kernels::conv::Packed;
+use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
 use crate::{Context, Result, Tensor};
@@ -59,13 +60,13 @@ impl PackedFilter {
     /// Packs a filter for contexts with the instruction set of this one. One that is packed already is shared.
     pub fn new<'a>(context: &Context, filter: impl Into<Filter<'a>>) -> Result<Self> {
         Op::CONV.require()?;
-        Self::made(context, filter.into(), std::convert::identity)
+        Self::made(context, filter.into(), Lifetime::Lasting)
     }
 
-    /// The same, with a last step for a new copy.
-    pub(crate) fn made(context: &Context, filter: Filter<'_>, finish: fn(Packed) -> Packed) -> Result<Self> {
+    /// The same, with the lifetime of a new copy.
+    pub(crate) fn made(context: &Context, filter: Filter<'_>, lifetime: Lifetime) -> Result<Self> {
         match filter.0 {
-            Form::Plain(plain) => Ok(Self(Arc::new(finish(Packed::new(&context.machine, &plain)?).into()))),
+            Form::Plain(plain) => Ok(Self(Arc::new(Packed::new(&context.machine, &plain, lifetime)?.into()))),
             Form::Packed(packed) => Ok(packed.clone()),
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::PlainWeights;
 use zendnnl_kernels::gemm;
+use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
 use crate::{Context, DataType, Matrix, Quantization, Result};
@@ -54,7 +55,9 @@ impl PackedWeights {
     pub fn new<'a>(context: &Context, weights: impl Into<Weights<'a>>) -> Result<Self> {
         Op::require_packing()?;
         match weights.into().0 {
-            gemm::Weights::Plain(plain) => Ok(Self(Arc::new(gemm::pack(&context.machine, &plain)?))),
+            gemm::Weights::Plain(plain) => {
+                Ok(Self(Arc::new(gemm::pack(&context.machine, &plain, Lifetime::Lasting)?)))
+            }
             gemm::Weights::Packed(_) => {
                 Err(invalid("weights", "plain weights", "weights that are packed already"))
             }

@@ -14,7 +14,7 @@ use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_kernels::gemm::{self, prepacked};
-use zendnnl_runtime::{Lazy, around_fork, available_memory};
+use zendnnl_runtime::{Lazy, Lifetime, around_fork, available_memory};
 
 use crate::cache::{Cache, Key, Size};
 use crate::fingerprint::{self, hash_of};
@@ -188,8 +188,12 @@ pub(crate) unsafe fn cached_weights(
     let pack = || {
         Op::require_packing()?;
         let (machine, weights) = (machine(context), PlainWeights { matrix: *matrix, tables: *tables });
-        if is_prepacked { prepacked::adopt(machine, &weights) } else { gemm::pack(machine, &weights) }
-            .map(packed_weights)
+        if is_prepacked {
+            prepacked::adopt(machine, &weights)
+        } else {
+            gemm::pack(machine, &weights, Lifetime::Lasting)
+        }
+        .map(packed_weights)
     };
     let is_cached = SETTINGS.caches_weights && storage & ZENDNNL_STORAGE_CONSTANT != 0;
     if !is_cached || raw.is_empty() || (is_prepacked && tables.is_empty()) {

@@ -6,15 +6,29 @@ use std::ptr::NonNull;
 use zendnnl_base::Result;
 use zendnnl_base::error::out_of_memory;
 
-use crate::os;
+use crate::os::{self, Mapping};
 
 const ALIGNMENT: usize = 64;
+/// A smaller buffer is not worth pages of its own.
+const LEAST_MAPPED: usize = 128 << 10;
+
+/// How long a buffer is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// It comes from the allocator, which will have it at hand again for the next call.
+    Brief,
+    /// It has pages of its own. Among the host's brief allocations, lasting ones would leave holes that
+    /// no budget bounds.
+    Lasting,
+}
 
 /// Uninitialised bytes, aligned to 64.
 #[derive(Debug)]
 pub struct AlignedBuffer {
     start: NonNull<u8>,
     layout: Layout,
+    /// Unless it comes from the allocator.
+    mapping: Option<Mapping>,
 }
 
 // SAFETY: the buffer owns its memory, and hands out only raw pointers to it.
@@ -23,15 +37,27 @@ unsafe impl Send for AlignedBuffer {}
 unsafe impl Sync for AlignedBuffer {}
 
 impl AlignedBuffer {
-    /// Allocates `bytes`. `purpose` goes into the error.
+    /// Takes `bytes` from the allocator. `purpose` goes into the error.
     pub fn new(bytes: usize, purpose: &'static str) -> Result<Self> {
+        Self::with_lifetime(bytes, purpose, Lifetime::Brief)
+    }
+
+    /// Likewise, from where suits its lifetime.
+    pub fn with_lifetime(bytes: usize, purpose: &'static str, lifetime: Lifetime) -> Result<Self> {
         let failure = || out_of_memory(purpose, bytes);
         let alignment = if bytes >= os::HUGE_PAGE { os::HUGE_PAGE } else { ALIGNMENT };
         let layout = Layout::from_size_align(bytes.max(1), alignment).map_err(|_| failure())?;
-        // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc(layout) }).ok_or_else(failure)?;
+        // A process may have only so many mappings, so the allocator may succeed where this fails.
+        let is_mapped = lifetime == Lifetime::Lasting && bytes >= LEAST_MAPPED;
+        let mapping = is_mapped.then(|| Mapping::new(bytes + alignment - ALIGNMENT)).flatten();
+        let start = match &mapping {
+            Some(mapping) => mapping.start.wrapping_add(mapping.start.align_offset(alignment)),
+            // SAFETY: the size is not zero.
+            None => unsafe { alloc(layout) },
+        };
+        let start = NonNull::new(start).ok_or_else(failure)?;
         os::prefer_huge_pages(start.as_ptr(), bytes);
-        Ok(Self { start, layout })
+        Ok(Self { start, layout, mapping })
     }
 
     /// The first byte.
@@ -45,18 +71,13 @@ impl AlignedBuffer {
     pub fn size(&self) -> usize {
         self.layout.size()
     }
-
-    /// Forgets the contents, and gives their pages back to the system. Freeing alone may leave them with the
-    /// allocator, for the use of one thread.
-    pub fn release_pages(&mut self) {
-        // SAFETY: the memory is this buffer's own.
-        unsafe { os::release_pages(self.start(), self.size()) }
-    }
 }
 
 impl Drop for AlignedBuffer {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        if self.mapping.is_none() {
+            // SAFETY: it was allocated with this layout.
+            unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        }
     }
 }

@@ -12,7 +12,7 @@ mod os;
 mod scratch;
 mod seats;
 
-pub use buffer::AlignedBuffer;
+pub use buffer::{AlignedBuffer, Lifetime};
 pub use cpu_core::{Core, Design};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;

@@ -65,38 +65,47 @@ pub const HUGE_PAGE: usize = 2 << 20;
 /// is wasted. Streaming weights through small pages misses the TLB every 4 KiB.
 #[cfg(target_os = "linux")]
 pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
-    // SAFETY: this advice changes no contents.
-    unsafe { advise_whole_pages(start, bytes, HUGE_PAGE, libc::MADV_HUGEPAGE) }
-}
-
-/// Gives the whole pages of a range back to the system. They read as zeros afterwards.
-///
-/// # Safety
-/// The range is the caller's own, and its contents are no longer needed.
-#[cfg(target_os = "linux")]
-pub unsafe fn release_pages(start: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for the range.
-    unsafe {
-        advise_whole_pages(start, bytes, libc::sysconf(libc::_SC_PAGESIZE) as usize, libc::MADV_DONTNEED)
-    }
-}
-
-/// A refusal is harmless.
-#[cfg(target_os = "linux")]
-unsafe fn advise_whole_pages(start: *mut u8, bytes: usize, page: usize, advice: libc::c_int) {
-    let skipped = start.align_offset(page);
-    let covered = bytes.saturating_sub(skipped) / page * page;
+    let skipped = start.align_offset(HUGE_PAGE);
+    let covered = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if covered > 0 {
-        // SAFETY: the caller vouches for the advice.
-        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), covered, advice) };
+        // SAFETY: this advice changes no contents, and a refusal is harmless.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), covered, libc::MADV_HUGEPAGE) };
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
-#[cfg(not(target_os = "linux"))]
-pub unsafe fn release_pages(_start: *mut u8, _bytes: usize) {}
+/// Pages straight from the system, to which they go back.
+#[derive(Debug)]
+pub struct Mapping {
+    pub start: *mut u8,
+    #[cfg(target_os = "linux")]
+    bytes: usize,
+}
+
+impl Mapping {
+    #[cfg(target_os = "linux")]
+    pub fn new(bytes: usize) -> Option<Self> {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the system chooses addresses that are not in use.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
+        (start != libc::MAP_FAILED).then(|| Self { start: start.cast(), bytes })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn new(_bytes: usize) -> Option<Self> {
+        None
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the pages are its own.
+        unsafe { libc::munmap(self.start.cast(), self.bytes) };
+    }
+}
 
 /// The bytes that this process could take now without swapping or passing a limit, if that is known.
 /// The kernel would also give up the pages of mapped files, but they may be a model that is in use.

@@ -4,7 +4,7 @@ use zendnnl_base::Result;
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::raw_tensor::RawTensor;
-use zendnnl_runtime::AlignedBuffer;
+use zendnnl_runtime::{AlignedBuffer, Lifetime};
 
 use super::by_groups;
 use super::depthwise::Factors;
@@ -27,7 +27,7 @@ pub(super) enum Form {
 
 impl Packed {
     /// Checks and packs a filter for the level of `machine`.
-    pub fn new(machine: &Machine, filter: &PlainFilter<'_>) -> Result<Self> {
+    pub fn new(machine: &Machine, filter: &PlainFilter<'_>, lifetime: Lifetime) -> Result<Self> {
         let (info, mut tensor) = (filter.check()?, RawTensor::from(&filter.tensor));
         if Factors::suit(&info) {
             return Ok(Self { info, form: Form::Depthwise(Factors::new(machine, &info, &filter.tensor)?) });
@@ -56,15 +56,7 @@ impl Packed {
         let matrix = as_matrix(&tensor).expect("a dense filter is a matrix");
         // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
         let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
-        Ok(Self { info, form: Form::Panels(gemm::pack(machine, &weights.into())?) })
-    }
-
-    /// Marks it as serving one call, so that the next can use its pages again.
-    pub fn into_temporary(mut self) -> Self {
-        if let Form::Panels(panels) = &mut self.form {
-            panels.is_temporary = true;
-        }
-        self
+        Ok(Self { info, form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?) })
     }
 
     /// The shape and the type of the filter.

@@ -10,7 +10,7 @@ use std::ptr::{null, null_mut};
 
 use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, Vectors, math, opaque, prefetch};
 
-use super::arithmetic::Arithmetic;
+use super::arithmetic::{Arithmetic, Word};
 use super::decode::{Decode, Dequantizer};
 use super::lookahead::Lookahead;
 use super::panels::{Groups, Strip, WORD};
@@ -133,6 +133,9 @@ impl Tiles {
             _ => 16,
         };
         let wide_rows = if FOLDS && !A::Simd::FUSES { rows / 2 } else { rows };
+        // SSE2 takes the quads of both operands apart to multiply them.
+        let splits_quads = !A::Simd::FUSES && matches!(A::WORD, Word::Quad);
+        let rows = if splits_quads && !D::IS_WORDS { rows - 1 } else { rows };
         // Only the functions that end up in the table are compiled.
         macro_rules! narrow {
             ($($rows:literal)+) => { [$(narrow!($rows: 1 2 3 4)),+] };
@@ -356,7 +359,10 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
             });
         });
         self.a_offset += D::PARTS * WORD;
-        self.b.start = self.b.start.wrapping_add(self.b.stride).map_addr(opaque);
+        self.b.start = self.b.start.wrapping_add(self.b.stride);
+        if D::IS_WORDS {
+            self.b.start = self.b.start.map_addr(opaque);
+        }
     }
 
     #[inline(always)]

@@ -40,6 +40,7 @@ mod tests;
 
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source};
 use zendnnl_base::{MatrixMut, Result};
+use zendnnl_runtime::Lifetime;
 
 use self::kernel::Family;
 pub use self::packed::Packed;
@@ -70,8 +71,8 @@ pub struct Request<'a> {
 }
 
 /// Checks and packs weights for the level of `machine`.
-pub fn pack(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Packed> {
-    Packed::new(Family::of(machine.level), &machine.executor, weights)
+pub fn pack(machine: &Machine, weights: &PlainWeights<'_>, lifetime: Lifetime) -> Result<Packed> {
+    Packed::new(Family::of(machine.level), &machine.executor, weights, lifetime)
 }
 
 /// Checks and computes a product.

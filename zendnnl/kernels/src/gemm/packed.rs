@@ -3,7 +3,7 @@
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::{Isa, Result};
-use zendnnl_runtime::{AlignedBuffer, Executor};
+use zendnnl_runtime::{AlignedBuffer, Executor, Lifetime};
 use zendnnl_simd::Level;
 
 use super::kernel::Family;
@@ -25,23 +25,20 @@ pub struct Packed {
     /// The exposed address of the panels: that of the memory, unless they are [lent](super::prepacked).
     pub(super) start: usize,
     pub(super) memory: AlignedBuffer,
-    /// Whether it serves one call, so that the next can use its pages again.
-    pub(crate) is_temporary: bool,
 }
 
 impl Packed {
-    pub(super) fn new(family: &Family, executor: &Executor, weights: &PlainWeights<'_>) -> Result<Self> {
+    pub(super) fn new(
+        family: &Family,
+        executor: &Executor,
+        weights: &PlainWeights<'_>,
+        lifetime: Lifetime,
+    ) -> Result<Self> {
         let info = weights.check()?;
         let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
         let bytes = layout.bytes.saturating_mul(info.batch);
-        let memory = AlignedBuffer::new(bytes, "packed weights")?;
-        let packed = Self {
-            isa: family.isa,
-            layout,
-            start: memory.start().expose_provenance(),
-            memory,
-            is_temporary: false,
-        };
+        let memory = AlignedBuffer::with_lifetime(bytes, "packed weights", lifetime)?;
+        let packed = Self { isa: family.isa, layout, start: memory.start().expose_provenance(), memory };
         if bytes > 0 {
             let shares = Split::at_most(info.n, family.geometry.panel_cols, TASK_COLS);
             executor.run(bytes / BYTES_PER_THREAD, info.batch * shares.count(), 0, &|tasks, _| {
@@ -84,14 +81,5 @@ impl Packed {
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         self.memory.size()
-    }
-}
-
-/// So a cache's budget also bounds what the process holds, whichever threads pack and evict.
-impl Drop for Packed {
-    fn drop(&mut self) {
-        if !self.is_temporary {
-            self.memory.release_pages();
-        }
     }
 }

@@ -5,7 +5,7 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Matrix, MatrixMut, Result, data_type};
-use zendnnl_runtime::AlignedBuffer;
+use zendnnl_runtime::{AlignedBuffer, Lifetime};
 
 use super::Packed;
 use super::kernel::Family;
@@ -36,7 +36,7 @@ pub fn size(machine: &Machine, b: &Matrix<'_>) -> Result<usize> {
 /// # Safety
 /// Its [`size`] is writable at `to`, which may overlap it.
 pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()> {
-    let (bytes, packed) = (size(machine, b)?, super::pack(machine, &(*b).into())?);
+    let (bytes, packed) = (size(machine, b)?, super::pack(machine, &(*b).into(), Lifetime::Brief)?);
     // SAFETY: weights without tables are bare, and the caller vouches for the target.
     unsafe { to.copy_from_nonoverlapping(packed.memory.start(), bytes) };
     Ok(())
@@ -49,7 +49,7 @@ pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()
 pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Packed> {
     let (family, info, from) = (Family::of(machine.level), check(weights)?, Unpacked::new(weights, 0));
     let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
-    let memory = AlignedBuffer::new(layout.table_bytes(), "packed weights")?;
+    let memory = AlignedBuffer::with_lifetime(layout.table_bytes(), "packed weights", Lifetime::Lasting)?;
     let layout = layout.with_tables_at(memory.start());
     let panels = Panels { layout: &layout, start: from.matrix.start, first_row: 0, first_col: 0 };
     for which in (0..3).filter(|&which| info.tables[which].is_some()) {
@@ -58,13 +58,7 @@ pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Pac
             unsafe { pack_table(&from, which, &panels, &(0..info.k), &cols) };
         }
     }
-    Ok(Packed {
-        isa: family.isa,
-        layout,
-        start: panels.start.expose_provenance(),
-        memory,
-        is_temporary: false,
-    })
+    Ok(Packed { isa: family.isa, layout, start: panels.start.expose_provenance(), memory })
 }
 
 /// Turns what [`write`] made back into the matrix.

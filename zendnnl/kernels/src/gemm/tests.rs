@@ -5,7 +5,7 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::matmul::{Encoding, Epilogue, Source};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Granularity, Isa, Matrix};
-use zendnnl_runtime::{Core, Design, Executor};
+use zendnnl_runtime::{Core, Design, Executor, Lifetime};
 use zendnnl_simd::{Lanes, Level};
 use zendnnl_test_support::check_property;
 use zendnnl_test_support::formats::Formats;
@@ -50,7 +50,9 @@ fn native_families() -> impl Iterator<Item = &'static Family> {
 fn check(case: &Case, family: &'static Family, cores: &[Core]) {
     case.check(cores, |&&core, operands, output| {
         let machine = machine(core);
-        let packed = case.packed.then(|| Packed::new(family, &machine.executor, &operands.b).unwrap());
+        let packed = case
+            .packed
+            .then(|| Packed::new(family, &machine.executor, &operands.b, Lifetime::Brief).unwrap());
         let b = packed.as_ref().map_or(Weights::Plain(operands.b), Weights::Packed);
         let request = Request { a: operands.a, follows: false, b, epilogue: operands.epilogue };
         let product = Product::in_family(family, &machine, &request, &output.as_matrix()).unwrap();
