@@ -1,6 +1,7 @@
 """The contenders and the probes of the limits take turns, and the best round of each counts."""
 
 import math
+import random
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -91,9 +92,11 @@ def race(work: Work, seconds: float, contenders: dict[str, Prepare]) -> Result:
             runners.append(Runner(name, calls))
 
     result, memory = Result(work.kind, work.sizes), native.Memory(count * work.weight_bytes)
+    chance = random.Random(0)
     rates, rounds, end = np.zeros(3), 0, perf_counter() + seconds
     while rounds < FIRST_ROUNDS or perf_counter() < end:
-        for runner in runners:
+        # The last-level cache takes several passes to settle, so a fixed order would favour the later ones.
+        for runner in chance.sample(runners, len(runners)):
             if (
                 rounds < FIRST_ROUNDS
                 or runner.name not in PEERS
