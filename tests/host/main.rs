@@ -1,6 +1,7 @@
 //! How the library behaves as a guest in a process: memory, threads, `fork` and the environment.
 
 mod environment;
+mod float_mode;
 mod memory;
 mod stack;
 mod threads;

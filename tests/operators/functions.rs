@@ -72,6 +72,9 @@ fn a_sample_of_all_inputs_is_within_the_bounds_of_each_tier() {
     inputs.extend(
         [0.0, 0.5, 1.0, 2.5, 87.0, f32::MIN_POSITIVE, f32::MAX, INF].into_iter().flat_map(|x| [x, -x]),
     );
+    // Where GELU's pieces meet.
+    let joins = (-31..=31).step_by(2).map(|halves| halves as f32 * 0.1875);
+    inputs.extend(joins.flat_map(|x| [x.next_down(), x, x.next_up()]));
 
     for (function, accuracy) in
         functions::all().into_iter().flat_map(|f| [(f, Accuracy::Precise), (f, Accuracy::Native)])

@@ -33,8 +33,14 @@ impl Vectors for Avx512 {
     type F32 = F32x16;
     type I32 = I32x16;
 
+    const LOOKS_UP: bool = true;
+
     intrinsics! {
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+
+        fn look_up(self, table: &[f32; MAX_LANES], indices: I32x16) -> F32x16 {
+            F32x16(_mm512_permutexvar_ps(indices.0, transmute::<[f32; MAX_LANES], __m512>(*table)))
+        }
     }
 }
 

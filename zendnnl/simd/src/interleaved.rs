@@ -5,7 +5,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
-use crate::{Floats, Ints, Vectors};
+use crate::{Floats, Ints, MAX_LANES, Vectors};
 
 /// Makes `N` vectors of a level at a time.
 #[derive(Clone, Copy)]
@@ -14,16 +14,6 @@ pub struct Interleaved<S, const N: usize>(pub S);
 /// `N` vectors, which act as a longer one.
 #[derive(Clone, Copy)]
 pub struct Several<V, const N: usize>(pub [V; N]);
-
-impl<S: Vectors, const N: usize> Vectors for Interleaved<S, N> {
-    type F32 = Several<S::F32, N>;
-    type I32 = Several<S::I32, N>;
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> Self::F32 {
-        Several([self.0.splat(value); N])
-    }
-}
 
 /// The [`Several`] of `$count` vectors that has `$vector` at each `$index`. A closure would not inherit the
 /// instruction set.
@@ -73,6 +63,23 @@ macro_rules! shifts {
 
 operators!(Add add, Sub sub, Mul mul, Div div, BitAnd bitand, BitOr bitor, BitXor bitxor);
 shifts!(Shl shl, Shr shr);
+
+impl<S: Vectors, const N: usize> Vectors for Interleaved<S, N> {
+    type F32 = Several<S::F32, N>;
+    type I32 = Several<S::I32, N>;
+
+    const LOOKS_UP: bool = S::LOOKS_UP;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F32 {
+        Several([self.0.splat(value); N])
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[f32; MAX_LANES], indices: Self::I32) -> Self::F32 {
+        several!(i < N => self.0.look_up(table, indices.0[i]))
+    }
+}
 
 impl<V: Floats<Bits: Ints<Floats = V>>, const N: usize> Floats for Several<V, N> {
     type Mask = Several<V::Mask, N>;

@@ -39,9 +39,15 @@ impl<const N: usize, const FUSED: bool> Vectors for Lanes<N, FUSED> {
     type F32 = F32xN<N, FUSED>;
     type I32 = I32xN<N, FUSED>;
 
+    const LOOKS_UP: bool = N == MAX_LANES;
+
     #[inline(always)]
     fn splat(self, value: f32) -> Self::F32 {
         F32xN([value; N])
+    }
+
+    fn look_up(self, table: &[f32; MAX_LANES], indices: Self::I32) -> Self::F32 {
+        F32xN(indices.0.map(|index| table[index as usize % MAX_LANES]))
     }
 }
 

@@ -30,6 +30,9 @@ pub trait Vectors: Copy {
     /// A vector of `i32`, which also serves as pairs of `i16` and as quads of bytes.
     type I32: Ints<Floats = Self::F32>;
 
+    /// Whether the level has [`Vectors::look_up`], as a single instruction.
+    const LOOKS_UP: bool = false;
+
     /// `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
 
@@ -37,6 +40,11 @@ pub trait Vectors: Copy {
     #[inline(always)]
     fn splat_int(self, value: i32) -> Self::I32 {
         self.splat(f32::from_bits(value.cast_unsigned())).to_bits()
+    }
+
+    /// The entries that the low four bits of each lane choose.
+    fn look_up(self, _table: &[f32; MAX_LANES], _indices: Self::I32) -> Self::F32 {
+        unreachable!("this level has no look-up")
     }
 }
 

@@ -148,6 +148,12 @@ on_every_level! {
         for (col, &vector) in square.iter().enumerate().take(S::LANES) {
             assert_eq!(bits(&lanes(simd, vector)), bits(&line(&|row| element(row, col))));
         }
+
+        if S::LOOKS_UP {
+            let indices = &words(3)[..S::LANES];
+            let found = simd.look_up(&std::array::from_fn(|col| element(0, col)), load_ints(simd, indices));
+            assert_eq!(bits(&lanes(simd, found)), bits(&line(&|lane| element(0, indices[lane] as usize & 15))));
+        }
     }
 }
 

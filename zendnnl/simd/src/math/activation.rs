@@ -1,12 +1,9 @@
 //! Activations that are built on the exponential.
 
-use std::f32::consts::LN_2;
-
 use zendnnl_base::Accuracy::{self, Native};
 
 use super::exp::Parts;
-use super::{clip, exp, polynomial, relu};
-use crate::traits::NO_FRACTION;
+use super::{clip, exp, polynomial};
 use crate::{Floats, Ints, Vectors};
 
 /// The argument of an exponential, with what it lost in being rounded to `f32`.
@@ -181,42 +178,4 @@ pub fn gelu_tanh<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
     let argument = held * (held * held).mul_add(simd.splat(-CUBIC), simd.splat(-LINEAR));
     Floats::select(x.less_than(held), simd.splat(0.0), x)
         / Parts::of(simd, accuracy, argument).plus(simd, 1.0)
-}
-
-/// GELU as max(x, 0) - |x|·Φ(-|x|). The logarithm of that tail is smooth enough for one polynomial.
-#[inline(always)]
-pub fn gelu_erf<S: Vectors>(simd: S, accuracy: Accuracy, x: S::F32) -> S::F32 {
-    const NATIVE_LOG2_TAIL: [f32; 5] =
-        [-1.000_011_9, -1.150_645, -0.461_656_48, -0.048_504_114, 0.004_844_194];
-    const NATIVE_MINUS_EXP2: [f32; 5] = [-1.0, -0.693_136_75, -0.240_232_35, -0.055_838_656, -0.009_619_012];
-    const LOG2_TAIL: [f32; 9] = [
-        -1.0,
-        -1.151_105_6,
-        -0.459_201_4,
-        -0.052_528_076,
-        0.007_128_428_7,
-        -0.000_202_971_02,
-        -0.000_151_448_74,
-        3.038_861_5e-5,
-        -1.935_026_6e-6,
-    ];
-    const MINUS_EXP2: [f32; 7] =
-        [-1.0, -LN_2, -0.240_226_48, -0.055_503_6, -0.009_618_506, -0.001_339_080_6, -0.000_153_264_63];
-
-    // Past its end the tail is below 2⁻¹⁸ or 2⁻²⁹, and dropping it makes the infinities come out right.
-    let tail_end = simd.splat(if accuracy == Native { 4.5 } else { 6.0 });
-    let magnitude = Floats::select(x.abs().less_than(tail_end), x.abs(), simd.splat(0.0));
-    let log2_tail = match accuracy {
-        Native => polynomial(simd, magnitude, NATIVE_LOG2_TAIL),
-        _ => polynomial(simd, magnitude, LOG2_TAIL),
-    };
-    let shifted = log2_tail + simd.splat(NO_FRACTION);
-    let exponent = shifted - simd.splat(NO_FRACTION);
-    let minus_mantissa = match accuracy {
-        Native => polynomial(simd, log2_tail - exponent, NATIVE_MINUS_EXP2),
-        _ => polynomial(simd, log2_tail - exponent, MINUS_EXP2),
-    };
-    // The tail is a normal number, so its exponent can be added as bits.
-    let minus_tail = (minus_mantissa.to_bits() + (shifted.to_bits() << 23)).as_floats();
-    magnitude.mul_add(minus_tail, relu(simd, x))
 }

@@ -2,18 +2,20 @@
 //!
 //! Those that take an [`Accuracy`](zendnnl_base::Accuracy) expect a constant, so that the other tier
 //! compiles to nothing. In both tiers NaN gives NaN, and an infinity gives the limit.
-//! The polynomials are weighted minimax fits, rounded to `f32` one coefficient at a time.
+//! Single polynomials are weighted minimax fits, rounded to `f32` one coefficient at a time.
 //!
 //! The order of the operands of `min` and `max` matters throughout: the second one carries NaN.
 
 mod activation;
 mod exp;
+mod gelu;
 mod log;
 mod piecewise;
 mod power;
 
-pub use self::activation::{elu, gelu_erf, gelu_tanh, mish, sigmoid, silu, soft_relu, swish, tanh};
+pub use self::activation::{elu, gelu_tanh, mish, sigmoid, silu, soft_relu, swish, tanh};
 pub use self::exp::{exp, exp_of_non_positive};
+pub use self::gelu::gelu_erf;
 pub use self::log::log;
 pub use self::piecewise::{clip, hard_sigmoid, hard_swish, leaky_relu, max, min, relu, round};
 pub use self::power::{native_power, power};

@@ -1,0 +1,71 @@
+use zendnnl::{Elementwise, Eltwise, TensorMut};
+
+use self::register::{DIRECTED_ROUNDINGS, FLUSH_TO_ZERO, mode, set_mode};
+use crate::{context, multiply_uniform};
+
+#[cfg(target_arch = "x86_64")]
+mod register {
+    pub const FLUSH_TO_ZERO: u32 = 1 << 15;
+    pub const DIRECTED_ROUNDINGS: [u32; 3] = [1 << 13, 2 << 13, 3 << 13];
+    const STATUS_FLAGS: u32 = 0x3f;
+
+    pub fn mode() -> u32 {
+        let mut bits = 0u32;
+        // SAFETY: this writes `bits`.
+        unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut bits) };
+        bits & !STATUS_FLAGS
+    }
+
+    pub fn set_mode(bits: u32) {
+        // SAFETY: the test does no arithmetic of its own in the changed mode.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod register {
+    pub const FLUSH_TO_ZERO: u64 = 1 << 24;
+    pub const DIRECTED_ROUNDINGS: [u64; 3] = [1 << 22, 2 << 22, 3 << 22];
+
+    pub fn mode() -> u64 {
+        let bits;
+        // SAFETY: this only reads a register.
+        unsafe { std::arch::asm!("mrs {}, fpcr", out(reg) bits) };
+        bits
+    }
+
+    pub fn set_mode(bits: u64) {
+        // SAFETY: the test does no arithmetic of its own in the changed mode.
+        unsafe { std::arch::asm!("msr fpcr, {}", in(reg) bits) };
+    }
+}
+
+#[test]
+fn helpers_compute_in_the_callers_floating_point_mode() {
+    let (context, usual) = (context(2), mode());
+    for flushes in [false, true].repeat(5) {
+        let wanted = if flushes { usual | FLUSH_TO_ZERO } else { usual };
+        set_mode(wanted);
+        let (output, _) = multiply_uniform(&context, 1e-21, 1e-21);
+        let after = mode();
+        set_mode(usual);
+        assert_eq!(after, wanted);
+        assert!(output.iter().all(|&sum| (sum == 0.0) == flushes));
+    }
+}
+
+#[test]
+fn gelu_stays_close_in_every_floating_point_mode() {
+    let (context, usual) = (context(1), mode());
+    let inputs = [-1e30f32, -10.0, -5.625, -1.0, 0.5, 5.625, 10.0];
+    let expected = [0.0, 0.0, 0.0, -0.158_655_25, 0.345_731_23, 5.625, 10.0];
+    for rounding in DIRECTED_ROUNDINGS {
+        let mut output = [f32::NAN; 7];
+        set_mode(usual | rounding);
+        let gelu = Elementwise::unary(Eltwise::GeluErf, &inputs[..]);
+        let outcome = gelu.run(&context, TensorMut::new(&mut output, &[7]).unwrap());
+        set_mode(usual);
+        outcome.unwrap();
+        assert!(output.iter().zip(expected).all(|(found, right)| (found - right).abs() < 1e-5), "{output:?}");
+    }
+}
