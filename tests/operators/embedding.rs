@@ -71,6 +71,8 @@ struct Case {
     /// In their place: the type of the integers, that of their scales, and the rows.
     rowwise: Option<([zendnnl::DataType; 2], Guarded<u8>)>,
     indices: Guarded<i64>,
+    /// The same, to be given in their place.
+    narrow_indices: Option<Guarded<u32>>,
     offsets: Option<(Guarded<i32>, Reduction, bool)>,
     weights: Option<Guarded<f32>>,
     padding_index: Option<usize>,
@@ -91,6 +93,7 @@ impl Case {
         let mut offsets: Vec<_> =
             (0..1 + dice.size(most_indices / 8)).map(|_| dice.number(..=count) as i32).collect();
         offsets.sort_unstable();
+        let indices: Vec<_> = (0..count).map(|_| dice.number(..rows) as u32).collect();
         Self {
             floats: Stored::random(
                 1,
@@ -99,7 +102,8 @@ impl Case {
                 Storage { transposed: false, gap: dice.number(..3) },
             ),
             rowwise: dice.one_in(2).then_some((types, bytes)),
-            indices: Guarded::new(&(0..count).map(|_| dice.number(..rows) as i64).collect::<Vec<_>>()),
+            indices: Guarded::new(&indices.iter().copied().map(i64::from).collect::<Vec<_>>()),
+            narrow_indices: dice.one_in(2).then(|| Guarded::new(&indices)),
             offsets: (!dice.one_in(4))
                 .then(|| (Guarded::new(&offsets), dice.pick(&[Sum, Mean, Max]), dice.one_in(2))),
             weights: dice
@@ -126,13 +130,12 @@ impl Case {
         let table = self.rowwise.as_ref().map_or(self.floats.view().into(), |([values, scales], bytes)| {
             EmbeddingTable::rowwise(*values, bytes, self.floats.view().cols(), *scales).unwrap()
         });
+        let indices = self.narrow_indices.as_deref().map_or(Indices::from(&self.indices[..]), Indices::from);
         let call = match &self.offsets {
-            None => Embedding::lookup(table, &self.indices[..]),
-            Some((offsets, reduction, false)) => {
-                Embedding::bags(table, &self.indices[..], &offsets[..], *reduction)
-            }
+            None => Embedding::lookup(table, indices),
+            Some((offsets, reduction, false)) => Embedding::bags(table, indices, &offsets[..], *reduction),
             Some((offsets, reduction, true)) => {
-                Embedding::bags(table, &self.indices[..], &offsets[..], *reduction).include_last_offset()
+                Embedding::bags(table, indices, &offsets[..], *reduction).include_last_offset()
             }
         };
         let call = self.weights.as_deref().into_iter().fold(call, Embedding::weights);

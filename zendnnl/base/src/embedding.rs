@@ -88,12 +88,6 @@ impl List<'_> {
         on_slice!(self, |slice| slice[position].into())
     }
 
-    /// Visits the entries at some positions.
-    #[inline(always)]
-    pub fn for_each(&self, positions: Range<usize>, visit: impl FnMut(i64)) {
-        on_slice!(self, |slice| slice[positions].iter().map(|&entry| i64::from(entry)).for_each(visit));
-    }
-
     /// The position of the first entry that is negative or not below `end`.
     fn first_outside(&self, end: usize) -> Option<usize> {
         on_slice!(self, |slice| {

@@ -2,10 +2,9 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr::null;
 
 use zendnnl_base::DataType::{self, *};
-use zendnnl_base::embedding::{Embedding, Reduction};
+use zendnnl_base::embedding::{Embedding, List, Reduction};
 use zendnnl_base::error::within;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{MatrixMut, Result};
@@ -23,8 +22,6 @@ const CYCLES_PER_VALUE: f64 = 0.3;
 const DISTANCE: usize = 32;
 /// Wide rows are fetched only so far ahead that they stay in the first-level cache.
 const FETCHED_BYTES: usize = 12 << 10;
-/// The indices that are turned into addresses at once, which keeps their type out of the inner loop.
-const WINDOW: usize = 256;
 
 /// The most vectors of a result that are summed in one pass over a bag.
 const MAX_VECTORS: usize = 8;
@@ -66,7 +63,7 @@ impl Operator for Job<'_, '_> {
             let bags = units.start.min(output.rows)..units.end.min(output.rows);
             units = units.start.saturating_sub(output.rows)..units.end.saturating_sub(output.rows);
             let factor_bytes = request.table.factors.map_or(0, |factors| factors.cols());
-            let mut lookup = Lookup {
+            let lookup = Lookup {
                 simd,
                 request,
                 table: table.start,
@@ -75,8 +72,10 @@ impl Operator for Job<'_, '_> {
                 factor_bytes,
                 distance: (FETCHED_BYTES / table.data_type.bytes_for(table.cols).max(1)).clamp(2, DISTANCE),
                 output,
-                window: 0..0,
-                rows: [MaybeUninit::uninit(); WINDOW + DISTANCE],
+                f32_output: rows::dense(&output, F32),
+                indices: CheckedIndices::new(request.indices),
+                last: request.indices.count().saturating_sub(1),
+                padding: request.padding_index.unwrap_or(usize::MAX),
             };
             let is_max = request.bags.is_some_and(|bags| bags.reduction == Reduction::Max);
             // SAFETY: as for `Operator::run`.
@@ -97,15 +96,46 @@ struct Lookup<'a, S> {
     factor_bytes: usize,
     distance: usize,
     output: RawMatrix,
-    /// The positions whose rows are known, as are those of [`DISTANCE`] more.
-    window: Range<usize>,
-    /// Null for padding, and past the last index.
-    rows: [MaybeUninit<*const u8>; WINDOW + DISTANCE],
+    /// The same, if it has dense rows of `f32`.
+    f32_output: Option<Rows>,
+    indices: CheckedIndices,
+    /// The last position among them.
+    last: usize,
+    /// An index that is left out, or one that no row has.
+    padding: usize,
+}
+
+/// As they are not negative, their width alone tells how to read them.
+#[derive(Clone, Copy)]
+struct CheckedIndices {
+    start: *const u32,
+    is_wide: bool,
+}
+
+impl CheckedIndices {
+    fn new(list: List<'_>) -> Self {
+        match list {
+            List::I32(list) => Self { start: list.as_ptr().cast(), is_wide: false },
+            List::U32(list) => Self { start: list.as_ptr(), is_wide: false },
+            List::I64(list) => Self { start: list.as_ptr().cast(), is_wide: true },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn get(self, position: usize) -> usize {
+        // SAFETY: the caller vouches for the position.
+        unsafe {
+            match self.is_wide {
+                true => self.start.cast::<u64>().add(position).read() as usize,
+                false => self.start.add(position).read() as usize,
+            }
+        }
+    }
 }
 
 impl<S: Simd> Lookup<'_, S> {
     #[inline(always)]
-    unsafe fn reduce(&mut self, data_type: DataType, is_max: bool, bags: Range<usize>) {
+    unsafe fn reduce(&self, data_type: DataType, is_max: bool, bags: Range<usize>) {
         for bag in bags {
             let (positions, mut col) = (self.request.bag(bag), 0);
             while col < self.output.cols {
@@ -114,7 +144,7 @@ impl<S: Simd> Lookup<'_, S> {
                     ($vectors:expr, $cols:expr) => {{
                         let sums =
                             self.pass::<{ $vectors }>(data_type, is_max, positions.clone(), col, $cols);
-                        self.store(data_type, sums, &self.output.window(bag, col, 1, $cols));
+                        self.store(data_type, sums, bag, col..col + $cols);
                         col += $cols;
                     }};
                 }
@@ -135,10 +165,10 @@ impl<S: Simd> Lookup<'_, S> {
     /// Reduces `cols` columns of a bag, from `col` on, and fetches the same columns of later rows.
     #[inline(always)]
     unsafe fn pass<const VECTORS: usize>(
-        &mut self,
+        &self,
         data_type: DataType,
         is_max: bool,
-        mut positions: Range<usize>,
+        positions: Range<usize>,
         col: usize,
         cols: usize,
     ) -> [S::F32; VECTORS] {
@@ -146,45 +176,39 @@ impl<S: Simd> Lookup<'_, S> {
         let (start, bytes) = (data_type.bytes_for(col), data_type.bytes_for(cols));
         let mut sums = [simd.splat(if is_max { f32::NEG_INFINITY } else { -0.0 }); VECTORS];
         let (mut count, mut total_weight) = (0usize, 0.0);
-        while !positions.is_empty() {
-            if !self.window.contains(&positions.start) {
-                self.move_window(positions.start);
-            }
-            let piece = positions.start..positions.end.min(self.window.end);
-            positions.start = piece.end;
-            for position in piece {
-                // SAFETY: as for `Operator::run`. The position is in the window.
-                unsafe {
-                    let known = self.rows.as_ptr().add(position - self.window.start).cast::<*const u8>();
-                    let (row, later) = (known.read(), known.add(self.distance).read().wrapping_add(start));
-                    for line in 0..bytes.div_ceil(CACHE_LINE) {
-                        prefetch_near(later.wrapping_add(line * CACHE_LINE));
-                    }
-                    prefetch_near(later.wrapping_add(bytes + self.factor_bytes - 1));
-                    if row.is_null() {
-                        continue;
-                    }
+        for position in positions {
+            // SAFETY: as for `Operator::run`.
+            unsafe {
+                let later = self.row(self.indices.get(self.last.min(position + self.distance))).add(start);
+                for line in 0..bytes.div_ceil(CACHE_LINE) {
+                    prefetch_near(later.wrapping_add(line * CACHE_LINE));
+                }
+                prefetch_near(later.wrapping_add(bytes + self.factor_bytes - 1));
+                let index = self.indices.get(position);
+                if index == self.padding {
+                    continue;
+                }
 
-                    let values = self.values::<VECTORS>(data_type, row.add(start), cols);
-                    let (mut scale, mut bias) = match data_type.is_float() {
-                        true => (simd.splat(1.0), simd.splat(-0.0)),
-                        false => (self.factor(row, 0), self.factor(row, 1)),
+                let row = self.row(index);
+                let values = self.values::<VECTORS>(data_type, row.add(start), cols);
+                let (mut scale, mut bias) = match data_type.is_float() {
+                    true => (simd.splat(1.0), simd.splat(-0.0)),
+                    false => (self.factor(row, 0), self.factor(row, 1)),
+                };
+                count += 1;
+                if let Some(weights) = weights {
+                    let weight = simd.splat(weights[position]);
+                    scale = scale * weight;
+                    bias = if data_type.is_float() { bias } else { bias * weight };
+                    total_weight += f64::from(weights[position]);
+                }
+                for i in 0..VECTORS {
+                    sums[i] = match is_max {
+                        true => math::max(values[i].mul_add(scale, bias), sums[i]),
+                        false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
+                        // The bias cancels most of the product, which is best done before the sum grows.
+                        false => values[i].mul_add(scale, bias) + sums[i],
                     };
-                    count += 1;
-                    if let Some(weights) = weights {
-                        let weight = simd.splat(weights[position]);
-                        scale = scale * weight;
-                        bias = if data_type.is_float() { bias } else { bias * weight };
-                        total_weight += f64::from(weights[position]);
-                    }
-                    for i in 0..VECTORS {
-                        sums[i] = match is_max {
-                            true => math::max(values[i].mul_add(scale, bias), sums[i]),
-                            false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
-                            // The bias cancels most of the product, which is best done before the sum grows.
-                            false => values[i].mul_add(scale, bias) + sums[i],
-                        };
-                    }
                 }
             }
         }
@@ -200,23 +224,9 @@ impl<S: Simd> Lookup<'_, S> {
         sums
     }
 
-    #[inline(never)]
-    fn move_window(&mut self, first: usize) {
-        let (Embedding { indices, padding_index, .. }, table, stride) =
-            (self.request, self.table, self.stride);
-        let end = indices.count().min(first + WINDOW + DISTANCE);
-        let (mut rows, padding) = (self.rows.iter_mut(), padding_index.map_or(-1, |index| index as i64));
-        indices.for_each(first..end, |index| {
-            if let Some(row) = rows.next() {
-                row.write(if index == padding {
-                    null()
-                } else {
-                    table.wrapping_add(index as usize * stride)
-                });
-            }
-        });
-        rows.take(DISTANCE).for_each(|row| *row = MaybeUninit::new(null()));
-        self.window = first..end.min(first + WINDOW);
+    #[inline(always)]
+    fn row(&self, index: usize) -> *const u8 {
+        self.table.wrapping_add(index * self.stride)
     }
 
     /// Stores what a [pass](Self::pass) gave.
@@ -225,11 +235,13 @@ impl<S: Simd> Lookup<'_, S> {
         &self,
         data_type: DataType,
         sums: [S::F32; VECTORS],
-        to: &RawMatrix,
+        bag: usize,
+        cols: Range<usize>,
     ) {
         let mut spare = MaybeUninit::<[f32; MAX_VECTORS * MAX_LANES]>::uninit();
-        let in_place = rows::in_place::<S>(to).filter(|_| to.cols == VECTORS * S::LANES);
-        let result = in_place.unwrap_or(Rows { start: spare.as_mut_ptr().cast(), stride: 0 });
+        let in_place = self.f32_output.filter(|_| cols.len() == VECTORS * S::LANES);
+        let start = in_place.map_or(spare.as_mut_ptr().cast(), |rows| rows.at(bag, cols.start));
+        let result = Rows { start, stride: 0 };
         // SAFETY: as for `Operator::run`.
         unsafe {
             for i in (0..VECTORS).step_by(2) {
@@ -241,7 +253,7 @@ impl<S: Simd> Lookup<'_, S> {
                 self.simd.store(result.at(0, (i + 1) * S::LANES), pair[1]);
             }
             if in_place.is_none() {
-                rows::store_apart::<S>(result, to);
+                rows::store_apart::<S>(result, &self.output.window(bag, cols.start, 1, cols.len()));
             }
         }
     }

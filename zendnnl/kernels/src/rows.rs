@@ -56,6 +56,13 @@ pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
     }
 }
 
+/// `matrix` itself, if it has dense rows of a type of four bytes.
+#[inline]
+pub fn dense(matrix: &RawMatrix, data_type: DataType) -> Option<Rows> {
+    (matrix.data_type == data_type && matrix.has_dense_rows())
+        .then(|| Rows { start: matrix.at(0, 0).cast(), stride: matrix.row_stride })
+}
+
 /// `matrix` itself, if it is rows of whole `f32` vectors.
 #[inline(always)]
 pub fn in_place<S: Simd>(matrix: &RawMatrix) -> Option<Rows> {

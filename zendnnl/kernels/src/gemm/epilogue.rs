@@ -111,8 +111,13 @@ impl<S: Simd> Work<'_, S> {
                     }
                 }
                 let in_place = Rows { start: values.as_mut_ptr(), stride: width };
-                let ending = Shortcut { keeps_integers: is_finished, ..Shortcut::to(in_place) };
-                correct::<S>(corrections, &ending, self.place, in_place.start, in_place);
+                correct::<S>(
+                    corrections,
+                    &Shortcut::to(in_place, is_finished),
+                    self.place,
+                    in_place.start,
+                    in_place,
+                );
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));

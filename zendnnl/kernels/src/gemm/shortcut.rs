@@ -3,12 +3,12 @@
 //! A micro-kernel adds and rectifies in its registers, and stores to the output. For integer sums their
 //! [correction](super::corrections) does. The bits are those of the [general way](super::epilogue).
 
-use zendnnl_base::DataType::{self, F32, S32};
+use zendnnl_base::DataType::{F32, S32};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, PostOp};
 
 use super::epilogue::Finish;
-use crate::rows::Rows;
+use crate::rows::{Rows, dense};
 
 /// The most matrices that are added, such as a bias and a residual.
 const MAX_ADDENDS: usize = 2;
@@ -16,8 +16,8 @@ const MAX_ADDENDS: usize = 2;
 /// An epilogue whose operands all have dense rows of `f32`, or an empty one for integer sums.
 pub struct Shortcut {
     pub output: Rows,
-    pub(super) addends: [Rows; MAX_ADDENDS],
-    pub(super) count: usize,
+    addends: [Rows; MAX_ADDENDS],
+    count: usize,
     /// Whether a ReLU ends it.
     pub rectifies: bool,
     /// Any other function that does.
@@ -39,9 +39,9 @@ impl Shortcut {
         }
         if has_integer_sums && !is_scaled && output.data_type == S32 {
             let is_empty = epilogue.is_identity() && extras.carried.is_none();
-            return is_empty.then_some(Self { keeps_integers: true, ..Self::to(dense(output, S32)?) });
+            return is_empty.then_some(Self::to(dense(output, S32)?, true));
         }
-        let mut shortcut = Self::to(dense(output, F32)?);
+        let mut shortcut = Self::to(dense(output, F32)?, false);
         let mut add = |addend: RawMatrix| {
             let addend = dense(&addend.item(item).broadcast(output.rows, output.cols), F32)?;
             *shortcut.addends.get_mut(shortcut.count)? = addend;
@@ -70,31 +70,25 @@ impl Shortcut {
 
     /// The sums are stored in the output.
     #[inline]
-    pub fn to(output: Rows) -> Self {
+    pub fn to(output: Rows, keeps_integers: bool) -> Self {
         Self {
             output,
             addends: [output; MAX_ADDENDS],
             count: 0,
             rectifies: false,
             function: None,
-            keeps_integers: false,
+            keeps_integers,
         }
     }
 
     /// The sums are added to the output.
     #[inline]
     pub fn adding_to(output: Rows) -> Self {
-        Self { count: 1, ..Self::to(output) }
+        Self { count: 1, ..Self::to(output, false) }
     }
 
     #[inline(always)]
     pub fn addends(&self) -> &[Rows] {
         &self.addends[..self.count.min(MAX_ADDENDS)]
     }
-}
-
-#[inline]
-fn dense(matrix: &RawMatrix, data_type: DataType) -> Option<Rows> {
-    (matrix.data_type == data_type && matrix.has_dense_rows())
-        .then(|| Rows { start: matrix.at(0, 0).cast(), stride: matrix.row_stride })
 }
