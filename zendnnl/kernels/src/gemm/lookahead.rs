@@ -3,7 +3,7 @@
 //! Weights come from memory, and a block is then used by tile after tile. Left to itself the CPU
 //! would wait on memory through the first tile, and leave memory idle through the others.
 
-use zendnnl_simd::{CACHE_LINE, prefetch, prefetch_near};
+use zendnnl_simd::{CACHE_LINE, opaque, prefetch, prefetch_near};
 
 /// A cursor over runs of memory, which micro-kernels move on by some cache lines in every round.
 #[derive(Clone, Copy)]
@@ -63,45 +63,42 @@ impl Lookahead {
         }
     }
 
-    /// A copy for a micro-kernel. Read as one vector, fields that were just written one by one would wait for
-    /// every earlier store, those of the last tile included.
-    #[inline(always)]
-    pub fn take_up(&self) -> Self {
-        fn alone<T: Copy>(field: &T) -> T {
-            // SAFETY: it is a reference.
-            unsafe { std::ptr::read_volatile(field) }
-        }
-        Self {
-            next: alone(&self.next),
-            run_end: alone(&self.run_end),
-            run_bytes: alone(&self.run_bytes),
-            run_stride: alone(&self.run_stride),
-            lines_per_round: alone(&self.lines_per_round),
-            step: alone(&self.step),
-            lines_left: 0,
-            is_near: alone(&self.is_near),
-        }
-    }
-
-    /// Moves on to where a micro-kernel's copy stopped.
-    #[inline(always)]
-    pub fn resume_after(&mut self, copy: &Self) {
-        (self.next, self.run_end) = (copy.next, copy.run_end);
-    }
-
     /// Fetches one round's lines, from each of `PANELS` panels.
     #[inline(always)]
     pub fn advance<const PANELS: usize>(&mut self, panel_stride: usize) {
-        for _ in 0..self.lines_per_round {
-            for panel in 0..PANELS {
-                let line = self.next.wrapping_add(panel * panel_stride);
-                if self.is_near { prefetch_near(line) } else { prefetch(line) }
-            }
-            self.next = self.next.wrapping_add(self.step);
-            if self.next == self.run_end {
-                self.run_end = self.run_end.wrapping_add(self.run_stride);
-                self.next = self.run_end.wrapping_sub(self.run_bytes);
-            }
+        let mut lines = afresh(&self.lines_per_round);
+        if lines == 0 {
+            return;
         }
+        let (mut next, step, mut run_end) = (afresh(&self.next), afresh(&self.step), afresh(&self.run_end));
+        macro_rules! each_line {
+            ($fetch:ident) => {
+                while lines > 0 {
+                    for panel in 0..PANELS {
+                        $fetch(next.wrapping_add(panel * panel_stride));
+                    }
+                    next = next.wrapping_add(step);
+                    if next == run_end {
+                        run_end = run_end.wrapping_add(afresh(&self.run_stride));
+                        (next, self.run_end) = (run_end.wrapping_sub(afresh(&self.run_bytes)), run_end);
+                    }
+                    // This keeps the loop rolled.
+                    lines = opaque(lines - 1);
+                }
+            };
+        }
+        if afresh(&self.is_near) {
+            each_line!(prefetch_near)
+        } else {
+            each_line!(prefetch)
+        }
+        self.next = next;
     }
+}
+
+/// Reads a field again in each round. Held in registers, the fields would displace the addresses of the operands.
+#[inline(always)]
+fn afresh<T: Copy>(field: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { std::ptr::read_volatile(field) }
 }

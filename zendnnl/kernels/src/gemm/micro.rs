@@ -196,7 +196,7 @@ unsafe fn tile<
                 a: std::array::from_fn(|row| tile.a.wrapping_add(row * tile.a_stride)),
                 a_offset: 0,
                 b: tile.b,
-                lookahead: lookahead.take_up(),
+                lookahead,
                 decode: PhantomData,
             };
             let mut sums = cursor.load(tile.partial.cast());
@@ -211,7 +211,6 @@ unsafe fn tile<
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
-            lookahead.resume_after(&cursor.lookahead);
             if let Some(shortcut) = tile.shortcut.filter(|_| FOLDS || !A::WORD.is_integer()) {
                 cursor.finish(&mut sums, shortcut, tile.corner);
             }
@@ -228,18 +227,18 @@ type Scales<A, const PANELS: usize, const VECTORS: usize> =
     *const [[Dequantizer<<A as Arithmetic>::Simd>; VECTORS]; PANELS];
 
 /// A place along K in both operands. The methods are as unsafe as [`TileFn`].
-struct Cursor<A: Arithmetic, D, const ROWS: usize, const PANELS: usize, const VECTORS: usize> {
+struct Cursor<'a, A: Arithmetic, D, const ROWS: usize, const PANELS: usize, const VECTORS: usize> {
     target: A::Target,
     simd: A::Simd,
     a: [*const u8; ROWS],
     a_offset: usize,
     b: Strip,
-    lookahead: Lookahead,
+    lookahead: &'a mut Lookahead,
     decode: PhantomData<D>,
 }
 
 impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VECTORS: usize>
-    Cursor<A, D, ROWS, PANELS, VECTORS>
+    Cursor<'_, A, D, ROWS, PANELS, VECTORS>
 {
     const LANES: usize = <A::Simd as Simd>::LANES;
     const WIDTH: usize = PANELS * VECTORS;
