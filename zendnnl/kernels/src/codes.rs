@@ -6,6 +6,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::data_type::GGML_BLOCK;
+use zendnnl_base::f16;
 use zendnnl_base::raw::RawMatrix;
 
 /// The code of zero.
@@ -46,26 +47,42 @@ pub unsafe fn unpack(from: &RawMatrix, row: usize, mut col: usize, mut codes: &m
             return;
         }
 
-        let (mut block, mut skipped) = (from.at(row, col).cast_const(), from.index(row, col) % GGML_BLOCK);
-        while !codes.is_empty() {
-            let mut whole = [0; GGML_BLOCK];
-            if from.data_type == Q8_0 {
-                whole = block.add(2).cast::<[u8; GGML_BLOCK]>().read();
-                for code in &mut whole {
-                    *code ^= 0x80;
-                }
-            } else {
-                const LOW: u128 = u128::MAX / 0xff * 0xf;
-                let nibbles = u128::from_le_bytes(block.add(2).cast::<[u8; 16]>().read());
-                whole[..16].copy_from_slice(&(nibbles & LOW).to_le_bytes());
-                whole[16..].copy_from_slice(&(nibbles >> 4 & LOW).to_le_bytes());
+        let (mut block, skipped) = (from.at(row, col).cast_const(), from.index(row, col) % GGML_BLOCK);
+        let (head, codes) = codes.split_at_mut(codes.len().min((GGML_BLOCK - skipped) % GGML_BLOCK));
+        let (whole, tail) = codes.as_chunks_mut();
+        let (block_bytes, mut spare) = (from.data_type.bytes_for(GGML_BLOCK), [0; GGML_BLOCK]);
+        if !head.is_empty() {
+            unpack_block(from.data_type, block, &mut spare);
+            head.copy_from_slice(&spare[skipped..][..head.len()]);
+            block = block.add(block_bytes);
+        }
+        for codes in whole {
+            unpack_block(from.data_type, block, codes);
+            block = block.add(block_bytes);
+        }
+        if !tail.is_empty() {
+            unpack_block(from.data_type, block, &mut spare);
+            tail.copy_from_slice(&spare[..tail.len()]);
+        }
+    }
+}
+
+/// The codes of a readable GGML block, which follow its scale.
+#[inline(always)]
+unsafe fn unpack_block(data_type: DataType, block: *const u8, codes: &mut [u8; GGML_BLOCK]) {
+    const HALF: usize = GGML_BLOCK / 2;
+    // SAFETY: the caller vouches for the block.
+    unsafe {
+        if data_type == Q8_0 {
+            let bytes = block.add(size_of::<f16>()).cast::<[u8; GGML_BLOCK]>().read();
+            for i in 0..GGML_BLOCK {
+                codes[i] = bytes[i] ^ 0x80;
             }
-            let (part, rest) = codes.split_at_mut(codes.len().min(GGML_BLOCK - skipped));
-            match <&mut [u8; GGML_BLOCK]>::try_from(&mut *part) {
-                Ok(part) => *part = whole,
-                Err(_) => part.copy_from_slice(&whole[skipped..][..part.len()]),
+        } else {
+            let nibbles = block.add(size_of::<f16>()).cast::<[u8; HALF]>().read();
+            for i in 0..HALF {
+                (codes[i], codes[HALF + i]) = (nibbles[i] & 0xf, nibbles[i] >> 4);
             }
-            (codes, block, skipped) = (rest, block.add(from.data_type.bytes_for(GGML_BLOCK)), 0);
         }
     }
 }
@@ -111,5 +128,32 @@ pub fn block_scales(blocks: &RawMatrix) -> RawMatrix {
             blocks.cols / GGML_BLOCK,
             halves(blocks.row_stride),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zendnnl_test_support::Guarded;
+
+    use super::*;
+
+    #[test]
+    fn any_part_of_a_row_of_ggml_blocks_is_unpacked() {
+        const COLS: usize = 3 * GGML_BLOCK;
+        for data_type in [Q8_0, Q4_0] {
+            let bytes: Vec<_> = (0..data_type.bytes_for(COLS)).map(|i| (i * 37 + 11) as u8).collect();
+            let code = |col: usize| match (col / 32, col % 32) {
+                (block, i) if data_type == Q8_0 => bytes[34 * block + 2 + i].wrapping_add(128),
+                (block, i) => bytes[18 * block + 2 + i % 16] >> (i / 16 * 4) & 0xf,
+            };
+            let guarded = Guarded::new(&bytes);
+            let matrix = RawMatrix::new(guarded.as_ptr().cast_mut(), data_type, 1, COLS, COLS);
+            for cols in (0..COLS).flat_map(|start| (start..=COLS).map(move |end| start..end)) {
+                let mut codes = vec![0; cols.len()];
+                // SAFETY: the columns are in the row.
+                unsafe { unpack(&matrix, 0, cols.start, &mut codes) };
+                assert_eq!(codes, cols.map(code).collect::<Vec<_>>());
+            }
+        }
     }
 }
