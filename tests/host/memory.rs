@@ -3,8 +3,8 @@ use std::cell::Cell;
 
 use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
 use zendnnl::{
-    Attention, Binary, Causal, Conv, DataType, Eltwise, Error, Granularity, Matmul, Matrix, MatrixMut,
-    PackedWeights, PostOp, Quantization, Source, Tensor, TensorMut, Weights,
+    Attention, Binary, Causal, Conv, DataType, Eltwise, Error, Filter, Granularity, Matmul, Matrix,
+    MatrixMut, PackedFilter, PackedWeights, PostOp, Quantization, Source, Tensor, TensorMut, Weights,
 };
 
 use crate::context;
@@ -130,6 +130,28 @@ fn a_failed_allocation_is_an_error_that_leaves_the_output_alone() {
     assert!(matches!(packing, Err(Error::OutOfMemory { purpose: "packed weights", bytes: 25_600.., .. })));
     assert!(matches!(product, Err(Error::OutOfMemory { purpose: "scratch memory", .. })));
     assert!(output.iter().all(|&value| value == 7.0));
+}
+
+#[test]
+fn large_packed_weights_and_filters_leave_the_allocator_alone() {
+    let (context, values) = (context(1), vec![1.0f32; 9 << 13]);
+    let weights = Matrix::new(&values, 9 << 7, 64).unwrap();
+    assert!(allocated_by(|| drop(PackedWeights::new(&context, weights).unwrap())) < 100_000);
+    for (shape, groups) in [([3, 3, 128, 64], 1), ([3, 3, 1, 1 << 13], 1 << 13)] {
+        let filter = Filter::grouped(Tensor::new(&values, &shape).unwrap(), groups);
+        assert!(allocated_by(|| drop(PackedFilter::new(&context, filter).unwrap())) < 100_000);
+    }
+}
+
+#[test]
+fn weights_too_large_to_be_mapped_are_an_error() {
+    let values = vec![1.0f32; 1 << 20];
+    let repeats = zendnnl::Layout::new(1 << 10, 1 << 10).batch(1 << 36).batch_stride(0);
+    let weights = Matrix::with_layout(&values, repeats).unwrap();
+    let packing = PackedWeights::new(&context(2), weights);
+    assert!(
+        matches!(packing, Err(Error::OutOfMemory { purpose: "packed weights", bytes, .. }) if bytes == 1 << 58)
+    );
 }
 
 #[test]

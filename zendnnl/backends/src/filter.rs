@@ -34,7 +34,11 @@ impl Filter {
         {
             return Ok(Arc::clone(copy));
         }
-        let copy = Arc::new(AlignedBuffer::new(bytes, "a back end's copy of the filter")?);
+        let copy = Arc::new(AlignedBuffer::with_lifetime(
+            bytes,
+            "a back end's copy of the filter",
+            self.packed.lifetime(),
+        )?);
         // SAFETY: the buffer is new, aligned and this large, and zeros are floats.
         let values = unsafe {
             copy.start().write_bytes(0, bytes);

@@ -8,7 +8,7 @@ use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Result, Tensor};
-use zendnnl_runtime::AlignedBuffer;
+use zendnnl_runtime::{AlignedBuffer, Lifetime};
 use zendnnl_simd::{MAX_LANES, Simd};
 
 use crate::elementwise::{self, Formula};
@@ -44,11 +44,16 @@ impl Factors {
         self.memory.start().cast::<f32>().wrapping_add((output * self.taps + tap) * self.stride + group)
     }
 
-    pub fn new(machine: &Machine, info: &FilterInfo, filter: &Tensor<'_>) -> Result<Self> {
+    pub fn new(
+        machine: &Machine,
+        info: &FilterInfo,
+        filter: &Tensor<'_>,
+        lifetime: Lifetime,
+    ) -> Result<Self> {
         let FilterInfo { window: [height, width], groups, outputs: multiplier, .. } = *info;
         let (taps, stride) = (height * width, groups.next_multiple_of(MAX_LANES) + MAX_LANES);
-        let memory =
-            AlignedBuffer::new(F32.bytes_for(stride.saturating_mul(taps * multiplier)), "packed weights")?;
+        let bytes = F32.bytes_for(stride.saturating_mul(taps * multiplier));
+        let memory = AlignedBuffer::with_lifetime(bytes, "packed weights", lifetime)?;
 
         let (from, shape) = (RawTensor::from(filter), [height, width, groups, multiplier]);
         let strides = [from.strides[0], from.strides[1], from.strides[3] * multiplier, from.strides[3]];

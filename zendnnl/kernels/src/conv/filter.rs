@@ -15,6 +15,7 @@ use crate::{Machine, gemm};
 #[derive(Debug)]
 pub struct Packed {
     info: FilterInfo,
+    lifetime: Lifetime,
     pub(super) form: Form,
 }
 
@@ -30,7 +31,8 @@ impl Packed {
     pub fn new(machine: &Machine, filter: &PlainFilter<'_>, lifetime: Lifetime) -> Result<Self> {
         let (info, mut tensor) = (filter.check()?, RawTensor::from(&filter.tensor));
         if Factors::suit(&info) {
-            return Ok(Self { info, form: Form::Depthwise(Factors::new(machine, &info, &filter.tensor)?) });
+            let factors = Factors::new(machine, &info, &filter.tensor, lifetime)?;
+            return Ok(Self { info, lifetime, form: Form::Depthwise(factors) });
         }
 
         let as_matrix = |tensor: &RawTensor| {
@@ -56,12 +58,17 @@ impl Packed {
         let matrix = as_matrix(&tensor).expect("a dense filter is a matrix");
         // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
         let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
-        Ok(Self { info, form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?) })
+        Ok(Self { info, lifetime, form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?) })
     }
 
     /// The shape and the type of the filter.
     pub fn info(&self) -> &FilterInfo {
         &self.info
+    }
+
+    /// How long it is kept.
+    pub fn lifetime(&self) -> Lifetime {
+        self.lifetime
     }
 
     /// One weight of a filter of f32. Rows count the input channels of a group, and then the taps.
