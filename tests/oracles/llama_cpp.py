@@ -7,12 +7,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 FOLDER = Path(sys.argv[1])
 # With Q8_0, rounding alone moves the perplexity of 4 windows by 0.3%, so it takes 32 to tell 0.5%.
 TEXT, WINDOWS = FOLDER / "llama.cpp/tools/server/README.md", "32"
 FORMATS = ["f32", "bf16", "q8_0"]
-BUILDS = ["without", "with"]
+BUILDS, PAIRS = ["without", "with"], 9
 THREADS = str(len(os.sched_getaffinity(0)))
 
 
@@ -49,14 +50,21 @@ def perplexity(build, model):
     return float(re.search(r"Final estimate: PPL = ([\d.]+)", output + log)[1]), kernels
 
 
-def prompt_speeds(model):
-    """For each build, the best tokens a second and the peak memory. The builds take turns."""
-    runs = {build: [] for build in BUILDS}
-    for build in BUILDS * 3:
-        arguments = ["-m", model, "-p", "512", "-n", "0", "-r", "3", "-t", THREADS, "-o", "json"]
-        output, _, memory = run(build, "llama-bench", *arguments)
-        runs[build].append((max(json.loads(output)[0]["samples_ts"]), memory))
-    return [max(runs[build]) for build in BUILDS]
+def prompt_speed(build, model):
+    """Tokens a second, and the peak memory."""
+    arguments = ["-m", model, "-p", "512", "-n", "0", "-r", "2", "-t", THREADS, "-o", "json"]
+    output, _, memory = run(build, "llama-bench", *arguments)
+    return max(json.loads(output)[0]["samples_ts"]), memory
+
+
+def compare_speeds(model):
+    """The machine's speed drifts, so gains are taken within pairs of runs. The builds take turns to go first."""
+    orders = [(-1) ** pair for pair in range(PAIRS)]
+    pairs = [[prompt_speed(build, model) for build in BUILDS[::order]][::order] for order in orders]
+    gains = [fast / slow for (slow, _), (fast, _) in pairs]
+    (slow, small), (fast, large) = (map(median, zip(*runs)) for runs in zip(*pairs))
+    spread = f"{median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f})"
+    return f"{slow:.0f} | {fast:.0f} | {spread} | {small:.0f} | {large:.0f}"
 
 
 assert not failed_tests("control")
@@ -70,9 +78,5 @@ print(
 for name in FORMATS:
     model = FOLDER / f"{name}.gguf"
     (theirs, _), (ours, kernels) = (perplexity(build, model) for build in BUILDS)
-    (slow, small), (fast, large) = prompt_speeds(model)
-    speeds = f"{slow:.0f} | {fast:.0f} | {fast / slow:.2f}x"
-    print(
-        f"| {name} | {theirs} | {ours} | {speeds} | {small:.0f} | {large:.0f} | {' '.join(sorted(kernels))} |"
-    )
+    print(f"| {name} | {theirs} | {ours} | {compare_speeds(model)} | {' '.join(sorted(kernels))} |")
     assert abs(ours / theirs - 1) <= 0.005
