@@ -341,6 +341,23 @@ fn a_narrow_range_far_from_zero_survives_dynamic_quantisation() {
 }
 
 #[test]
+fn a_row_far_from_zero_changes_no_bit_of_the_others() {
+    let (k, relu) = (12, [PostOp::Eltwise(Eltwise::Relu)]);
+    for (context, (m, n)) in contexts_and_shapes() {
+        let (mut a, bias) = (random_values(1, m * k), random_values(2, n));
+        let b: Vec<i8> = random_values(3, k * n).iter().map(|x| (x * 127.0) as i8).collect();
+        let all_but_the_first_row = |a: &[f32]| {
+            let a = Source::new(matrix(a, m, k)).quantize_dynamically(U8, Granularity::Token);
+            let matmul = Matmul::new(a, Matrix::new(&b, k, n).unwrap()).bias(matrix(&bias, 1, n));
+            bits(&output_of(context, matmul.post_ops(&relu), m, n)[n..])
+        };
+        let before = all_but_the_first_row(&a);
+        a[..k].iter_mut().for_each(|x| *x += 1000.0);
+        assert_eq!(all_but_the_first_row(&a), before, "{m}x{n} on {}", context.isa());
+    }
+}
+
+#[test]
 fn a_quantised_output_is_read_as_what_it_stands_for() {
     let output = Quantization::new(Matrix::scalar(&0.5f32)).zero_points(Matrix::scalar(&128i32));
     let add_old = [PostOp::BinaryWithOutput(Binary::Add)];

@@ -2,112 +2,173 @@
 //!
 //! With a and b as stored, and za and zb as their zero points: Σ(a - za)(b - zb) = Σab - zb·Σa - za·Σ(b - zb).
 
-use zendnnl_simd::{Floats, Ints, Simd, math};
+use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::epilogue::Place;
-use super::micro::MAX_ROWS;
+use super::micro::MAX_TILE_VECTORS;
 use super::panels::Groups;
-use super::shortcut::Shortcut;
 use super::source::RowState;
 use crate::elements;
-use crate::rows::Rows;
 
-/// What corrects a tile of integer sums, which are of A as s8 by the codes of B.
-pub struct Corrections<'a> {
-    /// What the arithmetic took off each code.
-    pub code_offset: i32,
+const MAX_COLS: usize = MAX_TILE_VECTORS * MAX_LANES;
+
+/// What corrects the integer sums of a task, which are of A as s8 by the codes of B.
+#[derive(Clone, Copy)]
+pub struct Corrections {
+    /// The states of the output's rows, from `first_row` on.
     pub rows: *const RowState,
+    pub first_row: usize,
+    /// Those of the strip whose tiles are being finished.
+    pub columns: *mut ColumnTerms,
     /// What A lost in becoming s8.
     pub a_shift: i32,
-    /// The sums of the codes of the tile's columns, or null if A is symmetric.
-    pub column_sums: *const i32,
-    pub columns: &'a Groups,
-    /// The values of K in each sum, modulo 2³².
-    pub depth: i32,
+    /// Whether za may be other than zero.
+    pub is_asymmetric: bool,
     /// Whether anything multiplies the sums.
     pub is_scaled: bool,
 }
 
-/// Corrects dense rows of sums, gives them a shortcut's additions and ReLU, and stores them in some rows.
-///
-/// # Safety
-/// The CPU has the function's level, and all the memory has the tile's rows and whole vectors of its columns.
-pub type CorrectFn = unsafe fn(&Corrections<'_>, &Shortcut, Place, *const f32, Rows);
+/// The terms that the tiles of a strip share.
+#[repr(C, align(64))]
+pub struct ColumnTerms {
+    /// zb.
+    zero_points: [i32; MAX_COLS],
+    /// Σ(b - zb), if A is asymmetric.
+    sums: [i32; MAX_COLS],
+    scales: [f32; MAX_COLS],
+}
 
-/// A [`CorrectFn`].
-#[inline(never)]
-pub unsafe fn correct<S: Simd>(
-    corrections: &Corrections<'_>,
-    ending: &Shortcut,
-    place: Place,
-    sums: *const f32,
-    to: Rows,
-) {
+/// What the [`ColumnTerms`] of a strip are made from.
+pub struct Columns<'a> {
+    pub count: usize,
+    pub tables: &'a Groups,
+    /// The sums of their codes, or null if A is symmetric.
+    pub sums: *const i32,
+    /// What the arithmetic took off each code.
+    pub code_offset: i32,
+    /// The values of K in each sum, modulo 2³².
+    pub depth: i32,
+}
+
+/// # Safety
+/// The CPU has the function's level, the tables and sums have whole vectors of the columns, and the terms are writable.
+pub type ColumnTermsFn = unsafe fn(&Columns<'_>, *mut ColumnTerms);
+
+/// A [`ColumnTermsFn`].
+pub unsafe fn column_terms<S: Simd>(columns: &Columns<'_>, terms: *mut ColumnTerms) {
+    let Columns { count, tables, sums, code_offset, depth } = *columns;
+    debug_assert!(count <= MAX_COLS);
     // SAFETY: the caller vouches for the level and the memory. Tables with one row are dense across panels.
     unsafe {
-        on_level!(|simd: S| {
-            let Corrections { rows: states, column_sums, columns, .. } = *corrections;
-            let (width, rows) = (place.cols.next_multiple_of(S::LANES), place.rows.min(MAX_ROWS));
-            // Copies stay in registers, where the originals would be read again after each store.
-            let (sums, to) = (sums, to);
-            // A zero point far outside its type would overflow sums that their scale brings back into range.
-            let (mut near, mut far, mut is_far) = ([0; MAX_ROWS], [0.0; MAX_ROWS], false);
-            for row in (0..rows).filter(|_| !column_sums.is_null()) {
-                let zero = i64::from((*states.add(row)).grid.zero_point) - i64::from(corrections.a_shift);
-                let held = if corrections.is_scaled { zero.clamp(-128, 127) } else { zero };
-                (near[row], far[row], is_far) = (held as i32, (held - zero) as f32, is_far || held != zero);
+        on_level!(|simd: S| for col in (0..count).step_by(S::LANES) {
+            let mut zero = simd.splat_int(tables.midpoint);
+            if !tables.zero_points.start.is_null() {
+                zero = zero
+                    + for_type!(t = tables.zero_points.data_type, [S32, S8, U8] => {
+                        elements::load_ints(simd, t, tables.zero_points.start.add(t.bytes_for(col)), S::LANES)
+                    });
             }
-            let only_scales = !is_far && ending.addends().is_empty() && !ending.rectifies;
-
-            for col in (0..width).step_by(S::LANES) {
-                let mut b_zero = simd.splat_int(columns.midpoint);
-                if !columns.zero_points.start.is_null() {
-                    b_zero = b_zero
-                        + for_type!(t = columns.zero_points.data_type, [S32, S8, U8] => {
-                            elements::load_ints(simd, t, columns.zero_points.start.add(t.bytes_for(col)), S::LANES)
-                        });
-                }
-                let b_sum = match column_sums.is_null() {
-                    true => simd.splat_int(0),
-                    false => {
-                        simd.load(column_sums.add(col).cast()).to_bits()
-                            - b_zero * simd.splat_int(corrections.depth)
-                    }
-                };
-                let b_zero = b_zero - simd.splat_int(corrections.code_offset);
-                macro_rules! each {
-                    (|$row:ident, $sum:ident| $result:expr) => {
-                        for $row in 0..rows {
-                            let mut $sum = simd.load(sums.add($row * width + col)).to_bits()
-                                - b_zero * simd.splat_int((*states.add($row)).sum);
-                            if !column_sums.is_null() {
-                                $sum = $sum - b_sum * simd.splat_int(near[$row]);
-                            }
-                            simd.store(to.at($row, col), $result);
-                        }
-                    };
-                }
-                if ending.keeps_integers {
-                    each!(|row, sum| sum.as_floats());
-                    continue;
-                }
-                let [b_scale] = columns.scales.floats(simd, 0, col / S::LANES, 1.0);
-                if only_scales {
-                    each!(|row, sum| sum.to_float() * b_scale * simd.splat((*states.add(row)).grid.scale));
-                    continue;
-                }
-                each!(|row, sum| {
-                    let mut x = sum.to_float();
-                    if is_far {
-                        x = b_sum.to_float().mul_add(simd.splat(far[row]), x);
-                    }
-                    x = x * b_scale * simd.splat((*states.add(row)).grid.scale);
-                    for addend in ending.addends() {
-                        x = x + simd.load(addend.at(place.row + row, place.col + col));
-                    }
-                    if ending.rectifies { math::relu(simd, x) } else { x }
-                });
+            simd.store(
+                at(&raw mut (*terms).zero_points, col),
+                (zero - simd.splat_int(code_offset)).as_floats(),
+            );
+            if !sums.is_null() {
+                let sum = simd.load(sums.add(col).cast()).to_bits() - zero * simd.splat_int(depth);
+                simd.store(at(&raw mut (*terms).sums, col), sum.as_floats());
             }
+            let [scale] = tables.scales.floats(simd, 0, col / S::LANES, 1.0);
+            simd.store(at(&raw mut (*terms).scales, col), scale);
         });
     }
+}
+
+/// Rows are those of the output, and columns those of the strip.
+///
+/// # Safety
+/// For all the methods: the row's state and the strip's terms are ready.
+impl Corrections {
+    /// zb·Σa.
+    #[inline(always)]
+    pub unsafe fn b_zero_term<S: Simd>(&self, simd: S, row: usize, col: usize) -> S::I32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            simd.load(at(&raw mut (*self.columns).zero_points, col)).to_bits()
+                * simd.splat_int(self.row(row).sum)
+        }
+    }
+
+    /// za·Σ(b - zb), for an asymmetric A whose za [is near](Self::is_far).
+    #[inline(always)]
+    pub unsafe fn a_zero_term<S: Simd>(&self, simd: S, row: usize, col: usize) -> S::I32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.column_sums(simd, col) * simd.splat_int(self.a_zero(row) as i32) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn scale<S: Simd>(&self, simd: S, sums: S::F32, row: usize, col: usize) -> S::F32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            sums * simd.load(at(&raw mut (*self.columns).scales, col)) * simd.splat(self.row(row).grid.scale)
+        }
+    }
+
+    /// Whether za is so far outside its type that it would overflow sums which their scale brings back into range.
+    #[inline(always)]
+    pub unsafe fn is_far(&self, row: usize) -> bool {
+        // SAFETY: the caller vouches for the memory.
+        self.is_asymmetric && self.is_scaled && i8::try_from(unsafe { self.a_zero(row) }).is_err()
+    }
+
+    /// Corrects dense rows of whole vectors in place, whatever za is.
+    #[inline(always)]
+    pub unsafe fn apply<S: Simd>(self, simd: S, place: Place, mut sums: *mut f32, keeps_integers: bool) {
+        for row in place.row..place.row + place.rows {
+            // SAFETY: the caller vouches for the memory.
+            unsafe {
+                let (zero, is_far) = (self.a_zero(row), self.is_far(row));
+                let near = if is_far { zero.clamp(-128, 127) } else { zero };
+                for col in (0..place.cols).step_by(S::LANES) {
+                    let mut sum = simd.load(sums).to_bits() - self.b_zero_term(simd, row, col);
+                    if self.is_asymmetric {
+                        sum = sum - self.column_sums(simd, col) * simd.splat_int(near as i32);
+                    }
+                    let mut x = sum.to_float();
+                    if is_far {
+                        x = self
+                            .column_sums(simd, col)
+                            .to_float()
+                            .mul_add(simd.splat((near - zero) as f32), x);
+                    }
+                    simd.store(
+                        sums,
+                        if keeps_integers { sum.as_floats() } else { self.scale(simd, x, row, col) },
+                    );
+                    sums = sums.add(S::LANES);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn row(&self, row: usize) -> RowState {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.rows.add(row - self.first_row).read() }
+    }
+
+    #[inline(always)]
+    unsafe fn a_zero(&self, row: usize) -> i64 {
+        // SAFETY: the caller vouches for the memory.
+        i64::from(unsafe { self.row(row) }.grid.zero_point) - i64::from(self.a_shift)
+    }
+
+    #[inline(always)]
+    unsafe fn column_sums<S: Simd>(&self, simd: S, col: usize) -> S::I32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { simd.load(at(&raw mut (*self.columns).sums, col)).to_bits() }
+    }
+}
+
+#[inline(always)]
+fn at<T>(terms: *mut [T; MAX_COLS], col: usize) -> *mut f32 {
+    terms.cast::<T>().wrapping_add(col).cast()
 }

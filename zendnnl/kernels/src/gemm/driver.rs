@@ -7,7 +7,7 @@ use zendnnl_base::DataType::U8;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
-use super::corrections::Corrections;
+use super::corrections::{Columns, Corrections};
 use super::epilogue::{Extras, Finish, Place};
 use super::gather::gather;
 use super::lookahead::Lookahead;
@@ -16,7 +16,7 @@ use super::pack::Unpacked;
 use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
 use super::shortcut::Shortcut;
-use super::source::{Activations, Fold, Room, RowState};
+use super::source::{Activations, Fold, Room};
 use crate::bounds::Grid;
 use crate::codes;
 use crate::eltwise::Block;
@@ -58,6 +58,7 @@ struct Task<'a> {
     plan: &'a Plan,
     finish: Finish<'a>,
     shortcut: Option<Shortcut>,
+    corrections: Option<Corrections>,
     rows: Range<usize>,
     cols: Range<usize>,
     /// The rows of the tiles, counted from the task's first.
@@ -70,6 +71,8 @@ struct Pass {
     depth: Range<usize>,
     is_first: bool,
     is_last: bool,
+    /// Whether it is the last, and the task's rows allow the shortcut.
+    takes_shortcut: bool,
     a: *const u8,
     a_stride: usize,
 }
@@ -89,15 +92,18 @@ impl Job<'_> {
             || extras.column_scales.is_some();
         let finish = Finish { epilogue, extras, output: self.output.item(item), item, is_scaled };
         let shortcut =
-            if plan.route == Route::Dots { None } else { Shortcut::of(&finish, self.has_integer_sums()) };
+            if plan.route == Route::Dots { None } else { Shortcut::of(&finish, plan.has_integer_sums()) };
+        let corrections = plan.has_integer_sums().then(|| Corrections {
+            rows: scratch.wrapping_add(plan.scratch.row_states).cast(),
+            first_row: rows.start,
+            columns: scratch.wrapping_add(plan.scratch.column_terms).cast(),
+            a_shift: if self.a.compute_type() == U8 { 128 } else { 0 },
+            is_asymmetric: plan.sums_columns,
+            is_scaled,
+        });
         let tiles = Split::at_most(rows.len(), 1, plan.tile_rows);
         // SAFETY: the caller vouches for all that the methods of `Task` need.
-        unsafe { Task { job: self, plan, finish, shortcut, rows, cols, tiles, scratch }.run() }
-    }
-
-    #[inline]
-    fn has_integer_sums(&self) -> bool {
-        self.plan.kernel.word.is_integer() && self.plan.fold == 0
+        unsafe { Task { job: self, plan, finish, shortcut, corrections, rows, cols, tiles, scratch }.run() }
     }
 }
 
@@ -113,8 +119,11 @@ impl Task<'_> {
                 // SAFETY: as for `Job::run`.
                 unsafe {
                     let (a, a_stride) = self.a_block(a_offset, &depth, index == 0);
-                    let pass =
-                        Pass { depth, is_first: index == 0, is_last: index + 1 == passes, a, a_stride };
+                    let (is_first, is_last) = (index == 0, index + 1 == passes);
+                    let is_far =
+                        |corrections: Corrections| self.rows.clone().any(|row| corrections.is_far(row));
+                    let takes_shortcut = is_last && !self.corrections.is_some_and(is_far);
+                    let pass = Pass { depth, is_first, is_last, takes_shortcut, a, a_stride };
                     match self.job.b {
                         Rhs::Plain(weights) => {
                             self.multiply_plain(&pass, block, &Unpacked::new(weights, item))
@@ -245,7 +254,7 @@ impl Task<'_> {
             Some(decoder) if plan.route != Route::Dots => (&kernel.tiles, Some(decoder.expand)),
             _ => (&kernel.tiles, None),
         };
-        let shortcut = self.shortcut.as_ref().filter(|_| width == b.cols);
+        let shortcut = self.shortcut.as_ref().filter(|_| pass.takes_shortcut && width == b.cols);
         let kept_cols = if plan.keeps_sums { cols.start - self.cols.start } else { 0 };
         let strip_sums = self.at(plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD);
         let folds_per_row = pass.depth.len().checked_div(plan.fold).unwrap_or(0);
@@ -259,7 +268,10 @@ impl Task<'_> {
             let mut b = Strip { start: b.start.wrapping_add(format.steps(slice.start) * b.stride), ..b };
             let found = tables.map(|panels| panels.groups(pass.depth.start + slice.start, &cols));
             let groups = found.as_ref().unwrap_or(&Groups::NONE);
-            let mut corrections = self.corrections(cols.start, groups);
+            if is_last {
+                // SAFETY: as for `Job::run`.
+                unsafe { self.set_column_terms(&cols, groups) };
+            }
             let mut tiles_left = strips_left * self.tiles.count();
             if plan.route == Route::Stream && plan.prefetches {
                 // The first tile reads the whole slice, while it fetches only its own share of the next.
@@ -296,6 +308,7 @@ impl Task<'_> {
                 groups,
                 folds: Folds { start: first_fold, stride: folds_per_row, depth: plan.fold },
                 shortcut: shortcut.filter(|_| is_last),
+                corrections: self.corrections.as_ref(),
                 corner: (0, cols.start),
             };
             for (index, rows) in self.tiles.parts().enumerate() {
@@ -312,74 +325,56 @@ impl Task<'_> {
                 if !is_first {
                     tile.partial = partial;
                 }
-                let mut finished = Rows { start: self.scratch.cast(), stride: width };
-                if let Some(Shortcut { output, function: None, .. }) = tile.shortcut {
-                    finished = Rows { start: output.at(place.row, place.col), ..*output };
-                }
                 if !is_last {
                     tile.sums = partial;
-                } else if corrections.is_none() {
-                    (tile.sums, tile.sums_stride) = (finished.start.cast(), finished.stride * WORD);
-                }
-                if let Some(corrections) = &mut corrections {
-                    corrections.rows =
-                        self.at(plan.scratch.row_states).cast::<RowState>().wrapping_add(rows.start);
+                } else if let Some(Shortcut { output, function: None, .. }) = tile.shortcut {
+                    (tile.sums, tile.sums_stride) =
+                        (output.at(place.row, place.col).cast(), output.stride * WORD);
                 }
                 lookahead.pace(tiles_left - index, (slice.len() >> word_shift) / UNROLL);
                 // SAFETY: as for `Job::run`. The function is the one for this tile's size.
                 unsafe {
                     self.micro_kernel(tiles, rows.len(), width)(&tile, lookahead);
-                    match tile.shortcut {
-                        Some(shortcut) => self.end_shortcut(shortcut, corrections.as_ref(), place, finished),
-                        None if is_last => (plan.family.finish)(
-                            &self.finish,
-                            corrections.as_ref(),
-                            place,
-                            self.scratch.cast(),
-                        ),
-                        None => {}
+                    if is_last {
+                        self.finish_tile(tile.shortcut, place);
                     }
                 }
             }
         }
     }
 
-    /// Does what a micro-kernel has left of a shortcut. The sums reach `finished` before any function.
+    /// Does what a micro-kernel has left, with the sums that it has stored at the start of the scratch memory.
     #[inline]
-    unsafe fn end_shortcut(
-        &self,
-        shortcut: &Shortcut,
-        corrections: Option<&Corrections<'_>>,
-        place: Place,
-        finished: Rows,
-    ) {
+    unsafe fn finish_tile(&self, shortcut: Option<&Shortcut>, place: Place) {
         let family = self.plan.family;
         // SAFETY: as for `Job::run`.
         unsafe {
-            if let Some(corrections) = corrections {
-                (family.correct)(corrections, shortcut, place, self.scratch.cast(), finished);
-            }
-            if let Some(function) = shortcut.function {
-                let to = Rows { start: shortcut.output.at(place.row, place.col), ..shortcut.output };
-                let block = Block { to, rows: place.rows, width: place.cols };
-                (family.apply)(function, self.job.epilogue.accuracy, block, finished);
+            match shortcut {
+                None => (family.finish)(&self.finish, self.corrections.as_ref(), place, self.scratch.cast()),
+                Some(&Shortcut { output, function: Some(function), .. }) => {
+                    let to = Rows { start: output.at(place.row, place.col), ..output };
+                    let sums = Rows { start: self.scratch.cast(), stride: place.cols };
+                    let block = Block { to, rows: place.rows, width: place.cols };
+                    (family.apply)(function, self.job.epilogue.accuracy, block, sums);
+                }
+                Some(_) => {}
             }
         }
     }
 
-    /// For the strip that starts at `col`, if sums are integers. Each tile sets its own rows.
+    /// Turns the corrections, if sums are integers, to the strip of these columns.
     #[inline]
-    fn corrections<'g>(&self, col: usize, columns: &'g Groups) -> Option<Corrections<'g>> {
-        let (job, plan) = (self.job, self.plan);
-        job.has_integer_sums().then(|| Corrections {
-            rows: null(),
+    unsafe fn set_column_terms(&self, cols: &Range<usize>, tables: &Groups) {
+        let (plan, Some(corrections)) = (self.plan, &self.corrections) else { return };
+        let columns = Columns {
+            count: cols.len(),
+            tables,
+            sums: if plan.sums_columns { self.column_sums(cols.start) } else { null() },
             code_offset: plan.kernel.code_offset,
-            a_shift: if job.a.compute_type() == U8 { 128 } else { 0 },
-            column_sums: if plan.sums_columns { self.column_sums(col) } else { null() },
-            columns,
-            depth: plan.shape.k.wrapping_mul(job.terms.len()) as i32,
-            is_scaled: self.finish.is_scaled,
-        })
+            depth: plan.shape.k.wrapping_mul(self.job.terms.len()) as i32,
+        };
+        // SAFETY: as for `Job::run`.
+        unsafe { (plan.family.column_terms)(&columns, corrections.columns) };
     }
 
     /// `cols`, in the widest strips that have a micro-kernel.

@@ -9,8 +9,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp};
 use zendnnl_simd::{Floats, Ints, Simd};
 
-use super::corrections::{Corrections, correct};
-use super::shortcut::Shortcut;
+use super::corrections::Corrections;
 use crate::elements::{self, for_vectors};
 use crate::eltwise::{self, Block, map_rows};
 use crate::rows::{self, Rows};
@@ -59,12 +58,12 @@ pub struct Finish<'a> {
 /// # Safety
 /// The CPU has the function's level, the epilogue was checked against the output, the buffer's sums
 /// are initialised, and no other thread uses that place of the output.
-pub type FinishFn = unsafe fn(&Finish<'_>, Option<&Corrections<'_>>, Place, *mut TileBuffer);
+pub type FinishFn = unsafe fn(&Finish<'_>, Option<&Corrections>, Place, *mut TileBuffer);
 
 /// A [`FinishFn`].
 pub unsafe fn finish<S: Simd>(
     finish: &Finish<'_>,
-    corrections: Option<&Corrections<'_>>,
+    corrections: Option<&Corrections>,
     place: Place,
     buffer: *mut TileBuffer,
 ) {
@@ -92,7 +91,7 @@ struct Work<'a, S> {
 
 impl<S: Simd> Work<'_, S> {
     #[inline(always)]
-    unsafe fn run(&self, corrections: Option<&Corrections<'_>>, values: &mut [f32]) {
+    unsafe fn run(&self, corrections: Option<&Corrections>, values: &mut [f32]) {
         let Self { simd, width, finish: &Finish { epilogue, extras, ref output, is_scaled, .. }, .. } = *self;
         let target = self.part(output);
         let mut bias = epilogue.bias.as_ref().map(RawMatrix::from);
@@ -110,14 +109,7 @@ impl<S: Simd> Work<'_, S> {
                         self.add_integers(values, term, false);
                     }
                 }
-                let in_place = Rows { start: values.as_mut_ptr(), stride: width };
-                correct::<S>(
-                    corrections,
-                    &Shortcut::to(in_place, is_finished),
-                    self.place,
-                    in_place.start,
-                    in_place,
-                );
+                corrections.apply(simd, self.place, values.as_mut_ptr(), is_finished);
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));

@@ -6,7 +6,7 @@ use zendnnl_base::{Accuracy, DataType, Element, Eltwise, Isa, bf16, f16};
 use zendnnl_simd::{Bf16Dot, QuadDot, Simd};
 
 use super::arithmetic::{Arithmetic, Bf16Pairs, Fma, Pairs, Quads, SmallQuads, Word};
-use super::corrections::{self, CorrectFn};
+use super::corrections::{self, ColumnTermsFn};
 use super::decode::{self, Bf16ToF32, Codes, Decode, ExpandFn, F16ToF32, Words};
 use super::dots::{self, DOT_ROWS};
 use super::epilogue::{self, FinishFn};
@@ -53,7 +53,7 @@ pub struct Family {
     pub prepare: PrepareFn,
     pub load: unsafe fn(&RawMatrix, Rows),
     pub pack: PackFn,
-    pub correct: CorrectFn,
+    pub column_terms: ColumnTermsFn,
     pub finish: FinishFn,
     pub apply: unsafe fn(Eltwise, Accuracy, Block, Rows),
     pub bounds: unsafe fn(&RawMatrix) -> Bounds,
@@ -76,7 +76,7 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             prepare: source::prepare::<S>,
             load: rows::load::<S>,
             pack: pack::pack::<S>,
-            correct: corrections::correct::<S>,
+            column_terms: corrections::column_terms::<S>,
             finish: epilogue::finish::<S>,
             apply: eltwise::apply::<S>,
             bounds: Bounds::of_matrix::<S>,

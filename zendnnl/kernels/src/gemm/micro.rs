@@ -2,7 +2,7 @@
 //!
 //! It is generic over the [`Arithmetic`], the [`Decode`] of B, and the size of the tile. With `FOLDS`,
 //! integer sums are scaled and added to float ones at the end of each group; otherwise it only accumulates.
-//! Complete float sums may then take a [`Shortcut`] to the output.
+//! Complete sums may then take a [`Shortcut`] to the output.
 
 use std::hint::black_box;
 use std::marker::PhantomData;
@@ -11,6 +11,7 @@ use std::ptr::{null, null_mut};
 use zendnnl_simd::{F32, Floats, I32, Ints, Simd, Target, Vectors, math, opaque, prefetch};
 
 use super::arithmetic::{Arithmetic, Word};
+use super::corrections::Corrections;
 use super::decode::{Decode, Dequantizer};
 use super::lookahead::Lookahead;
 use super::panels::{Groups, Strip, WORD};
@@ -22,6 +23,8 @@ use crate::rows::Rows;
 pub const MAX_ROWS: usize = 6;
 /// The most vectors in a row of a panel.
 const MAX_PANEL_VECTORS: usize = 4;
+/// The most vectors in a row of a tile.
+pub const MAX_TILE_VECTORS: usize = 16;
 /// The most rows for which a tile spans several panels.
 const FEW_ROWS: usize = 2;
 
@@ -47,6 +50,16 @@ macro_rules! unrolled {
     )+}};
 }
 
+/// Replaces each vector of a [`Cursor`]'s sums. Its row and column are counted from the tile's corner.
+macro_rules! each {
+    ($sums:ident, |$sum:ident, $row:ident, $col:ident| $result:expr) => {
+        unrolled!($row < ROWS => unrolled!(panel < PANELS => unrolled!(vector < VECTORS => {
+            let ($sum, $col) = ($sums[$row][panel][vector], (panel * VECTORS + vector) * Self::LANES);
+            $sums[$row][panel][vector] = $result;
+        })))
+    };
+}
+
 /// One call of a micro-kernel. Strides are in bytes.
 pub struct Tile<'a> {
     pub a: *const u8,
@@ -62,8 +75,10 @@ pub struct Tile<'a> {
     pub sums_stride: usize,
     pub groups: &'a Groups,
     pub folds: Folds,
-    /// For sums that are complete. Integer ones ignore it.
+    /// For sums that are complete.
     pub shortcut: Option<&'a Shortcut>,
+    /// What integer sums need before it.
+    pub corrections: Option<&'a Corrections>,
     /// The row and the column of the output at which the tile starts.
     pub corner: (usize, usize),
 }
@@ -82,6 +97,7 @@ impl Tile<'_> {
         groups: &Groups::NONE,
         folds: Folds { start: null(), stride: 0, depth: 0 },
         shortcut: None,
+        corrections: None,
         corner: (0, 0),
     };
 }
@@ -130,7 +146,7 @@ impl Tiles {
         let wide_vectors = match (D::NEEDS_SCALES, FOLDS) {
             (true, _) => A::Simd::REGISTERS / 4,
             (_, true) => 8,
-            _ => 16,
+            _ => MAX_TILE_VECTORS,
         };
         let wide_rows = if FOLDS && !A::Simd::FUSES { rows / 2 } else { rows };
         // SSE2 takes the quads of both operands apart to multiply them.
@@ -211,7 +227,10 @@ unsafe fn tile<
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
-            if let Some(shortcut) = tile.shortcut.filter(|_| FOLDS || !A::WORD.is_integer()) {
+            if let Some(shortcut) = tile.shortcut {
+                if let Some(&corrections) = tile.corrections.filter(|_| A::WORD.is_integer() && !FOLDS) {
+                    cursor.correct(&mut sums, corrections, tile.corner.0, shortcut.keeps_integers);
+                }
                 cursor.finish(&mut sums, shortcut, tile.corner);
             }
             cursor.store(&sums, tile.sums, tile.sums_stride);
@@ -284,27 +303,43 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
     }
 
     #[inline(always)]
+    unsafe fn correct(
+        &self,
+        sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
+        corrections: Corrections,
+        first_row: usize,
+        keeps_integers: bool,
+    ) {
+        let simd = self.simd;
+        // SAFETY: as for `TileFn`.
+        unsafe {
+            each!(sums, |sum, row, col| sum - corrections.b_zero_term(simd, first_row + row, col));
+            if corrections.is_asymmetric {
+                each!(sums, |sum, row, col| sum - corrections.a_zero_term(simd, first_row + row, col));
+            }
+            if !keeps_integers {
+                each!(sums, |sum, row, col| corrections
+                    .scale(simd, sum.to_float(), first_row + row, col)
+                    .to_bits());
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn finish(
         &self,
         sums: &mut Sums<A, ROWS, PANELS, VECTORS>,
         shortcut: &Shortcut,
         (first_row, first_col): (usize, usize),
     ) {
-        macro_rules! each {
-            (|$sum:ident, $row:ident, $col:ident| $result:expr) => {
-                unrolled!($row < ROWS => unrolled!(panel < PANELS => unrolled!(vector < VECTORS => {
-                    let ($sum, $col) = (sums[$row][panel][vector].as_floats(), (panel * VECTORS + vector) * Self::LANES);
-                    sums[$row][panel][vector] = $result.to_bits();
-                })))
-            };
-        }
         for addend in shortcut.addends() {
             let addend = Rows { start: addend.at(first_row, first_col), ..*addend };
             // SAFETY: as for `TileFn`.
-            each!(|sum, row, col| sum + unsafe { self.simd.load(addend.at(row, col)) });
+            each!(sums, |sum, row, col| (sum.as_floats() + unsafe { self.simd.load(addend.at(row, col)) })
+                .to_bits());
         }
         if shortcut.rectifies {
-            each!(|sum, row, _col| math::relu(self.simd, sum));
+            each!(sums, |sum, row, _col| math::relu(self.simd, sum.as_floats()).to_bits());
         }
     }
 

@@ -12,6 +12,7 @@ use zendnnl_runtime::{Core, Design};
 use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 
 use super::arithmetic::Word;
+use super::corrections::ColumnTerms;
 use super::dots::DOT_ROWS;
 use super::epilogue::TileBuffer;
 use super::kernel::{Family, Kernel};
@@ -130,6 +131,7 @@ pub struct ScratchLayout {
     pub b_block: usize,
     pub expanded: usize,
     pub column_sums: usize,
+    pub column_terms: usize,
     pub partial_sums: usize,
     pub bytes: usize,
 }
@@ -296,6 +298,11 @@ impl Plan {
         if fold == 0 { DEPTH_UNIT } else { fold }
     }
 
+    #[inline]
+    pub fn has_integer_sums(&self) -> bool {
+        self.kernel.word.is_integer() && self.fold == 0
+    }
+
     /// Cuts the tasks finer, for the threads of a region in which this is one of the products.
     #[inline]
     pub fn share(&mut self, share: &Share) {
@@ -371,6 +378,7 @@ impl Plan {
             b_block: section(true, self.b_block.as_ref().map_or(0, |block| block.bytes), 1),
             expanded: section(self.kernel.decoder.is_some(), expanded_words, geometry.panel_cols * WORD),
             column_sums: section(self.sums_columns, cols, WORD),
+            column_terms: section(self.has_integer_sums(), 1, size_of::<ColumnTerms>()),
             partial_sums: section(true, if self.keeps_sums { cols } else { self.strip_cols }, rows * WORD),
             bytes,
         };

@@ -1,7 +1,7 @@
 //! The commonest epilogues, which need no pass of their own: additions, and then one function.
 //!
-//! A micro-kernel adds and rectifies in its registers, and stores to the output. For integer sums their
-//! [correction](super::corrections) does. The bits are those of the [general way](super::epilogue).
+//! A micro-kernel [corrects](super::corrections), adds and rectifies in its registers, and stores to the output.
+//! The bits are those of the [general way](super::epilogue).
 
 use zendnnl_base::DataType::{F32, S32};
 use zendnnl_base::raw::RawMatrix;
@@ -70,7 +70,7 @@ impl Shortcut {
 
     /// The sums are stored in the output.
     #[inline]
-    pub fn to(output: Rows, keeps_integers: bool) -> Self {
+    fn to(output: Rows, keeps_integers: bool) -> Self {
         Self {
             output,
             addends: [output; MAX_ADDENDS],
