@@ -80,10 +80,23 @@ impl Operator for Job<'_, '_> {
             let is_max = request.bags.is_some_and(|bags| bags.reduction == Reduction::Max);
             // SAFETY: as for `Operator::run`.
             for_type!(t = table.data_type, [F32, Bf16, F16, U8, S8, U4, S4] => unsafe {
-                if is_max { lookup.reduce(t, true, bags) } else { lookup.reduce(t, false, bags) }
+                match (is_max, request.weights, request.padding_index) {
+                    (true, ..) => lookup.reduce(t, Mode::Max, bags),
+                    (_, None, None) => lookup.reduce(t, Mode::PlainSum, bags),
+                    _ => lookup.reduce(t, Mode::Sum, bags),
+                }
             });
         }
     }
+}
+
+/// Each has a loop of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// With no weights or padding. The fewer instructions a row takes, the more rows the CPU awaits at once.
+    PlainSum,
+    Sum,
+    Max,
 }
 
 /// The methods are as unsafe as [`Operator::run`], and expect a constant type and mode. Lengths are in bytes.
@@ -135,15 +148,14 @@ impl CheckedIndices {
 
 impl<S: Simd> Lookup<'_, S> {
     #[inline(always)]
-    unsafe fn reduce(&self, data_type: DataType, is_max: bool, bags: Range<usize>) {
+    unsafe fn reduce(&self, data_type: DataType, mode: Mode, bags: Range<usize>) {
         for bag in bags {
             let (positions, mut col) = (self.request.bag(bag), 0);
             while col < self.output.cols {
                 let left = self.output.cols - col;
                 macro_rules! pass {
                     ($vectors:expr, $cols:expr) => {{
-                        let sums =
-                            self.pass::<{ $vectors }>(data_type, is_max, positions.clone(), col, $cols);
+                        let sums = self.pass::<{ $vectors }>(data_type, mode, positions.clone(), col, $cols);
                         self.store(data_type, sums, bag, col..col + $cols);
                         col += $cols;
                     }};
@@ -167,14 +179,16 @@ impl<S: Simd> Lookup<'_, S> {
     unsafe fn pass<const VECTORS: usize>(
         &self,
         data_type: DataType,
-        is_max: bool,
+        mode: Mode,
         positions: Range<usize>,
         col: usize,
         cols: usize,
     ) -> [S::F32; VECTORS] {
         let (simd, &Embedding { weights, bags, .. }) = (self.simd, self.request);
+        let (weights, is_max) = (weights.filter(|_| mode != Mode::PlainSum), mode == Mode::Max);
         let (start, bytes) = (data_type.bytes_for(col), data_type.bytes_for(cols));
         let mut sums = [simd.splat(if is_max { f32::NEG_INFINITY } else { -0.0 }); VECTORS];
+        let factor_bytes = if data_type.is_float() { 0 } else { self.factor_bytes };
         let (mut count, mut total_weight) = (0usize, 0.0);
         for position in positions {
             // SAFETY: as for `Operator::run`.
@@ -183,14 +197,13 @@ impl<S: Simd> Lookup<'_, S> {
                 for line in 0..bytes.div_ceil(CACHE_LINE) {
                     prefetch_near(later.wrapping_add(line * CACHE_LINE));
                 }
-                prefetch_near(later.wrapping_add(bytes + self.factor_bytes - 1));
+                prefetch_near(later.wrapping_add(bytes + factor_bytes - 1));
                 let index = self.indices.get(position);
-                if index == self.padding {
+                if mode != Mode::PlainSum && index == self.padding {
                     continue;
                 }
 
                 let row = self.row(index);
-                let values = self.values::<VECTORS>(data_type, row.add(start), cols);
                 let (mut scale, mut bias) = match data_type.is_float() {
                     true => (simd.splat(1.0), simd.splat(-0.0)),
                     false => (self.factor(row, 0), self.factor(row, 1)),
@@ -202,6 +215,7 @@ impl<S: Simd> Lookup<'_, S> {
                     bias = if data_type.is_float() { bias } else { bias * weight };
                     total_weight += f64::from(weights[position]);
                 }
+                let values = self.values::<VECTORS>(data_type, row.add(start), cols);
                 for i in 0..VECTORS {
                     sums[i] = match is_max {
                         true => math::max(values[i].mul_add(scale, bias), sums[i]),
