@@ -12,7 +12,7 @@ from .race import race
 HELP = """\
   table      the rows that have targets (the default)
   resnet     the convolutions of ResNet-50
-  every_m    1 to 32 rows, in four formats
+  every_m    1 to 32 rows, in each format
   odd        sizes that are no multiple of anything
   FOLDER     a sample of the matmul-*.txt files in it, in benchdnn's formats
   models     the three model examples

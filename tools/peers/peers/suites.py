@@ -56,7 +56,7 @@ def resnet() -> list[Row]:
 
 
 def every_m() -> list[Row]:
-    return [(kind, (m, 2048, 2560)) for kind in ("f32", "bf16", "q8_0", "w4a8") for m in range(1, 33)]
+    return [(kind, (m, 2048, 2560)) for kind in FORMATS for m in range(1, 33)]
 
 
 def odd(seed: int) -> list[Row]:
