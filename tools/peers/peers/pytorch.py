@@ -80,7 +80,7 @@ def zendnn(problem: Problem) -> Call | None:
             return output
 
         return returning(linear)
-    if kind == "int8":
+    if kind == "int8" and zentorch._C.is_avx512_supported():
         weights, one, zero = y.clone(), torch.ones(1), torch.zeros(1, dtype=torch.int32)
         return returning(
             lambda: zen.zentorch_qlinear(x, weights, one, zero, one, zero, None, None, None, torch.float32)
