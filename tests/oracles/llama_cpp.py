@@ -13,7 +13,7 @@ FOLDER = Path(sys.argv[1])
 # With Q8_0, rounding alone moves the perplexity of 4 windows by 0.3%, so it takes 32 to tell 0.5%.
 TEXT, WINDOWS = FOLDER / "llama.cpp/tools/server/README.md", "32"
 FORMATS = ["f32", "bf16", "q8_0"]
-BUILDS, PAIRS = ["without", "with"], 9
+BUILDS, PAIRS = ["without", "with"], 10
 THREADS = str(len(os.sched_getaffinity(0)))
 
 

@@ -341,15 +341,33 @@ fn a_narrow_range_far_from_zero_survives_dynamic_quantisation() {
 }
 
 #[test]
-fn a_row_far_from_zero_changes_no_bit_of_the_others() {
-    let (k, relu) = (12, [PostOp::Eltwise(Eltwise::Relu)]);
+fn a_row_far_from_zero_is_right_among_ordinary_ones() {
     for (context, (m, n)) in contexts_and_shapes() {
+        for far in [0, m / 2, m - 1] {
+            let (mut a, b) = ([0.0, 2.0].repeat(m), vec![127i8; 2 * n]);
+            a[2 * far..][..2].copy_from_slice(&[1000.0, 1000.01]);
+            let source = Source::new(matrix(&a, m, 2)).quantize_dynamically(U8, Granularity::Token);
+            let output = output_of(context, Matmul::new(source, Matrix::new(&b, 2, n).unwrap()), m, n);
+            for (actual, row) in output.chunks(n).zip(a.chunks(2)) {
+                let is_right = |x: &f32| (x / (127.0 * (row[0] + row[1])) - 1.0).abs() < 1e-6;
+                assert!(actual.iter().all(is_right), "{actual:?} for {row:?} on {}", context.isa());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_row_far_from_zero_changes_no_bit_of_the_others() {
+    let (k, functions) = (12, [Eltwise::Relu, Eltwise::GeluErf]);
+    for ((context, (m, n)), function) in contexts_and_shapes().flat_map(|case| functions.map(|f| (case, f))) {
+        let residual = random_values(4, m * n);
+        let post_ops = [PostOp::Binary(Binary::Add, matrix(&residual, m, n)), PostOp::Eltwise(function)];
         let (mut a, bias) = (random_values(1, m * k), random_values(2, n));
         let b: Vec<i8> = random_values(3, k * n).iter().map(|x| (x * 127.0) as i8).collect();
         let all_but_the_first_row = |a: &[f32]| {
             let a = Source::new(matrix(a, m, k)).quantize_dynamically(U8, Granularity::Token);
             let matmul = Matmul::new(a, Matrix::new(&b, k, n).unwrap()).bias(matrix(&bias, 1, n));
-            bits(&output_of(context, matmul.post_ops(&relu), m, n)[n..])
+            bits(&output_of(context, matmul.post_ops(&post_ops), m, n)[n..])
         };
         let before = all_but_the_first_row(&a);
         a[..k].iter_mut().for_each(|x| *x += 1000.0);

@@ -90,7 +90,7 @@ impl Operator for Job<'_, '_> {
     }
 }
 
-/// Each has a loop of its own.
+/// How the rows of a bag are combined. Each way has a loop of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     /// With no weights or padding. The fewer instructions a row takes, the more rows the CPU awaits at once.

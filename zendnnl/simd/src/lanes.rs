@@ -211,7 +211,7 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
 
     #[inline(always)]
     fn round(self) -> Self {
-        self.map(|x| (x + NO_FRACTION) - NO_FRACTION)
+        self.map(|x| if N == MAX_LANES { x.round_ties_even() } else { (x + NO_FRACTION) - NO_FRACTION })
     }
 
     #[inline(always)]

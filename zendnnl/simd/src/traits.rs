@@ -30,7 +30,8 @@ pub trait Vectors: Copy {
     /// A vector of `i32`, which also serves as pairs of `i16` and as quads of bytes.
     type I32: Ints<Floats = Self::F32>;
 
-    /// Whether the level has [`Vectors::look_up`], as a single instruction.
+    /// Whether the level has [`Vectors::look_up`], as a single instruction, and a [`Floats::round`] that
+    /// ignores the rounding mode.
     const LOOKS_UP: bool = false;
 
     /// `value` in every lane.

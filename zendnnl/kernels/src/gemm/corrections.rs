@@ -39,7 +39,7 @@ pub struct ColumnTerms {
 }
 
 /// What the [`ColumnTerms`] of a strip are made from.
-pub struct Columns<'a> {
+pub struct ColumnInputs<'a> {
     pub count: usize,
     pub tables: &'a Groups,
     /// The sums of their codes, or null if A is symmetric.
@@ -52,11 +52,11 @@ pub struct Columns<'a> {
 
 /// # Safety
 /// The CPU has the function's level, the tables and sums have whole vectors of the columns, and the terms are writable.
-pub type ColumnTermsFn = unsafe fn(&Columns<'_>, *mut ColumnTerms);
+pub type ColumnTermsFn = unsafe fn(&ColumnInputs<'_>, *mut ColumnTerms);
 
 /// A [`ColumnTermsFn`].
-pub unsafe fn column_terms<S: Simd>(columns: &Columns<'_>, terms: *mut ColumnTerms) {
-    let Columns { count, tables, sums, code_offset, depth } = *columns;
+pub unsafe fn column_terms<S: Simd>(columns: &ColumnInputs<'_>, terms: *mut ColumnTerms) {
+    let ColumnInputs { count, tables, sums, code_offset, depth } = *columns;
     debug_assert!(count <= MAX_COLS);
     // SAFETY: the caller vouches for the level and the memory. Tables with one row are dense across panels.
     unsafe {
@@ -97,7 +97,7 @@ impl Corrections {
         }
     }
 
-    /// za·Σ(b - zb), for an asymmetric A whose za [is near](Self::is_far).
+    /// za·Σ(b - zb), for an asymmetric A whose row is not [far](Self::is_far).
     #[inline(always)]
     pub unsafe fn a_zero_term<S: Simd>(&self, simd: S, row: usize, col: usize) -> S::I32 {
         // SAFETY: the caller vouches for the memory.

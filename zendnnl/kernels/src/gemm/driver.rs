@@ -7,7 +7,7 @@ use zendnnl_base::DataType::U8;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
-use super::corrections::{Columns, Corrections};
+use super::corrections::{ColumnInputs, Corrections};
 use super::epilogue::{Extras, Finish, Place};
 use super::gather::gather;
 use super::lookahead::Lookahead;
@@ -71,8 +71,8 @@ struct Pass {
     depth: Range<usize>,
     is_first: bool,
     is_last: bool,
-    /// Whether it is the last, and the task's rows allow the shortcut.
-    takes_shortcut: bool,
+    /// Whether it is the last, when the states of the task's rows are final, and none of them is far.
+    allows_shortcut: bool,
     a: *const u8,
     a_stride: usize,
 }
@@ -122,8 +122,8 @@ impl Task<'_> {
                     let (is_first, is_last) = (index == 0, index + 1 == passes);
                     let is_far =
                         |corrections: Corrections| self.rows.clone().any(|row| corrections.is_far(row));
-                    let takes_shortcut = is_last && !self.corrections.is_some_and(is_far);
-                    let pass = Pass { depth, is_first, is_last, takes_shortcut, a, a_stride };
+                    let allows_shortcut = is_last && !self.corrections.is_some_and(is_far);
+                    let pass = Pass { depth, is_first, is_last, allows_shortcut, a, a_stride };
                     match self.job.b {
                         Rhs::Plain(weights) => {
                             self.multiply_plain(&pass, block, &Unpacked::new(weights, item))
@@ -254,7 +254,7 @@ impl Task<'_> {
             Some(decoder) if plan.route != Route::Dots => (&kernel.tiles, Some(decoder.expand)),
             _ => (&kernel.tiles, None),
         };
-        let shortcut = self.shortcut.as_ref().filter(|_| pass.takes_shortcut && width == b.cols);
+        let shortcut = self.shortcut.as_ref().filter(|_| pass.allows_shortcut && width == b.cols);
         let kept_cols = if plan.keeps_sums { cols.start - self.cols.start } else { 0 };
         let strip_sums = self.at(plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD);
         let folds_per_row = pass.depth.len().checked_div(plan.fold).unwrap_or(0);
@@ -343,7 +343,7 @@ impl Task<'_> {
         }
     }
 
-    /// Does what a micro-kernel has left, with the sums that it has stored at the start of the scratch memory.
+    /// Does what a micro-kernel has left undone, if anything. Its sums are then at the start of the scratch memory.
     #[inline]
     unsafe fn finish_tile(&self, shortcut: Option<&Shortcut>, place: Place) {
         let family = self.plan.family;
@@ -362,11 +362,11 @@ impl Task<'_> {
         }
     }
 
-    /// Turns the corrections, if sums are integers, to the strip of these columns.
+    /// Computes the terms of a strip's columns, if sums are integers.
     #[inline]
     unsafe fn set_column_terms(&self, cols: &Range<usize>, tables: &Groups) {
         let (plan, Some(corrections)) = (self.plan, &self.corrections) else { return };
-        let columns = Columns {
+        let columns = ColumnInputs {
             count: cols.len(),
             tables,
             sums: if plan.sums_columns { self.column_sums(cols.start) } else { null() },

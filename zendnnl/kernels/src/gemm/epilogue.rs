@@ -190,7 +190,10 @@ impl<S: Simd> Work<'_, S> {
             if epilogue.alpha != 1.0 {
                 map_rows!(simd: S, one_row, [x = sums] => x * simd.splat(epilogue.alpha));
             }
-            if epilogue.beta != 0.0 {
+            if epilogue.beta == 1.0 {
+                // The shortcut only adds, and a product could flush a subnormal value.
+                eltwise::combine::<S>(Binary::Add, block, sums, self.old_output());
+            } else if epilogue.beta != 0.0 {
                 let beta = simd.splat(epilogue.beta);
                 map_rows!(simd: S, block, [x = sums, old = self.old_output()] => old.mul_add(beta, x));
             }

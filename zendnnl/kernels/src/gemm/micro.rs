@@ -77,7 +77,7 @@ pub struct Tile<'a> {
     pub folds: Folds,
     /// For sums that are complete.
     pub shortcut: Option<&'a Shortcut>,
-    /// What integer sums need before it.
+    /// What integer sums need before the shortcut.
     pub corrections: Option<&'a Corrections>,
     /// The row and the column of the output at which the tile starts.
     pub corner: (usize, usize),

@@ -13,8 +13,8 @@ use crate::{Floats, Ints, MAX_LANES, Vectors};
 const PIECES: usize = MAX_LANES;
 const PIECES_PER_UNIT: f32 = 8.0 / 3.0;
 
-/// For each piece, the polynomial that interpolates minus the tail at the Chebyshev nodes. The constant term
-/// comes first, and the variable is the distance from the centre, in pieces.
+/// For each piece, the polynomial that interpolates minus the tail at the Chebyshev nodes: those of -½ to ½, or
+/// of 0 to ½ in the first. The constant term comes first, and the variable is the distance from the centre, in pieces.
 const PRECISE: [[f32; 6]; PIECES - 1] = [
     [-5.0e-1, 1.496_033_5e-1, 4.581_794e-8, -3.506_699_6e-3, 1.285_683_1e-6, 7.223_236e-5],
     [-3.538_302_5e-1, 1.394_456_6e-1, -9.804_516e-3, -2.808_634_7e-3, 3.258_045_8e-4, 4.974_702e-5],
