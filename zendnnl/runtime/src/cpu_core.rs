@@ -18,6 +18,8 @@ pub struct Core {
 /// The designs that are known to want other choices than the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Design {
+    /// AMD's Zen 3. Its second-level cache is small, but the third keeps up with a tile.
+    Zen3,
     /// AMD's Zen 4. A product of 512 bits takes it two cycles, which leaves time to load and to decode.
     Zen4,
     /// AMD's Zen 5. It has pipes to spare for decoding, and reads fastest from one stream, fetched ahead.
@@ -47,10 +49,11 @@ fn design() -> Design {
     let cpu = raw_cpuid::CpuId::new();
     let is_amd = cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
     match cpu.get_feature_info().filter(|_| is_amd).map(|info| info.family_id()) {
-        // Zen 3 is in the same family, but has no AVX-512.
+        // Of the two designs in this family, only the later has AVX-512.
         Some(0x19) if cpu.get_extended_feature_info().is_some_and(|features| features.has_avx512f()) => {
             Design::Zen4
         }
+        Some(0x19) => Design::Zen3,
         Some(0x1a) => Design::Zen5,
         _ => Design::Other,
     }

@@ -24,9 +24,6 @@ use crate::rows::Rows;
 use crate::split::{Split, chunks};
 use crate::window::Windows;
 
-/// How far ahead of the arithmetic packed weights are fetched when they are read as one stream.
-const STREAM_DISTANCE: usize = 8 << 10;
-
 /// B, for the driver.
 #[derive(Clone, Copy)]
 pub enum Rhs<'a> {
@@ -276,7 +273,7 @@ impl Task<'_> {
             if plan.route == Route::Stream && plan.prefetches {
                 // The first tile reads the whole slice, while it fetches only its own share of the next.
                 let tiles = self.tiles.count();
-                let distance = STREAM_DISTANCE + steps * b.stride * (tiles - 1) / tiles;
+                let distance = plan.stream_distance + steps * b.stride * (tiles - 1) / tiles;
                 (*lookahead, tiles_left) = (
                     Lookahead::over(b.start.wrapping_add(distance), 1, steps * b.stride, 0)
                         .near(plan.fetches_near),

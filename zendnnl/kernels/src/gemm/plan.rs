@@ -33,6 +33,8 @@ const BLOCK_WORDS: usize = 1024;
 const BLOCK_ROWS: usize = 128;
 /// The most rows of a tile that keeps its float sums in 32 registers, beside the integer ones of a fold.
 const ROOMY_FOLD_ROWS: usize = 3;
+/// Up to this many rows, Zen 3 widens bytes to pairs in each tile sooner than it does so once, in memory.
+const WIDENING_ROWS: usize = 64;
 /// Panels and tables of no more rows than this end before a second stream has got up to speed.
 const SHORT_DEPTH: usize = 1024;
 /// The bytes from a line to the next in its set of the first-level cache.
@@ -104,6 +106,8 @@ pub struct Plan {
     pub decodes_in_registers: bool,
     /// Whether B is fetched ahead of its use.
     pub prefetches: bool,
+    /// How many bytes ahead of the arithmetic a stream is fetched.
+    pub stream_distance: usize,
     /// Whether a stream is fetched all the way into the first-level cache.
     pub fetches_near: bool,
     /// The stride, in bytes, of a prepared block of A; `None` if A is read where it lies.
@@ -152,22 +156,29 @@ impl Plan {
             (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
 
         // With time to spare, loading and decoding B again for each tile is cheaper than any store.
-        let has_slack = core.design != Design::Other && geometry.lanes == MAX_LANES;
+        let has_slack = matches!(core.design, Design::Zen4 | Design::Zen5) && geometry.lanes == MAX_LANES;
+        let decodes_again = match core.design {
+            Design::Zen3 => word != Word::Pair || m <= WIDENING_ROWS,
+            _ => has_slack || m <= STREAM_ROWS,
+        };
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
             let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
-            has_whole_steps
-                && (m <= decoder.tiles.rows || decoder.is_cheap && (m <= STREAM_ROWS || has_slack))
+            has_whole_steps && (m <= decoder.tiles.rows || decoder.is_cheap && decodes_again)
         });
         let tiles = in_registers.map_or(&kernel.tiles, |decoder| &decoder.tiles);
         let tile_rows = match route {
             Route::Dots => m.min(DOT_ROWS),
             _ if fold > 0 && has_slack && m > tiles.rows => ROOMY_FOLD_ROWS,
+            // With every register taken, Zen 3 multiplies pairs a little more slowly.
+            _ if core.design == Design::Zen3 && word == Word::Pair && fold == 0 && m > STREAM_ROWS => {
+                tiles.rows - 1
+            }
             _ => m.min(tiles.rows),
         };
         let has_one_stream = match core.design {
             Design::Zen4 => has_slack && fold > 0 && k <= SHORT_DEPTH,
             Design::Zen5 => !b_is_small,
-            Design::Other => false,
+            Design::Zen3 | Design::Other => false,
         };
         let strip_cols = match (route, &kernel.decoder, in_registers) {
             (Route::Dots, ..) => geometry.lanes,
@@ -184,6 +195,7 @@ impl Plan {
             Route::Stream | Route::InPlace | Route::Dots => n,
         };
 
+        let a_room = if core.design == Design::Zen3 { core.l2 } else { core.l2 / 2 };
         // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
         let l2 = core.l2 / WORD;
         let max_depth = match route {
@@ -194,7 +206,7 @@ impl Plan {
             _ => {
                 // Short folds may take as much room again as the words.
                 let folds = core.l2 / 2 / BLOCK_ROWS / size_of::<Fold>();
-                (BLOCK_WORDS.min(l2 / 2 / BLOCK_ROWS) * word.depth()).min(if fold > 0 {
+                (BLOCK_WORDS.min(a_room / WORD / BLOCK_ROWS) * word.depth()).min(if fold > 0 {
                     folds * fold
                 } else {
                     usize::MAX
@@ -234,7 +246,7 @@ impl Plan {
 
         let row_bytes = a_bytes + longest.checked_div(fold).unwrap_or(0) * size_of::<Fold>();
         let max_rows =
-            if m <= STREAM_ROWS { STREAM_ROWS } else { (core.l2 / 2 / row_bytes.max(1)).clamp(1, TASK_ROWS) };
+            if m <= STREAM_ROWS { STREAM_ROWS } else { (a_room / row_bytes.max(1)).clamp(1, TASK_ROWS) };
         let keeps_sums = depth.count() > 1 || terms > 1;
         let sums_columns = word.is_integer() && fold == 0 && a.is_asymmetric();
         let max_cols = if keeps_sums {
@@ -252,11 +264,11 @@ impl Plan {
         };
         // The CPU follows the several streams of a wide tile, or of plain rows, better by itself, unless
         // decoding keeps it from looking far ahead. Zen 4 follows any stream that is read without a pause.
+        let is_wide_and_plain = strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0;
         let follows = match core.design {
+            Design::Zen3 => m == 1 || is_wide_and_plain,
             Design::Zen4 => m <= if fold > 0 { 2 } else { tile_rows },
-            Design::Zen5 | Design::Other => {
-                strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0
-            }
+            Design::Zen5 | Design::Other => is_wide_and_plain,
         };
         let prefetches = match route {
             Route::InPlace | Route::Dots => false,
@@ -280,6 +292,7 @@ impl Plan {
             strip_cols,
             decodes_in_registers: in_registers.is_some(),
             prefetches,
+            stream_distance: if core.design == Design::Zen3 { 2 << 10 } else { 8 << 10 },
             fetches_near: core.design == Design::Zen5,
             a_stride,
             run_in_place,

@@ -35,6 +35,7 @@ static MODELS: [Family; 2] = {
 
 const TINY: Core = Core { l1: 4 << 10, l2: 16 << 10, design: Design::Other };
 const SERVER: Core = Core { l1: 48 << 10, l2: 2 << 20, design: Design::Other };
+const ZEN_3: Core = Core { l1: 32 << 10, l2: 512 << 10, design: Design::Zen3 };
 const ZEN_4: Core = Core { l1: 32 << 10, l2: 1 << 20, design: Design::Zen4 };
 const ZEN_5: Core = Core { l1: 48 << 10, l2: 1 << 20, design: Design::Zen5 };
 
@@ -69,7 +70,7 @@ fn formats() -> impl Strategy<Value = Formats> {
 fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
     check_property(1000, Case::any(shapes_up_to(40, 150, 300), formats()), |case| {
         for family in &MODELS {
-            check(&case, family, &[[TINY, SERVER, ZEN_4, ZEN_5][case.shape.0 % 4]]);
+            check(&case, family, &[[TINY, SERVER, ZEN_3, ZEN_4, ZEN_5][case.shape.0 % 5]]);
         }
     });
 }
@@ -78,7 +79,7 @@ fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
 fn the_size_of_the_blocks_changes_no_bit_with_packed_weights() {
     check_property(500, Case::any(shapes_up_to(100, 600, 200), formats()), |case| {
         native_families().for_each(|family| {
-            check(&case, family, if case.packed { &[TINY, SERVER, ZEN_4, ZEN_5] } else { &[TINY] })
+            check(&case, family, if case.packed { &[TINY, SERVER, ZEN_3, ZEN_4, ZEN_5] } else { &[TINY] })
         });
     });
 }
@@ -99,8 +100,9 @@ fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[
         (dynamic(U8, Granularity::Token), S8, false),
         (dynamic(S8, Granularity::Group(4)), S4, true),
     ];
-    let machines =
-        native_families().chain(&MODELS).flat_map(|family| [SERVER, ZEN_4, ZEN_5].map(|core| (family, core)));
+    let machines = native_families()
+        .chain(&MODELS)
+        .flat_map(|family| [SERVER, ZEN_3, ZEN_4, ZEN_5].map(|core| (family, core)));
     for ((family, core), (encoding, b_type, transposed)) in
         machines.flat_map(|machine| formats.map(|f| (machine, f)))
     {
