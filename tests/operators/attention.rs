@@ -95,7 +95,7 @@ fn random_cases_match_the_reference() {
         let (batch, key_heads, group) = (dice.size(2), dice.size(2), dice.pick(&[1, 1, 2, 3, 8]));
         let (queries, keys) = match (is_large, dice.one_in(2)) {
             (false, true) => (dice.size(3), dice.size(700)),
-            (false, false) => (dice.size(70), dice.size(210)),
+            (false, false) => (dice.size(70), dice.size(420)),
             (true, true) => (dice.size(2), dice.number(1000..3000)),
             (true, false) => (dice.number(100..700), dice.number(100..700)),
         };

@@ -20,6 +20,8 @@ use crate::{Machine, Ran};
 
 /// The keys in a block: whole tiles, and whole vectors. It fixes the order of the sums.
 const KEYS: usize = 96;
+/// Panels of no more rows leave room in the first-level cache for the scores of twice as many keys.
+const NARROW_PANEL: usize = 16;
 /// The scores whose exponentials are interleaved, and added up first.
 const TOGETHER: usize = 4;
 /// The most rows in a unit. More would save little more of the copying of keys and values.
@@ -40,7 +42,8 @@ pub unsafe fn run(machine: &Machine, problem: &Checked) -> Result<Ran> {
     };
     let parts = Split::into_parts(rows, panel, Split::at_most(rows, panel, max_rows).count().max(wanted));
 
-    let job = Job { problem, level: machine.level, panel, parts };
+    let keys = if panel <= NARROW_PANEL { 2 * KEYS } else { KEYS };
+    let job = Job { problem, level: machine.level, panel, keys, parts };
     let products =
         (groups * rows) as f64 * Group::visible(problem, rows / 2) as f64 * (size + value_size) as f64;
     let scratch = job.sections().into_iter().fold(0, usize::saturating_add);
@@ -61,6 +64,8 @@ struct Job<'a> {
     level: Level,
     /// The rows in a panel.
     panel: usize,
+    /// The keys in a block.
+    keys: usize,
     /// The rows of a group's units.
     parts: Split,
 }
@@ -74,10 +79,10 @@ impl Job<'_> {
                 self.parts.longest().next_multiple_of(self.panel),
                 (size + value_size + 3).next_multiple_of(MAX_LANES),
             ),
-            (KEYS, spread(size)),
-            (value_size, spread(KEYS)),
-            (KEYS, self.panel),
-            (self.panel, spread(size.max(value_size).max(KEYS))),
+            (self.keys, spread(size)),
+            (value_size, spread(self.keys)),
+            (self.keys, self.panel),
+            (self.panel, spread(size.max(value_size).max(self.keys))),
         ]
         .map(|(rows, stride)| rows.saturating_mul(stride))
     }
@@ -101,7 +106,7 @@ impl Operator for Job<'_> {
                 rows: self.parts.part(part),
                 panels,
                 keys: Rows { start: keys, stride: spread(self.problem.key.cols()) },
-                values: Rows { start: values, stride: spread(KEYS) },
+                values: Rows { start: values, stride: spread(self.keys) },
                 scores,
                 staging,
             };
@@ -147,11 +152,11 @@ impl<S: Simd> Unit<'_, S> {
             for panel in self.panels() {
                 self.begin(&panel);
             }
-            for block in chunks(0..end, KEYS) {
+            for block in chunks(0..end, self.job.keys) {
                 let [keys, values] = self.group.keys_and_values(&block);
                 rows::load::<S>(&keys, self.keys);
                 rows::load::<S>(&values.transposed(), self.values);
-                let upcoming = self.group.keys_and_values(&(block.end..end.min(block.end + KEYS)));
+                let upcoming = self.group.keys_and_values(&(block.end..end.min(block.end + self.job.keys)));
 
                 for panel in self.panels() {
                     let seen = block.start..Group::visible(problem, panel.rows.end - 1).min(block.end);
@@ -224,7 +229,7 @@ impl<S: Simd> Unit<'_, S> {
 
     #[inline(always)]
     unsafe fn apply_mask(&self, mask: &RawTensor, rows: &Range<usize>, keys: &Range<usize>, scores: Block) {
-        let (simd, staged) = (self.simd, Rows { start: self.staging, stride: spread(KEYS) });
+        let (simd, staged) = (self.simd, Rows { start: self.staging, stride: spread(self.job.keys) });
         // SAFETY: as for `Operator::run`.
         unsafe {
             if mask.strides[2] == 0 && (mask.strides[1] == 0 || self.job.problem.group == 1) {
