@@ -20,8 +20,6 @@ const CYCLES_PER_VALUE: f64 = 0.3;
 
 /// The most indices by which the fetching of rows runs ahead.
 const DISTANCE: usize = 32;
-/// Wide rows are fetched only so far ahead that they stay in the first-level cache.
-const FETCHED_BYTES: usize = 12 << 10;
 
 /// The most vectors of a result that are summed in one pass over a bag.
 const MAX_VECTORS: usize = 8;
@@ -43,7 +41,7 @@ pub fn run(machine: &Machine, requests: &[Embedding<'_>], outputs: &mut [MatrixM
     unsafe {
         operator::run(
             machine,
-            &Job { requests, outputs },
+            &Job { requests, outputs, fetched_bytes: machine.core.l1 / 4 },
             Work { name: "embedding", units, cycles, scratch: 0 },
         )
     }
@@ -53,6 +51,8 @@ pub fn run(machine: &Machine, requests: &[Embedding<'_>], outputs: &mut [MatrixM
 struct Job<'a, 'b> {
     requests: &'a [Embedding<'a>],
     outputs: &'a [MatrixMut<'b>],
+    /// Wide rows are fetched only so far ahead that they stay in the first-level cache.
+    fetched_bytes: usize,
 }
 
 impl Operator for Job<'_, '_> {
@@ -70,7 +70,8 @@ impl Operator for Job<'_, '_> {
                 stride: table.data_type.bytes_for(table.row_stride),
                 value_bytes: table.data_type.bytes_for(table.cols),
                 factor_bytes,
-                distance: (FETCHED_BYTES / table.data_type.bytes_for(table.cols).max(1)).clamp(2, DISTANCE),
+                distance: (self.fetched_bytes / table.data_type.bytes_for(table.cols).max(1))
+                    .clamp(2, DISTANCE),
                 output,
                 f32_output: rows::dense(&output, F32),
                 indices: CheckedIndices::new(request.indices),
