@@ -42,7 +42,10 @@ impl Memory {
         let (level, values) = (Level::best(None), bytemuck::cast_slice::<u8, f32>(&self.0));
         let parts = values.chunks(values.len().div_ceil(threads).next_multiple_of(16)).collect();
         // Intel's cores want many streams, and AMD's are a little faster with fewer.
-        total_of_best(parts, |part| level.dispatch(Reads::<8>(part)).max(level.dispatch(Reads::<2>(part))))
+        total_of_best(parts, |part| {
+            let few = level.dispatch(Reads::<2>(part)).max(level.dispatch(Reads::<4>(part)));
+            few.max(level.dispatch(Reads::<8>(part)))
+        })
     }
 
     /// Reads it all once, which pushes other data out of this core's caches.
