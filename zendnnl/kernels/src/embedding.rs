@@ -216,14 +216,19 @@ impl<S: Simd> Lookup<'_, S> {
                     bias = if data_type.is_float() { bias } else { bias * weight };
                     total_weight += f64::from(weights[position]);
                 }
-                let values = self.values::<VECTORS>(data_type, row.add(start), cols);
-                for i in 0..VECTORS {
-                    sums[i] = match is_max {
-                        true => math::max(values[i].mul_add(scale, bias), sums[i]),
-                        false if data_type.is_float() => values[i].mul_add(scale, sums[i]),
-                        // The bias cancels most of the product, which is best done before the sum grows.
-                        false => values[i].mul_add(scale, bias) + sums[i],
-                    };
+                // Two vectors at a time leave the sums their registers.
+                for first in (0..VECTORS).step_by(2) {
+                    let from = row.wrapping_add(start + data_type.bytes_for(first * S::LANES));
+                    let values = self.values(data_type, from, cols.saturating_sub(first * S::LANES));
+                    for i in 0..2 {
+                        let sum = &mut sums[first + i];
+                        *sum = match is_max {
+                            true => math::max(values[i].mul_add(scale, bias), *sum),
+                            false if data_type.is_float() => values[i].mul_add(scale, *sum),
+                            // The bias cancels most of the product, which is best done before the sum grows.
+                            false => values[i].mul_add(scale, bias) + *sum,
+                        };
+                    }
                 }
             }
         }
@@ -273,31 +278,25 @@ impl<S: Simd> Lookup<'_, S> {
         }
     }
 
-    /// `cols` values of a row. Those of 4 bits come as a vector of even columns and then one of odd columns.
+    /// Up to `cols` values of a row. Those of 4 bits come as a vector of even columns and one of odd columns.
     #[inline(always)]
-    unsafe fn values<const VECTORS: usize>(
-        &self,
-        data_type: DataType,
-        from: *const u8,
-        cols: usize,
-    ) -> [S::F32; VECTORS] {
-        let (simd, mut values) = (self.simd, [self.simd.splat(0.0); VECTORS]);
-        for i in 0..VECTORS {
-            let (from, left) =
-                (from.wrapping_add(data_type.bytes_for(i * S::LANES)), cols.saturating_sub(i * S::LANES));
-            // SAFETY: as for `Operator::run`.
-            unsafe {
-                if !matches!(data_type, U4 | S4) {
-                    if left > 0 {
-                        values[i] = elements::load_floats(simd, data_type, from, left.min(S::LANES));
-                    }
-                } else if i % 2 == 0 {
-                    let bytes = elements::load_bits(simd, U8, from, left.div_ceil(2).min(S::LANES));
-                    let (even, odd) = match data_type {
-                        U4 => (bytes & simd.splat_int(0xf), bytes >> 4),
-                        _ => ((bytes << 28).shr_signed(28), (bytes << 24).shr_signed(28)),
-                    };
-                    (values[i], values[i + 1]) = (even.to_float(), odd.to_float());
+    unsafe fn values(&self, data_type: DataType, from: *const u8, cols: usize) -> [S::F32; 2] {
+        let (simd, mut values) = (self.simd, [self.simd.splat(0.0); 2]);
+        // SAFETY: as for `Operator::run`.
+        unsafe {
+            if matches!(data_type, U4 | S4) {
+                let bytes = elements::load_bits(simd, U8, from, cols.div_ceil(2).min(S::LANES));
+                let (even, odd) = match data_type {
+                    U4 => (bytes & simd.splat_int(0xf), bytes >> 4),
+                    _ => ((bytes << 28).shr_signed(28), (bytes << 24).shr_signed(28)),
+                };
+                return [even.to_float(), odd.to_float()];
+            }
+            for i in 0..2 {
+                let (from, left) =
+                    (from.wrapping_add(data_type.bytes_for(i * S::LANES)), cols.saturating_sub(i * S::LANES));
+                if left > 0 {
+                    values[i] = elements::load_floats(simd, data_type, from, left.min(S::LANES));
                 }
             }
         }
