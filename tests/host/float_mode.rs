@@ -1,4 +1,7 @@
-use zendnnl::{Elementwise, Eltwise, TensorMut};
+use zendnnl::{
+    Config, Context, DataType, Elementwise, Eltwise, Granularity, Isa, Matmul, Matrix, MatrixMut, Source,
+    TensorMut,
+};
 
 use self::register::{DIRECTED_ROUNDINGS, FLUSH_TO_ZERO, mode, set_mode};
 use crate::{context, multiply_uniform};
@@ -68,4 +71,24 @@ fn gelu_stays_close_in_every_floating_point_mode() {
         outcome.unwrap();
         assert!(output.iter().zip(expected).all(|(found, right)| (found - right).abs() < 1e-5), "{output:?}");
     }
+}
+
+#[test]
+fn a_subnormal_old_output_is_added_whatever_the_other_rows_are() {
+    const N: usize = 16;
+    let context = Context::with_config(Config::default().max_isa(Isa::Portable).threads(1)).unwrap();
+    let (b, usual) = ([1i8; 2 * N], mode());
+    let [beside_near, beside_far] = [[0.0, 1.0], [1000.0, 1000.01]].map(|[first, second]| {
+        let (a, mut output) = ([first, second, 0.0, 1e-33f32], [5e-39f32; 2 * N]);
+        let a = Source::new(Matrix::new(&a, 2, 2).unwrap())
+            .quantize_dynamically(DataType::U8, Granularity::Token);
+        let matmul = Matmul::new(a, Matrix::new(&b, 2, N).unwrap()).beta(1.0);
+        set_mode(usual | FLUSH_TO_ZERO);
+        let outcome = matmul.run(&context, MatrixMut::new(&mut output, 2, N).unwrap());
+        set_mode(usual);
+        outcome.unwrap();
+        output[N]
+    });
+    assert!((beside_near / 1e-33 - 1.0).abs() < 1e-4, "{beside_near:e}");
+    assert_eq!(beside_far, beside_near);
 }

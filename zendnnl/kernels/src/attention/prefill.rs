@@ -18,7 +18,7 @@ use crate::rows::{self, Rows};
 use crate::split::{Split, chunks};
 use crate::{Machine, Ran};
 
-/// The keys in a block: whole tiles, and whole vectors. It fixes the order of the sums.
+/// The keys in a block for wide panels: whole tiles, and whole vectors. It fixes the order of the sums.
 const KEYS: usize = 96;
 /// Panels of no more rows leave room in the first-level cache for the scores of twice as many keys.
 const NARROW_PANEL: usize = 16;

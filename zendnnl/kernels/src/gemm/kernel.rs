@@ -40,7 +40,7 @@ pub struct Kernel {
 pub struct Decoder {
     /// These decode in registers, and take whole panels only.
     pub tiles: Tiles,
-    /// Whether that costs so little that it is worth repeating for a few tiles.
+    /// Whether that costs so little that it is worth repeating for several tiles.
     pub is_cheap: bool,
     pub expand: ExpandFn,
 }

@@ -1,7 +1,7 @@
 //! Choosing the kernel, route, blocks and tasks of a product. A plan is a pure function of its inputs.
 //!
 //! A task is a rectangle of the output. Within it, for each block of K, a block of A stays in the
-//! second-level cache while the panels of B pass by, each fetched during the arithmetic on the last.
+//! caches while the panels of B pass by, each fetched during the arithmetic on the last.
 
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ use super::corrections::ColumnTerms;
 use super::dots::DOT_ROWS;
 use super::epilogue::TileBuffer;
 use super::kernel::{Family, Kernel};
+use super::micro::MAX_ROWS;
 use super::panels::{Format, PanelLayout, WORD};
 use super::share::{Share, Sides};
 use super::source::{self, Fold, RowState};
@@ -31,6 +32,8 @@ const IN_PLACE_DEPTH: usize = 16;
 const BLOCK_WORDS: usize = 1024;
 /// A block of K is short enough for the cache to hold this many rows of A, which share each reading of B.
 const BLOCK_ROWS: usize = 128;
+/// The bytes in Zen 3's second-level cache, whatever a hypervisor says.
+const ZEN_3_L2: usize = 512 << 10;
 /// The most rows of a tile that keeps its float sums in 32 registers, beside the integer ones of a fold.
 const ROOMY_FOLD_ROWS: usize = 3;
 /// Up to this many rows, Zen 3 widens bytes to pairs in each tile sooner than it does so once, in memory.
@@ -171,7 +174,7 @@ impl Plan {
             _ if fold > 0 && has_slack && m > tiles.rows => ROOMY_FOLD_ROWS,
             // With every register taken, Zen 3 multiplies pairs a little more slowly.
             _ if core.design == Design::Zen3 && word == Word::Pair && fold == 0 && m > STREAM_ROWS => {
-                tiles.rows - 1
+                tiles.rows.min(MAX_ROWS - 1)
             }
             _ => m.min(tiles.rows),
         };
@@ -195,7 +198,8 @@ impl Plan {
             Route::Stream | Route::InPlace | Route::Dots => n,
         };
 
-        let a_room = if core.design == Design::Zen3 { core.l2 } else { core.l2 / 2 };
+        // On Zen 3 a longer block of K gains more than A loses by spilling into the third-level cache.
+        let a_room = (core.l2 / 2).max(if core.design == Design::Zen3 { ZEN_3_L2 } else { 0 });
         // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
         let l2 = core.l2 / WORD;
         let max_depth = match route {
@@ -204,7 +208,7 @@ impl Plan {
             Route::Stream => MAX_DEPTH.min(l2 / 2 / m.max(1) * word.depth()),
             Route::Pack if packs_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
             _ => {
-                // Short folds may take as much room again as the words.
+                // Short folds may take half of the cache, beside the words.
                 let folds = core.l2 / 2 / BLOCK_ROWS / size_of::<Fold>();
                 (BLOCK_WORDS.min(a_room / WORD / BLOCK_ROWS) * word.depth()).min(if fold > 0 {
                     folds * fold
@@ -263,7 +267,8 @@ impl Plan {
             _ => None,
         };
         // The CPU follows the several streams of a wide tile, or of plain rows, better by itself, unless
-        // decoding keeps it from looking far ahead. Zen 4 follows any stream that is read without a pause.
+        // decoding keeps it from looking far ahead. Zen 3 follows those of any single row, and Zen 4 any
+        // stream that is read without a pause.
         let is_wide_and_plain = strip_cols > geometry.panel_cols && kernel.decoder.is_none() && fold == 0;
         let follows = match core.design {
             Design::Zen3 => m == 1 || is_wide_and_plain,

@@ -84,6 +84,13 @@ fn the_size_of_the_blocks_changes_no_bit_with_packed_weights() {
     });
 }
 
+#[test]
+fn the_long_blocks_of_zen_3_are_right() {
+    check_property(60, Case::any(shapes_up_to(140, 2500, 40), formats()), |case| {
+        native_families().for_each(|family| check(&case, family, &[ZEN_3]));
+    });
+}
+
 /// A matrix that has a shape but no memory.
 fn phantom(data_type: DataType, rows: usize, cols: usize) -> Matrix<'static> {
     // SAFETY: planning reads no element.
