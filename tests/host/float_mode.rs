@@ -1,6 +1,6 @@
 use zendnnl::{
-    Config, Context, DataType, Elementwise, Eltwise, Granularity, Isa, Matmul, Matrix, MatrixMut, Source,
-    TensorMut,
+    Config, Context, DataType, Elementwise, Eltwise, Granularity, Isa, Matmul, Matrix, MatrixMut,
+    Quantization, Source, TensorMut, Weights,
 };
 
 use self::register::{DIRECTED_ROUNDINGS, FLUSH_TO_ZERO, mode, set_mode};
@@ -79,10 +79,12 @@ fn a_subnormal_old_output_is_added_whatever_the_other_rows_are() {
     let context = Context::with_config(Config::default().max_isa(Isa::Portable).threads(1)).unwrap();
     let (b, usual) = ([1i8; 2 * N], mode());
     let [beside_near, beside_far] = [[0.0, 1.0], [1000.0, 1000.01]].map(|[first, second]| {
-        let (a, mut output) = ([first, second, 0.0, 1e-33f32], [5e-39f32; 2 * N]);
+        let (a, mut output) = ([first, second, 0.0, 1.0f32], [5e-39f32; 2 * N]);
         let a = Source::new(Matrix::new(&a, 2, 2).unwrap())
             .quantize_dynamically(DataType::U8, Granularity::Token);
-        let matmul = Matmul::new(a, Matrix::new(&b, 2, N).unwrap()).beta(1.0);
+        let b =
+            Weights::quantized(Matrix::new(&b, 2, N).unwrap(), Quantization::new(Matrix::scalar(&1e-33f32)));
+        let matmul = Matmul::new(a, b).beta(1.0);
         set_mode(usual | FLUSH_TO_ZERO);
         let outcome = matmul.run(&context, MatrixMut::new(&mut output, 2, N).unwrap());
         set_mode(usual);
