@@ -15,7 +15,7 @@ for lines in "$work"/line*; do
   done
 done
 printf '%s\0' '{"log_levels": {"api": "info"}, "lru_cache": {"capacity": 3}, "profiler": {"enable_profiler": true},
-  "runtime_variables": {"matmul": {"mm_kernel": "onednn", "weight_cache": 2}}}' 4,2 1.5GiB avx2 >"$work/settings/seed"
+  "runtime_variables": {"matmul": {"mm_kernel": "onednn", "weight_cache": 2}}}' 4,2 avx2 >"$work/settings/seed"
 
 for target in ${FUZZ_TARGETS:-benchdnn_files c_api settings}; do
   # Guard pages take the place of a sanitizer. Debug assertions and overflow checks are on.

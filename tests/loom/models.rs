@@ -1,7 +1,5 @@
 //! The library's own source files, on loom's atomics and locks.
 
-#[path = "../../zendnnl/capi/src/cache.rs"]
-mod cache;
 #[path = "../../zendnnl/runtime/src/seats.rs"]
 mod seats;
 
@@ -14,7 +12,6 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicUsize;
 use loom::thread::{self, JoinHandle};
 
-use crate::cache::{Cache, Key, Size};
 use crate::seats::Seat;
 
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
@@ -115,41 +112,4 @@ fn a_helpers_panic_reaches_its_caller_and_the_seat_still_works() {
         crew.double();
         crew.join();
     });
-}
-
-/// Runs each pair of some uses of a cache that has room for one copy, after it has turned another away.
-#[test]
-fn the_cache_keeps_its_budget_and_never_gives_a_stale_copy() {
-    type Copies = Cache<(usize, u64)>;
-    fn get(cache: &Copies, address: usize, contents: u64) {
-        let pack = || Ok::<_, ()>(((address, contents), 10));
-        let copy = cache.get(&Key { address, geometry: [0; 8] }, contents, 9, pack).unwrap();
-        assert!(copy.is_none_or(|copy| copy == (address, contents)));
-    }
-    const USES: [fn(&Copies); 7] = [
-        |cache| get(cache, 1, 0),
-        |cache| get(cache, 1, 1),
-        |cache| get(cache, 2, 0),
-        |cache| cache.forget(Some(1)),
-        |cache| cache.forget(None),
-        |cache| cache.set_budget(5),
-        |cache| drop(cache.hold()),
-    ];
-    for (ours, theirs) in USES.into_iter().flat_map(|ours| USES.map(|theirs| (ours, theirs))) {
-        model(4, move || {
-            let cache = Arc::new(Copies::new(Size { bytes: 15, entries: 9 }));
-            get(&cache, 1, 0);
-            get(&cache, 2, 0);
-            let shared = Arc::clone(&cache);
-            let other = thread::spawn(move || {
-                theirs(&shared);
-                get(&shared, 3, 0);
-            });
-            ours(&cache);
-            get(&cache, 1, 1);
-            other.join().unwrap();
-            let [held, budget] = cache.sizes();
-            assert!(held.bytes == 10 * held.entries && held.bytes <= budget.bytes);
-        });
-    }
 }

@@ -10,12 +10,12 @@
 #include "tests/stress/host.h"
 
 // A layer of this side takes 256 KiB, and its product with this many rows is shared among threads.
-enum { SIDE = 256, ROWS = 40, LAYER_BYTES = 4 * SIDE * SIDE, MIB = 1 << 20 };
+enum { SIDE = 256, ROWS = 40, MIB = 1 << 20 };
 
 static void use_new_layer(int seed, int rows, int skew) {
   const layer own = new_layer(SIDE, SIDE + seed % 3, seed, skew);
   CHECK(try_layer(&own, rows, ZENDNNL_STORAGE_PLAIN, NULL) == ZENDNNL_OK);
-  for (int i = 0; i < 2; ++i) CHECK(try_layer(&own, rows, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
+  CHECK(try_layer(&own, rows, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
   free(own.memory);
 }
 
@@ -29,22 +29,16 @@ static void* share_and_free(void* number) {
     CHECK(try_layer(shared, 1 + seed % ROWS, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
     CHECK(try_layer(&shared_layers[0], ROWS, ZENDNNL_STORAGE_PLAIN, shared_handle) == ZENDNNL_OK);
     use_new_layer(seed, 1 + seed % ROWS, 0);
-    if (seed % 5 == 0) library.cache_forget(seed % 2 ? shared->memory : NULL);
-    CHECK(library.cache_get_info().bytes <= 4 * LAYER_BYTES);
   }
   return NULL;
 }
 
 static void callers_with_stacks(size_t bytes) {
-  library.cache_set_budget(4 * LAYER_BYTES);
   for (int i = 0; i < 6; ++i) shared_layers[i] = new_layer(SIDE, SIDE, 900 + i, 0);
   const zendnnl_tensor first = weights_of(&shared_layers[0]);
   CHECK(library.weights_create(NULL, &first, NULL, &shared_handle) == ZENDNNL_OK);
   in_threads(8, bytes, share_and_free);
   library.weights_destroy(shared_handle);
-  library.cache_forget(NULL);
-  use_new_layer(0, ROWS, 0);
-  CHECK(library.cache_get_info().entries == 1);
 }
 
 static void callers(void) { callers_with_stacks(8 * MIB); }
@@ -53,13 +47,9 @@ static void small_stacks(void) { callers_with_stacks(128 << 10); }
 
 static atomic_bool is_forking = true;
 
-// The first forks come while the others make the process's first calls, and all while they take the cache's
-// lock.
+// The first forks come while the others make the process's first calls.
 static void* fork_or_compute(void* number) {
-  for (int seed = 0; number && is_forking; ++seed) {
-    if ((intptr_t)number == 1) use_new_layer(seed, ROWS, 0);
-    library.cache_forget(&seed);
-  }
+  for (int seed = 0; number && is_forking; ++seed) use_new_layer(seed, (intptr_t)number == 1 ? ROWS : 1, 0);
   for (int turn = 0; !number && turn < 12; ++turn) {
     int status;
     const pid_t child = fork();
@@ -133,7 +123,6 @@ static void memory_limit(void) {
   CHECK(library.weights_create(NULL, &weights, NULL, &handle) == ZENDNNL_OUT_OF_MEMORY && !handle);
   CHECK(strstr(library.last_error(), "packed weights"));
   CHECK(try_layer(&large, 2, ZENDNNL_STORAGE_CONSTANT, NULL) == ZENDNNL_OK);
-  CHECK(library.cache_get_info().entries == 0 && library.cache_get_info().budget < 16 * MIB);
 
   // Past a limit, nothing is read or allocated.
   zendnnl_matmul_desc product = {.size = sizeof product, .a = weights, .b = weights, .c = weights};

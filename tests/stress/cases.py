@@ -15,7 +15,7 @@ from ctypes import Structure, byref, c_bool, c_float, c_int32, c_int64, c_size_t
 from pathlib import Path
 
 F32, PLAIN, CONSTANT, INVALID, OUT_OF_MEMORY = 1, 0, 1, 1, 3
-SIDE, ROWS, BUDGET = 256, 40, 1 << 20
+SIDE, ROWS = 256, 40
 
 
 class Tensor(Structure):
@@ -46,14 +46,9 @@ class Product(Structure):
     ]
 
 
-class CacheInfo(Structure):
-    _fields_ = [(name, c_size_t) for name in ("entries", "bytes", "budget")] + [("reserved", c_size_t * 5)]
-
-
 def load():
     global library
     library = ctypes.CDLL(sys.argv[1])
-    library.zendnnl_cache_get_info.restype = CacheInfo
 
 
 class Matrix:
@@ -100,21 +95,14 @@ def status_field(name):
 
 
 def callers():
-    library.zendnnl_cache_set_budget(c_size_t(BUDGET))
     shared = [layer(900 + index) for index in range(6)]
 
     def share_and_free(number):
         for seed in range(100 * number, 100 * number + 12):
             use(shared[seed % 6], 1 + seed % ROWS)
             use(layer(seed))
-            if seed % 5 == 0:
-                library.zendnnl_cache_forget(None)
-            assert library.zendnnl_cache_get_info().bytes <= BUDGET
 
     in_threads(8, share_and_free)
-    library.zendnnl_cache_forget(None)
-    use(layer(0))
-    assert library.zendnnl_cache_get_info().entries == 1
 
 
 def small_stacks():
@@ -129,7 +117,6 @@ def forks():
     def compute(number):
         while not is_done.is_set():
             use(layer(number))
-            library.zendnnl_cache_forget(None)
 
     with ThreadPoolExecutor() as pool:
         others = [pool.submit(compute, number) for number in (1, 2, 3)]
@@ -196,7 +183,6 @@ def memory_limit():
     resource.setrlimit(resource.RLIMIT_AS, ((status_field("VmSize") << 10) + (16 << 20),) * 2)
     assert library.zendnnl_weights_create(None, byref(large.tensor), None, byref(handle)) == OUT_OF_MEMORY
     use(large, 2)
-    assert library.zendnnl_cache_get_info().entries == 0
 
 
 def pytorch():

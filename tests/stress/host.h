@@ -17,14 +17,11 @@
     }                                                                         \
   } while (0)
 
-#define FUNCTIONS(EACH)  \
-  EACH(cache_forget)     \
-  EACH(cache_get_info)   \
-  EACH(cache_set_budget) \
-  EACH(context_threads)  \
-  EACH(last_error)       \
-  EACH(matmul)           \
-  EACH(weights_create)   \
+#define FUNCTIONS(EACH) \
+  EACH(context_threads) \
+  EACH(last_error)      \
+  EACH(matmul)          \
+  EACH(weights_create)  \
   EACH(weights_destroy)
 
 #define DECLARE(name) __typeof__(zendnnl_##name)* name;

@@ -7,30 +7,27 @@
 
 #include "tests/stress/host.h"
 
-enum { CALLERS = 8, KEPT = 4, PARTS = 10, BUDGET_MIB = 256 };
-// Beside the cache: each caller's layers of up to 2 MiB, a copy in the making, and what malloc keeps for it.
-enum { MARGIN_MIB = CALLERS * 2 * 2 * (KEPT + 2) };
+enum { CALLERS = 8, KEPT = 4, PARTS = 10 };
+// Each caller's layers of up to 2 MiB, its scratch memory, and as much again that malloc keeps for it.
+enum { MOST_MIB = CALLERS * 2 * 2 * (KEPT + 2) };
 
 static int duration;
 static atomic_bool is_running = true;
 static atomic_long calls;
-static long resident_mib[PARTS], cached_mib[PARTS];
+static long resident_mib[PARTS];
 
 static long larger(long a, long b) { return a > b ? a : b; }
 
 static void watch(void) {
   for (int tenth = 0; tenth < 10 * duration; ++tenth) {
     const int part = tenth * PARTS / (10 * duration);
-    const size_t cached = library.cache_get_info().bytes;
-    CHECK(cached <= BUDGET_MIB << 20);
-    cached_mib[part] = larger(cached_mib[part], cached >> 20);
     resident_mib[part] = larger(resident_mib[part], status_field("VmRSS:") >> 10);
     usleep(100000);
   }
   is_running = false;
 }
 
-// Weights are freed without a word to the cache, and their addresses come back with other contents.
+// Weights are freed without a word to the library, and their addresses come back with other contents.
 static void* call_or_watch(void* number) {
   if (!number) watch();
   unsigned state = (intptr_t)number;
@@ -50,14 +47,13 @@ static void* call_or_watch(void* number) {
 
 void soak(int seconds) {
   duration = seconds;
-  library.cache_set_budget(BUDGET_MIB << 20);
   in_threads(1 + CALLERS, 1 << 20, call_or_watch);
 
-  printf("%ld right answers, with a budget of %d MiB\n\n", calls, BUDGET_MIB);
-  puts("| Until, s | Most cached, MiB | Most resident, MiB |\n|---|---|---|");
+  printf("%ld right answers\n\n", calls);
+  puts("| Until, s | Most resident, MiB |\n|---|---|");
   long halves[2] = {0};
   for (int part = 0; part < PARTS; ++part) {
-    printf("| %d | %ld | %ld |\n", (part + 1) * seconds / PARTS, cached_mib[part], resident_mib[part]);
+    printf("| %d | %ld |\n", (part + 1) * seconds / PARTS, resident_mib[part]);
     halves[2 * part / PARTS] = larger(halves[2 * part / PARTS], resident_mib[part]);
   }
   sleep(1);
@@ -66,6 +62,6 @@ void soak(int seconds) {
   const double busy_ms = 1e3 * (clock() - before) / CLOCKS_PER_SEC;
   printf("\nIdle for 5 s, with %ld threads: %.3f ms of CPU\n", status_field("Threads:"), busy_ms);
   fflush(stdout);
-  CHECK(cached_mib[PARTS - 1] > BUDGET_MIB * 0.9 && halves[1] <= BUDGET_MIB + MARGIN_MIB);
+  CHECK(halves[1] <= MOST_MIB);
   CHECK(halves[1] <= halves[0] * 1.1 && busy_ms < 5);
 }

@@ -1,4 +1,4 @@
-// What matmul_direct on a cached weight costs beside the Rust call on packed weights, on one thread.
+// What matmul_direct on constant weights costs beside the Rust call on packed weights, on one thread.
 
 #include <algorithm>
 #include <chrono>

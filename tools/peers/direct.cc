@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <map>
-#include <memory>
 #include <string>
 
 #include "tools/peers/native/call.h"
@@ -35,10 +34,9 @@ Call Prepare(const Problem& problem) {
   }
 
   const bool is_constant = problem.variant == std::string("constant");
-  const void *a = problem.operands[0].data, *bias = problem.operands[2].data;
-  const std::shared_ptr<const void> b(problem.operands[1].data, zendnnl_cache_forget);
+  const void *a = problem.operands[0].data, *b = problem.operands[1].data, *bias = problem.operands[2].data;
   return [=, c = problem.output.data] {
-    const auto status = matmul::matmul_direct('r', false, true, m, n, k, 1, a, k, b.get(), k, bias, 0, c, n,
+    const auto status = matmul::matmul_direct('r', false, true, m, n, k, 1, a, k, b, k, bias, 0, c, n,
                                               is_constant, {}, params);
     if (status != zendnnl::error_handling::status_t::success) std::abort();
   };

@@ -38,7 +38,13 @@ impl<'a> Matmul<'a> {
     #[inline]
     pub fn new(a: impl Into<Source<'a>>, b: impl Into<Weights<'a>>) -> Self {
         let Source { inner: a, follows } = a.into();
-        Self(gemm::Request { a, follows, b: b.into().0, epilogue: Epilogue::default() })
+        Self(gemm::Request {
+            a,
+            follows,
+            b: b.into().0,
+            is_batch_invariant: false,
+            epilogue: Epilogue::default(),
+        })
     }
 
     /// Multiplies the product, but not the bias. The default is 1.
@@ -73,6 +79,14 @@ impl<'a> Matmul<'a> {
     #[inline]
     pub fn accuracy(mut self, accuracy: Accuracy) -> Self {
         self.0.epilogue.accuracy = accuracy;
+        self
+    }
+
+    /// Gives each row the same bits whatever other rows share its call, as [packed](crate::PackedWeights) weights
+    /// always do. Without this, a few rows by plain, transposed floats are added up in a faster order.
+    #[inline]
+    pub fn batch_invariant(mut self) -> Self {
+        self.0.is_batch_invariant = true;
         self
     }
 

@@ -10,7 +10,6 @@ use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use zendnnl_capi::attention::*;
-use zendnnl_capi::constant_weights::zendnnl_cache_forget;
 use zendnnl_capi::context::*;
 use zendnnl_capi::embedding::*;
 use zendnnl_capi::group::*;
@@ -53,7 +52,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         caller.pick::<Case>(&[matmul, packing, group, ukernel, reorder, rows, attention, image, embedding]);
     // SAFETY: the caller's memory is as it says.
     unsafe { case(&mut caller, &call) };
-    zendnnl_cache_forget(null());
 });
 
 fn product(c: &mut Caller<'_>, [m, k, n]: [i64; 3], output_cols: i64) -> zendnnl_matmul_desc {

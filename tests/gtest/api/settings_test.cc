@@ -30,9 +30,8 @@ using Variables = std::map<std::string, std::string>;
     is_right &= Succeeds(call.Run()) && Near(call.c, call.PlainProduct());
   }
   error_handling::testlog_info("sum=", 1 + 2);
-  const zendnnl_cache_info cache = zendnnl_cache_get_info();
-  fprintf(stderr, "isa=%s threads=%d budget=%zu entries=%zu", zendnnl_context_isa(nullptr),
-          zendnnl_context_threads(nullptr), cache.budget, cache.entries);
+  fprintf(stderr, "isa=%s threads=%d debug=%d", zendnnl_context_isa(nullptr),
+          zendnnl_context_threads(nullptr), zendnnl_is_logged(ZENDNNL_LOG_DEBUG, ZENDNNL_LOG_INFO));
   unlink(path);
   _exit(!is_right);
 }
@@ -51,12 +50,12 @@ std::string Warning(const std::string& text) {
 }
 
 TEST(Settings, AreSilentByDefaultAndWithValidValues) {
-  ExpectLog({}, "^isa=.* entries=2$");
+  ExpectLog({}, "^isa=.* debug=0$");
   ExpectLog({{"ZENDNNL_MATMUL_ALGO", "1"},
              {"ZENDNNL_BMM_ALGO", "auto"},
              {"ZENDNNL_ENABLE_POSTOP_CACHE", " Off\r"},
-             {"ZENDNNL_CACHE_OFF", ""}},
-            "^isa=.* entries=2$");
+             {"ZENDNNL_MAX_ISA", ""}},
+            "^isa=.* debug=0$");
 }
 
 TEST(Settings, ChooseThreadsAndLevel) {
@@ -64,22 +63,12 @@ TEST(Settings, ChooseThreadsAndLevel) {
   ExpectLog({{"OMP_NUM_THREADS", "5"}, {"ZENDNNL_NUM_THREADS", "3"}}, "^isa=.* threads=3 ");
 }
 
-TEST(Settings, BoundTheCacheAndSayOnceThatItIsFull) {
-  ExpectLog({{"ZENDNNL_MATMUL_WEIGHT_CACHE", "0"}}, "^isa=.* entries=0$");
-  ExpectLog({{"ZENDNNL_MATMUL_WEIGHT_CACHE", "off"}}, "^isa=.* entries=0$");
-  ExpectLog({{"ZENDNNL_CACHE_OFF", "yes"}}, "^isa=.* entries=0$");
-  ExpectLog({{"ZENDNNL_LRU_CACHE_CAPACITY", "1"}}, "^" + Warning("cache is full") + "isa=.* entries=1$");
-  ExpectLog({{"ZENDNNL_WEIGHT_CACHE_BYTES", "19.5 KiB"}},
-            "^" + Warning("cache is full") + "isa=.* budget=19968 entries=1$");
-}
-
 TEST(Settings, NameEachInvalidValue) {
-  for (const char* name : {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_MATMUL_WEIGHT_CACHE", "ZENDNNL_CACHE_OFF",
-                           "ZENDNNL_API_LOG_LEVEL", "ZENDNNL_ENABLE_PROFILER", "ZENDNNL_LRU_CACHE_CAPACITY",
-                           "ZENDNNL_WEIGHT_CACHE_BYTES", "ZENDNNL_MAX_ISA", "ZENDNNL_EMBAG_ALGO",
-                           "ZENDNNL_AUTO_TUNER_TYPE", "ZENDNNL_MATMUL_EVAL_ITER", "OMP_NUM_THREADS"}) {
+  for (const char* name :
+       {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_API_LOG_LEVEL", "ZENDNNL_ENABLE_PROFILER", "ZENDNNL_MAX_ISA",
+        "ZENDNNL_EMBAG_ALGO", "ZENDNNL_AUTO_TUNER_TYPE", "ZENDNNL_MATMUL_EVAL_ITER", "OMP_NUM_THREADS"}) {
     ExpectLog({{name, "-7"}},
-              "^" + Warning(std::string(name) + ": expected .*, found \"-7\"") + "isa=.* entries=2$");
+              "^" + Warning(std::string(name) + ": expected .*, found \"-7\"") + "isa=.* debug=0$");
   }
 }
 
@@ -101,19 +90,20 @@ TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
 
 TEST(Settings, TheFileReplacesTheEnvironment) {
   const std::string file =
-      "\xef\xbb\xbf{\r\n\"log_levels\": {\"test\": \"INFO\"}, \"other\": 1,\r\n\"runtime_variables\": "
+      "\xef\xbb\xbf{\r\n\"log_levels\": {\"test\": \"INFO\", \"debug\": 3}, \"other\": "
+      "1,\r\n\"runtime_variables\": "
       "{\"matmul\": {\"weight_cache\": \"0\"}}}\r\n";
-  ExpectLog({{"ZENDNNL_API_LOG_LEVEL", "4"}}, "^" + Line("TEST   \\]\\[info", "sum=3") + "isa=.* entries=0$",
+  ExpectLog({{"ZENDNNL_API_LOG_LEVEL", "4"}}, "^" + Line("TEST   \\]\\[info", "sum=3") + "isa=.* debug=1$",
             file);
-  ExpectLog({}, "^" + Warning("lru_cache.capacity") + "isa=.* entries=2$",
-            R"({"lru_cache": {"capacity": "many"}})");
+  ExpectLog({}, "^" + Warning("log_levels.debug") + "isa=.* debug=0$",
+            R"({"log_levels": {"debug": "many"}})");
 }
 
 TEST(Settings, AFileThatCannotBeReadLeavesTheEnvironmentInForce) {
-  const Variables off = {{"ZENDNNL_CACHE_OFF", "1"}};
-  ExpectLog(off, "^" + Warning("line 2") + "isa=.* entries=0$", "{\n,}");
-  ExpectLog(off, "^" + Warning("1 MiB") + "isa=.* entries=0$", std::string(1 << 20, ' ') + "{}");
-  ExpectLog(off, "^" + Warning("recursion limit") + "isa=.* entries=0$",
+  const Variables debug = {{"ZENDNNL_DEBUG_LOG_LEVEL", "3"}};
+  ExpectLog(debug, "^" + Warning("line 2") + "isa=.* debug=1$", "{\n,}");
+  ExpectLog(debug, "^" + Warning("1 MiB") + "isa=.* debug=1$", std::string(1 << 20, ' ') + "{}");
+  ExpectLog(debug, "^" + Warning("recursion limit") + "isa=.* debug=1$",
             R"({"deep": )" + std::string(100000, '['));
   ExpectLog({{"ZENDNNL_CONFIG_FILE", "/no/such.json"}}, "^" + Warning("/no/such.json") + "isa=");
 }

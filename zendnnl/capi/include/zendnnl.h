@@ -229,18 +229,6 @@ typedef struct zendnnl_rotary_desc {
   bool is_interleaved;
 } zendnnl_rotary_desc;
 
-/// What the weight cache holds.
-typedef struct zendnnl_cache_info {
-  /// The copies.
-  size_t entries;
-  /// Their size.
-  size_t bytes;
-  /// The most that it may be.
-  size_t budget;
-  /// Zeros, as room for later releases.
-  size_t reserved[5];
-} zendnnl_cache_info;
-
 /// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
 /// They share one queue and never wait for each other, so fewer calls are only slower.
 typedef void (*zendnnl_executor)(void *host, int32_t count, void (*work)(void *argument), void *argument);
@@ -297,14 +285,13 @@ typedef struct zendnnl_embedding_desc {
 
 /// What the memory of some weights holds.
 typedef int32_t zendnnl_storage;
-/// Plain weights, which are read in each call.
+/// Plain weights, which each call reads where they lie. No copy is kept.
 #define ZENDNNL_STORAGE_PLAIN 0
-/// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
-/// memory is reused for others, but may miss a small edit: change the version for that.
+/// The same, for the weights of a layer: a row of a product gets the same bits whatever other rows share its call.
 #define ZENDNNL_STORAGE_CONSTANT 1
-/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
+/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are read in each call.
 #define ZENDNNL_STORAGE_PREPACKED 2
-/// The same, with scales that do not change, so that the cache may keep those.
+/// The same as ZENDNNL_STORAGE_PREPACKED.
 #define ZENDNNL_STORAGE_PREPACKED_CONSTANT 3
 
 /// An element-wise or binary function: one of the ZENDNNL_ELTWISE_ or ZENDNNL_BINARY_ ids, which are oneDNN's.
@@ -355,7 +342,7 @@ typedef struct zendnnl_matmul_desc {
   const struct zendnnl_weights *packed_b;
   /// What the memory of b holds.
   zendnnl_storage b_storage;
-  /// A cached copy of b is used only with the version that it was made for.
+  /// Not read: every call sees the bytes that b holds then.
   uint64_t b_version;
   /// NULL means 1.
   const float *alpha;
@@ -434,9 +421,9 @@ typedef struct zendnnl_conv_desc {
   int64_t groups;
   /// In the place of the filter and its groups.
   const struct zendnnl_filter *packed_filter;
-  /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT.
+  /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT, which give the same result.
   zendnnl_storage filter_storage;
-  /// A cached copy of the filter is used only with the version that it was made for.
+  /// Not read: every call sees the bytes that the filter holds then.
   uint64_t filter_version;
   /// Two zeros mean ones.
   int64_t strides[2];
@@ -481,7 +468,7 @@ typedef struct zendnnl_pool_desc {
 
 /// A part of the log, with a level of its own.
 typedef int32_t zendnnl_log_module;
-/// Settings and the weight cache.
+/// Settings.
 #define ZENDNNL_LOG_COMMON 0
 /// Calls and their errors.
 #define ZENDNNL_LOG_API 1
@@ -732,16 +719,6 @@ zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct z
 
 /// Computes a rotary embedding.
 zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
-
-/// Drops the cached copies of the weights at an address, or with NULL all of them.
-void zendnnl_cache_forget(const void *weights);
-
-/// Sets the most bytes that the cache may hold. By default: ZENDNNL_WEIGHT_CACHE_BYTES, or three quarters of the
-/// memory that is available when it is first used.
-void zendnnl_cache_set_budget(size_t bytes);
-
-/// What the cache holds now.
-struct zendnnl_cache_info zendnnl_cache_get_info(void);
 
 /// Makes a context. Its threads start with the first call that is large enough to need them.
 zendnnl_status zendnnl_context_create(const struct zendnnl_context_desc *desc,

@@ -5,9 +5,8 @@ use zendnnl_base::error::invalid;
 
 use crate::args::{self, choice, required, size};
 use crate::call::{self, Report};
-use crate::constant_weights::cached_filter;
 use crate::context::zendnnl_call;
-use crate::matmul::zendnnl_storage;
+use crate::matmul::{ZENDNNL_STORAGE_CONSTANT, ZENDNNL_STORAGE_PLAIN, zendnnl_storage};
 use crate::post_op::{self, zendnnl_post_op};
 use crate::status::zendnnl_status;
 use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
@@ -34,9 +33,9 @@ pub struct zendnnl_conv_desc {
     pub groups: i64,
     /// In the place of the filter and its groups.
     pub packed_filter: *const zendnnl_filter,
-    /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT.
+    /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT, which give the same result.
     pub filter_storage: zendnnl_storage,
-    /// A cached copy of the filter is used only with the version that it was made for.
+    /// Not read: every call sees the bytes that the filter holds then.
     pub filter_version: u64,
     /// Two zeros mean ones.
     pub strides: [i64; 2],
@@ -134,21 +133,13 @@ pub unsafe extern "C" fn zendnnl_conv(
     call::run("zendnnl_conv", call, |context| {
         let desc = args::desc(desc)?;
         let (output, groups) = (desc.output.view("output")?, size("groups", desc.groups)?.max(1));
-        let is_constant = choice("filter_storage", desc.filter_storage, &[false, true])?;
+        choice("filter_storage", desc.filter_storage, &[ZENDNNL_STORAGE_PLAIN, ZENDNNL_STORAGE_CONSTANT])?;
         let filter = match desc.packed_filter.as_ref() {
             Some(_) if desc.filter.is_present() => {
                 return Err(invalid("filter", "none, as there is a packed one", "one"));
             }
             Some(packed) => packed.0.clone(),
-            None => {
-                let plain = output.apart(desc.filter.view("filter")?)?;
-                let pack = || pack(context, &plain, groups);
-                if is_constant {
-                    cached_filter(context, &plain, [groups as u64, desc.filter_version], pack)?
-                } else {
-                    pack()?
-                }
-            }
+            None => pack(context, &output.apart(desc.filter.view("filter")?)?, groups)?,
         };
         let post_ops = post_op::lower(&output, desc.post_ops, desc.post_op_count)?;
         let conv = Conv::new(output.tensor("input", &desc.input)?, &filter)

@@ -13,12 +13,9 @@
 mod args;
 pub mod attention;
 pub mod backend;
-mod cache;
 mod call;
-pub mod constant_weights;
 pub mod context;
 pub mod embedding;
-mod fingerprint;
 pub mod group;
 pub mod image;
 pub mod log;

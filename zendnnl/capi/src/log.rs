@@ -11,7 +11,7 @@ use crate::status::{guard, text};
 
 /// A part of the log, with a level of its own.
 pub type zendnnl_log_module = i32;
-/// Settings and the weight cache.
+/// Settings.
 pub const ZENDNNL_LOG_COMMON: zendnnl_log_module = 0;
 /// Calls and their errors.
 pub const ZENDNNL_LOG_API: zendnnl_log_module = 1;

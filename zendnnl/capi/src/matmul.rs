@@ -26,14 +26,13 @@ const MAX_SOFTMAXES: usize = 4;
 
 /// What the memory of some weights holds.
 pub type zendnnl_storage = i32;
-/// Plain weights, which are read in each call.
+/// Plain weights, which each call reads where they lie. No copy is kept.
 pub const ZENDNNL_STORAGE_PLAIN: zendnnl_storage = 0;
-/// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
-/// memory is reused for others, but may miss a small edit: change the version for that.
+/// The same, for the weights of a layer: a row of a product gets the same bits whatever other rows share its call.
 pub const ZENDNNL_STORAGE_CONSTANT: zendnnl_storage = 1;
-/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
+/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are read in each call.
 pub const ZENDNNL_STORAGE_PREPACKED: zendnnl_storage = 2;
-/// The same, with scales that do not change, so that the cache may keep those.
+/// The same as ZENDNNL_STORAGE_PREPACKED.
 pub const ZENDNNL_STORAGE_PREPACKED_CONSTANT: zendnnl_storage = 3;
 
 /// C = post_ops(alpha * A B + beta * C + bias). With batches, the smaller starts again when it runs out.
@@ -54,7 +53,7 @@ pub struct zendnnl_matmul_desc {
     pub packed_b: *const zendnnl_weights,
     /// What the memory of b holds.
     pub b_storage: zendnnl_storage,
-    /// A cached copy of b is used only with the version that it was made for.
+    /// Not read: every call sees the bytes that b holds then.
     pub b_version: u64,
     /// NULL means 1.
     pub alpha: *const f32,

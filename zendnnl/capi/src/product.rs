@@ -1,19 +1,17 @@
 //! From the description of a product to a [`Matmul`].
 
 use zendnnl::DataType::{S8, U8};
-use zendnnl::internal::{Op, request};
+use zendnnl::internal::{Op, machine, packed_weights, request};
 use zendnnl::{
     Context, DataType, DynamicQuantize, Granularity, Matmul, Matrix, PackedWeights, PostOp, Quantization,
     Result, Source, Weights,
 };
 use zendnnl_base::error::{invalid, within};
-use zendnnl_base::matmul::Encoding;
-use zendnnl_base::quantization::Tables;
+use zendnnl_base::matmul::{Encoding, PlainWeights};
 use zendnnl_base::{data_type, reorder};
-use zendnnl_kernels::gemm;
+use zendnnl_kernels::gemm::{self, prepacked};
 
 use crate::args::choice;
-use crate::constant_weights::cached_weights;
 use crate::matmul::{
     ZENDNNL_STORAGE_CONSTANT, ZENDNNL_STORAGE_PLAIN, ZENDNNL_STORAGE_PREPACKED,
     ZENDNNL_STORAGE_PREPACKED_CONSTANT, zendnnl_matmul_desc,
@@ -64,12 +62,12 @@ impl<'a> Product<'a> {
             return Ok(Self { desc, output, b: None, packed: None, post_ops });
         }
         let b = output.matrix("b", &desc.b)?;
-        let look_up = |tables: &Tables<'_>| cached_weights(context, &b, tables, storage, desc.b_version);
-        let packed = match storage {
-            ZENDNNL_STORAGE_PLAIN => None,
-            _ if desc.b_quantization.is_null() => look_up(&Tables::default())?,
-            _ => look_up(&tables(output, desc.b_quantization, "b")?.into())?,
+        let adopt = || {
+            Op::require_packing()?;
+            let tables = tables(output, desc.b_quantization, "b")?.into();
+            prepacked::adopt(machine(context), &PlainWeights { matrix: b, tables }).map(packed_weights)
         };
+        let packed = (storage & ZENDNNL_STORAGE_PREPACKED != 0).then(adopt).transpose()?;
         Ok(Self { desc, output, b: Some(b), packed, post_ops })
     }
 
@@ -100,6 +98,7 @@ impl<'a> Product<'a> {
     #[inline(always)]
     pub unsafe fn complete(&self, matmul: &mut Matmul<'_>, a: Option<Matrix<'a>>) -> Result<()> {
         let (desc, output, request) = (self.desc, self.output, request(matmul));
+        request.is_batch_invariant = desc.b_storage == ZENDNNL_STORAGE_CONSTANT;
         request.epilogue.accuracy = tensor::accuracy(desc.accuracy)?;
         if desc.bias.is_present() {
             request.epilogue.bias = Some(output.matrix("bias", &desc.bias)?);

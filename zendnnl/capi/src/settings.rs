@@ -59,12 +59,6 @@ pub struct Settings {
     /// What applies where a context has threads of its own, and nothing else gives their number.
     pub openmp_threads: Option<usize>,
     pub max_isa: Option<Isa>,
-    pub caches_weights: bool,
-    pub caches_filters: bool,
-    pub cache_entries: Option<usize>,
-    pub cache_bytes: Option<usize>,
-    /// Whether a fingerprint covers every byte.
-    pub checks_fully: bool,
     /// For single products, and for batches.
     pub matmul_hints: [Option<Backend>; 2],
     pub embedding_hint: Option<Backend>,
@@ -110,13 +104,6 @@ const EMBEDDING_KERNEL: Kind<Backend> = ("0 to 4, or auto", |text| match text {
     "2" => Some(Backend::Fbgemm),
     "4" | "auto" => Some(Backend::Auto),
     _ => ["0", "1", "3"].contains(&text).then_some(Backend::Native),
-});
-const BYTES: Kind<usize> = ("a number of bytes, or of K, M, G or T", |text| {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let unit = unit.trim_start().trim_end_matches("ib").trim_end_matches('b');
-    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
-    Some((number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64) as usize)
 });
 
 fn id_of(text: &str, names: &[&str]) -> Option<usize> {
@@ -192,9 +179,6 @@ impl Reader<'_> {
         }
         self.check_idle_settings();
 
-        let caches = self.either("ZENDNNL_CACHE_OFF", "global_cache_off", SWITCH) != Some(true);
-        let mode: Kind<bool> = ("0, 1 or 2", |text| if text == "2" { Some(true) } else { SWITCH.1(text) });
-        let mode = self.either("ZENDNNL_MATMUL_WEIGHT_CACHE", "runtime_variables.matmul.weight_cache", mode);
         let isa: Kind<Isa> =
             ("portable, neon, neon_dotprod, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| {
                 text.parse().ok()
@@ -206,11 +190,6 @@ impl Reader<'_> {
             threads: self.variable("ZENDNNL_NUM_THREADS", THREADS),
             openmp_threads: self.variable("OMP_NUM_THREADS", outermost),
             max_isa: self.variable("ZENDNNL_MAX_ISA", isa),
-            caches_weights: mode != Some(false) && caches,
-            caches_filters: self.variable("ZENDNNL_CONV_WEIGHT_CACHE", SWITCH) != Some(false) && caches,
-            cache_entries: self.either("ZENDNNL_LRU_CACHE_CAPACITY", "lru_cache.capacity", COUNT),
-            cache_bytes: self.variable("ZENDNNL_WEIGHT_CACHE_BYTES", BYTES),
-            checks_fully: self.variable("ZENDNNL_WEIGHT_CACHE_FULL_CHECK", SWITCH) == Some(true),
             matmul_hints: [
                 self.either("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL),
                 self.either("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL),

@@ -69,6 +69,7 @@ unsafe fn multiply(
         let request = Request {
             a: raw::view(by_groups(a, groups)).into(),
             follows: false,
+            is_batch_invariant: true,
             b: Weights::Packed(b),
             epilogue: Epilogue { bias: epilogue.bias.as_ref().map(operand), post_ops, ..*epilogue },
         };

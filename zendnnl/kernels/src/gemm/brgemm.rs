@@ -109,6 +109,7 @@ impl Brgemm {
             a: &a,
             b: &info,
             plain_b: None,
+            is_batch_invariant: true,
             terms: batch,
         };
         let (layout, plan) =

@@ -66,6 +66,8 @@ pub struct Request<'a> {
     pub follows: bool,
     /// K×N.
     pub b: Weights<'a>,
+    /// Whether a row must get the same bits whatever other rows share the call, also with plain weights.
+    pub is_batch_invariant: bool,
     /// What follows the sums.
     pub epilogue: Epilogue<'a>,
 }

@@ -64,6 +64,8 @@ pub struct Problem<'a> {
     pub b: &'a WeightsInfo,
     /// B, unless it is packed.
     pub plain_b: Option<RawMatrix>,
+    /// Whether the order of the sums must not depend on M.
+    pub is_batch_invariant: bool,
     /// The products that are added up in each sum.
     pub terms: usize,
 }
@@ -147,7 +149,7 @@ impl Plan {
     /// The plan for one thread.
     #[inline]
     pub fn new(problem: &Problem<'_>, family: &'static Family, core: Core) -> Self {
-        let Problem { shape: shape @ Shape { m, k, n, .. }, a, window_run, b, plain_b, terms } = *problem;
+        let Problem { shape: shape @ Shape { m, k, n, .. }, a, window_run, b, plain_b, terms, .. } = *problem;
         let (geometry, format, a_matrix) =
             (family.geometry, Format::of(b.data_type), RawMatrix::from(&a.matrix));
         let b_extent = k.saturating_mul(plain_b.map_or(n, |b| b.row_stride.max(n)));
@@ -413,7 +415,13 @@ impl Route {
             None => Self::Packed,
             Some(b) if !b.data_type.is_float() => Self::Pack,
             // With so few columns, most lanes of a tile would be padding.
-            Some(b) if b.has_dense_cols() && k >= 4 * lanes && (few_rows || n <= lanes / 4) => Self::Dots,
+            Some(b)
+                if b.has_dense_cols()
+                    && k >= 4 * lanes
+                    && ((few_rows && !problem.is_batch_invariant) || n <= lanes / 4) =>
+            {
+                Self::Dots
+            }
             Some(b) if b.has_dense_rows() && b.data_type != DataType::Bf16 && (few_rows || b_is_small) => {
                 Self::InPlace
             }

@@ -49,7 +49,15 @@ impl<'a> Product<'a> {
         };
         let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
         let plan = Plan::new(
-            &Problem { shape, a: &request.a, window_run: None, b: &b_info, plain_b, terms: 1 },
+            &Problem {
+                shape,
+                a: &request.a,
+                window_run: None,
+                b: &b_info,
+                plain_b,
+                is_batch_invariant: request.is_batch_invariant,
+                terms: 1,
+            },
             family,
             machine.core,
         );
@@ -67,7 +75,15 @@ impl<'a> Product<'a> {
     ) -> Self {
         let (b_info, window_run) = (*b.info(), windows.map(|windows| TapRun::of(windows, output.batch).len));
         let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
-        let problem = Problem { shape, a: &request.a, window_run, b: &b_info, plain_b: None, terms: 1 };
+        let problem = Problem {
+            shape,
+            a: &request.a,
+            window_run,
+            b: &b_info,
+            plain_b: None,
+            is_batch_invariant: true,
+            terms: 1,
+        };
         let plan = Plan::new(&problem, Family::of(machine.level), machine.core);
         Self { request, windows, b_info, plan, output, tensor_grid: None }
     }

@@ -55,7 +55,13 @@ fn check(case: &Case, family: &'static Family, cores: &[Core]) {
             .packed
             .then(|| Packed::new(family, &machine.executor, &operands.b, Lifetime::Brief).unwrap());
         let b = packed.as_ref().map_or(Weights::Plain(operands.b), Weights::Packed);
-        let request = Request { a: operands.a, follows: false, b, epilogue: operands.epilogue };
+        let request = Request {
+            a: operands.a,
+            follows: false,
+            is_batch_invariant: false,
+            b,
+            epilogue: operands.epilogue,
+        };
         let product = Product::in_family(family, &machine, &request, &output.as_matrix()).unwrap();
         // SAFETY: this CPU can run the family, and the output is borrowed exclusively.
         unsafe { run_all(&machine, &mut [product]) }.unwrap();
@@ -117,7 +123,13 @@ fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[
             let k = k.next_multiple_of(4);
             let b = if transposed { phantom(b_type, n, k).transposed() } else { phantom(b_type, k, n) };
             let a = Source { encoding, ..phantom(F32, k, m).transposed().into() };
-            Request { a, follows: false, b: Weights::Plain(b.into()), epilogue: Epilogue::default() }
+            Request {
+                a,
+                follows: false,
+                is_batch_invariant: false,
+                b: Weights::Plain(b.into()),
+                epilogue: Epilogue::default(),
+            }
         };
         let (machine, requests) = (machine(core), shapes.iter().map(request).collect::<Vec<_>>());
         let product = |(request, &(m, _, n))| {
