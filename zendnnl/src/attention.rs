@@ -49,13 +49,13 @@ impl<'a> Attention<'a> {
     }
 
     /// Floats to add to the scores, where -inf hides a key, or u8, where zero does. It is broadcast to
-    /// [batch, heads, queries, keys]. The value of a hidden key must still be finite.
+    /// [batch, heads, queries, keys]. A hidden key takes no part, even if it or its value is NaN.
     pub fn mask(mut self, mask: impl Into<Tensor<'a>>) -> Self {
         self.0.mask = Some(mask.into());
         self
     }
 
-    /// Also hides from each query the keys that come after it, whose values must still be finite.
+    /// Also hides from each query the keys that come after it.
     pub fn causal(mut self, alignment: Causal) -> Self {
         self.0.causal = Some(alignment);
         self

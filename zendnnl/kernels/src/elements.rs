@@ -111,6 +111,53 @@ pub fn pad<S: Simd>(simd: S, vector: S::F32, count: usize, filler: f32) -> S::F3
     )
 }
 
+/// Notes which lanes have held NaN or an infinity, at two instructions for each vector.
+#[derive(Clone, Copy)]
+pub struct NonFinite<S: Simd> {
+    simd: S,
+    bits: S::I32,
+}
+
+impl<S: Simd> NonFinite<S> {
+    #[inline(always)]
+    pub fn new(simd: S) -> Self {
+        Self { simd, bits: simd.splat_int(0) }
+    }
+
+    /// Returns `x`.
+    #[inline(always)]
+    pub fn note(&mut self, x: S::F32) -> S::F32 {
+        // Zero times x is ±0 or NaN, and no further bit turns a NaN into a number.
+        self.bits = self.bits | (x * self.simd.splat(0.0)).to_bits();
+        x
+    }
+
+    /// NaN in those lanes, and zero in the others.
+    #[inline(always)]
+    pub fn lanes(self) -> S::F32 {
+        self.bits.as_floats()
+    }
+
+    #[inline(always)]
+    pub fn any(self) -> bool {
+        self.lanes().sum().is_nan()
+    }
+}
+
+/// Whether `len` floats, in whole vectors, are all finite.
+///
+/// # Safety
+/// They are readable.
+#[inline(always)]
+pub unsafe fn all_finite<S: Simd>(simd: S, values: *const f32, len: usize) -> bool {
+    let mut non_finite = NonFinite::new(simd);
+    for i in (0..len).step_by(S::LANES) {
+        // SAFETY: `len` is whole vectors, so this one ends within it.
+        non_finite.note(unsafe { simd.load(values.add(i)) });
+    }
+    !non_finite.any()
+}
+
 /// Runs `$body` for each vector of `$len` elements, with its first index and its number of elements.
 macro_rules! for_vectors {
     ($S:ident, $len:expr, |$index:ident, $count:ident| $body:expr) => {{

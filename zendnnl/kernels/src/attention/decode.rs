@@ -12,8 +12,8 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_runtime::AlignedBuffer;
 use zendnnl_simd::{Floats, MAX_LANES, Simd, math, prefetch};
 
-use super::{Group, NO_SCORE, average, masked};
-use crate::elements::{self, for_vectors};
+use super::{Group, NO_SCORE, average, fallback, hiding_value, masked};
+use crate::elements::{self, NonFinite, for_vectors};
 use crate::eltwise::{Block, map_rows};
 use crate::operator::{self, Operator, Work};
 use crate::rows::Rows;
@@ -47,14 +47,19 @@ pub unsafe fn run(machine: &Machine, problem: &Checked) -> Result<Ran> {
         job.partials = Some(AlignedBuffer::new(bytes, "the partial results of attention")?);
     }
 
-    let (name, scratch) = ("attention:decode", rows * (size + 2 * SEGMENT) + job.partial_len());
+    let (name, fallback_len) = ("attention:decode", fallback::scratch_len(problem));
+    let scratch = rows * (size + 2 * SEGMENT) + job.partial_len() + fallback_len;
     let cycles = (groups * (rows + 2)) as f64 * keys as f64 * (size + value_size) as f64 / 12.0;
     // SAFETY: the caller vouches for the operands. The second step needs no more scratch memory, so it cannot fail.
     unsafe {
         let ran = operator::run(machine, &job, Work { name, units, cycles, scratch })?;
         if job.partials.is_some() {
             let cycles = (units * job.partial_len()) as f64 / 4.0;
-            operator::run(machine, &Merge(&job), Work { name, units: groups, cycles, scratch: 0 })?;
+            operator::run(
+                machine,
+                &Merge(&job),
+                Work { name, units: groups, cycles, scratch: fallback_len },
+            )?;
         }
         Ok(ran)
     }
@@ -80,12 +85,13 @@ impl Operator for Job<'_> {
         let queries = Rows { start: scratch, stride: self.size };
         let scores = Rows { start: queries.at(self.rows, 0), stride: SEGMENT };
         let masks = Rows { start: scores.at(self.rows, 0), stride: SEGMENT };
+        let own_partial = self.partial_at(masks.at(self.rows, 0));
         for unit in units {
             let (group, first) =
                 (Group::new(self.problem, unit / self.segments), unit % self.segments * SEGMENT);
             let (rows, segment) = (0..self.rows, first..self.keys.min(first + SEGMENT));
             let [keys, values] = group.keys_and_values(&segment);
-            let partial = self.partial(unit).unwrap_or(self.partial_at(masks.at(self.rows, 0)));
+            let partial = self.partial(unit).unwrap_or(own_partial);
             // SAFETY: as for `Operator::run`.
             unsafe {
                 group.load::<S>(&self.problem.query, &rows, &(0..keys.cols), queries);
@@ -104,8 +110,11 @@ impl Operator for Job<'_> {
                     );
                 }
                 for_type!(t = values.data_type, [F32, Bf16, F16] => self.add_values(simd, t, &values, scores, partial));
+                if Group::may_hide(self.problem, 0, segment.end) && !self.has_finite_sums(simd, partial) {
+                    self.sum_visible_values::<S>(values, first, masks, scores, partial);
+                }
                 if self.partials.is_none() {
-                    self.merge(simd, &group, partial);
+                    self.merge(simd, &group, partial, own_partial.at(self.rows, 0));
                 }
             }
         }
@@ -240,9 +249,59 @@ impl Job<'_> {
         }
     }
 
-    /// Adds a group's partial results to the first of them, and stores the output.
     #[inline(always)]
-    unsafe fn merge<S: Simd>(&self, simd: S, group: &Group<'_>, first: Rows) {
+    unsafe fn has_finite_sums<S: Simd>(&self, simd: S, partial: Rows) -> bool {
+        let mut non_finite = NonFinite::new(simd);
+        for row in 0..self.rows {
+            for col in (0..self.value_size).step_by(S::LANES) {
+                // SAFETY: each row of a partial result starts with this many sums, in whole vectors.
+                non_finite.note(unsafe { simd.load(partial.at(row, col)) });
+            }
+        }
+        !non_finite.any()
+    }
+
+    /// Replaces the sums of [`add_values`](Self::add_values) by those of the keys that each row sees, in the
+    /// same order. The values are those of the keys from `first` on.
+    #[cold]
+    #[inline(never)]
+    unsafe fn sum_visible_values<S: Simd>(
+        &self,
+        values: RawMatrix,
+        first: usize,
+        masks: Rows,
+        weights: Rows,
+        sums: Rows,
+    ) {
+        let (data_type, hiding) = (values.data_type, self.problem.mask.as_ref().map(hiding_value));
+        // SAFETY: each row has a weight and, if there is a mask, an entry of it for each of these values,
+        // and sums in whole vectors.
+        unsafe {
+            on_level!(|simd: S| for row in 0..self.rows {
+                let seen = Group::visible(self.problem, row).saturating_sub(first);
+                sums.at(row, 0).write_bytes(0, self.value_size);
+                for_streams!(&values, |streams| for (key, value) in streams {
+                    if key >= seen || hiding.is_some_and(|hiding| *masks.at(row, key) == hiding) {
+                        continue;
+                    }
+                    let weight = simd.splat(*weights.at(row, key));
+                    for_vectors!(S, values.cols, |col, count| {
+                        let x = elements::load_floats(
+                            simd,
+                            data_type,
+                            value.add(data_type.bytes_for(col)),
+                            count,
+                        );
+                        simd.store(sums.at(row, col), x.mul_add(weight, simd.load(sums.at(row, col))))
+                    });
+                });
+            });
+        }
+    }
+
+    /// Adds a group's partial results to the first of them, and stores the output. `scratch` is for the [`fallback`].
+    #[inline(always)]
+    unsafe fn merge<S: Simd>(&self, simd: S, group: &Group<'_>, first: Rows, scratch: *mut f32) {
         for row in 0..self.rows {
             let part = |segment: usize| Rows { start: first.at(segment * self.rows + row, 0), stride: 0 };
             let block = Block { to: part(0), rows: 1, width: self.value_size };
@@ -261,7 +320,13 @@ impl Job<'_> {
                         if segment == 0 { sum * shrink } else { more.mul_add(shrink, sum) }
                     });
                 }
-                map_rows!(simd: S, block, [sum = block.to] => average(simd, sum, total));
+                let mut non_finite = NonFinite::new(simd);
+                map_rows!(simd: S, block, [sum = block.to] => non_finite.note(average(simd, sum, total)));
+                // One reduction finds both NaN and a total of zero.
+                let check = (non_finite.lanes() + total).sum();
+                if check.is_nan() || check == 0.0 {
+                    fallback::attend::<S>(group, row, block.to.start, scratch);
+                }
             }
         }
         // SAFETY: as for `Operator::run`.
@@ -274,11 +339,11 @@ struct Merge<'a>(&'a Job<'a>);
 
 impl Operator for Merge<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, groups: Range<usize>, _: *mut f32) {
+    unsafe fn run<S: Simd>(&self, simd: S, groups: Range<usize>, scratch: *mut f32) {
         for group in groups {
             let first = self.0.partial(group * self.0.segments).expect("there are partial results to merge");
             // SAFETY: as for `Operator::run`.
-            unsafe { self.0.merge(simd, &Group::new(self.0.problem, group), first) };
+            unsafe { self.0.merge(simd, &Group::new(self.0.problem, group), first, scratch) };
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::rows::{self, Rows};
 
 /// Its rows are the first query of each head, then the second of each, and so on, so later rows see more keys.
 pub struct Group<'a> {
-    problem: &'a Checked,
+    pub problem: &'a Checked,
     item: usize,
     key_head: usize,
 }
@@ -31,6 +31,12 @@ impl<'a> Group<'a> {
     #[inline]
     pub fn visible(problem: &Checked, row: usize) -> usize {
         ((row / problem.group) as isize + problem.horizon).clamp(0, problem.key.sizes[2] as isize) as usize
+    }
+
+    /// Whether any of the keys below `end` may be hidden from `row` or a later one.
+    #[inline]
+    pub fn may_hide(problem: &Checked, row: usize, end: usize) -> bool {
+        problem.mask.is_some() || Self::visible(problem, row) < end
     }
 
     #[inline]

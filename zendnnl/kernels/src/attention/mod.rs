@@ -3,10 +3,16 @@
 //! The query heads that share a key head form a [`Group`], whose queries are the *rows* of one problem, so
 //! keys and values are read once for them all. Many rows go to [`prefill`], and a few to [`decode`].
 //! Both keep the greatest score and the sum of the weights for each row, and divide once at the end.
+//!
+//! Neither looks at the values first, and a hidden key's weight of zero times NaN or an infinity is NaN. So
+//! where sums are not finite, each takes them again without such values, in the same order: what a hidden
+//! key holds changes no bit. A row that is still not finite goes to [`fallback`].
 
 mod decode;
+mod fallback;
 mod group;
 mod prefill;
+mod screen;
 
 use zendnnl_base::DataType::U8;
 use zendnnl_base::attention::Attention;
@@ -41,12 +47,23 @@ pub fn run(machine: &Machine, request: &Attention<'_>, output: &mut TensorMut<'_
     }
 }
 
+/// The value of a mask that hides a key.
+#[inline(always)]
+fn hiding_value(mask: &RawTensor) -> f32 {
+    if mask.data_type == U8 { 0.0 } else { f32::NEG_INFINITY }
+}
+
+/// What the other values of a mask are multiplied by, before they are added to the scores.
+#[inline(always)]
+fn bias_factor(mask: &RawTensor) -> f32 {
+    if mask.data_type == U8 { 0.0 } else { 1.0 }
+}
+
 /// Applies values of a mask, of the type of `tensor`, to scores. A hidden key's own score is dropped, even NaN.
 #[inline(always)]
 fn masked<S: Simd>(simd: S, tensor: &RawTensor, score: S::F32, mask: S::F32) -> S::F32 {
-    let (hiding, factor) = if tensor.data_type == U8 { (0.0, 0.0) } else { (f32::NEG_INFINITY, 1.0) };
-    let kept = mask.mul_add(simd.splat(factor), score);
-    Floats::select(mask.equals(simd.splat(hiding)), simd.splat(f32::NEG_INFINITY), kept)
+    let kept = mask.mul_add(simd.splat(bias_factor(tensor)), score);
+    Floats::select(mask.equals(simd.splat(hiding_value(tensor))), simd.splat(f32::NEG_INFINITY), kept)
 }
 
 /// Weighted values over the sum of their weights, or zero for a row that saw no key.

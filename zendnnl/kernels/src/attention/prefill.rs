@@ -10,7 +10,9 @@ use zendnnl_base::attention::Checked;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_simd::{Floats, Interleaved, Level, MAX_LANES, Several, Simd, math, several};
 
-use super::{Group, NO_SCORE, average, masked};
+use super::screen::{screen, spoil_marked_keys};
+use super::{Group, NO_SCORE, average, fallback, masked};
+use crate::elements::NonFinite;
 use crate::eltwise::{Block, map_rows};
 use crate::gemm::block;
 use crate::operator::{self, Operator, Work};
@@ -72,7 +74,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// The floats in each section of scratch memory, in the order of a [`Unit`]'s.
-    fn sections(&self) -> [usize; 5] {
+    fn sections(&self) -> [usize; 7] {
         let (size, value_size) = (self.problem.key.cols(), self.problem.value.cols());
         [
             (
@@ -83,6 +85,8 @@ impl Job<'_> {
             (value_size, spread(self.keys)),
             (self.keys, self.panel),
             (self.panel, spread(size.max(value_size).max(self.keys))),
+            (1, self.keys),
+            (1, fallback::scratch_len(self.problem)),
         ]
         .map(|(rows, stride)| rows.saturating_mul(stride))
     }
@@ -91,7 +95,7 @@ impl Job<'_> {
 impl Operator for Job<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, mut scratch: *mut f32) {
-        let [panels, keys, values, scores, staging] = self.sections().map(|len| {
+        let [panels, keys, values, scores, staging, marks, fallback] = self.sections().map(|len| {
             scratch = scratch.wrapping_add(len);
             scratch.wrapping_sub(len)
         });
@@ -109,6 +113,8 @@ impl Operator for Job<'_> {
                 values: Rows { start: values, stride: spread(self.keys) },
                 scores,
                 staging,
+                marks,
+                fallback,
             };
             // SAFETY: as for `Operator::run`.
             unsafe { unit.run() };
@@ -130,6 +136,10 @@ struct Unit<'a, S> {
     scores: *mut f32,
     /// For a panel's rows on their way to being transposed, or back, and for a block's sums.
     staging: *mut f32,
+    /// For each key of a [screened](screen()) block, NaN if its value is not finite.
+    marks: *mut f32,
+    /// The scratch memory of [`fallback::attend`].
+    fallback: *mut f32,
 }
 
 /// Some rows, as columns.
@@ -139,14 +149,39 @@ struct Panel {
     sums: Block,
     greatest: *mut f32,
     total: *mut f32,
+    /// What the earlier sums are multiplied by. After the division, it is NaN for a result that is not finite.
     shrink: *mut f32,
 }
 
 impl<S: Simd> Unit<'_, S> {
     #[inline(always)]
     unsafe fn run(&self) {
+        let end = Group::visible(self.job.problem, self.rows.end - 1);
+        let mut screens = false;
+        // SAFETY: as for `Operator::run`. Each step reads only what the one before it wrote.
+        unsafe {
+            loop {
+                self.accumulate(end, screens);
+                let mut is_finite = true;
+                for panel in self.panels() {
+                    is_finite &= self.divide(&panel);
+                }
+                if is_finite || screens || !Group::may_hide(self.job.problem, self.rows.start, end) {
+                    break;
+                }
+                screens = true;
+            }
+            for panel in self.panels() {
+                self.finish(&panel);
+            }
+        }
+    }
+
+    /// Sums the weighted values of the keys below `end`. If it `screens` them, a value that is not finite
+    /// becomes zero, and its key's scores become NaN, which the masks drop for the rows that do not see it.
+    #[inline(always)]
+    unsafe fn accumulate(&self, end: usize, screens: bool) {
         let (simd, Job { problem, level, .. }) = (self.simd, *self.job);
-        let end = Group::visible(problem, self.rows.end - 1);
         // SAFETY: as for `Operator::run`.
         unsafe {
             for panel in self.panels() {
@@ -156,6 +191,10 @@ impl<S: Simd> Unit<'_, S> {
                 let [keys, values] = self.group.keys_and_values(&block);
                 rows::load::<S>(&keys, self.keys);
                 rows::load::<S>(&values.transposed(), self.values);
+                if screens {
+                    let width = block.len().next_multiple_of(S::LANES);
+                    screen::<S>(Block { to: self.values, rows: values.cols, width }, self.marks);
+                }
                 let upcoming = self.group.keys_and_values(&(block.end..end.min(block.end + self.job.keys)));
 
                 for panel in self.panels() {
@@ -171,6 +210,9 @@ impl<S: Simd> Unit<'_, S> {
                         self.values.matrix(values.cols, seen.len()),
                     );
                     block::multiply(level, &keys, panel.queries.to.start, scores, next_keys);
+                    if screens {
+                        spoil_marked_keys(scores, self.marks);
+                    }
                     if let Some(mask) = &problem.mask {
                         self.apply_mask(mask, &panel.rows, &seen, scores);
                     }
@@ -188,9 +230,6 @@ impl<S: Simd> Unit<'_, S> {
                         }
                     }
                 }
-            }
-            for panel in self.panels() {
-                self.finish(&panel);
             }
         }
     }
@@ -318,13 +357,35 @@ impl<S: Simd> Unit<'_, S> {
         }});
     }
 
+    /// Turns the sums into results, and returns whether all are finite.
     #[inline(always)]
-    unsafe fn finish(&self, Panel { rows, sums, total, .. }: &Panel) {
+    unsafe fn divide(&self, Panel { sums, total, shrink, .. }: &Panel) -> bool {
+        let (simd, mut in_panel) = (self.simd, NonFinite::new(self.simd));
+        for col in (0..sums.width).step_by(S::LANES) {
+            // SAFETY: the sums, the totals and the factors all have the panel's width, in whole vectors.
+            unsafe {
+                let (total, mut non_finite) = (simd.load(total.add(col)), NonFinite::new(simd));
+                for row in 0..sums.rows {
+                    let sum = sums.to.at(row, col);
+                    simd.store(sum, non_finite.note(average(simd, simd.load(sum), total)));
+                }
+                simd.store(shrink.add(col), in_panel.note(non_finite.lanes()));
+            }
+        }
+        !in_panel.any()
+    }
+
+    #[inline(always)]
+    unsafe fn finish(&self, Panel { rows, sums, total, shrink, .. }: &Panel) {
         let (simd, staged) = (self.simd, Rows { start: self.staging, stride: spread(sums.rows) });
         // SAFETY: as for `Operator::run`.
         unsafe {
-            map_rows!(simd: S, *sums, [sum = sums.to, total = Rows { start: *total, stride: 0 }] => average(simd, sum, total));
             rows::load::<S>(&sums.to.matrix(sums.rows, rows.len()).transposed(), staged);
+            for (lane, row) in rows.clone().enumerate() {
+                if shrink.add(lane).read().is_nan() || total.add(lane).read() == 0.0 {
+                    fallback::attend::<S>(&self.group, row, staged.at(lane, 0), self.fallback);
+                }
+            }
             self.group.store(simd, staged, rows);
         }
     }
