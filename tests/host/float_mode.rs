@@ -74,6 +74,18 @@ fn gelu_stays_close_in_every_floating_point_mode() {
 }
 
 #[test]
+fn a_dynamic_scale_is_not_flushed_to_zero() {
+    let (context, usual, values) = (context(1), mode(), [5.0 * f32::MIN_POSITIVE]);
+    let (mut code, mut scale) = ([0i8], [0.0f32]);
+    let outputs = (MatrixMut::new(&mut code, 1, 1).unwrap(), MatrixMut::new(&mut scale, 1, 1).unwrap());
+    set_mode(usual | FLUSH_TO_ZERO);
+    let outcome = zendnnl::DynamicQuantize::new(Matrix::row(&values), outputs.0, outputs.1).run(&context);
+    set_mode(usual);
+    outcome.unwrap();
+    assert_eq!((code, scale), ([5], [f32::MIN_POSITIVE]));
+}
+
+#[test]
 fn a_subnormal_old_output_is_added_whatever_the_other_rows_are() {
     const N: usize = 16;
     let context = Context::with_config(Config::default().max_isa(Isa::Portable).threads(1)).unwrap();

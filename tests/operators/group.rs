@@ -123,6 +123,30 @@ fn gated_activations_have_their_known_values() {
     }
 }
 
+#[test]
+fn an_infinity_survives_each_dynamic_quantisation_of_an_expert() {
+    const WIDTH: usize = 32;
+    let ones = [1i8; 2 * WIDTH * WIDTH];
+    let [up, down] = [2 * WIDTH, WIDTH].map(|n| Matrix::new(&ones[..WIDTH * n], WIDTH, n).unwrap());
+    // The second token is infinite from the start, and the third from its gated activation on.
+    let mut tokens = [[1.0f32; WIDTH], [1.0; WIDTH], [1e30; WIDTH]];
+    tokens[1][5] = f32::INFINITY;
+    let a = Source::new(Matrix::new(tokens.as_flattened(), 3, WIDTH).unwrap());
+    let routes = [0, 1, 2].map(|row| Route::new(0, row, 0.5));
+    for context in contexts() {
+        for (to, by) in [(S8, Granularity::Token), (U8, Granularity::Token), (S8, Granularity::Group(16))] {
+            let expert = Expert::new(Matmul::new(a.quantize_dynamically(to, by), up))
+                .gated(GatedActivation::Silu)
+                .down(Matmul::new(Source::previous_output().quantize_dynamically(to, by), down));
+            let mut mixed = output(F32, 3, WIDTH);
+            mixture(context, &[expert], &routes, mixed.view_mut()).unwrap();
+            let values = mixed.values();
+            assert!(values[..WIDTH].iter().all(|x| (x / 16384.0 - 1.0).abs() < 1e-5), "{values:?}");
+            assert!(values[WIDTH..].iter().all(|x| x.is_nan()), "{values:?}");
+        }
+    }
+}
+
 /// A layer of experts.
 #[derive(Debug)]
 struct Layer {

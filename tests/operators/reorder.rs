@@ -162,26 +162,105 @@ fn quantize(
 
 #[test]
 fn dynamic_scales_follow_the_documented_formulas() {
-    let rows = [[-254.0, 127.0, 5.0, 0.0], [0.0; 4], [NAN, INF, 63.5, -0.5], [3.0; 4]];
+    let rows = [[-254.0, 127.0, 5.0, 0.0], [0.0; 4], [1.0, 2.0, 63.5, -0.5], [3.0; 4]];
     let source = Matrix::new(rows.as_flattened(), 4, 4).unwrap();
     for context in contexts() {
         let (integers, scales, _) = quantize(context, source, S8, F32, (1, 4, 1));
         assert_eq!(scales.values(), [2.0, 1e-10, 0.5, 3.0 / 127.0]);
         assert_eq!(
             integers.values()[..12],
-            [-127.0, 64.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 127.0, 127.0, -1.0]
+            [-127.0, 64.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0, 2.0, 4.0, 127.0, -1.0]
         );
         assert_eq!(quantize(context, source, S8, F16, (1, 4, 1)).1.values()[1], 2f32.powi(-14));
 
         let (_, scales, zero_points) = quantize(context, source, U8, F32, (1, 4, 1));
-        assert_eq!(scales.values(), [381.0 / 255.0, 1.0 / 255.0, 64.0 / 255.0, 1.0 / 255.0]);
-        assert_eq!(zero_points.unwrap().values(), [170.0, 0.0, 2.0, -765.0]);
+        assert_eq!(scales.values(), [381.0 / 255.0, 1.0 / 255.0, 64.0 / 255.0, 3.0 / 255.0]);
+        assert_eq!(zero_points.unwrap().values(), [170.0, 0.0, 2.0, 0.0]);
 
         let mut scale = [NAN];
         DynamicQuantize::scales_only(source, S4, MatrixMut::new(&mut scale, 1, 1).unwrap())
             .run(context)
             .unwrap();
         assert_eq!(scale, [254.0 / 7.0]);
+    }
+}
+
+/// What `rows` stand for once each is quantised, and their scales. Every way of finding the scales must
+/// meet the reference: along rows, and across the columns of the transpose.
+fn round_trip(rows: &[Vec<f32>], to: DataType, scale_type: DataType) -> Vec<(Vec<f32>, Vec<f32>)> {
+    let (m, k) = (rows.len(), rows[0].len());
+    let each = contexts().flat_map(|context| [false, true].map(|transposed| (context, transposed)));
+    each.map(|(context, transposed)| {
+        let source = Stored::of(F32, &rows.concat(), (1, m, k), Storage { transposed, gap: 1 });
+        let (integers, scales, zero_points) = quantize(context, source.view(), to, scale_type, (1, m, 1));
+        let zero_points = zero_points.as_ref().map(Stored::view);
+        verify_tables(&source.view(), to, &scales.view(), zero_points.as_ref()).unwrap();
+        let tables =
+            zero_points.into_iter().fold(Quantization::new(scales.view()), Quantization::zero_points);
+        let restored = convert(context, Reorder::new(integers.view()).dequantize(tables), F32, (1, m, k));
+        (restored.values(), scales.values())
+    })
+    .collect()
+}
+
+fn dynamic_types() -> impl Iterator<Item = (DataType, DataType)> {
+    [S8, U8, S4, U4].into_iter().flat_map(|to| FLOATS.iter().map(move |&scale_type| (to, scale_type)))
+}
+
+#[test]
+fn a_block_that_is_not_finite_stands_for_nan() {
+    for ((to, scale_type), k) in dynamic_types().flat_map(|types| WIDTHS.map(|k| (types, k))) {
+        let mut rows = vec![vec![1.0; k]; 5];
+        (rows[0][0], rows[1][k / 2], rows[2][k - 1], rows[3]) = (NAN, INF, -INF, vec![NAN; k]);
+        for (values, scales) in round_trip(&rows, to, scale_type) {
+            assert!(values[..4 * k].iter().chain(&scales[..4]).all(|x| x.is_nan()), "{to}: {values:?}");
+            assert!(values[4 * k..].iter().all(|x| (x - 1.0).abs() < 0.01), "{to}: {values:?}");
+        }
+    }
+}
+
+#[test]
+fn a_signalling_nan_gives_a_scale_of_nan() {
+    for (context, width) in contexts().flat_map(|context| WIDTHS.map(|width| (context, width))) {
+        let (mut values, mut scale) = (vec![1.0f32; width], [0.0f32]);
+        values[width / 2] = f32::from_bits(0x7f80_0001);
+        DynamicQuantize::scales_only(Matrix::row(&values), S8, MatrixMut::new(&mut scale, 1, 1).unwrap())
+            .run(context)
+            .unwrap();
+        assert!(scale[0].is_nan(), "{scale:?} for {width} values on {}", context.isa());
+    }
+}
+
+#[test]
+fn constant_narrow_and_tiny_ranges_are_kept_to_a_step() {
+    let patterns = [[1.0; 3], [-1.0; 3], [1.0, 1.000_001, 1.0], [-0.9, -1.0, -0.95], [1.0, -1.0, 0.3]];
+    for (to, scale_type) in dynamic_types() {
+        // The least step is the least subnormal of the scales' type.
+        let (least_step, magnitudes): (f64, &[f32]) = match scale_type {
+            F16 => (0.5f64.powi(24), &[1e-7, 1e-5, 0.001, 1e5]),
+            Bf16 => (0.5f64.powi(133), &[1e-38, 1e-30, 1e-12, 0.001, 3e38]),
+            _ => (0.5f64.powi(149), &[1e-43, 1e-38, 1e-30, 1e-12, 0.001, 3e38]),
+        };
+        let steps = f64::from(zendnnl_base::data_type::integer_range(to).unwrap().1);
+        for &magnitude in magnitudes {
+            let rows = patterns.map(|pattern| pattern.map(|x| x * magnitude).repeat(6));
+            let step = (2.0 * f64::from(magnitude) / steps).max(least_step);
+            for (values, _) in round_trip(&rows, to, scale_type) {
+                for (actual, expected) in values.into_iter().zip(rows.concat()) {
+                    let error = (f64::from(actual) - f64::from(expected)).abs();
+                    assert!(error <= step, "{actual:e} for {expected:e} in {to} with scales of {scale_type}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_scale_that_overflows_f16_is_nan() {
+    for to in [S8, U8, S4, U4] {
+        for (values, scales) in round_trip(&[vec![1e8, 0.0]], to, F16) {
+            assert!(values.iter().chain(&scales).all(|x| x.is_nan()), "{values:?} in {to}");
+        }
     }
 }
 

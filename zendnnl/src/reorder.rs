@@ -65,10 +65,11 @@ impl<'a> Reorder<'a> {
 /// | Output | Scale | Zero point |
 /// |---|---|---|
 /// | s8, s4 | the greatest magnitude over 127 or 7 | none |
-/// | u8, u4 | (max - min) over 255 or 15; a range of 0 counts as 1 | -min/scale, rounded, in s32 |
+/// | u8, u4 | (max - min) over 255 or 15; the range of a constant runs from zero | -min/scale, rounded, in s32 |
 ///
-/// NaN and infinities are left out of the range. A scale is at least 2⁻²³ of the greatest magnitude, and at
-/// least 1e-10, or 2⁻¹⁴ in f16. It is rounded to its type before it is used.
+/// A scale is at least 2⁻²³ of the greatest magnitude. It is rounded to its type before it is used: to the
+/// nearest, or up if it is subnormal. A block that holds NaN or an infinity, or whose scale would overflow
+/// its type, gets a scale of NaN, so that all of it stands for NaN.
 #[derive(Debug)]
 #[must_use = "nothing is computed until `run`"]
 pub struct DynamicQuantize<'a>(reorder::Dynamic<'a>);

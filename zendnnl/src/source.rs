@@ -51,7 +51,8 @@ impl<'a> Source<'a> {
     }
 
     /// Has the floats quantised in each call, with the scales that [`DynamicQuantize`](crate::DynamicQuantize)
-    /// would give in f32: symmetric for s8, and with zero points for u8.
+    /// would give in f32: symmetric for s8, and with zero points for u8. NaN or an infinity makes NaN of
+    /// every row that shares its scale.
     #[inline]
     pub fn quantize_dynamically(self, to: DataType, granularity: Granularity) -> Self {
         self.encoded(Encoding::Dynamic(to, granularity), Quantization::default())

@@ -1,5 +1,6 @@
 mod batches;
 mod contract;
+mod dynamic;
 mod errors;
 mod formats;
 mod post_ops;

@@ -11,10 +11,10 @@ use zendnnl_simd::{Floats, Simd};
 use crate::rows::{self, PIECE};
 use crate::split::chunks;
 
-/// The least scale of a grid, which is then never zero.
-pub const LEAST_SCALE: f32 = 1e-10;
+/// The scale of a signed block of zeros. Any would do, and this is ZenDNN's.
+pub const SCALE_OF_ZEROS: f32 = 1e-10;
 
-/// The least and the greatest finite value.
+/// The least and the greatest value. NaN counts as +inf, so a bound is infinite if any value is not finite.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub min: f32,
@@ -43,15 +43,15 @@ impl Bounds {
         // SAFETY: the caller vouches for the memory.
         unsafe {
             if len < S::LANES {
-                let finite =
-                    (0..len).map(|i| values.add(i).read_unaligned()).filter(|value| value.is_finite());
-                return finite
-                    .fold(Self::EMPTY, |bounds, value| bounds.union(Self { min: value, max: value }));
+                let values = (0..len)
+                    .map(|i| values.add(i).read_unaligned())
+                    .map(|x| if x.is_nan() { f32::INFINITY } else { x });
+                return values.fold(Self::EMPTY, |bounds, x| bounds.union(Self { min: x, max: x }));
             }
             let mut lanes = (simd.splat(Self::EMPTY.min), simd.splat(Self::EMPTY.max));
             // The last vector overlaps the one before it.
             for i in (0..len).step_by(S::LANES) {
-                lanes = widen::<S>(lanes, simd.load(values.add(i.min(len - S::LANES))));
+                lanes = widen(simd, lanes, simd.load(values.add(i.min(len - S::LANES))));
             }
             Self { min: -(simd.splat(0.0) - lanes.0).largest(), max: lanes.1.largest() }
         }
@@ -79,38 +79,85 @@ impl Bounds {
     }
 
     /// The grid of an integer type that covers this: about zero if the type is signed, and else from
-    /// end to end. The scale is one that `scale_type` holds exactly.
+    /// end to end. The scale is one that `scale_type` holds exactly, or NaN if none is large enough.
     #[inline(always)]
     pub fn grid(self, data_type: DataType, scale_type: DataType) -> Grid {
-        let Self { min, max } = if self.min <= self.max { self } else { Self { min: 0.0, max: 0.0 } };
+        let Self { min, max } = match self {
+            Self { min, max } if min < max => self,
+            // A constant has no range of its own, so its grid runs from zero.
+            Self { min, max } if min == max => Self { min: min.min(0.0), max: max.max(0.0) },
+            _ => Self { min: 0.0, max: 0.0 },
+        };
         let (least, greatest) = integer_range(data_type).unwrap_or((0, 1));
-        let steps = greatest as f32;
-        let scale = match max - min {
-            _ if least < 0 => max.max(-min) / steps,
-            0.0 => 1.0 / steps,
-            f32::INFINITY => max / steps - min / steps,
-            width => width / steps,
-        };
+        let (is_signed, steps, magnitude) = (least < 0, greatest as f32, max.max(-min));
+        let span = if is_signed { magnitude } else { max - min };
         // Finer steps than the values' own would only make the zero point overflow.
-        let scale = scale.max(max.max(-min) * f32::EPSILON);
-        let scale = match scale_type {
-            F16 => f16::from_f32(scale.clamp(f16::MIN_POSITIVE.to_f32(), f16::MAX.to_f32())).to_f32(),
-            Bf16 => bf16::from_f32(scale.max(LEAST_SCALE)).to_f32(),
-            _ => scale.max(LEAST_SCALE),
-        };
-        Grid { scale, zero_point: if least < 0 { 0 } else { (-min / scale).round_ties_even() as i32 } }
+        let mut scale = round(scale_type, (span / steps).max(magnitude * f32::EPSILON));
+        if !(least_normal(scale_type)..=f32::MAX).contains(&scale) {
+            scale = Self { min, max }.extreme_scale(is_signed, steps, scale_type);
+        }
+        Grid { scale, zero_point: if is_signed { 0 } else { (-min / scale).round_ties_even() as i32 } }
+    }
+
+    /// The scale, where the usual formula gives no normal number of `scale_type`.
+    #[cold]
+    fn extreme_scale(self, is_signed: bool, steps: f32, scale_type: DataType) -> f32 {
+        let (min, max, least_normal) = (f64::from(self.min), f64::from(self.max), least_normal(scale_type));
+        let magnitude = max.max(-min);
+        if magnitude == 0.0 {
+            return round(scale_type, if is_signed { SCALE_OF_ZEROS.max(least_normal) } else { 1.0 / steps });
+        }
+        let span = if is_signed { magnitude } else { max - min };
+        let mut scale = (span / f64::from(steps)).max(magnitude * f64::from(f32::EPSILON));
+        if scale < least_normal.into() {
+            // A subnormal has so few bits that rounding it down would saturate much of the range.
+            let ulp = f64::from(least_normal) * f64::from(epsilon(scale_type));
+            scale = (scale / ulp).ceil() * ulp;
+        }
+        match round(scale_type, scale as f32) {
+            // Integers cannot hold NaN or an infinity, so the scale carries it to whatever uses them.
+            f32::INFINITY => f32::NAN,
+            // The caller's floating-point mode flushes subnormals.
+            0.0 => least_normal,
+            scale => scale,
+        }
     }
 }
 
-/// Takes the finite lanes of `x` into each lane's least and greatest value.
+/// The nearest value of a floating-point type.
 #[inline(always)]
-pub fn widen<S: Simd>((min, max): (S::F32, S::F32), x: S::F32) -> (S::F32, S::F32) {
-    (finite::<S>(x).min(min), finite::<S>(x).max(max))
+fn round(data_type: DataType, x: f32) -> f32 {
+    match data_type {
+        F16 => f16::from_f32(x).to_f32(),
+        Bf16 => bf16::from_f32(x).to_f32(),
+        _ => x,
+    }
 }
 
-/// `x`, with NaN for an infinity. As the first operand of `min` or `max`, that is passed over.
 #[inline(always)]
-#[expect(clippy::eq_op, reason = "x - x is NaN for an infinity")]
-pub fn finite<S: Simd>(x: S::F32) -> S::F32 {
-    x + (x - x)
+fn least_normal(data_type: DataType) -> f32 {
+    if data_type == F16 { f16::MIN_POSITIVE.to_f32_const() } else { f32::MIN_POSITIVE }
+}
+
+fn epsilon(data_type: DataType) -> f32 {
+    match data_type {
+        F16 => f16::EPSILON.to_f32(),
+        Bf16 => bf16::EPSILON.to_f32(),
+        _ => f32::EPSILON,
+    }
+}
+
+/// Takes `x` into each lane's least and greatest value.
+#[inline(always)]
+pub fn widen<S: Simd>(simd: S, (min, max): (S::F32, S::F32), x: S::F32) -> (S::F32, S::F32) {
+    let x = nan_to_infinity(simd, x);
+    (x.min(min), x.max(max))
+}
+
+/// `x`, with +inf for NaN, which `max` would pass over.
+#[inline(always)]
+pub fn nan_to_infinity<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+    let infinity = simd.splat(f32::INFINITY);
+    // On Arm, the minimum with a constant may become an instruction that keeps a signalling NaN.
+    if cfg!(target_arch = "x86_64") { x.min(infinity) } else { Floats::select(x.is_nan(), infinity, x) }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use zendnnl_base::DataType::F32;
 use zendnnl_base::data_type::integer_range;
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{DataType, Matrix};
@@ -60,30 +61,39 @@ impl Grid {
         let mut values = Vec::new();
         for item in items {
             for row in rows.clone() {
-                values.extend(
-                    cols.clone()
-                        .map(|col| element(matrix, (item, row, col)) as f32)
-                        .filter(|x| x.is_finite()),
-                );
+                values.extend(cols.clone().map(|col| element(matrix, (item, row, col))));
             }
         }
-        let [min, max] =
-            [f32::min, f32::max].map(|extreme| values.iter().copied().reduce(extreme).unwrap_or(0.0));
+        let [mut min, mut max] =
+            [f64::min, f64::max].map(|extreme| values.iter().copied().reduce(extreme).unwrap_or(0.0));
         let (least, greatest) = integer_range(to).expect("quantised types are integers");
-        let steps = greatest as f32;
-        let scale = if least < 0 {
-            min.abs().max(max.abs()) / steps
-        } else if (max - min).is_infinite() {
-            max / steps - min / steps
-        } else {
-            (if min == max { 1.0 } else { max - min }) / steps
+        let (magnitude, steps) = (min.abs().max(max.abs()), f64::from(greatest));
+        if least < 0 {
+            (min, max) = (0.0, magnitude);
+        } else if min == max {
+            (min, max) = (min.min(0.0), max.max(0.0));
+        }
+
+        let (least_normal, least_subnormal) = match scale_type {
+            DataType::F16 => (0.5f64.powi(14), 0.5f64.powi(24)),
+            DataType::Bf16 => (0.5f64.powi(126), 0.5f64.powi(133)),
+            _ => (0.5f64.powi(126), 0.5f64.powi(149)),
         };
-        let scale = scale.max(min.abs().max(max.abs()) * f32::EPSILON);
-        let (floor, ceiling) =
-            if scale_type == DataType::F16 { (2f32.powi(-14), 65504.0) } else { (1e-10, f32::MAX) };
-        let scale = round(scale_type, scale.clamp(floor, ceiling).into());
-        let zero_point = if least < 0 { 0 } else { (-min / scale as f32).round_ties_even() as i32 };
-        Self { scale, zero_point: zero_point.into() }
+        let scale_of = |span: f64| (span / steps).max(magnitude * f64::from(f32::EPSILON));
+        let (exact, usual) = (scale_of(max - min), round(scale_type, scale_of(round(F32, max - min))));
+        let scale = if magnitude == 0.0 {
+            round(scale_type, if least < 0 { least_normal.max(1e-10) } else { steps.recip() })
+        } else if usual.is_finite() && usual >= least_normal {
+            usual
+        } else if exact < least_normal {
+            (exact / least_subnormal).ceil() * least_subnormal
+        } else {
+            round(scale_type, exact)
+        };
+        if !(scale.is_finite() && values.iter().all(|x| x.is_finite())) {
+            return Self { scale: f64::NAN, zero_point: 0.0 };
+        }
+        Self { scale, zero_point: round(F32, -min / scale).round_ties_even() }
     }
 
     /// `x`, once it is quantised to the type `to`.

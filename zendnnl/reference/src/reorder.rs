@@ -45,7 +45,7 @@ pub fn verify_tables(
         let grid = Grid::of_block(source, block, to, scales.data_type());
         [(Some(scales), grid.scale), (zero_points, grid.zero_point)].into_iter().try_for_each(
             |(table, expected)| match table.map(|table| element(table, place)) {
-                Some(actual) if actual != expected => {
+                Some(actual) if !Estimate::exact(expected).admits(actual) => {
                     Err(Mismatch { place: vec![item, row, col], expected: Estimate::exact(expected), actual })
                 }
                 _ => Ok(()),

@@ -6,7 +6,7 @@ use zendnnl_base::DataType::{F32, S8};
 use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::source::Fold;
-use crate::bounds::{LEAST_SCALE, finite};
+use crate::bounds::{Bounds, SCALE_OF_ZEROS, nan_to_infinity};
 use crate::elements;
 use crate::split::chunks;
 
@@ -35,7 +35,7 @@ impl Groups {
 
                 for (most, group) in square.iter_mut().zip(groups.clone()) {
                     for i in places(group) {
-                        *most = finite::<S>(simd.load(self.values.add(i))).abs().max(*most);
+                        *most = nan_to_infinity(simd, simd.load(self.values.add(i)).abs()).max(*most);
                     }
                 }
                 simd.transpose(&mut square);
@@ -43,7 +43,7 @@ impl Groups {
                 for lane in 1..S::LANES {
                     most = most.max(square[lane]);
                 }
-                simd.store_slice(&mut scales, (most / simd.splat(greatest)).max(simd.splat(LEAST_SCALE)));
+                store_scales(simd, &mut scales, most);
 
                 for ((sum, &scale), group) in square.iter_mut().zip(&scales).zip(groups.clone()) {
                     let mut total = simd.splat_int(0);
@@ -69,5 +69,27 @@ impl Groups {
                 }
             });
         }
+    }
+}
+
+/// Stores the scale that [`Bounds::grid`] gives for the greatest magnitude in each lane.
+#[inline(always)]
+fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32) {
+    let quotients = magnitudes / simd.splat(i8::MAX.into());
+    let usual = Floats::select(magnitudes.equals(simd.splat(0.0)), simd.splat(SCALE_OF_ZEROS), quotients);
+    simd.store_slice(scales, usual);
+
+    let is_subnormal = usual.less_than(simd.splat(f32::MIN_POSITIVE));
+    if Floats::select(is_subnormal, simd.splat(f32::INFINITY), usual).largest() == f32::INFINITY {
+        simd.store_slice(scales, magnitudes);
+        magnitudes_to_scales(&mut scales[..S::LANES]);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn magnitudes_to_scales(values: &mut [f32]) {
+    for value in values {
+        *value = Bounds { min: 0.0, max: *value }.grid(S8, F32).scale;
     }
 }

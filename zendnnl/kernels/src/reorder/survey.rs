@@ -113,7 +113,7 @@ impl Routine for Task<'_, Survey> {
                         );
                         for i in (0..cols.len()).step_by(S::LANES) {
                             let known = (simd.load(least.add(i)), simd.load(greatest.add(i)));
-                            let (min, max) = bounds::widen::<S>(known, simd.load(values.at(0, i)));
+                            let (min, max) = bounds::widen(simd, known, simd.load(values.at(0, i)));
                             simd.store(least.add(i), min);
                             simd.store(greatest.add(i), max);
                         }
