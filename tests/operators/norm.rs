@@ -1,4 +1,4 @@
-use zendnnl::{BatchNorm, Binary, InPlace, Norm};
+use zendnnl::{BatchNorm, Binary, DataType, InPlace, Norm};
 use zendnnl_base::elementwise::{Elementwise, Operation};
 use zendnnl_base::norm::{self, Affine};
 use zendnnl_reference as reference;
@@ -36,6 +36,43 @@ fn values_may_be_of_any_size() {
                     (value, len),
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn a_difference_from_the_mean_may_be_beyond_f32() {
+    // Each kind of row comes beside ordinary ones, and one is too long to be converted at once.
+    for (data_type, len) in
+        [(DataType::F32, 4), (DataType::F32, 2052), (DataType::Bf16, 68), (DataType::Bf16, 70_000)]
+    {
+        let rows = StoredTensor::dense(data_type, &[7, len])
+            .filled(|i| [3e38, 1.0, 1.0][i / len % 3] * if i % 4 == 0 { 1.0 } else { -1.0 });
+        let terms = [1.0, 3.0]
+            .map(|step| Some(StoredTensor::dense(data_type, &[len]).filled(|i| 1.0 + step * (i % 7) as f32)));
+        for (centres, input) in
+            [(true, rows.view().into()), (false, rows.view().into()), (true, InPlace.into())]
+        {
+            let request = norm::Norm { input, centres, affine: affine(&terms, 1e-5) };
+            check(
+                request,
+                &rows,
+                |context, output| call(request).run(context, output),
+                |old, new| reference::norm::verify(&request, old, new, ALL),
+            );
+        }
+    }
+}
+
+#[test]
+fn squares_that_underflow_count_beside_a_smaller_epsilon() {
+    // Each square is 9/16 of epsilon, which is the least subnormal times two.
+    let (value, epsilon) = (0.75 * 0.5f32.powi(74), f32::from_bits(2));
+    for (context, width) in contexts_and_widths() {
+        let row = tensor(&[3, 2 * width], &[value, -value]);
+        for norm in [Norm::layer(row.view()), Norm::rms(row.view())] {
+            let actual = output_of(&[3, 2 * width], |output| norm.epsilon(epsilon).run(context, output));
+            assert_repeats(&actual, &[0.6, -0.6], norm);
         }
     }
 }

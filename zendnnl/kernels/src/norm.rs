@@ -20,6 +20,8 @@ use crate::{Machine, Ran};
 const CYCLES_PER_VALUE: f64 = 0.5;
 /// How many values ahead the input and the output are fetched.
 const AHEAD: usize = 768;
+/// Below this sum of the mean square and epsilon, squares that underflowed in `f32` could matter.
+const LEAST_SQUARE: f64 = 1e-30;
 
 /// Checks and computes a norm of each row. With a residual, the input is first added to that, and the sum
 /// takes its place.
@@ -154,8 +156,12 @@ impl Job {
         scratch: *mut f32,
     ) {
         let spare = |index: usize| scratch.wrapping_add(index * line::spare_len(self.lines.len()));
-        let mut affine = [0, 1]
-            .map(|which| self.affine[which].as_ref().map(|row| Line::<IS_PLAIN>::of(row, 0, spare(which))));
+        let affine_lines = || {
+            [0, 1].map(|which| {
+                self.affine[which].as_ref().map(|row| Line::<IS_PLAIN>::of(row, 0, spare(which)))
+            })
+        };
+        let mut affine = affine_lines();
         for [output, input, source] in self.lines.blocks(lines, usize::MAX) {
             // A row is written while the next but one is summed. That keeps memory busy in both directions,
             // and hides the wait for a square root.
@@ -183,8 +189,14 @@ impl Job {
                         (None, None) => [0.0; 2],
                     };
                     (due, next) = (next, None);
-                    if let Some(mut line) = line {
-                        next = Some((self.standard::<S, CENTRES, IS_PLAIN>(simd, &mut line, moments), line));
+                    let Some(mut line) = line else { continue };
+                    if let Some(standard) = self.standard::<S, CENTRES, IS_PLAIN>(simd, &mut line, moments) {
+                        next = Some((standard, line));
+                    } else {
+                        let output = Line::<IS_PLAIN>::of(&output, row, spare(5));
+                        self.normalize_in_f64::<S, IS_PLAIN>(line, affine_lines(), output);
+                        // That may have left other pieces of them in the spare memory.
+                        affine = affine_lines();
                     }
                 }
             }
@@ -211,13 +223,14 @@ impl Job {
         }
     }
 
+    /// `None` if the squares are out of the range of `f32`.
     #[inline(always)]
     unsafe fn standard<S: Simd, const CENTRES: bool, const IS_PLAIN: bool>(
         &self,
         simd: S,
         source: &mut Line<'_, IS_PLAIN>,
         [mut mean, mut square]: [f64; 2],
-    ) -> Standard {
+    ) -> Option<Standard> {
         // SAFETY: as for `Operator::run`.
         unsafe {
             let mut centre = 0.0;
@@ -226,13 +239,12 @@ impl Job {
                 centre = mean as f32;
                 [mean, square] = self.moments(simd, source, Some(centre));
             }
-            if !square.is_finite() {
-                centre = if CENTRES { self.wide_moments::<S, IS_PLAIN>(*source, 0.0)[0] as f32 } else { 0.0 };
-                [mean, square] = self.wide_moments::<S, IS_PLAIN>(*source, centre);
+            if !(LEAST_SQUARE..f64::INFINITY).contains(&(square + self.epsilon)) {
+                return None;
             }
             let mean = if CENTRES { mean } else { 0.0 };
             let factor = ((square - mean * mean).abs() + self.epsilon).sqrt().recip();
-            Standard { centre, mean: mean as f32, factor: factor as f32 }
+            Some(Standard { centre, mean: mean as f32, factor: factor as f32 })
         }
     }
 
@@ -294,12 +306,39 @@ impl Job {
         moments.totals.map(|total| total * self.share)
     }
 
-    /// The [moments](Self::moments) of values whose squares are beyond `f32`.
+    /// Writes a line whose squares are out of the range of `f32`, as its differences and its factor may be.
     #[cold]
+    #[inline(never)]
+    unsafe fn normalize_in_f64<S: Simd, const IS_PLAIN: bool>(
+        &self,
+        mut source: Line<'_, IS_PLAIN>,
+        mut affine: [Option<Line<'_, IS_PLAIN>>; 2],
+        mut output: Line<'_, IS_PLAIN>,
+    ) {
+        // SAFETY: the lines have one length and spare memory of their own. If the output is the source, each
+        // value is read before it is written.
+        unsafe {
+            let mean = if self.centres { self.wide_moments::<S, IS_PLAIN>(&mut source, 0.0)[0] } else { 0.0 };
+            let [_, variance] = self.wide_moments::<S, IS_PLAIN>(&mut source, mean);
+            let factor = (variance + self.epsilon).sqrt().recip();
+            for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
+                let (x, y) = (source.read::<S>(&piece), output.place(&piece));
+                let [scale, shift] = affine.each_mut().map(|line| Some(line.as_mut()?.read::<S>(&piece)));
+                for i in 0..piece.len() {
+                    let at = |values: *const f32| f64::from(values.add(i).read_unaligned());
+                    let result = (at(x) - mean) * factor * scale.map_or(1.0, at) + shift.map_or(-0.0, at);
+                    y.add(i).write_unaligned(result as f32);
+                }
+                output.write::<S>(&piece);
+            }
+        }
+    }
+
+    /// The [moments](Self::moments), summed in `f64`.
     unsafe fn wide_moments<S: Simd, const IS_PLAIN: bool>(
         &self,
-        mut line: Line<'_, IS_PLAIN>,
-        centre: f32,
+        line: &mut Line<'_, IS_PLAIN>,
+        centre: f64,
     ) -> [f64; 2] {
         let mut totals = [0.0; 2];
         for piece in Line::<IS_PLAIN>::parts(self.lines.len(), MAX_PIECE) {
@@ -307,7 +346,7 @@ impl Job {
             unsafe {
                 let values = line.read::<S>(&piece);
                 for i in 0..piece.len() {
-                    let x = f64::from(values.add(i).read_unaligned()) - f64::from(centre);
+                    let x = f64::from(values.add(i).read_unaligned()) - centre;
                     totals = [totals[0] + x, totals[1] + x * x];
                 }
             }
