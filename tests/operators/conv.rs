@@ -42,6 +42,49 @@ fn an_output_one_pixel_wide_moves_down_by_its_own_stride() {
     }
 }
 
+#[test]
+fn a_weight_that_is_not_finite_gives_nan_over_the_padding() {
+    // Dense, grouped, and depthwise with one output for each channel and with several.
+    let kinds = [(1, 3, 5), (1, 64, 17), (2, 16, 3), (19, 1, 1), (130, 1, 2), (3, 1, 9)];
+    let cases = [
+        (DataType::F32, INF, 4),
+        (DataType::F32, NAN, 4),
+        (DataType::F32, -INF, 12),
+        (DataType::Bf16, INF, 4),
+    ];
+    for ((groups, inputs, outputs), (data_type, odd_one, side)) in
+        kinds.into_iter().flat_map(|kind| cases.map(|case| (kind, case)))
+    {
+        // The odd weight is in the top left tap of the last channel.
+        let channels = groups * outputs;
+        let image = StoredTensor::dense(data_type, &[1, side, side, groups * inputs]).filled(|_| 1.0);
+        let weights = StoredTensor::dense(data_type, &[3, 3, inputs, channels])
+            .filled(|i| if i == channels - 1 { odd_one } else { 1.0 });
+        let expected = (0..side * side * channels).map(|i| {
+            let place = [i / channels / side, i / channels % side];
+            let [down, across] = place.map(|at| if at == 0 || at == side - 1 { 2 } else { 3 });
+            match i % channels == channels - 1 {
+                true if place.contains(&0) => NAN,
+                true => odd_one,
+                false => (down * across * inputs) as f32,
+            }
+        });
+        let (expected, filter) = (expected.collect::<Vec<_>>(), Filter::grouped(weights.view(), groups));
+        let (motion, shape) =
+            (Motion { padding: [[1; 2]; 2], ..Motion::default() }, [1, side, side, channels]);
+        for context in crate::contexts() {
+            let packed = PackedFilter::new(context, filter).unwrap();
+            for filter in [filter, Filter::from(&packed)] {
+                let conv = slide(Conv::new(image.view(), filter), motion);
+                assert_repeats(&output_of(&shape, |output| conv.run(context, output)), &expected, conv);
+            }
+        }
+        let request = conv::Conv { input: image.view(), motion, epilogue: Epilogue::default() };
+        let (plain, output) = (PlainFilter { tensor: weights.view(), groups }, tensor(&shape, &expected));
+        reference::window::verify_conv(&request, &plain, &output.view(), &output.view(), 1 << 20).unwrap();
+    }
+}
+
 /// A window, how it moves, and the sides of an image that it fits.
 pub fn any_window(dice: &mut Dice, longest: usize) -> ([usize; 2], Motion, [usize; 2]) {
     let is_pointwise = dice.one_in(4);

@@ -2,9 +2,12 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use zendnnl_base::Backend::OneDnn;
 use zendnnl_base::Result;
 use zendnnl_kernels::conv::Packed;
 use zendnnl_runtime::AlignedBuffer;
+
+use crate::choice::decline;
 
 /// A back end may want another layout for another size of image. The oldest copy makes room.
 const MAX_COPIES: usize = 4;
@@ -53,6 +56,9 @@ impl Filter {
                     values[row_offset + group_offset + offset] = self.packed.f32_weight(group, row, output);
                 }
             }
+        }
+        if let Some(weight) = values.iter().find(|weight| !weight.is_finite()) {
+            return Err(decline(OneDnn, "finite weights, as it skips those over the padding", weight));
         }
         if copies.len() == MAX_COPIES {
             copies.remove(0);

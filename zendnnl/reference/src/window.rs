@@ -24,10 +24,15 @@ pub fn verify_conv(
     };
     let depth = height * width * inputs;
     lines::verify(output, 3, (4 * depth + 16, budget), |place| {
-        let taps = taps(&request.input, &request.motion, [height, width], place);
+        // The padding is zeros, which are multiplied too.
+        let mut pixels = vec![vec![0.0; inputs * filter.groups]; height * width];
+        for ([y, x], pixel) in taps(&request.input, &request.motion, [height, width], place) {
+            pixels[y * width + x] = pixel;
+        }
         let result = |channel: usize| {
             let first = channel / (channels / filter.groups) * inputs;
-            let products = taps.iter().flat_map(|&([y, x], ref pixel)| {
+            let products = pixels.iter().enumerate().flat_map(|(tap, pixel)| {
+                let (y, x) = (tap / width, tap % width);
                 (0..inputs).map(move |i| pixel[first + i] * at(&filter.tensor, &[y, x, i, channel]))
             });
             let (sum, size) =

@@ -9,7 +9,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Result, Tensor};
 use zendnnl_runtime::{AlignedBuffer, Lifetime};
-use zendnnl_simd::{MAX_LANES, Simd};
+use zendnnl_simd::{MAX_LANES, Routine, Simd};
 
 use crate::elementwise::{self, Formula};
 use crate::gemm::epilogue::{self, Extras, Finish, MAX_TILE_VALUES, Place, TileBuffer};
@@ -17,7 +17,7 @@ use crate::operator::{self, Operator, Work};
 use crate::rows::Rows;
 use crate::split::chunks;
 use crate::window::{Fold, Windows};
-use crate::{Machine, Ran};
+use crate::{Machine, Ran, elements};
 
 const CYCLES_PER_TAP: f64 = 0.15;
 
@@ -33,6 +33,8 @@ pub struct Factors {
     multiplier: usize,
     taps: usize,
     stride: usize,
+    /// If so, the taps over the padding add nothing and are skipped.
+    is_finite: bool,
 }
 
 impl Factors {
@@ -68,7 +70,8 @@ impl Factors {
             memory.start().write_bytes(0, memory.size());
             elementwise::compute(machine, Formula::COPY, [to, from])?;
         }
-        Ok(Self { memory, multiplier, taps, stride })
+        let is_finite = machine.level.dispatch(AllFinite(&memory));
+        Ok(Self { memory, multiplier, taps, stride, is_finite })
     }
 
     pub fn size(&self) -> usize {
@@ -79,6 +82,19 @@ impl Factors {
     fn for_output(&self, output: usize) -> Fold {
         let start = self.memory.start().cast::<f32>().wrapping_add(output * self.taps * self.stride);
         Fold::Weighted(Rows { start, stride: self.stride })
+    }
+}
+
+/// Whether a buffer that is filled with whole vectors of `f32` has only finite ones.
+struct AllFinite<'a>(&'a AlignedBuffer);
+
+impl Routine for AllFinite<'_> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> bool {
+        // SAFETY: `Factors::new` has written all of the buffer, whose rows are whole vectors.
+        unsafe { elements::all_finite(simd, self.0.start().cast(), self.0.size() / size_of::<f32>()) }
     }
 }
 
@@ -108,6 +124,34 @@ struct Job<'a> {
     windows: &'a Windows,
     factors: &'a Factors,
     finish: Finish<'a>,
+}
+
+impl Job<'_> {
+    /// Adds zero times each weight that lies over the padding, as the other convolutions do.
+    ///
+    /// # Safety
+    /// The output and the groups are the filter's, and `sums` has one for each of these groups.
+    #[cold]
+    #[inline(never)]
+    unsafe fn add_padding(
+        &self,
+        output: usize,
+        [_, row, col]: [usize; 3],
+        groups: Range<usize>,
+        sums: *mut f32,
+    ) {
+        let [vertical, horizontal] = self.windows.slides;
+        let (down, across) = (vertical.taps_inside(row), horizontal.taps_inside(col));
+        for tap in 0..self.factors.taps {
+            if down.contains(&(tap / horizontal.taps)) && across.contains(&(tap % horizontal.taps)) {
+                continue;
+            }
+            for (i, group) in groups.clone().enumerate() {
+                // SAFETY: the three indices are within the filter, and `i` is within the sums.
+                unsafe { *sums.add(i) += 0.0 * *self.factors.at(output, tap, group) };
+            }
+        }
+    }
 }
 
 impl Operator for Job<'_> {
@@ -140,6 +184,9 @@ impl Operator for Job<'_> {
                                 groups.clone(),
                                 to,
                             );
+                            if !self.factors.is_finite {
+                                self.add_padding(output, pixel, groups.clone(), to);
+                            }
                             for (group, &sum) in
                                 apart.iter().enumerate().take(if multiplier == 1 { 0 } else { groups.len() })
                             {
