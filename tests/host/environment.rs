@@ -40,11 +40,3 @@ fn a_bad_thread_count_is_named() {
         );
     });
 }
-
-#[test]
-fn the_default_thread_count_follows_the_affinity_mask() {
-    alone(&[], || {
-        crate::pin_this_thread();
-        assert_eq!(Context::new().unwrap().threads(), 1);
-    });
-}

@@ -44,7 +44,7 @@ mod register {
 }
 
 #[test]
-fn helpers_compute_in_the_callers_floating_point_mode() {
+fn workers_compute_in_the_callers_floating_point_mode() {
     let (context, usual) = (context(2), mode());
     for flushes in [false, true].repeat(5) {
         let wanted = if flushes { usual | FLUSH_TO_ZERO } else { usual };

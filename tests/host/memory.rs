@@ -1,13 +1,15 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
 use zendnnl::{
     Attention, Binary, Causal, Conv, DataType, Eltwise, Error, Filter, Granularity, Matmul, Matrix,
-    MatrixMut, PackedFilter, PackedWeights, PostOp, Quantization, Source, Tensor, TensorMut, Weights,
+    MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Quantization, Softmax, Source, Tensor, TensorMut,
+    Weights,
 };
 
-use crate::context;
+use crate::{alone, context, eventually, of_workers, status_of_child};
 
 thread_local! {
     /// The bytes that this thread has asked for.
@@ -16,12 +18,16 @@ thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
+/// The bytes that all threads have asked for.
+static ALLOCATED_BY_ALL: AtomicUsize = AtomicUsize::new(0);
+
 struct Metered;
 
 // SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Metered {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATED.set(ALLOCATED.get() + layout.size());
+        ALLOCATED_BY_ALL.fetch_add(layout.size(), Ordering::Relaxed);
         // SAFETY: the caller's duties are the same.
         if layout.size() > LARGEST.get() { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
     }
@@ -91,6 +97,32 @@ fn quantised_weights_are_never_widened_whole_and_warm_calls_allocate_nothing() {
             assert!(c.iter().all(|&sum| sum == 63.5 * k as f32));
         }
     }
+}
+
+/// A failure there could only end the process, and glibc would reserve 64 MiB for each of them.
+#[test]
+fn workers_never_use_the_allocator() {
+    const SHAPE: [usize; 4] = [1, 16, 128, 128];
+    let run = || {
+        let (context, ones, mut output) = (context(4), vec![1.0f32; 1 << 18], vec![0.0f32; 1 << 18]);
+        let (x, square) = (Tensor::new(&ones, &SHAPE).unwrap(), Matrix::new(&ones, 512, 512).unwrap());
+        let filter = Tensor::new(&ones[..1 << 14], &[1, 1, 128, 128]).unwrap();
+        let by_others = || ALLOCATED_BY_ALL.load(Ordering::Relaxed) - ALLOCATED.get();
+        let before = by_others();
+        for _ in 0..5 {
+            let executions = [
+                Matmul::new(square, square).run(&context, MatrixMut::new(&mut output, 512, 512).unwrap()),
+                Attention::new(x, x, x).run(&context, TensorMut::new(&mut output, &SHAPE).unwrap()),
+                Conv::new(x, filter).run(&context, TensorMut::new(&mut output, &SHAPE).unwrap()),
+                Norm::layer(x).run(&context, TensorMut::new(&mut output, &SHAPE).unwrap()),
+                Softmax::new(x).run(&context, TensorMut::new(&mut output, &SHAPE).unwrap()),
+            ];
+            assert!(executions.into_iter().all(|execution| execution.unwrap().threads() > 1));
+        }
+        eventually("the workers sleep", || of_workers("State") == ["S (sleeping)"; 3]);
+        assert_eq!(by_others(), before);
+    };
+    alone(&[], || assert_eq!(status_of_child(run), 0));
 }
 
 #[test]

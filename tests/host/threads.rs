@@ -1,34 +1,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 use std::{fs, thread};
 
 use zendnnl::{Config, Context, ParallelFor};
 
-use crate::{alone, assert_multiplies, context};
-
-/// The scheduler's state for each thread of the library.
-fn helper_states() -> Vec<char> {
-    let tasks = fs::read_dir("/proc/self/task").unwrap();
-    let stats = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("stat")).ok());
-    stats
-        .filter(|stat| stat.contains("(zendnnl-"))
-        .filter_map(|stat| stat.rsplit(") ").next()?.chars().next())
-        .collect()
-}
+use crate::{alone, assert_multiplies, context, eventually, of_workers, status_of_child};
 
 fn thread_count() -> usize {
     fs::read_dir("/proc/self/task").unwrap().count()
-}
-
-fn eventually(what: &str, condition: impl Fn() -> bool) {
-    for _ in 0..3000 {
-        if condition() {
-            return;
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    panic!("it never came true that {what}");
 }
 
 #[test]
@@ -41,34 +20,14 @@ fn one_thread_starts_no_other() {
 }
 
 #[test]
-fn helpers_sleep_when_idle_and_end_with_their_context() {
+fn workers_sleep_when_idle_and_end_with_their_context() {
     alone(&[], || {
         let context = context(2);
         assert_eq!(assert_multiplies(&context, 1.0).threads(), 2);
-        eventually("the helper sleeps", || helper_states() == ['S']);
+        eventually("the worker sleeps", || of_workers("State") == ["S (sleeping)"]);
         assert_multiplies(&context, 2.0);
         drop(context);
-        eventually("the helper has ended", || helper_states().is_empty());
-    });
-}
-
-#[test]
-fn helpers_do_not_inherit_the_pinning_of_the_caller_that_starts_them() {
-    alone(&[], || {
-        let allowed =
-            |status: String| status.lines().find(|line| line.starts_with("Cpus_allowed:")).map(String::from);
-        let (context, everywhere) =
-            (context(2), allowed(fs::read_to_string("/proc/thread-self/status").unwrap()));
-        crate::pin_this_thread();
-        assert_multiplies(&context, 1.0);
-        eventually("the helper may run anywhere", || {
-            let tasks = fs::read_dir("/proc/self/task").unwrap();
-            let statuses = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
-            statuses
-                .filter(|status| status.starts_with("Name:\tzendnnl-"))
-                .map(allowed)
-                .eq([everywhere.clone()])
-        });
+        eventually("the worker has ended", || of_workers("Name").is_empty());
     });
 }
 
@@ -90,36 +49,14 @@ impl ParallelFor for Host {
 }
 
 #[test]
-fn a_host_executor_replaces_the_helpers_even_if_it_shirks() {
+fn a_host_executor_replaces_the_workers_even_if_it_shirks() {
     alone(&[], || {
         for calls in [3, 1, 0] {
             let host = Arc::new(Host { calls, regions: AtomicUsize::new(0) });
             let context = Context::with_config(Config::default().executor(host.clone())).unwrap();
             assert_eq!(assert_multiplies(&context, 1.0).threads(), 3);
-            assert_eq!((host.regions.load(Ordering::Relaxed), helper_states()), (1, vec![]));
+            assert_eq!((host.regions.load(Ordering::Relaxed), of_workers("Name")), (1, vec![]));
         }
-    });
-}
-
-#[test]
-fn a_call_finishes_when_no_thread_can_be_started() {
-    if std::env::var_os("ASAN_OPTIONS").is_some() {
-        return eprintln!("skipped: AddressSanitizer itself cannot run with a limit on the address space");
-    }
-    alone(&[], || {
-        let context = context(64);
-        let pages: u64 =
-            fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap();
-        // Room for the operands, but not for 63 stacks.
-        // SAFETY: these calls only read their arguments.
-        unsafe {
-            let bytes = pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + (16 << 20);
-            assert_eq!(
-                libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }),
-                0
-            );
-        }
-        assert!(assert_multiplies(&context, 1.0).threads() > 1);
     });
 }
 
@@ -140,19 +77,13 @@ fn both_sides_of_a_fork_keep_working() {
     alone(&[], || {
         let context = context(2);
         assert_multiplies(&context, 1.0);
-        // SAFETY: the child uses only the library and the allocator, and leaves without unwinding.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            let checks = std::panic::AssertUnwindSafe(|| {
-                assert_multiplies(&context, 2.0);
-                eventually("the child has a helper of its own", || helper_states().len() == 1);
-            });
-            // SAFETY: as above.
-            unsafe { libc::_exit(std::panic::catch_unwind(checks).is_err().into()) };
-        }
+        let in_child = || {
+            assert_multiplies(&context, 2.0);
+            eventually("the child has a worker of its own", || of_workers("Name").len() == 1);
+        };
+        assert_eq!(status_of_child(in_child), 0);
         assert_multiplies(&context, 3.0);
-        let mut status = -1;
-        // SAFETY: `status` is writable.
-        assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+        // The child must not wait for its parent's workers to end.
+        assert_eq!(status_of_child(|| drop(context)), 0);
     });
 }

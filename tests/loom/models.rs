@@ -1,7 +1,7 @@
 //! The library's own source files, on loom's atomics and locks.
 
-#[path = "../../zendnnl/runtime/src/seats.rs"]
-mod seats;
+#[path = "../../zendnnl/runtime/src/slots.rs"]
+mod slots;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicUsize;
 use loom::thread::{self, JoinHandle};
 
-use crate::seats::Seat;
+use crate::slots::Slot;
 
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
@@ -20,25 +20,25 @@ fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     builder.check(body);
 }
 
-/// Seats whose helpers leave as soon as they find no work, which is the hardest case.
+/// Slots whose workers leave as soon as they find no work, which is the hardest case.
 #[derive(Clone)]
-struct Crew {
-    seats: Arc<[Seat]>,
-    helpers: Arc<Mutex<Vec<JoinHandle<()>>>>,
+struct Pool {
+    slots: Arc<[Slot<()>]>,
+    workers: Arc<Mutex<Vec<JoinHandle<()>>>>,
 }
 
-impl Crew {
-    fn new(seats: usize) -> Self {
-        Self { seats: (0..seats).map(|_| Seat::vacant()).collect(), helpers: Arc::default() }
+impl Pool {
+    fn new(slots: usize) -> Self {
+        Self { slots: (0..slots).map(|_| Slot::vacant()).collect(), workers: Arc::default() }
     }
 
     fn share(&self, work: &(dyn Fn() + Sync), own: impl FnOnce()) {
-        let call_helper = |seat: usize| {
-            let seats = Arc::clone(&self.seats);
-            let helper = thread::spawn(move || seats[seat].serve(Duration::ZERO));
-            self.helpers.lock().unwrap().push(helper);
+        let wake = |slot: usize| {
+            let slots = Arc::clone(&self.slots);
+            let worker = thread::spawn(move || slots[slot].serve(Duration::ZERO, &mut ()));
+            self.workers.lock().unwrap().push(worker);
         };
-        seats::share(&self.seats, self.seats.len(), call_helper, work, own);
+        slots::share(&self.slots, self.slots.len(), wake, &|()| work(), own);
     }
 
     /// Doubles some numbers in place, a task for each. Loom fails if two uses of a cell are not ordered.
@@ -63,53 +63,53 @@ impl Crew {
     }
 
     fn join(self) {
-        let helpers = std::mem::take(&mut *self.helpers.lock().unwrap());
-        helpers.into_iter().for_each(|helper| helper.join().unwrap());
+        let workers = std::mem::take(&mut *self.workers.lock().unwrap());
+        workers.into_iter().for_each(|worker| worker.join().unwrap());
     }
 }
 
 #[test]
 fn one_call_after_another_finds_its_work_done_once() {
     model(4, || {
-        let crew = Crew::new(1);
-        crew.double();
-        crew.double();
-        crew.join();
+        let pool = Pool::new(1);
+        pool.double();
+        pool.double();
+        pool.join();
     });
 }
 
 #[test]
-fn two_helpers_share_a_call() {
+fn two_workers_share_a_call() {
     model(3, || {
-        let crew = Crew::new(2);
-        crew.double();
-        crew.join();
+        let pool = Pool::new(2);
+        pool.double();
+        pool.join();
     });
 }
 
 #[test]
-fn two_callers_compete_for_a_seat() {
+fn two_callers_compete_for_a_slot() {
     model(3, || {
-        let crew = Crew::new(1);
-        let theirs = crew.clone();
+        let pool = Pool::new(1);
+        let theirs = pool.clone();
         let other = thread::spawn(move || theirs.double());
-        crew.double();
+        pool.double();
         other.join().unwrap();
-        crew.join();
+        pool.join();
     });
 }
 
 #[test]
-fn a_helpers_panic_reaches_its_caller_and_the_seat_still_works() {
+fn a_workers_panic_reaches_its_caller_and_the_slot_still_works() {
     model(3, || {
-        let (crew, began) = (Crew::new(1), AtomicUsize::new(0));
+        let (pool, began) = (Pool::new(1), AtomicUsize::new(0));
         let fail = || {
             began.store(1, Relaxed);
             resume_unwind(Box::new(()))
         };
-        let outcome = catch_unwind(AssertUnwindSafe(|| crew.share(&fail, thread::yield_now)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| pool.share(&fail, thread::yield_now)));
         assert_eq!(outcome.is_err(), began.load(Relaxed) == 1);
-        crew.double();
-        crew.join();
+        pool.double();
+        pool.join();
     });
 }

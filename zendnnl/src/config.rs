@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use zendnnl_base::error::invalid;
+use zendnnl_runtime::Affinity;
 
 use crate::{Error, Isa, ParallelFor, Result};
 
@@ -28,6 +29,7 @@ pub struct Config {
     pub(crate) threads: Option<usize>,
     pub(crate) max_isa: Option<Isa>,
     pub(crate) host: Option<Arc<dyn ParallelFor>>,
+    pub(crate) affinity: Affinity,
 }
 
 impl Config {
@@ -44,11 +46,14 @@ impl Config {
                 other => other,
             })
         });
-        Ok(Self { threads: threads.transpose()?, max_isa: max_isa.transpose()?, host: None })
+        Ok(Self { threads: threads.transpose()?, max_isa: max_isa.transpose()?, ..Self::default() })
     }
 
     /// The most threads that one call uses, counting the caller: from 1 to 4096. The default is the
     /// number of CPUs that the affinity mask and the cgroup's quota allow. With 1, no thread is started.
+    ///
+    /// The mask is that of the thread that makes the context. If OpenMP has bound that thread to one of its
+    /// places, as with `OMP_PROC_BIND`, all the places count.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -61,6 +66,12 @@ impl Config {
     /// Runs parallel work on the host program's threads, so that none is started.
     pub fn executor(self, host: Arc<dyn ParallelFor>) -> Self {
         Self { host: Some(host), ..self }
+    }
+
+    /// For the C API, whose shared context is made by whichever thread calls first. It is not stable.
+    #[doc(hidden)]
+    pub fn affinity(self, affinity: Affinity) -> Self {
+        Self { affinity, ..self }
     }
 }
 

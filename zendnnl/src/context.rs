@@ -12,7 +12,7 @@ use crate::{Backend, Config, Isa, Result};
 /// use it at once, and its clones share its threads.
 ///
 /// Threads start with the first call that is large enough to need them, sleep while there is no
-/// work, and end when the last clone is dropped.
+/// work, and end when the last clone is dropped. They take none of the signals that are sent to the process.
 #[derive(Clone, Debug)]
 pub struct Context {
     pub(crate) machine: Machine,
@@ -30,7 +30,7 @@ impl Context {
         let threads = config.threads.map(|threads| check_threads("threads", threads)).transpose()?;
         let executor = match config.host {
             Some(host) => Executor::hosted(host, threads),
-            None => Executor::new(threads),
+            None => Executor::with_affinity(threads, config.affinity),
         };
         let machine = Machine { level: Level::best(config.max_isa), core: Core::detect(), executor };
         Ok(Self { machine, choice: Choice::Own })

@@ -44,20 +44,36 @@ impl AlignedBuffer {
 
     /// Likewise, from where suits its lifetime.
     pub fn with_lifetime(bytes: usize, purpose: &'static str, lifetime: Lifetime) -> Result<Self> {
-        let failure = || out_of_memory(purpose, bytes);
-        let alignment = if bytes >= os::HUGE_PAGE { os::HUGE_PAGE } else { ALIGNMENT };
-        let layout = Layout::from_size_align(bytes.max(1), alignment).map_err(|_| failure())?;
-        // A process may have only so many mappings, so the allocator may succeed where this fails.
+        // A process may have only so many mappings, so the allocator may succeed where mapping fails.
         let is_mapped = lifetime == Lifetime::Lasting && bytes >= LEAST_MAPPED;
-        let mapping = is_mapped.then(|| Mapping::new(bytes + alignment - ALIGNMENT)).flatten();
-        let start = match &mapping {
-            Some(mapping) => mapping.start.wrapping_add(mapping.start.align_offset(alignment)),
-            // SAFETY: the size is not zero.
-            None => unsafe { alloc(layout) },
-        };
-        let start = NonNull::new(start).ok_or_else(failure)?;
-        os::prefer_huge_pages(start.as_ptr(), bytes);
-        Ok(Self { start, layout, mapping })
+        let buffer = is_mapped.then(|| Self::mapped(bytes)).flatten().or_else(|| Self::allocated(bytes));
+        buffer.ok_or_else(|| out_of_memory(purpose, bytes))
+    }
+
+    /// One with pages of its own, on a system that can give those.
+    pub(crate) fn mapped(bytes: usize) -> Option<Self> {
+        if !Mapping::IS_SUPPORTED {
+            return Self::allocated(bytes);
+        }
+        let layout = layout_of(bytes)?;
+        let mapping = Mapping::new(layout.size() + layout.align() - ALIGNMENT)?;
+        Self::at(
+            mapping.start.wrapping_add(mapping.start.align_offset(layout.align())),
+            layout,
+            Some(mapping),
+        )
+    }
+
+    fn allocated(bytes: usize) -> Option<Self> {
+        let layout = layout_of(bytes)?;
+        // SAFETY: the size is not zero.
+        Self::at(unsafe { alloc(layout) }, layout, None)
+    }
+
+    fn at(start: *mut u8, layout: Layout, mapping: Option<Mapping>) -> Option<Self> {
+        let start = NonNull::new(start)?;
+        os::prefer_huge_pages(start.as_ptr(), layout.size());
+        Some(Self { start, layout, mapping })
     }
 
     /// The first byte.
@@ -71,6 +87,10 @@ impl AlignedBuffer {
     pub fn size(&self) -> usize {
         self.layout.size()
     }
+}
+
+fn layout_of(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), if bytes >= os::HUGE_PAGE { os::HUGE_PAGE } else { ALIGNMENT }).ok()
 }
 
 impl Drop for AlignedBuffer {

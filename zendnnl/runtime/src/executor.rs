@@ -1,15 +1,15 @@
 //! The one way in which kernels use threads.
 
 use std::fmt;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use zendnnl_base::Result;
 
-use crate::crew::Crew;
 use crate::float_mode::FloatMode;
-use crate::os::Cpus;
+use crate::lazy_pool::LazyPool;
+use crate::os::Affinity;
 use crate::scratch::Scratch;
 
 /// A host program's own threads, for zendnnl to use in place of starting any.
@@ -45,48 +45,37 @@ impl Iterator for Tasks<'_> {
 #[derive(Clone)]
 pub struct Executor {
     threads: usize,
-    pool: Arc<Pool>,
+    source: Arc<Source>,
 }
 
-struct Pool {
-    /// Counting the caller. `None` is one for each CPU.
-    threads: Option<usize>,
-    host: Option<Arc<dyn ParallelFor>>,
-    /// Started by the first region that wants help.
-    crew: AtomicPtr<ProcessCrew>,
-    /// Those of the thread that made this. The one that starts the crew may be pinned to fewer.
-    cpus: Cpus,
-    /// The process that those CPUs are for. A child may have been moved to others.
-    process: u32,
-}
-
-/// A crew, and the process in which its threads exist: they do not follow a `fork`.
-struct ProcessCrew {
-    process: u32,
-    crew: OnceLock<Crew>,
+/// Where the threads come from.
+enum Source {
+    Own(Box<LazyPool>),
+    Host(Arc<dyn ParallelFor>),
 }
 
 impl Executor {
     /// An executor of `threads` threads, counting the caller; by default, one for each usable CPU.
     pub fn new(threads: Option<usize>) -> Self {
-        Self::of(threads, None)
+        Self::with_affinity(threads, Affinity::Thread)
+    }
+
+    /// Likewise, on the CPUs that `affinity` names.
+    pub fn with_affinity(threads: Option<usize>, affinity: Affinity) -> Self {
+        let pool = LazyPool::new(threads.map(|threads| threads.max(1)), affinity);
+        Self { threads: pool.threads(), source: Arc::new(Source::Own(Box::new(pool))) }
     }
 
     /// An executor that starts no thread, and uses at most `threads` of the host's.
     pub fn hosted(host: Arc<dyn ParallelFor>, threads: Option<usize>) -> Self {
-        Self::of(Some(host.threads().min(threads.unwrap_or(usize::MAX))), Some(host))
-    }
-
-    fn of(threads: Option<usize>, host: Option<Arc<dyn ParallelFor>>) -> Self {
-        let (threads, cpus) = (threads.map(|threads| threads.max(1)), Cpus::current());
-        let pool = Pool { threads, host, crew: AtomicPtr::default(), cpus, process: std::process::id() };
-        Self { threads: threads.unwrap_or(cpus.count), pool: Arc::new(pool) }
+        let threads = host.threads().min(threads.unwrap_or(usize::MAX)).max(1);
+        Self { threads, source: Arc::new(Source::Host(host)) }
     }
 
     /// One that uses no more than `threads` of the same threads.
     #[inline]
     pub fn limited(&self, threads: usize) -> Self {
-        Self { threads: threads.clamp(1, self.threads), pool: Arc::clone(&self.pool) }
+        Self { threads: threads.clamp(1, self.threads), source: Arc::clone(&self.source) }
     }
 
     /// Takes scratch memory for this thread now, so that regions that need no more cannot fail.
@@ -127,60 +116,28 @@ impl Executor {
         work: &(dyn Fn(Tasks<'_>, *mut u8) + Sync),
     ) -> Result<()> {
         let (queue, mode) = (AtomicUsize::new(0), FloatMode::current());
-        let drain = |scratch: &Scratch| work(Tasks { shared: Some(&queue), next: 0, count }, scratch.start());
-        let help = || {
-            // A helper that gets no memory leaves its share to the others.
-            if let Ok(scratch) = Scratch::borrow(scratch_bytes) {
+        let drain = |scratch| work(Tasks { shared: Some(&queue), next: 0, count }, scratch);
+        // A worker that gets no memory leaves its tasks to the others.
+        let help = |scratch: Option<*mut u8>| {
+            if let Some(scratch) = scratch {
                 let _own_mode = mode.adopt();
-                drain(&scratch);
+                drain(scratch);
             }
         };
-        match &self.pool.host {
-            Some(host) => {
+        match &*self.source {
+            Source::Host(host) => {
                 // The host may call `help` on this thread too, which must then find its memory.
                 drop(scratch);
-                host.run(threads, &help);
+                host.run(threads, &|| help(Scratch::borrow(scratch_bytes).ok().as_ref().map(Scratch::start)));
                 if queue.load(Relaxed) < count {
-                    drain(&Scratch::borrow(scratch_bytes)?);
+                    drain(Scratch::borrow(scratch_bytes)?.start());
                 }
             }
-            None => self.pool.crew().share(threads - 1, &help, || drain(&scratch)),
+            Source::Own(pool) => {
+                pool.get().share(threads - 1, &|own| help(own.get(scratch_bytes)), || drain(scratch.start()));
+            }
         }
         Ok(())
-    }
-}
-
-impl Pool {
-    /// This process's crew. It shares no lock with a parent, whose `fork` could leave one held for ever.
-    fn crew(&self) -> &Crew {
-        let process = std::process::id();
-        loop {
-            let current = self.crew.load(Acquire);
-            // SAFETY: a crew that was published is freed only by `drop`. A parent's is never freed.
-            if let Some(found) = unsafe { current.as_ref() }.filter(|found| found.process == process) {
-                return found.crew.get_or_init(|| {
-                    let cpus = if process == self.process { self.cpus } else { Cpus::current() };
-                    Crew::start(self.threads.unwrap_or(cpus.count.min(self.cpus.count)) - 1, cpus)
-                });
-            }
-            let fresh = Box::into_raw(Box::new(ProcessCrew { process, crew: OnceLock::new() }));
-            if self.crew.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
-                // SAFETY: another caller won the race, so nobody else has seen this one.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
-        }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let crew = *self.crew.get_mut();
-        // SAFETY: the pointer is null or came from `Box::into_raw`, and no region is running.
-        unsafe {
-            if crew.as_ref().is_some_and(|found| found.process == std::process::id()) {
-                drop(Box::from_raw(crew));
-            }
-        }
     }
 }
 
@@ -188,7 +145,7 @@ impl fmt::Debug for Executor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Executor")
             .field("threads", &self.threads)
-            .field("hosted", &self.pool.host.is_some())
+            .field("hosted", &matches!(*self.source, Source::Host(_)))
             .finish()
     }
 }

@@ -4,16 +4,19 @@
 
 mod buffer;
 mod cpu_core;
-mod crew;
 mod executor;
 mod float_mode;
 mod lazy;
+mod lazy_pool;
 mod os;
 mod scratch;
-mod seats;
+mod slots;
+mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
 pub use cpu_core::{Core, Design};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;
-pub use os::{around_fork, available_memory, cpu_name, write_to_standard_error};
+pub use os::{
+    Affinity, available_memory, cpu_name, lost_threads_in_fork, watch_forks, write_to_standard_error,
+};

@@ -36,3 +36,20 @@ impl Drop for Scratch {
         let _ = KEPT.try_with(|kept| kept.set(self.0.take()));
     }
 }
+
+/// The buffer of one of the library's own workers, which has it on its stack.
+#[derive(Default)]
+pub struct WorkerScratch(Option<AlignedBuffer>);
+
+impl WorkerScratch {
+    /// The start of at least `bytes`, if the system has them.
+    #[inline]
+    pub fn get(&mut self, bytes: usize) -> Option<*mut u8> {
+        if self.0.as_ref().is_none_or(|kept| kept.size() < bytes) {
+            // The old one goes first, so that the two are never held at once.
+            self.0 = None;
+            self.0 = AlignedBuffer::mapped(bytes);
+        }
+        self.0.as_ref().map(AlignedBuffer::start)
+    }
+}

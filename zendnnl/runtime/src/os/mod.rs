@@ -1,0 +1,26 @@
+//! What is particular to an operating system.
+
+mod cpu_info;
+mod memory;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "other.rs")]
+mod system;
+
+pub use cpu_info::cpu_name;
+#[cfg(not(target_arch = "x86_64"))]
+pub use cpu_info::data_cache;
+pub use memory::available_memory;
+pub use system::*;
+
+/// The size of a huge page, where pages have 4 KiB.
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Whose affinity mask a thread pool takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Affinity {
+    /// The calling thread's, so that a host can make a pool for each socket.
+    #[default]
+    Thread,
+    /// The main thread's too, for a pool that the whole process shares, whichever thread happens to make it.
+    Process,
+}

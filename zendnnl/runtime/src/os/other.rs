@@ -1,0 +1,70 @@
+//! What the standard library alone can do of `linux/`.
+
+use std::io::Write;
+use std::num::NonZero;
+use std::thread::JoinHandle;
+
+use super::Affinity;
+
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    pub count: usize,
+}
+
+impl Cpus {
+    pub fn of(_: Affinity) -> Self {
+        Self { count: std::thread::available_parallelism().map_or(1, NonZero::get) }
+    }
+}
+
+pub struct Thread(Option<JoinHandle<()>>);
+
+impl Thread {
+    pub fn start(
+        name: &str,
+        stack: usize,
+        _: &Cpus,
+        body: impl Fn() + Send + Sync + 'static,
+    ) -> Option<Self> {
+        let builder = std::thread::Builder::new().name(name.into()).stack_size(stack);
+        Some(Self(Some(builder.spawn(body).ok()?)))
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
+#[derive(Debug)]
+pub struct Mapping {
+    pub start: *mut u8,
+}
+
+impl Mapping {
+    pub const IS_SUPPORTED: bool = false;
+
+    pub fn new(_bytes: usize) -> Option<Self> {
+        None
+    }
+}
+
+pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
+
+pub fn address_space_left() -> Option<usize> {
+    None
+}
+
+/// Does nothing.
+pub extern "C" fn watch_forks() {}
+
+/// Forks are not watched here.
+pub fn lost_threads_in_fork() -> bool {
+    false
+}
+
+/// Writes text.
+pub fn write_to_standard_error(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
