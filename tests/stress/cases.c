@@ -1,9 +1,16 @@
 // A C program as the host of the shared library: `host LIBRARY CASE`. `run` sets up each case's surroundings.
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -113,6 +120,95 @@ static void no_threads(void) {
   CHECK(library.context_threads(NULL) > 1 && status_field("Threads:") == 1);
 }
 
+// Becomes a program in which no thread can be started, as in a container at its limit of processes.
+static void run_without_threads(char** command) {
+  enum { CLONE3 = 435 };
+  struct sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, CLONE3, 0, 1),
+      // Its flags are out of a filter's reach. After this answer, glibc uses clone.
+      BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+      BPF_JUMP(BPF_JMP | BPF_JSET, CLONE_THREAD, 0, 1),
+      BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EAGAIN),
+      BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+  };
+  const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+  CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+  CHECK(!execvp(command[0], command));
+}
+
+static void signals(void) {
+  use_new_layer(0, ROWS, 0);
+  sigset_t set;
+  int taken;
+  CHECK(!sigemptyset(&set) && !sigaddset(&set, SIGTERM) && !pthread_sigmask(SIG_BLOCK, &set, NULL));
+  CHECK(status_field("Threads:") > 1 && !kill(getpid(), SIGTERM) && !sigwait(&set, &taken));
+}
+
+static int cpus_of_this_thread(void) {
+  cpu_set_t mask;
+  CHECK(!sched_getaffinity(0, sizeof mask, &mask));
+  return CPU_COUNT(&mask);
+}
+
+static void check_in_child(void (*check)(void)) {
+  int status;
+  const pid_t child = fork();
+  if (child == 0) check(), _Exit(EXIT_SUCCESS);
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+// The default number of threads, without making this process's shared context.
+static int default_threads(void) {
+  int status;
+  const pid_t child = fork();
+  if (child == 0) _Exit(library.context_threads(NULL) < 255 ? library.context_threads(NULL) : 255);
+  CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+  return WEXITSTATUS(status);
+}
+
+static void bound_by_openmp(void) {
+  const int expected = default_threads();
+  CHECK(dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL) && cpus_of_this_thread() == 1);
+  CHECK(default_threads() == expected);
+}
+
+static void* pin_and_call(void* number) {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  CHECK(!sched_setaffinity(0, sizeof one, &one));
+  use_new_layer(0, ROWS, 0);
+  CHECK(cpus_of_this_thread() == 1);
+  return number;
+}
+
+static void pinned_caller(void) {
+  const int expected = default_threads();
+  in_threads(1, MIB, pin_and_call);
+  CHECK(default_threads() == expected);
+}
+
+static rlim_t spare_bytes;
+
+static void compute_under_cap(void) {
+  const layer own = new_layer(512, 1024, 1, 0);
+  const rlim_t bytes = (status_field("VmSize:") << 10) + spare_bytes;
+  CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes}));
+  CHECK(try_layer(&own, 64, ZENDNNL_STORAGE_PLAIN, NULL) == ZENDNNL_OK);
+  // Late workers have had their chance to fail, and the host still has its share.
+  usleep(10000);
+  void* volatile hosts = malloc(spare_bytes / 4);
+  CHECK(hosts);
+}
+
+static void address_caps(void) {
+  for (spare_bytes = 8 * MIB; spare_bytes < 400 * MIB; spare_bytes += spare_bytes / 16)
+    check_in_child(compute_under_cap);
+}
+
 static void memory_limit(void) {
   const layer large = new_layer(1024, 8192, 1, 0);
   const zendnnl_tensor weights = weights_of(&large);
@@ -140,9 +236,12 @@ int main(int count, char** arguments) {
   const struct {
     const char* name;
     void (*run)(void);
-  } cases[] = {CASE(callers),       CASE(small_stacks), CASE(forks),      CASE(reload),      CASE(unaligned),
-               CASE(flush_to_zero), CASE(one_cpu),      CASE(no_threads), CASE(memory_limit)};
+  } cases[] = {CASE(callers),      CASE(small_stacks),  CASE(forks),           CASE(reload),
+               CASE(unaligned),    CASE(flush_to_zero), CASE(one_cpu),         CASE(no_threads),
+               CASE(memory_limit), CASE(signals),       CASE(bound_by_openmp), CASE(pinned_caller),
+               CASE(address_caps)};
   CHECK(count >= 3);
+  if (!strcmp(arguments[1], "--without-threads")) run_without_threads(arguments + 2);
   library.path = arguments[1];
   load_library();
   if (!strcmp(arguments[2], "soak") && count == 4) return soak(atoi(arguments[3])), EXIT_SUCCESS;

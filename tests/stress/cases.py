@@ -185,6 +185,26 @@ def memory_limit():
     use(large, 2)
 
 
+def signals():
+    use(layer(0))
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    os.kill(os.getpid(), signal.SIGTERM)
+    assert signal.sigwait({signal.SIGTERM}) == signal.SIGTERM and status_field("Threads") > 1
+
+
+def default_threads():
+    """Up to 255, without making this process's shared context."""
+    if (child := os.fork()) == 0:
+        os._exit(min(library.zendnnl_context_threads(None), 255))
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def bound_by_openmp():
+    expected = default_threads()
+    ctypes.CDLL("libgomp.so.1")
+    assert len(os.sched_getaffinity(0)) == 1 and default_threads() == expected
+
+
 def pytorch():
     import torch
 

@@ -1,5 +1,6 @@
 // What only the C API has: contexts, handles, and the rules for its structs.
 
+#include <set>
 #include <thread>
 
 #include "tests/gtest/api/direct_matmul.h"
@@ -15,7 +16,7 @@ zendnnl_matmul_desc Describe(const DirectMatmul& data) {
 }
 
 TEST(CContext, CapsTheLevelAndRefusesWeightsFromAnother) {
-  const zendnnl_context_desc settings{sizeof settings, 3, "portable", nullptr, nullptr};
+  const zendnnl_context_desc settings{sizeof settings, 3, "portable", nullptr, nullptr, false};
   zendnnl_context* context = nullptr;
   ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
   EXPECT_STREQ(zendnnl_context_isa(context), "portable");
@@ -69,7 +70,7 @@ TEST(CContext, RunsOnTheHostsThreads) {
     while (count-- > 0) threads.emplace_back(work, argument);
     for (std::thread& thread : threads) thread.join();
   };
-  const zendnnl_context_desc settings{sizeof settings, 4, nullptr, executor, &most};
+  const zendnnl_context_desc settings{sizeof settings, 4, nullptr, executor, &most, false};
   zendnnl_context* context = nullptr;
   ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
   const DirectMatmul data(200, 256, 256);
@@ -83,15 +84,44 @@ TEST(CContext, RunsOnTheHostsThreads) {
   zendnnl_context_destroy(context);
 }
 
+TEST(CContext, AsksOpenMpForTheWholeTeam) {
+  std::set<int> counts;
+  auto settings = detail::blank<zendnnl_context_desc>();
+  settings.threads = 64, settings.host = &counts;
+  settings.executor = [](void* host, int32_t count, void (*work)(void*), void* argument) {
+    static_cast<std::set<int>*>(host)->insert(count);
+    while (count-- > 0) work(argument);
+  };
+  const auto asked = [&](bool is_openmp, int32_t threads) {
+    counts.clear(), settings.executor_is_openmp = is_openmp;
+    zendnnl_context* context = nullptr;
+    EXPECT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
+    const zendnnl_call call{sizeof call, context, threads, nullptr, ZENDNNL_BACKEND_DEFAULT, false};
+    for (const int n : {256, 768}) {
+      const DirectMatmul data(8, 1024, n);
+      const zendnnl_matmul_desc desc = Describe(data);
+      EXPECT_TRUE(Succeeds(zendnnl_matmul(&call, &desc)));
+      EXPECT_TRUE(Near(data.c, data.PlainProduct()));
+    }
+    zendnnl_context_destroy(context);
+    return counts;
+  };
+  EXPECT_EQ(asked(false, 0).size(), 2u);
+  EXPECT_EQ(asked(true, 0), std::set{64});
+  EXPECT_EQ(asked(true, 40), std::set{40});
+}
+
 TEST(CContext, RefusesBadSettings) {
   zendnnl_context* context = nullptr;
   const auto create = [&](int32_t threads, const char* isa) {
-    const zendnnl_context_desc settings{sizeof settings, threads, isa, nullptr, nullptr};
+    const zendnnl_context_desc settings{sizeof settings, threads, isa, nullptr, nullptr, false};
     return zendnnl_context_create(&settings, &context);
   };
   EXPECT_TRUE(Fails(create(-1, nullptr), "threads"));
   EXPECT_TRUE(Fails(create(1 << 20, nullptr), "threads"));
   EXPECT_TRUE(Fails(create(1, "mmx"), "mmx"));
+  const zendnnl_context_desc no_executor{sizeof no_executor, 0, nullptr, nullptr, nullptr, true};
+  EXPECT_TRUE(Fails(zendnnl_context_create(&no_executor, &context), "executor_is_openmp"));
   EXPECT_EQ(context, nullptr);
 }
 

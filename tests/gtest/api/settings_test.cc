@@ -74,7 +74,7 @@ TEST(Settings, NameEachInvalidValue) {
 
 TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
   const auto expect_kernels = [](Variables variables, const std::vector<std::string>& kernels) {
-    std::string pattern = "^";
+    std::string pattern = "^(" + Warning("this build lacks") + ")?";
     for (const std::string& kernel : kernels) pattern += "[^\n]*kernel=" + kernel + ":[^\n]*\n";
     variables["ZENDNNL_API_LOG_LEVEL"] = "3";
     ExpectLog(variables, pattern);
@@ -88,15 +88,76 @@ TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
                  {own, libxsmm, own, libxsmm});
 }
 
-TEST(Settings, TheFileReplacesTheEnvironment) {
-  const std::string file =
-      "\xef\xbb\xbf{\r\n\"log_levels\": {\"test\": \"INFO\", \"debug\": 3}, \"other\": "
-      "1,\r\n\"runtime_variables\": "
-      "{\"matmul\": {\"weight_cache\": \"0\"}}}\r\n";
-  ExpectLog({{"ZENDNNL_API_LOG_LEVEL", "4"}}, "^" + Line("TEST   \\]\\[info", "sum=3") + "isa=.* debug=1$",
+TEST(Settings, SayWhenTheKernelsThatWereAskedForAreMissing) {
+  const auto unless = [](bool is_built, const std::string& text) {
+    return "^" + (is_built ? "" : Warning(text + ": this build lacks")) + "isa=";
+  };
+  ExpectLog({{"ZENDNNL_MATMUL_ALGO", "2"}}, unless(ZENDNNL_DEPENDS_ONEDNN, "onednn in ZENDNNL_MATMUL_ALGO"));
+  ExpectLog({{"ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", "1,7"}},
+            unless(ZENDNNL_DEPENDS_AMDBLIS, "amdblis in .*"));
+  ExpectLog({}, unless(ZENDNNL_DEPENDS_FBGEMM, "fbgemm in runtime_variables.embag.kernel"),
+            R"({"runtime_variables": {"embag": {"kernel": "fbgemm"}}})");
+  ExpectLog({{"ZENDNNL_BMM_ALGO", "9"}}, "^" + Warning("other than the reference") + "isa=");
+}
+
+TEST(Logs, SayOnceThatACallHintsAtAMissingBackEnd) {
+  const auto hint_twice = [] {
+    clearenv();
+    DirectMatmul call(2, 64, 64);
+    call.params.lowoha_algo = decltype(call.params.lowoha_algo)::onednn;
+    _exit(!(Succeeds(call.Run()) && Succeeds(call.Run())));
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(hint_twice(), testing::ExitedWithCode(0),
+              "^" + (ZENDNNL_DEPENDS_ONEDNN ? "" : Warning("onednn in a call: this build lacks")) + "$");
+}
+
+TEST(Settings, TheFileWinsOverTheEnvironment) {
+  const std::string file = "\xef\xbb\xbf{\r\n\"Log_Levels\": {\"test\": \"INFO\",\r\n\"debug\": 3}}\r\n";
+  ExpectLog({{"ZENDNNL_DEBUG_LOG_LEVEL", "0"}}, "^" + Line("TEST   \\]\\[info", "sum=3") + "isa=.* debug=1$",
             file);
-  ExpectLog({}, "^" + Warning("log_levels.debug") + "isa=.* debug=0$",
+}
+
+TEST(Settings, WhatTheFileLeavesOutComesFromTheEnvironment) {
+  const Variables debug = {{"ZENDNNL_DEBUG_LOG_LEVEL", "3"}};
+  for (const char* file : {"{}", R"({"log_levels": null})", R"({"log_levels": {"api": 1}})",
+                           R"({"log_levels": {"debug": null}})", R"({"log_levels": {"debug": ""}})"})
+    ExpectLog(debug, "^isa=.* debug=1$", file);
+  ExpectLog(debug, "^" + Warning("log_levels.debug: expected") + "isa=.* debug=1$",
             R"({"log_levels": {"debug": "many"}})");
+  ExpectLog(debug, "^" + Warning("log_levels: expected an object") + "isa=.* debug=1$",
+            R"({"log_levels": 4})");
+}
+
+TEST(Settings, NameEachUnknownKey) {
+  for (const auto& [file, warning] : std::map<std::string, std::string>{
+           {R"({"other": {"a": 1, "b": 2}})", "unknown key \"other\""},
+           {R"({"log_level": {"debug": 3}})", "unknown key \"log_level\""},
+           {R"({"log_levels": {"degub": 3}})", "did you mean log_levels.debug"},
+           {R"({"log_levels.debug": 3})", "an object inside another"},
+           {R"({"runtime_variables": {"matmul": {"kernel": 2}}})", "\"runtime_variables.matmul.kernel\""}}) {
+    ExpectLog({}, "^" + Warning(warning) + "isa=.* debug=0$", file);
+  }
+}
+
+TEST(Settings, KnowEveryKeyAndCommentOfZenDnn) {
+  ExpectLog({}, "^isa=", R"({
+      "__description": "a comment", "global_cache_off": true, "postop_cache": {"enable": true},
+      "log_levels": {"__description": ["a", "comment"], "common": "verbose"},
+      "profiler": {"enable_profiler": false}, "lru_cache": {"capacity": 1024},
+      "runtime_variables": {
+        "embag": {"kernel": "native"},
+        "matmul": {"mm_kernel": "none", "bmm_kernel": "none", "weight_cache": "0", "zp_comp_cache": "1",
+                   "otf_bpack": "1", "mm_partitioner_enabled": "on", "tile_m": 8, "tile_n": 8}}})");
+}
+
+TEST(Settings, NameAMisspeltVariableButNotThoseOfOtherPrograms) {
+  for (const char* name : {"ZENDNNL_NUM_THREAD", "ZENDNN_NUM_THREADS", "zendnnl_num_threads"})
+    ExpectLog({{name, "3"}},
+              "^" + Warning(name + std::string(": did you mean ZENDNNL_NUM_THREADS")) + "isa=");
+  ExpectLog({{"ZENDNNL_CACHE_DIR", "/a"}, {"ZENDNNL_GRP_MATMUL_ALGO", "1"}, {"MKL_NUM_THREADS", "1"}},
+            "^isa=");
+  ExpectLog({{"ZENDNN_MATMUL_ALGO", "1"}, {"ZENDNNL_MATMUL_ALGO", "1"}}, "^isa=");
 }
 
 TEST(Settings, AFileThatCannotBeReadLeavesTheEnvironmentInForce) {

@@ -246,6 +246,11 @@ typedef struct zendnnl_context_desc {
   zendnnl_executor executor;
   /// What the executor is given.
   void *host;
+  /// The executor opens an OpenMP parallel region of `count` threads. Then `count` is always the call's whole team,
+  /// as GCC's OpenMP ends the threads that a smaller one leaves over. The team is the `threads` of the call, or else
+  /// of this struct, OMP_NUM_THREADS, or the usable CPUs. It does not survive a fork, so the child of a process
+  /// that had threads gets the library's own.
+  bool executor_is_openmp;
 } zendnnl_context_desc;
 
 /// What becomes of the rows that are looked up.

@@ -3,49 +3,10 @@
 use std::fmt::Display;
 
 use zendnnl::Result;
-use zendnnl_base::error::{invalid, out_of_memory, unsupported};
+use zendnnl_base::error::{invalid, out_of_memory};
 
+pub use crate::sized::{Desc, desc, descs, sized};
 use crate::status::guard;
-
-/// No struct will ever be larger, so a larger size is one that was never set.
-const MAX_STRUCT_BYTES: usize = 1 << 16;
-
-/// A struct that starts with its size. One from a later release is accepted if it uses nothing that is new.
-/// A new field must start where the struct ended before: older callers leave anything in its padding.
-#[inline]
-pub unsafe fn sized<'a, T>(name: &str, start: *const T) -> Result<&'a T> {
-    let size = *required(name, start.cast::<usize>())?;
-    if !(size_of::<T>()..MAX_STRUCT_BYTES).contains(&size) {
-        return Err(invalid(
-            format_args!("{name}'s size"),
-            format_args!("that of the struct, {}", size_of::<T>()),
-            size,
-        ));
-    }
-    if std::slice::from_raw_parts(start.add(1).cast::<u8>(), size - size_of::<T>())
-        .iter()
-        .any(|&byte| byte != 0)
-    {
-        return Err(unsupported(name, "only the fields of this release", "a later one that is set"));
-    }
-    Ok(&*start)
-}
-
-#[inline]
-pub unsafe fn desc<'a, T>(start: *const T) -> Result<&'a T> {
-    sized("desc", start)
-}
-
-/// An array of such structs.
-pub unsafe fn descs<'a, T>(name: &str, start: *const T, count: i64) -> Result<Vec<&'a T>> {
-    let mut next = start;
-    let one = |_| {
-        let desc = sized(name, next)?;
-        next = next.byte_add(next.cast::<usize>().read());
-        Ok(desc)
-    };
-    (0..size(format_args!("count of {name}"), count)?).map(one).collect()
-}
 
 #[inline]
 pub unsafe fn required<'a, T>(name: &str, start: *const T) -> Result<&'a T> {

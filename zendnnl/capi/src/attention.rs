@@ -64,7 +64,7 @@ pub unsafe extern "C" fn zendnnl_attention(
     desc: *const zendnnl_attention_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_attention", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let causal =
             choice("causal", desc.causal, &[None, Some(Causal::TopLeft), Some(Causal::BottomRight)])?;
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn zendnnl_rotary(
     desc: *const zendnnl_rotary_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_rotary", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let rotary = Rotary::new(
             output.input("input", &desc.input)?,

@@ -1,24 +1,37 @@
-//! Contexts, and a host's own threads.
+//! Contexts.
 
 use std::ffi::{CString, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use zendnnl::internal::MAX_THREADS;
-use zendnnl::{Config, Context, ParallelFor, Result};
+use zendnnl::{Config, Context, Isa, Result};
 use zendnnl_base::error::invalid;
-use zendnnl_runtime::Lazy;
+use zendnnl_runtime::{Affinity, Lazy, lost_threads_in_fork, watch_forks};
 
 use crate::args::{self, size};
 use crate::backend::zendnnl_backend;
+use crate::executor::{Host, set_team};
 use crate::settings::SETTINGS;
 use crate::status::{guard, text, zendnnl_status};
 
 /// An instruction set and a group of threads. Any number of threads may use one at once.
 pub struct zendnnl_context {
     pub(crate) inner: Context,
+    openmp: Option<OpenMp>,
     isa: CString,
 }
+
+/// What a context needs if its executor is OpenMP.
+struct OpenMp {
+    /// For a call that names no number of threads.
+    default_team: usize,
+    /// A context with threads of its own. In the child of a `fork`, libgomp waits for ever for its parent's.
+    after_fork: Context,
+}
+
+/// The host may use OpenMP and fork before it first calls us, so forks are watched from when the library is loaded.
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[used]
+static AT_LOAD: extern "C" fn() = watch_forks;
 
 /// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
 /// They share one queue and never wait for each other, so fewer calls are only slower.
@@ -45,6 +58,11 @@ pub struct zendnnl_context_desc {
     pub executor: zendnnl_executor,
     /// What the executor is given.
     pub host: *mut c_void,
+    /// The executor opens an OpenMP parallel region of `count` threads. Then `count` is always the call's whole team,
+    /// as GCC's OpenMP ends the threads that a smaller one leaves over. The team is the `threads` of the call, or else
+    /// of this struct, OMP_NUM_THREADS, or the usable CPUs. It does not survive a fork, so the child of a process
+    /// that had threads gets the library's own.
+    pub executor_is_openmp: bool,
 }
 
 /// How a call is to run. NULL in its place means all the defaults.
@@ -64,57 +82,56 @@ pub struct zendnnl_call {
     pub backend_is_hint: bool,
 }
 
-struct Host {
-    executor: zendnnl_executor,
-    host: *mut c_void,
-}
-
-// SAFETY: whoever gives an executor to a context vouches that any thread may call it.
-unsafe impl Send for Host {}
-// SAFETY: as above.
-unsafe impl Sync for Host {}
-
-impl ParallelFor for Host {
-    fn threads(&self) -> usize {
-        MAX_THREADS
-    }
-
-    fn run(&self, count: usize, work: &(dyn Fn() + Sync)) {
-        unsafe extern "C" fn enter(argument: *mut c_void) {
-            (*argument.cast::<&dyn Fn()>())();
-        }
-        // A panic must not unwind through the host's frames.
-        let panic = Mutex::new(None);
-        let contained: &dyn Fn() = &|| {
-            if let Err(cause) = catch_unwind(AssertUnwindSafe(work)) {
-                *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
-            }
-        };
-        if let Some(executor) = self.executor {
-            // SAFETY: the executor returns only when its calls have.
-            unsafe { executor(self.host, count as i32, enter, (&raw const contained).cast_mut().cast()) };
-        }
-        if let Some(cause) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            resume_unwind(cause);
-        }
-    }
-}
-
 impl zendnnl_context {
-    fn new(threads: Option<usize>, max_isa: Option<zendnnl::Isa>, host: Option<Host>) -> Result<Self> {
-        let threads = threads.or(SETTINGS.threads).or(SETTINGS.openmp_threads.filter(|_| host.is_none()));
-        let config = threads.into_iter().fold(Config::default(), Config::threads);
-        let config = max_isa.or(SETTINGS.max_isa).into_iter().fold(config, Config::max_isa);
-        let inner = Context::with_config(
-            host.into_iter().fold(config, |config, host| config.executor(Arc::new(host))),
-        )?;
-        Ok(Self { isa: CString::new(inner.isa().to_string()).unwrap_or_default(), inner })
+    fn new(
+        threads: Option<usize>,
+        max_isa: Option<Isa>,
+        host: Option<Host>,
+        affinity: Affinity,
+    ) -> Result<Self> {
+        let config = |threads: Option<usize>| {
+            let config = threads.into_iter().fold(Config::default(), Config::threads);
+            max_isa.or(SETTINGS.max_isa).into_iter().fold(config, Config::max_isa)
+        };
+        let most = threads.or(SETTINGS.threads);
+        let with_own_threads =
+            |affinity| Context::with_config(config(most.or(SETTINGS.openmp_threads)).affinity(affinity));
+        let openmp = host.as_ref().filter(|host| host.is_openmp).map(|_| {
+            // A constructor of the host may run before ours. Naming it here also has the linker take it.
+            std::hint::black_box(&AT_LOAD)();
+            with_own_threads(Affinity::Process).map(|after_fork| OpenMp {
+                default_team: threads.or(SETTINGS.openmp_threads).unwrap_or(after_fork.threads()),
+                after_fork,
+            })
+        });
+        let inner = match host {
+            Some(host) => Context::with_config(config(most).executor(Arc::new(host)))?,
+            None => with_own_threads(affinity)?,
+        };
+        let isa = CString::new(inner.isa().to_string()).unwrap_or_default();
+        Ok(Self { inner, openmp: openmp.transpose()?, isa })
     }
 
     pub(crate) unsafe fn or_shared<'a>(context: *const Self) -> &'a Self {
-        static SHARED: Lazy<zendnnl_context> =
-            Lazy::new(|| zendnnl_context::new(None, None, None).expect("the settings were checked"));
+        static SHARED: Lazy<zendnnl_context> = Lazy::new(|| {
+            zendnnl_context::new(None, None, None, Affinity::Process).expect("the settings were checked")
+        });
         context.as_ref().unwrap_or_else(|| &SHARED)
+    }
+
+    /// Gets this thread ready for a call that names `threads`, and gives its context and the most threads that it
+    /// may use. Zero is no limit, in both.
+    #[inline]
+    pub(crate) fn for_call(&self, threads: usize) -> (&Context, usize) {
+        match &self.openmp {
+            None => (&self.inner, threads),
+            Some(openmp) if lost_threads_in_fork() => (&openmp.after_fork, threads),
+            Some(openmp) => {
+                let team = if threads == 0 { openmp.default_team } else { threads };
+                set_team(team);
+                (&self.inner, team)
+            }
+        }
     }
 }
 
@@ -126,17 +143,17 @@ pub unsafe extern "C" fn zendnnl_context_create(
 ) -> zendnnl_status {
     guard(|| {
         args::create(context, || {
-            let desc = args::desc(desc)?;
+            let desc = &*args::desc(desc)?;
             let threads = Some(size("threads", desc.threads.into())?).filter(|&threads| threads > 0);
             let max_isa = text(desc.max_isa).map(|name| name.parse()).transpose()?;
             if desc.executor.is_none() && !desc.host.is_null() {
                 return Err(invalid("executor", "a function, as there is a host", "NULL"));
             }
-            zendnnl_context::new(
-                threads,
-                max_isa,
-                desc.executor.map(|_| Host { executor: desc.executor, host: desc.host }),
-            )
+            if desc.executor.is_none() && desc.executor_is_openmp {
+                return Err(invalid("executor", "a function, as executor_is_openmp is set", "NULL"));
+            }
+            let host = Host { executor: desc.executor, host: desc.host, is_openmp: desc.executor_is_openmp };
+            zendnnl_context::new(threads, max_isa, desc.executor.and(Some(host)), Affinity::Thread)
         })
     })
 }

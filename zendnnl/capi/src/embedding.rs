@@ -58,7 +58,7 @@ pub unsafe extern "C" fn zendnnl_embedding(
         call,
         || SETTINGS.embedding_hint,
         |context| {
-            let lower = |(index, desc): (usize, &zendnnl_embedding_desc)| {
+            let lower = |(index, desc): (usize, args::Desc<'_, zendnnl_embedding_desc>)| {
                 desc.lower().map_err(|error| {
                     if count > 1 { within(format_args!("look-up {index}"), error) } else { error }
                 })

@@ -65,7 +65,7 @@ pub unsafe extern "C" fn zendnnl_group_matmul(
 ) -> zendnnl_status {
     call::run("zendnnl_group_matmul", call, |context| {
         Op::GROUP.require()?;
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let mixture = desc.mixture.is_present().then(|| Mixture::new(desc)).transpose()?;
         let execution = multiply(context, desc)?;
         mixture.map_or(Ok(()), |mixture| mixture.run(context)).map(|()| execution)
@@ -117,7 +117,7 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
 unsafe fn side_by_side(
     context: &Context,
     name: &str,
-    descs: &[&zendnnl_matmul_desc],
+    descs: &[args::Desc<'_, zendnnl_matmul_desc>],
     run: impl FnOnce(&[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
 ) -> Result<Execution> {
     let outputs = each(name, descs, |desc| desc.c.view("c"))?;
@@ -133,9 +133,9 @@ unsafe fn side_by_side(
 /// Computes products with the stages that follow them. There is a down projection for each, or for none.
 unsafe fn experts(
     context: &Context,
-    ups: &[&zendnnl_matmul_desc],
+    ups: &[args::Desc<'_, zendnnl_matmul_desc>],
     activation: Option<GatedActivation>,
-    downs: &[&zendnnl_matmul_desc],
+    downs: &[args::Desc<'_, zendnnl_matmul_desc>],
 ) -> Result<Execution> {
     let has_downs = !downs.is_empty();
     let outputs = each("product", if has_downs { downs } else { ups }, |desc| desc.c.view("c"))?;

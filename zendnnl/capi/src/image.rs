@@ -131,7 +131,7 @@ pub unsafe extern "C" fn zendnnl_conv(
     desc: *const zendnnl_conv_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_conv", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let (output, groups) = (desc.output.view("output")?, size("groups", desc.groups)?.max(1));
         choice("filter_storage", desc.filter_storage, &[ZENDNNL_STORAGE_PLAIN, ZENDNNL_STORAGE_CONSTANT])?;
         let filter = match desc.packed_filter.as_ref() {
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn zendnnl_pool(
     desc: *const zendnnl_pool_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_pool", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let (output, window) = (desc.output.view("output")?, pair("window", &desc.window)?);
         let pool = choice(
             "pooling",

@@ -91,7 +91,7 @@ pub unsafe extern "C" fn zendnnl_matmul(
         }
     };
     call::run_with_hint("zendnnl_matmul", call, hint, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let post_ops = post_op::all(desc.post_ops, desc.post_op_count)?;
         let execution = match post_ops.iter().any(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS) {
             false => multiply(context, desc)?,

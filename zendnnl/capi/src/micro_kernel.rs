@@ -218,7 +218,7 @@ pub unsafe extern "C" fn zendnnl_ukernel_run(
 ) -> zendnnl_status {
     guard(|| {
         let (zendnnl_ukernel { inner, a_type, d_type }, args) =
-            (required("kernel", kernel)?, args::sized("args", args)?);
+            (required("kernel", kernel)?, &*args::sized("args", args)?);
         let operands = Operands {
             a: raw::view(row("a", args.a, args.a_bytes, *a_type)?),
             b: slice("b", args.b.cast(), args.b_bytes as i64)?,

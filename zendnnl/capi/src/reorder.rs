@@ -47,7 +47,7 @@ pub unsafe extern "C" fn zendnnl_reorder(
     desc: *const zendnnl_reorder_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_reorder", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let [from, to] = [(desc.source_quantization, "source"), (desc.output_quantization, "output")].map(
             |(tables, name)| {
@@ -70,7 +70,7 @@ pub unsafe extern "C" fn zendnnl_dynamic_quantize(
     count: i64,
 ) -> zendnnl_status {
     call::run("zendnnl_dynamic_quantize", call, |context| {
-        let lower = |desc: &zendnnl_dynamic_quantize_desc| {
+        let lower = |desc: args::Desc<'_, zendnnl_dynamic_quantize_desc>| {
             let scales = desc.scales.view("scales")?;
             let stored = scales.apart(desc.source.view("source")?)?;
             let source = stored.as_strided_matrix()?;

@@ -136,7 +136,7 @@ pub unsafe extern "C" fn zendnnl_elementwise(
     desc: *const zendnnl_elementwise_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_elementwise", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let (x, y) = (output.input("x", &desc.x)?, || output.input("y", &desc.y));
         let algorithm = (desc.algorithm != 0).then(|| Algorithm::from_id(desc.algorithm)).transpose()?;
@@ -158,7 +158,7 @@ pub unsafe extern "C" fn zendnnl_softmax(
     desc: *const zendnnl_softmax_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_softmax", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let softmax = Softmax::new(output.input("input", &desc.input)?)
             .axis(desc.axis as isize)
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn zendnnl_norm(
     desc: *const zendnnl_norm_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_norm", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let input = output.input("input", &desc.input)?;
         let norm = if desc.is_rms { Norm::rms(input) } else { Norm::layer(input) }.epsilon(desc.epsilon);
@@ -197,7 +197,7 @@ pub unsafe extern "C" fn zendnnl_batch_norm(
     desc: *const zendnnl_batch_norm_desc,
 ) -> zendnnl_status {
     call::run("zendnnl_batch_norm", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let output = desc.output.view("output")?;
         let (mean, variance) =
             (output.tensor("mean", &desc.mean)?, output.tensor("variance", &desc.variance)?);
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn zendnnl_compare(
     comparison: *mut zendnnl_comparison,
 ) -> zendnnl_status {
     call::run("zendnnl_compare", call, |context| {
-        let desc = args::desc(desc)?;
+        let desc = &*args::desc(desc)?;
         let deviations =
             desc.deviations.is_present().then(|| desc.deviations.view("deviations")).transpose()?;
         let output = deviations.unwrap_or(View::NOWHERE);

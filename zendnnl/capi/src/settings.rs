@@ -1,20 +1,33 @@
-//! ZenDNN's variables and JSON file, which are read once.
+//! ZenDNN's settings, which are read once: from its JSON file, and then from the environment.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::time::Instant;
 
-use serde_json::Value;
 use zendnnl::internal::MAX_THREADS;
 use zendnnl::{Backend, Isa};
-use zendnnl_backends::{Score, Tuning};
+use zendnnl_backends::{Score, Tuning, is_built};
 use zendnnl_runtime::Lazy;
 
+use crate::config_file::{ConfigFile, Stray};
 use crate::log::{
     self, LEVELS, ZENDNNL_LOG_COMMON, ZENDNNL_LOG_PROFILE, ZENDNNL_LOG_VERBOSE, ZENDNNL_LOG_WARNING,
 };
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The keys of ZenDNN's caches and internal tuning, which have nothing to act on here.
+const IDLE_KEYS: [&str; 9] = [
+    "global_cache_off",
+    "lru_cache.capacity",
+    "postop_cache.enable",
+    "runtime_variables.matmul.mm_partitioner_enabled",
+    "runtime_variables.matmul.otf_bpack",
+    "runtime_variables.matmul.tile_m",
+    "runtime_variables.matmul.tile_n",
+    "runtime_variables.matmul.weight_cache",
+    "runtime_variables.matmul.zp_comp_cache",
+];
+
+/// A name that differs from a known one by up to this many edits is taken for a misspelling of it.
+const MAX_TYPOS: usize = 2;
 
 /// By their ids.
 const KERNELS: [&str; 12] = [
@@ -31,11 +44,17 @@ const KERNELS: [&str; 12] = [
     "native_gemm",
     "native_brgemm",
 ];
+const EMBEDDING_KERNELS: [&str; 5] = ["dynamic_dispatch", "native", "fbgemm", "reference", "auto_tuner"];
 
 pub(crate) static SETTINGS: Lazy<Settings> = Lazy::announced(
     || {
         let _: &Instant = &log::START;
-        Settings::read(&|name| std::env::var_os(name))
+        let mut reader = Reader::new(&|name| std::env::var_os(name));
+        let mut settings = reader.settings();
+        settings
+            .warnings
+            .extend(std::env::vars_os().filter_map(|(name, _)| reader.misspelling(name.to_str()?)));
+        settings
     },
     |settings| {
         if settings.log_levels[ZENDNNL_LOG_COMMON as usize] >= ZENDNNL_LOG_WARNING {
@@ -67,9 +86,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(environment: Environment<'_>) -> Self {
-        let mut reader = Reader { environment, file: None, warnings: Vec::new() };
-        reader.open_file();
-        reader.settings()
+        Reader::new(environment).settings()
     }
 }
 
@@ -89,71 +106,125 @@ const THREADS: Kind<usize> = ("a whole number from 1 to 4096", |text| {
 const LEVEL: Kind<usize> = ("0 to 4, disabled, error, warning, info or verbose", |text| id_of(text, &LEVELS));
 const POSITIVE: Kind<usize> =
     ("a whole number above zero", |text| text.parse().ok().filter(|&count| count > 0));
-const KERNEL: Kind<Backend> = ("0 to 11, auto, or a kernel's name", |text| match text {
+const KERNEL: Kind<Backend> =
+    ("auto, or the id or name of a kernel other than the reference", |text| match text {
+        "auto" => Some(Backend::Auto),
+        "none" | "-1" => Some(Backend::Native),
+        _ => id_of(text, &KERNELS).filter(|&id| KERNELS[id] != "reference").map(|id| match id {
+            2 | 5 => Backend::OneDnn,
+            3 | 6 => Backend::Libxsmm,
+            7 => Backend::AmdBlis,
+            8 => Backend::Auto,
+            _ => Backend::Native,
+        }),
+    });
+const EMBEDDING_KERNEL: Kind<Backend> = (KERNEL.0, |text| match text {
     "auto" => Some(Backend::Auto),
     "none" | "-1" => Some(Backend::Native),
-    _ => id_of(text, &KERNELS).map(|id| match id {
-        2 | 5 => Backend::OneDnn,
-        3 | 6 => Backend::Libxsmm,
-        7 => Backend::AmdBlis,
-        8 => Backend::Auto,
-        _ => Backend::Native,
-    }),
-});
-const EMBEDDING_KERNEL: Kind<Backend> = ("0 to 4, or auto", |text| match text {
-    "2" => Some(Backend::Fbgemm),
-    "4" | "auto" => Some(Backend::Auto),
-    _ => ["0", "1", "3"].contains(&text).then_some(Backend::Native),
+    _ => match EMBEDDING_KERNELS[id_of(text, &EMBEDDING_KERNELS)?] {
+        "reference" => None,
+        "fbgemm" => Some(Backend::Fbgemm),
+        "auto_tuner" => Some(Backend::Auto),
+        _ => Some(Backend::Native),
+    },
 });
 
 fn id_of(text: &str, names: &[&str]) -> Option<usize> {
     names.iter().position(|&name| name == text).or(text.parse().ok().filter(|&id| id < names.len()))
 }
 
+/// The known name that `name` is a misspelling of.
+fn nearest(name: &str, known: &[&'static str]) -> Option<&'static str> {
+    let similar = known.iter().filter(|known| known.len().abs_diff(name.len()) <= MAX_TYPOS);
+    let distances =
+        similar.map(|&known| (strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()), known));
+    distances.min().filter(|&(typos, _)| typos <= MAX_TYPOS).map(|(_, known)| known)
+}
+
 struct Reader<'a> {
     environment: Environment<'a>,
-    file: Option<Value>,
+    file: ConfigFile,
+    /// The names that have been looked for.
+    variables: Vec<&'static str>,
+    keys: Vec<&'static str>,
     warnings: Vec<String>,
 }
 
-impl Reader<'_> {
-    fn open_file(&mut self) {
-        let Some(path) = (self.environment)("ZENDNNL_CONFIG_FILE").filter(|path| !path.is_empty()) else {
-            return;
-        };
-        let parse = || -> Result<Value, Box<dyn std::error::Error>> {
-            let mut text = String::new();
-            if std::fs::File::open(&path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64
-                > MAX_FILE_BYTES
-            {
-                return Err("it is larger than the limit of 1 MiB".into());
-            }
-            let object: serde_json::Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-            Ok(object.into())
-        };
-        match parse() {
-            Ok(file) => self.file = Some(file),
-            Err(error) => self.warnings.push(format!("ignoring ZENDNNL_CONFIG_FILE {path:?}: {error}")),
+impl<'a> Reader<'a> {
+    fn new(environment: Environment<'a>) -> Self {
+        const NAME: &str = "ZENDNNL_CONFIG_FILE";
+        let mut warnings = Vec::new();
+        let file = environment(NAME).filter(|path| !path.is_empty()).and_then(|path| {
+            ConfigFile::read(&path)
+                .map_err(|error| warnings.push(format!("ignoring {NAME} {path:?}: {error}")))
+                .ok()
+        });
+        Self {
+            environment,
+            file: file.unwrap_or_default(),
+            variables: vec![NAME],
+            keys: IDLE_KEYS.into(),
+            warnings,
         }
     }
 
     /// A setting that only the environment has.
-    fn variable<T>(&mut self, name: &str, kind: Kind<T>) -> Option<T> {
+    fn variable<T>(&mut self, name: &'static str, kind: Kind<T>) -> Option<T> {
+        self.variables.push(name);
         self.parse(name, &(self.environment)(name)?.to_string_lossy(), kind)
     }
 
-    /// One for which the file, if there is one, takes the environment's place.
-    fn either<T>(&mut self, name: &str, key: &str, kind: Kind<T>) -> Option<T> {
-        let Some(mut value) = self.file.as_ref() else { return self.variable(name, kind) };
-        for part in key.split('.') {
-            let Value::Object(object) = value else {
-                self.warnings
-                    .push(format!("ignoring {key}: expected an object around {part}, found {value}"));
-                return None;
-            };
-            value = object.iter().find(|(name, _)| name.eq_ignore_ascii_case(part))?.1;
+    /// One for which a valid value in the file wins over the environment's.
+    fn either<T>(&mut self, name: &'static str, key: &'static str, kind: Kind<T>) -> Option<T> {
+        self.sourced(name, key, kind).map(|(value, _)| value)
+    }
+
+    /// Likewise, with the name under which it was found.
+    fn sourced<T>(
+        &mut self,
+        name: &'static str,
+        key: &'static str,
+        kind: Kind<T>,
+    ) -> Option<(T, &'static str)> {
+        self.keys.push(key);
+        let in_file = self.file.get(key).and_then(|text| self.parse(key, &text, kind));
+        let in_environment = self.variable(name, kind);
+        in_file.map(|value| (value, key)).or(in_environment.map(|value| (value, name)))
+    }
+
+    fn hint(&mut self, name: &'static str, key: &'static str, kind: Kind<Backend>) -> Option<Backend> {
+        let (backend, source) = self.sourced(name, key, kind)?;
+        self.check_built(source, backend).then_some(backend)
+    }
+
+    fn check_built(&mut self, source: &str, backend: Backend) -> bool {
+        let is_built = is_built(backend);
+        if !is_built {
+            self.warnings.push(format!("ignoring {backend} in {source}: this build lacks that back end"));
         }
-        self.parse(key, &value.as_str().map_or_else(|| value.to_string(), String::from), kind)
+        is_built
+    }
+
+    /// Other programs have variables that start with `ZENDNNL_`, so only one that is nearly ours gets a warning.
+    fn misspelling(&self, name: &str) -> Option<String> {
+        let is_unknown = name.to_ascii_uppercase().starts_with("ZENDN") && !self.variables.contains(&name);
+        let meant = nearest(Some(name).filter(|_| is_unknown)?, &self.variables)?;
+        (self.environment)(meant).is_none().then(|| format!("ignoring {name}: did you mean {meant}?"))
+    }
+
+    /// Call this last, once every key has been looked for.
+    fn take_warnings(&mut self) -> Vec<String> {
+        let strays = self.file.strays(&self.keys).into_iter().map(|stray| match stray {
+            Stray::Value { key, found } => format!("ignoring {key}: expected an object, found {found}"),
+            Stray::Key(key) => match nearest(&key, &self.keys) {
+                Some(meant) if meant.eq_ignore_ascii_case(&key) => {
+                    format!("ignoring the unknown key {key:?}: write an object inside another for each dot")
+                }
+                Some(meant) => format!("ignoring the unknown key {key:?}: did you mean {meant}?"),
+                None => format!("ignoring the unknown key {key:?}"),
+            },
+        });
+        self.warnings.drain(..).chain(strays).collect()
     }
 
     fn parse<T>(&mut self, name: &str, text: &str, (expected, parse): Kind<T>) -> Option<T> {
@@ -165,7 +236,7 @@ impl Reader<'_> {
         value
     }
 
-    fn settings(mut self) -> Settings {
+    fn settings(&mut self) -> Settings {
         let mut log_levels = [
             ("ZENDNNL_COMMON_LOG_LEVEL", "log_levels.common", ZENDNNL_LOG_WARNING),
             ("ZENDNNL_API_LOG_LEVEL", "log_levels.api", ZENDNNL_LOG_WARNING),
@@ -177,7 +248,6 @@ impl Reader<'_> {
         if self.either("ZENDNNL_ENABLE_PROFILER", "profiler.enable_profiler", SWITCH) != Some(true) {
             log_levels[ZENDNNL_LOG_PROFILE as usize] = 0;
         }
-        self.check_idle_settings();
 
         let isa: Kind<Isa> =
             ("portable, neon, neon_dotprod, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| {
@@ -191,12 +261,16 @@ impl Reader<'_> {
             openmp_threads: self.variable("OMP_NUM_THREADS", outermost),
             max_isa: self.variable("ZENDNNL_MAX_ISA", isa),
             matmul_hints: [
-                self.either("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL),
-                self.either("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL),
+                self.hint("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL),
+                self.hint("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL),
             ],
-            embedding_hint: self.variable("ZENDNNL_EMBAG_ALGO", EMBEDDING_KERNEL),
+            embedding_hint: self.hint(
+                "ZENDNNL_EMBAG_ALGO",
+                "runtime_variables.embag.kernel",
+                EMBEDDING_KERNEL,
+            ),
             tuning: self.tuning(),
-            warnings: self.warnings,
+            warnings: self.take_warnings(),
         }
     }
 
@@ -204,9 +278,14 @@ impl Reader<'_> {
         let score: Kind<Score> = ("1 or 2", |text| {
             [Score::Best, Score::Total].get(text.parse::<usize>().ok()?.checked_sub(1)?).copied()
         });
-        // They are ids of products' kernels, so they do not bar FBGEMM.
-        let ids: Kind<Vec<Backend>> = ("ids with commas between them", |text| {
-            text.split(',').map(|id| KERNEL.1(id.trim())).chain([Some(Backend::Fbgemm)]).collect()
+        const CANDIDATES: &str = "ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES";
+        let ids: Kind<Vec<Backend>> =
+            ("ids with commas between them", |text| text.split(',').map(|id| KERNEL.1(id.trim())).collect());
+        let candidates = self.variable(CANDIDATES, ids).map(|mut named| {
+            named.retain(|&backend| self.check_built(CANDIDATES, backend));
+            // They are ids of products' kernels, so they do not bar FBGEMM.
+            named.push(Backend::Fbgemm);
+            named
         });
         let default = Tuning::default();
         Tuning {
@@ -214,23 +293,7 @@ impl Reader<'_> {
             trials: self.variable("ZENDNNL_MATMUL_EVAL_ITER", POSITIVE).unwrap_or(default.trials),
             score: self.variable("ZENDNNL_AUTO_TUNER_TYPE", score).unwrap_or(default.score),
             row_bin: self.variable("ZENDNNL_AUTO_BIN_SIZE", POSITIVE).unwrap_or(default.row_bin),
-            candidates: self
-                .variable("ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", ids)
-                .unwrap_or(default.candidates),
-        }
-    }
-
-    /// These have no effect, but a mistake in one is still worth knowing of.
-    fn check_idle_settings(&mut self) {
-        self.either("ZENDNNL_ZP_COMP_CACHE", "runtime_variables.matmul.zp_comp_cache", COUNT);
-        self.either("ZENDNNL_ENABLE_POSTOP_CACHE", "postop_cache.enable", SWITCH);
-        let strategy: Kind<()> =
-            ("0 to 5, or auto", |text| ["0", "1", "2", "3", "4", "5", "auto"].contains(&text).then_some(()));
-        for name in ["ZENDNNL_GRP_MATMUL_ALGO", "ZENDNNL_EMBAG_THREAD_ALGO"] {
-            self.variable(name, strategy);
-        }
-        for name in ["ZENDNNL_DIAGNOSTICS_ENABLE", "ZENDNNL_GRP_MATMUL_PREPACK"] {
-            self.variable(name, SWITCH);
+            candidates: candidates.unwrap_or(default.candidates),
         }
     }
 }

@@ -168,6 +168,7 @@ class call_t {
 #pragma omp parallel num_threads(count)
         work(argument);
       };
+      desc.executor_is_openmp = true;
       zendnnl_context* context = nullptr;
       zendnnl_context_create(&desc, &context);
       return context;

@@ -1,0 +1,930 @@
+/// @file
+/// The C API of zendnnl, for C99 and later.
+///
+/// - An operator takes a zendnnl_call, which may be NULL, and a description. Zero a description, set its `size`
+///   to its sizeof, and then set what you need: zero is the default of every field that has one.
+/// - A pointer must be valid for what its tensor or count describes, and nothing else may write that memory during
+///   the call. An output overlaps no other operand, except where that is allowed.
+/// - A call does what was asked, or returns another status than ZENDNNL_OK, and zendnnl_last_error says why.
+/// - Any number of threads may call at once. Destroying NULL does nothing.
+
+// `tools/bazel run //tools/c_header` makes this file from the sources beside it.
+
+#ifndef ZENDNNL_H_
+#define ZENDNNL_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include "zendnnl_config.h"
+
+/// The values of a zendnnl_algorithm.
+enum {
+  ZENDNNL_ELTWISE_RELU = 0x20,
+  ZENDNNL_ELTWISE_TANH = 0x21,
+  ZENDNNL_ELTWISE_ELU = 0x22,
+  ZENDNNL_ELTWISE_SQUARE = 0x23,
+  ZENDNNL_ELTWISE_ABS = 0x24,
+  ZENDNNL_ELTWISE_SQRT = 0x25,
+  ZENDNNL_ELTWISE_LINEAR = 0x26,
+  ZENDNNL_ELTWISE_SOFT_RELU = 0x27,
+  ZENDNNL_ELTWISE_HARDSIGMOID = 0x28,
+  ZENDNNL_ELTWISE_LOGISTIC = 0x29,
+  ZENDNNL_ELTWISE_EXP = 0x2a,
+  ZENDNNL_ELTWISE_GELU_TANH = 0x2b,
+  ZENDNNL_ELTWISE_SWISH = 0x2c,
+  ZENDNNL_ELTWISE_LOG = 0x2d,
+  ZENDNNL_ELTWISE_CLIP = 0x2e,
+  ZENDNNL_ELTWISE_CLIP_V2 = 0x2f,
+  ZENDNNL_ELTWISE_POW = 0x30,
+  ZENDNNL_ELTWISE_GELU_ERF = 0x31,
+  ZENDNNL_ELTWISE_ROUND = 0x32,
+  ZENDNNL_ELTWISE_MISH = 0x33,
+  ZENDNNL_ELTWISE_HARDSWISH = 0x34,
+  ZENDNNL_ELTWISE_RELU_USE_DST_FOR_BWD = 0x100,
+  ZENDNNL_ELTWISE_TANH_USE_DST_FOR_BWD = 0x101,
+  ZENDNNL_ELTWISE_ELU_USE_DST_FOR_BWD = 0x102,
+  ZENDNNL_ELTWISE_SQRT_USE_DST_FOR_BWD = 0x103,
+  ZENDNNL_ELTWISE_LOGISTIC_USE_DST_FOR_BWD = 0x104,
+  ZENDNNL_ELTWISE_EXP_USE_DST_FOR_BWD = 0x105,
+  ZENDNNL_ELTWISE_CLIP_V2_USE_DST_FOR_BWD = 0x106,
+  ZENDNNL_BINARY_ADD = 0x1fff0,
+  ZENDNNL_BINARY_MUL = 0x1fff1,
+  ZENDNNL_BINARY_MAX = 0x1fff2,
+  ZENDNNL_BINARY_MIN = 0x1fff3,
+  ZENDNNL_BINARY_DIV = 0x1fff4,
+  ZENDNNL_BINARY_SUB = 0x1fff5,
+  ZENDNNL_BINARY_GE = 0x1fff6,
+  ZENDNNL_BINARY_GT = 0x1fff7,
+  ZENDNNL_BINARY_LE = 0x1fff8,
+  ZENDNNL_BINARY_LT = 0x1fff9,
+  ZENDNNL_BINARY_EQ = 0x1fffa,
+  ZENDNNL_BINARY_NE = 0x1fffb,
+  ZENDNNL_BINARY_SELECT = 0x1fffc,
+};
+
+/// The most axes of a tensor.
+#define ZENDNNL_MAX_RANK 8
+
+/// An instruction set and a group of threads. Any number of threads may use one at once.
+typedef struct zendnnl_context zendnnl_context;
+
+/// A copy of a filter, in the order in which the kernels read it. It never changes.
+typedef struct zendnnl_filter zendnnl_filter;
+
+/// A planned product, after oneDNN's BRGEMM ukernel: sums = [C +] A0 B0 + A1 B1 + ..., and
+/// D = post_ops(a_scale * b_scales * sums) / d_scale. A call runs on the calling thread and allocates nothing. Any
+/// number of threads may call one at once, each with scratch memory of its own.
+typedef struct zendnnl_ukernel zendnnl_ukernel;
+
+/// What changes from call to call. It must supply exactly what the kernel declares.
+typedef struct zendnnl_ukernel_attr_params zendnnl_ukernel_attr_params;
+
+/// A copy of some weights with their scales, in the order in which the kernels read them. It never changes.
+typedef struct zendnnl_weights zendnnl_weights;
+
+/// The outcome of a call. Unless it is ZENDNNL_OK, the outputs are untouched.
+typedef int32_t zendnnl_status;
+/// The call did what was asked.
+#define ZENDNNL_OK 0
+/// An argument is wrong in itself, or does not fit another.
+#define ZENDNNL_INVALID 1
+/// The request makes sense, but nothing here can run it.
+#define ZENDNNL_UNSUPPORTED 2
+/// An allocation failed.
+#define ZENDNNL_OUT_OF_MEMORY 3
+/// A fault in the library or in a back end, after which the outputs may hold anything.
+#define ZENDNNL_INTERNAL 4
+
+/// Whose kernels compute a call. The ZENDNNL_DEPENDS_ macros say which of the optional ones this build has.
+typedef int32_t zendnnl_backend;
+/// The library's own, unless ZenDNN's variables hint at another.
+#define ZENDNNL_BACKEND_DEFAULT 0
+/// The library's own.
+#define ZENDNNL_BACKEND_NATIVE 1
+/// Whichever was the fastest on the process's first calls of the same shape.
+#define ZENDNNL_BACKEND_AUTO 2
+/// oneDNN: matmul, convolution, pooling and softmax.
+#define ZENDNNL_BACKEND_ONEDNN 3
+/// BLIS: matmul.
+#define ZENDNNL_BACKEND_AMDBLIS 4
+/// libxsmm: matmul.
+#define ZENDNNL_BACKEND_LIBXSMM 5
+/// FBGEMM: embedding and embedding bag.
+#define ZENDNNL_BACKEND_FBGEMM 6
+
+/// How a call is to run. NULL in its place means all the defaults.
+typedef struct zendnnl_call {
+  /// Of this struct.
+  size_t size;
+  /// By default, one that the whole process shares.
+  const struct zendnnl_context *context;
+  /// The most of the context's threads to use. By default, all.
+  int32_t threads;
+  /// What the logs say of the call, before its kernel and its time.
+  const char *label;
+  /// Whose kernels are to compute it. If they cannot, the call fails with ZENDNNL_UNSUPPORTED.
+  zendnnl_backend backend;
+  /// With this it goes to the library's own kernels instead.
+  bool backend_is_hint;
+} zendnnl_call;
+
+/// How elements are stored. The values that ZenDNN has are the same there.
+typedef int32_t zendnnl_data_type;
+/// Marks a tensor as absent.
+#define ZENDNNL_NONE 0
+/// IEEE 754 binary32.
+#define ZENDNNL_F32 1
+/// IEEE 754 binary16.
+#define ZENDNNL_F16 2
+/// The upper half of a float.
+#define ZENDNNL_BF16 3
+/// int32_t.
+#define ZENDNNL_S32 4
+/// int64_t, for indices only.
+#define ZENDNNL_S64 5
+/// int8_t.
+#define ZENDNNL_S8 7
+/// -8 to 7, two to a byte. The element with the even index is in the low half.
+#define ZENDNNL_S4 8
+/// uint32_t, for indices only.
+#define ZENDNNL_U32 9
+/// uint8_t.
+#define ZENDNNL_U8 11
+/// 0 to 15, two to a byte.
+#define ZENDNNL_U4 12
+/// GGML's blocks of 32 elements in 34 bytes.
+#define ZENDNNL_Q8_0 256
+/// GGML's blocks of 32 elements in 18 bytes.
+#define ZENDNNL_Q4_0 257
+
+/// A view of the caller's memory.
+///
+/// Where a matrix is needed, it has up to 3 axes: a batch, rows and columns. One of the last two has a stride of 1.
+typedef struct zendnnl_tensor {
+  /// The first element, at any alignment, unless it is of a list of indices or of their weights. That of an output is written through this pointer.
+  const void *data;
+  /// ZENDNNL_NONE where an operand is left out.
+  zendnnl_data_type data_type;
+  /// The number of axes.
+  int32_t rank;
+  /// The length of each axis.
+  int64_t shape[ZENDNNL_MAX_RANK];
+  /// The step along each axis, in elements. If all are zero, the tensor is dense and the last axis runs fastest.
+  /// So to repeat a single value, give it a shape of ones.
+  int64_t strides[ZENDNNL_MAX_RANK];
+} zendnnl_tensor;
+
+/// Which later keys are hidden.
+typedef int32_t zendnnl_causal;
+/// None.
+#define ZENDNNL_CAUSAL_NONE 0
+/// The first query sees only the first key.
+#define ZENDNNL_CAUSAL_TOP_LEFT 1
+/// The last query sees every key: the queries are the newest tokens in a cache.
+#define ZENDNNL_CAUSAL_BOTTOM_RIGHT 2
+
+/// How closely the exponential, the logarithm and what is built on them are computed.
+typedef int32_t zendnnl_accuracy;
+/// Within 4 ULP, for every input.
+#define ZENDNNL_ACCURACY_PRECISE 0
+/// Faster, and within 2^-14 of the value.
+#define ZENDNNL_ACCURACY_NATIVE 1
+
+/// softmax(scale * Q K' + mask) V. Each tensor is floats with the axes [batch, heads, tokens, size].
+typedef struct zendnnl_attention_desc {
+  /// Of this struct.
+  size_t size;
+  /// Q.
+  struct zendnnl_tensor query;
+  /// K, whose heads divide those of Q.
+  struct zendnnl_tensor key;
+  /// V.
+  struct zendnnl_tensor value;
+  /// Zeros for a query that sees no key.
+  struct zendnnl_tensor output;
+  /// Absent; floats to add; or u8, in which zero hides a key. It is broadcast to [batch, heads, queries, keys].
+  struct zendnnl_tensor mask;
+  /// Which later keys are hidden.
+  zendnnl_causal causal;
+  /// NULL means 1 / sqrt(size).
+  const float *scale;
+  /// How closely the exponentials are computed.
+  zendnnl_accuracy accuracy;
+} zendnnl_attention_desc;
+
+/// Turns pairs of values in each head: (x, y) becomes (x cos - y sin, y cos + x sin).
+typedef struct zendnnl_rotary_desc {
+  /// Of this struct.
+  size_t size;
+  /// Floats whose last axis is a head.
+  struct zendnnl_tensor input;
+  /// Of the same shape. It may be the input.
+  struct zendnnl_tensor output;
+  /// The last axis has one for each of P pairs, and the others are broadcast.
+  struct zendnnl_tensor cos;
+  /// Likewise.
+  struct zendnnl_tensor sin;
+  /// Whether pair i is values 2i and 2i + 1, instead of i and P + i.
+  bool is_interleaved;
+} zendnnl_rotary_desc;
+
+/// What the weight cache holds.
+typedef struct zendnnl_cache_info {
+  /// The copies.
+  size_t entries;
+  /// Their size.
+  size_t bytes;
+  /// The most that it may be.
+  size_t budget;
+  /// Zeros, as room for later releases.
+  size_t reserved[5];
+} zendnnl_cache_info;
+
+/// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
+/// They share one queue and never wait for each other, so fewer calls are only slower.
+typedef void (*zendnnl_executor)(void *host, int32_t count, void (*work)(void *argument), void *argument);
+
+/// The settings of a context.
+typedef struct zendnnl_context_desc {
+  /// Of this struct.
+  size_t size;
+  /// The most threads for a call, up to 4096. By default: ZENDNNL_NUM_THREADS, OMP_NUM_THREADS, or the usable CPUs.
+  /// With an executor the default is ZENDNNL_NUM_THREADS, or else 4096, which leaves it to each call.
+  int32_t threads;
+  /// The highest instruction set, such as "avx2". By default: ZENDNNL_MAX_ISA, or the best that the CPU has.
+  const char *max_isa;
+  /// Runs parallel work on the host's threads, so that none is started.
+  zendnnl_executor executor;
+  /// What the executor is given.
+  void *host;
+} zendnnl_context_desc;
+
+/// What becomes of the rows that are looked up.
+typedef int32_t zendnnl_reduction;
+/// Each is a row of the output, and there are no offsets.
+#define ZENDNNL_REDUCTION_LOOKUP 0
+/// The sum of each bag.
+#define ZENDNNL_REDUCTION_SUM 1
+/// That over the sum of the weights, if it is above zero.
+#define ZENDNNL_REDUCTION_MEAN 2
+/// The greatest value in each column.
+#define ZENDNNL_REDUCTION_MAX 3
+
+/// A look-up. Every index and offset is checked first. A bag with no rows gives zeros.
+typedef struct zendnnl_embedding_desc {
+  /// Of this struct.
+  size_t size;
+  /// Dense rows of floats; or of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
+  struct zendnnl_tensor table;
+  /// For a table of integers, whose strides are not used: f32 or f16. They stand for scale * q + bias.
+  zendnnl_data_type scale_type;
+  /// One axis of s32, s64 or u32.
+  struct zendnnl_tensor indices;
+  /// Likewise: where each bag starts among the indices.
+  struct zendnnl_tensor offsets;
+  /// Whether one more offset ends the last bag.
+  bool includes_last_offset;
+  /// What becomes of the rows.
+  zendnnl_reduction reduction;
+  /// Absent, or an f32 for each index, which multiplies its row.
+  struct zendnnl_tensor weights;
+  /// NULL, or an index that is left out.
+  const int64_t *padding_index;
+  /// Floats, with a dense row for each index or bag.
+  struct zendnnl_tensor output;
+} zendnnl_embedding_desc;
+
+/// What the memory of some weights holds.
+typedef int32_t zendnnl_storage;
+/// Plain weights, which are read in each call.
+#define ZENDNNL_STORAGE_PLAIN 0
+/// Plain weights that do not change, so that the cache may keep a packed copy. Samples of them show when the
+/// memory is reused for others, but may miss a small edit: change the version for that.
+#define ZENDNNL_STORAGE_CONSTANT 1
+/// What zendnnl_prepack made of a matrix of this shape and type. Its scales are packed in each call.
+#define ZENDNNL_STORAGE_PREPACKED 2
+/// The same, with scales that do not change, so that the cache may keep those.
+#define ZENDNNL_STORAGE_PREPACKED_CONSTANT 3
+
+/// An element-wise or binary function: one of the ZENDNNL_ELTWISE_ or ZENDNNL_BINARY_ ids, which are oneDNN's.
+typedef uint32_t zendnnl_algorithm;
+/// As a post-op of zendnnl_matmul alone: the softmax of each row. It needs a copy of the output in f32.
+#define ZENDNNL_SOFTMAX_OF_ROWS 196608
+
+/// A step that is applied to each result in f32, while it is still in cache.
+typedef struct zendnnl_post_op {
+  /// What is computed.
+  zendnnl_algorithm algorithm;
+  /// With oneDNN's meaning for that function.
+  float alpha;
+  /// Likewise.
+  float beta;
+  /// For a binary function: M x N, 1 x N, M x 1 or 1 x 1, or the output itself for what that held before.
+  struct zendnnl_tensor operand;
+  /// For a select, which keeps the result where this is not zero and takes the operand elsewhere.
+  struct zendnnl_tensor condition;
+} zendnnl_post_op;
+
+/// What the stored numbers q of a matrix stand for: (q - zero_point) * scale + offset. Each may be absent.
+///
+/// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
+/// For M x K activations it is 1 x 1, M x 1 or M x G.
+typedef struct zendnnl_quantization {
+  /// f32, bf16 or f16.
+  struct zendnnl_tensor scales;
+  /// s32, s8 or u8.
+  struct zendnnl_tensor zero_points;
+  /// f32, bf16 or f16. Only weights and the source of a reorder can have them.
+  struct zendnnl_tensor offsets;
+} zendnnl_quantization;
+
+/// C = post_ops(alpha * A B + beta * C + bias). With batches, the smaller starts again when it runs out.
+typedef struct zendnnl_matmul_desc {
+  /// Of this struct.
+  size_t size;
+  /// M x K, of f32, bf16, f16, s8 or u8.
+  struct zendnnl_tensor a;
+  /// K x N, of any type. GGML's blocks run along K, so they have the strides {1, K}.
+  struct zendnnl_tensor b;
+  /// M x N, of f32, bf16, f16, s32, s8 or u8.
+  struct zendnnl_tensor c;
+  /// N values, or absent.
+  struct zendnnl_tensor bias;
+  /// In the place of b and its quantization.
+  const struct zendnnl_weights *packed_b;
+  /// What the memory of b holds.
+  zendnnl_storage b_storage;
+  /// A cached copy of b is used only with the version that it was made for.
+  uint64_t b_version;
+  /// NULL means 1.
+  const float *alpha;
+  /// With 0, C is never read.
+  float beta;
+  /// The steps after the bias, in order.
+  const struct zendnnl_post_op *post_ops;
+  /// Their number.
+  int64_t post_op_count;
+  /// How closely they are computed.
+  zendnnl_accuracy accuracy;
+  /// s8 or u8, to have the floats of A quantised in each call.
+  zendnnl_data_type quantize_a_to;
+  /// Whether that finds its own scales: by default one for each row, or as the shape of A's scales says. If those
+  /// have data, they receive the scales, as do the zero points of u8.
+  bool is_dynamic;
+  /// What the numbers of A stand for, or NULL.
+  const struct zendnnl_quantization *a_quantization;
+  /// Likewise.
+  const struct zendnnl_quantization *b_quantization;
+  /// Likewise: a result is divided by its scale after the post-ops.
+  const struct zendnnl_quantization *c_quantization;
+} zendnnl_matmul_desc;
+
+/// How a row of 2d values becomes one of d: half of them gate the other half.
+typedef int32_t zendnnl_gated_activation;
+/// The row stays as it is.
+#define ZENDNNL_GATE_NONE 0
+/// silu(gate) * up, where the gates are the first d values.
+#define ZENDNNL_GATE_SILU 1
+/// gelu_erf(gate) * up, likewise.
+#define ZENDNNL_GATE_GELU 2
+/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
+#define ZENDNNL_GATE_SWIGLU_OAI 3
+
+/// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.
+typedef struct zendnnl_group_matmul_desc {
+  /// Of this struct.
+  size_t size;
+  /// One for each expert.
+  const struct zendnnl_matmul_desc *products;
+  /// Their number.
+  int64_t count;
+  /// Whether they run in order, so that one's A may be an earlier one's C. Then there is no activation or down
+  /// projection. Otherwise their work is shared among the threads all at once.
+  bool is_chain;
+  /// It halves the width of each result, and so of each C.
+  zendnnl_gated_activation activation;
+  /// NULL, or a down projection for each product. Its C may be the memory of the product's A. If it has no A, and
+  /// the product no C, what passes between them is the library's. Otherwise all have both.
+  const struct zendnnl_matmul_desc *down_projections;
+  /// Absent, or floats with a row for each token: the weighted sum of its top_k rows, which are of the same type.
+  struct zendnnl_tensor mixture;
+  /// The rows in each sum.
+  int64_t top_k;
+  /// Those of one token after another. They are read last, so they may point into the outputs.
+  const void *const *rows;
+  /// The weight of each row. NULL means ones.
+  const float *row_weights;
+} zendnnl_group_matmul_desc;
+
+/// post_ops(input * filter + bias): a cross-correlation with zero padding. Pairs are down the image and then across it.
+typedef struct zendnnl_conv_desc {
+  /// Of this struct.
+  size_t size;
+  /// Floats with the axes [batch, height, width, channels], and the channels side by side.
+  struct zendnnl_tensor input;
+  /// Floats with the axes [height, width, input channels of a group, output channels], or
+  /// [groups, height, width, input channels of a group, output channels of a group].
+  struct zendnnl_tensor filter;
+  /// As the input. Each side is (padded side - dilated window) / stride + 1.
+  struct zendnnl_tensor output;
+  /// Absent, or a value for each output channel.
+  struct zendnnl_tensor bias;
+  /// The groups that the channels are cut into. Zero means 1.
+  int64_t groups;
+  /// In the place of the filter and its groups.
+  const struct zendnnl_filter *packed_filter;
+  /// ZENDNNL_STORAGE_PLAIN or ZENDNNL_STORAGE_CONSTANT.
+  zendnnl_storage filter_storage;
+  /// A cached copy of the filter is used only with the version that it was made for.
+  uint64_t filter_version;
+  /// Two zeros mean ones.
+  int64_t strides[2];
+  /// Likewise.
+  int64_t dilation[2];
+  /// Above, below, left and right.
+  int64_t padding[4];
+  /// The steps after the bias. They see the output as a matrix with a row for each pixel.
+  const struct zendnnl_post_op *post_ops;
+  /// Their number.
+  int64_t post_op_count;
+  /// How closely they are computed.
+  zendnnl_accuracy accuracy;
+} zendnnl_conv_desc;
+
+/// What becomes of the values in a window.
+typedef int32_t zendnnl_pooling;
+/// The greatest.
+#define ZENDNNL_POOLING_MAX 0
+/// The mean of those inside the image.
+#define ZENDNNL_POOLING_AVERAGE 1
+/// The mean of the whole window, in which padding counts as zeros.
+#define ZENDNNL_POOLING_AVERAGE_WITH_PADDING 2
+
+/// A pooling of images that are as those of a convolution.
+typedef struct zendnnl_pool_desc {
+  /// Of this struct.
+  size_t size;
+  /// The images.
+  struct zendnnl_tensor input;
+  /// Each side is (padded side - window) / stride + 1.
+  struct zendnnl_tensor output;
+  /// What is computed.
+  zendnnl_pooling pooling;
+  /// Its height and width.
+  int64_t window[2];
+  /// Two zeros mean the window's size.
+  int64_t strides[2];
+  /// Above, below, left and right.
+  int64_t padding[4];
+} zendnnl_pool_desc;
+
+/// A part of the log, with a level of its own.
+typedef int32_t zendnnl_log_module;
+/// Settings and the weight cache.
+#define ZENDNNL_LOG_COMMON 0
+/// Calls and their errors.
+#define ZENDNNL_LOG_API 1
+/// For a program's own tests.
+#define ZENDNNL_LOG_TEST 2
+/// The time of each call, if the profiler is on.
+#define ZENDNNL_LOG_PROFILE 3
+/// For a program's own debugging.
+#define ZENDNNL_LOG_DEBUG 4
+
+/// How much a line matters.
+typedef int32_t zendnnl_log_level;
+/// A call failed.
+#define ZENDNNL_LOG_ERROR 1
+/// Something is not as it was asked for. This is the default level.
+#define ZENDNNL_LOG_WARNING 2
+/// A line for each call.
+#define ZENDNNL_LOG_INFO 3
+/// All that there is.
+#define ZENDNNL_LOG_VERBOSE 4
+
+/// All that is fixed when a kernel is made.
+typedef struct zendnnl_ukernel_desc {
+  /// Of this struct.
+  size_t size;
+  /// The rows of each A.
+  int64_t m;
+  /// Its columns.
+  int64_t k;
+  /// The columns of each B.
+  int64_t n;
+  /// The products that a call adds up. Zero means 1.
+  int64_t batch_size;
+  /// The leading dimension of A. Zero means dense.
+  int64_t a_stride;
+  /// Likewise.
+  int64_t c_stride;
+  /// Likewise.
+  int64_t d_stride;
+  /// Floats, for sums in f32; or s8 or u8, for exact sums in s32. C has the type of the sums.
+  zendnnl_data_type a_type;
+  /// Floats; or s8, u8, s4 or u4.
+  zendnnl_data_type b_type;
+  /// f32, bf16, f16, s32, s8 or u8.
+  zendnnl_data_type d_type;
+  /// Whether the sums start from C.
+  bool adds_c;
+  /// Their tensors are not used: those come with each call.
+  const struct zendnnl_post_op *post_ops;
+  /// Their number.
+  int64_t post_op_count;
+  /// How closely they are computed.
+  zendnnl_accuracy accuracy;
+  /// Whether A has a scale.
+  bool has_a_scale;
+  /// The scales of B: 0, 1 or n.
+  int64_t b_scale_count;
+  /// Whether D has a scale.
+  bool has_d_scale;
+} zendnnl_ukernel_desc;
+
+/// Where one product's operands start.
+typedef struct zendnnl_ukernel_offsets {
+  /// Within A, in elements.
+  size_t a;
+  /// Within the packed B, in bytes.
+  size_t b;
+} zendnnl_ukernel_offsets;
+
+/// The memory of one call, each with its size in bytes.
+typedef struct zendnnl_ukernel_args {
+  /// Of this struct.
+  size_t size;
+  /// It holds every A.
+  const void *a;
+  /// Its size.
+  size_t a_bytes;
+  /// It holds every packed B.
+  const void *b;
+  /// Its size.
+  size_t b_bytes;
+  /// A pair for each product of the batch.
+  const struct zendnnl_ukernel_offsets *offsets;
+  /// Their number.
+  int64_t offset_count;
+  /// The sums to start from, or NULL. Without a D, the bare sums go here.
+  void *c;
+  /// Its size.
+  size_t c_bytes;
+  /// Where the finished results go, or NULL.
+  void *d;
+  /// Its size.
+  size_t d_bytes;
+  /// Of the kernel's scratch size, at any alignment.
+  void *scratch;
+  /// Its size.
+  size_t scratch_bytes;
+} zendnnl_ukernel_args;
+
+/// output = value / scale + zero_point, where the value is what the source stands for. The sides of a table may be
+/// any divisors of the matrix's.
+typedef struct zendnnl_reorder_desc {
+  /// Of this struct.
+  size_t size;
+  /// A matrix of any type. Elements of whole bytes may have any strides.
+  struct zendnnl_tensor source;
+  /// One of the same shape with dense rows, of any type but GGML's.
+  struct zendnnl_tensor output;
+  /// What the source's numbers stand for, or NULL.
+  const struct zendnnl_quantization *source_quantization;
+  /// Likewise.
+  const struct zendnnl_quantization *output_quantization;
+} zendnnl_reorder_desc;
+
+/// Quantises floats with scales that are computed from them: symmetric for s8 and s4, and with zero points for u8 and u4.
+typedef struct zendnnl_dynamic_quantize_desc {
+  /// Of this struct.
+  size_t size;
+  /// A matrix of floats.
+  struct zendnnl_tensor source;
+  /// One of the same shape with dense rows. If its data is NULL, only the scales and zero points are computed.
+  struct zendnnl_tensor output;
+  /// They are written. Their shape, whose sides divide the source's, says which elements share one.
+  struct zendnnl_tensor scales;
+  /// Likewise, in s32, for an unsigned output.
+  struct zendnnl_tensor zero_points;
+} zendnnl_dynamic_quantize_desc;
+
+/// A function of the elements in the same place of some operands, which are broadcast by NumPy's rule. Each is f32,
+/// bf16, f16, s8 or u8, and may be the output.
+typedef struct zendnnl_elementwise_desc {
+  /// Of this struct.
+  size_t size;
+  /// What is computed. Zero copies x.
+  zendnnl_algorithm algorithm;
+  /// With oneDNN's meaning for that function.
+  float alpha;
+  /// Likewise.
+  float beta;
+  /// How closely it is computed.
+  zendnnl_accuracy accuracy;
+  /// The first operand.
+  struct zendnnl_tensor x;
+  /// The second of a binary function.
+  struct zendnnl_tensor y;
+  /// For a select, which takes x where this is not zero and y elsewhere.
+  struct zendnnl_tensor condition;
+  /// The results.
+  struct zendnnl_tensor output;
+} zendnnl_elementwise_desc;
+
+/// exp(x) / sum(exp(x)) along one axis of floats.
+typedef struct zendnnl_softmax_desc {
+  /// Of this struct.
+  size_t size;
+  /// The scores.
+  struct zendnnl_tensor input;
+  /// Of the same shape. It may be the input.
+  struct zendnnl_tensor output;
+  /// Zero is the first. A negative one counts from the end, so -1 is the usual one.
+  int32_t axis;
+  /// Whether the result is the logarithm.
+  bool is_log;
+  /// Whether the scores are negated first.
+  bool is_softmin;
+  /// How closely the exponentials are computed.
+  zendnnl_accuracy accuracy;
+} zendnnl_softmax_desc;
+
+/// scale * (x - mean) / sqrt(variance + epsilon) + shift, along the last axis of floats.
+typedef struct zendnnl_norm_desc {
+  /// Of this struct.
+  size_t size;
+  /// The rows.
+  struct zendnnl_tensor input;
+  /// Of the same shape. It may be the input.
+  struct zendnnl_tensor output;
+  /// Whether it is an RMS norm, which takes the mean as zero.
+  bool is_rms;
+  /// Above zero.
+  float epsilon;
+  /// Absent, or a value for each element of a row.
+  struct zendnnl_tensor scale;
+  /// Likewise.
+  struct zendnnl_tensor shift;
+  /// If present, the input is added to it, and the norm is of that sum as it is stored.
+  struct zendnnl_tensor residual;
+} zendnnl_norm_desc;
+
+/// The same formula, with given statistics for each channel.
+typedef struct zendnnl_batch_norm_desc {
+  /// Of this struct.
+  size_t size;
+  /// The values.
+  struct zendnnl_tensor input;
+  /// Of the same shape. It may be the input.
+  struct zendnnl_tensor output;
+  /// That of the channels. A negative one counts from the end.
+  int32_t axis;
+  /// Above zero.
+  float epsilon;
+  /// A value for each channel.
+  struct zendnnl_tensor mean;
+  /// Likewise.
+  struct zendnnl_tensor variance;
+  /// Likewise, or absent.
+  struct zendnnl_tensor scale;
+  /// Likewise, or absent.
+  struct zendnnl_tensor shift;
+} zendnnl_batch_norm_desc;
+
+/// Two tensors of floats with one shape. NaN or an infinity in either is an error.
+typedef struct zendnnl_compare_desc {
+  /// Of this struct.
+  size_t size;
+  /// The right values.
+  struct zendnnl_tensor expected;
+  /// The ones under test.
+  struct zendnnl_tensor actual;
+  /// The greatest deviation that is a match.
+  float tolerance;
+  /// Absent, or a place for each deviation.
+  struct zendnnl_tensor deviations;
+} zendnnl_compare_desc;
+
+/// How far two tensors are apart. The deviation of an element is |expected - actual|.
+typedef struct zendnnl_comparison {
+  /// The share of the deviations that are within the tolerance, from 0 to 100.
+  double match_percent;
+  /// The greatest deviation.
+  double max_deviation;
+  /// The mean one.
+  double mean_deviation;
+  /// The least one.
+  double min_deviation;
+  /// The mean of deviation / |expected|, in which an element with |expected| up to 1e-8 counts as zero.
+  double relative_error;
+  /// Zeros, as room for later releases.
+  double reserved[3];
+} zendnnl_comparison;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/// Computes an attention.
+zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct zendnnl_attention_desc *desc);
+
+/// Computes a rotary embedding.
+zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
+
+/// Drops the cached copies of the weights at an address, or with NULL all of them.
+void zendnnl_cache_forget(const void *weights);
+
+/// Sets the most bytes that the cache may hold. By default: ZENDNNL_WEIGHT_CACHE_BYTES, or three quarters of the
+/// memory that is available when it is first used.
+void zendnnl_cache_set_budget(size_t bytes);
+
+/// What the cache holds now.
+struct zendnnl_cache_info zendnnl_cache_get_info(void);
+
+/// Makes a context. Its threads start with the first call that is large enough to need them.
+zendnnl_status zendnnl_context_create(const struct zendnnl_context_desc *desc,
+                                      struct zendnnl_context **context);
+
+/// Ends a context's threads and frees it.
+void zendnnl_context_destroy(struct zendnnl_context *context);
+
+/// The name of the instruction set that a context uses, or with NULL the shared one.
+const char *zendnnl_context_isa(const struct zendnnl_context *context);
+
+/// Likewise, the most threads that a call uses, counting the caller.
+int32_t zendnnl_context_threads(const struct zendnnl_context *context);
+
+/// Computes `count` look-ups, with all their bags shared among the threads.
+zendnnl_status zendnnl_embedding(const struct zendnnl_call *call,
+                                 const struct zendnnl_embedding_desc *descs,
+                                 int64_t count);
+
+/// Computes a group.
+zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call,
+                                    const struct zendnnl_group_matmul_desc *desc);
+
+/// Packs a filter, for contexts with the instruction set of this call's. Zero groups mean 1.
+zendnnl_status zendnnl_filter_create(const struct zendnnl_call *call,
+                                     const struct zendnnl_tensor *tensor,
+                                     int64_t groups,
+                                     struct zendnnl_filter **filter);
+
+/// Frees a packed filter.
+void zendnnl_filter_destroy(struct zendnnl_filter *filter);
+
+/// Computes a convolution.
+zendnnl_status zendnnl_conv(const struct zendnnl_call *call, const struct zendnnl_conv_desc *desc);
+
+/// Computes a pooling.
+zendnnl_status zendnnl_pool(const struct zendnnl_call *call, const struct zendnnl_pool_desc *desc);
+
+/// Whether the settings let such lines through.
+bool zendnnl_is_logged(zendnnl_log_module module, zendnnl_log_level level);
+
+/// Writes a line to standard error, if the settings let it through.
+void zendnnl_log(zendnnl_log_module module, zendnnl_log_level level, const char *line);
+
+/// Computes a product.
+zendnnl_status zendnnl_matmul(const struct zendnnl_call *call, const struct zendnnl_matmul_desc *desc);
+
+/// Makes a kernel for the instruction set of a context, or with NULL of the shared one.
+zendnnl_status zendnnl_ukernel_create(const struct zendnnl_context *context,
+                                      const struct zendnnl_ukernel_desc *desc,
+                                      struct zendnnl_ukernel **kernel);
+
+/// Frees a kernel.
+void zendnnl_ukernel_destroy(struct zendnnl_ukernel *kernel);
+
+/// The bytes of scratch memory that a call needs.
+size_t zendnnl_ukernel_scratch_size(const struct zendnnl_ukernel *kernel);
+
+/// The bytes of one packed B: a multiple of 64.
+size_t zendnnl_ukernel_packed_size(const struct zendnnl_ukernel *kernel);
+
+/// Packs a K x N matrix for this kernel, into memory apart from it. The layout is private, so do not store it.
+zendnnl_status zendnnl_ukernel_pack(const struct zendnnl_ukernel *kernel,
+                                    const struct zendnnl_tensor *b,
+                                    void *packed,
+                                    size_t bytes);
+
+/// Runs a kernel. The parameters may be NULL if it declares none, and are not used without a D.
+zendnnl_status zendnnl_ukernel_run(const struct zendnnl_ukernel *kernel,
+                                   const struct zendnnl_ukernel_args *args,
+                                   const struct zendnnl_ukernel_attr_params *params);
+
+/// Makes parameters that supply nothing yet.
+zendnnl_status zendnnl_ukernel_attr_params_create(struct zendnnl_ukernel_attr_params **params);
+
+/// Frees parameters.
+void zendnnl_ukernel_attr_params_destroy(struct zendnnl_ukernel_attr_params *params);
+
+/// Supplies an operand for each binary post-op, and a condition and an operand for each select, in order. Each is
+/// M x N, 1 x N, M x 1 or 1 x 1. Their elements are read in each run.
+zendnnl_status zendnnl_ukernel_attr_params_set_post_op_args(struct zendnnl_ukernel_attr_params *params,
+                                                            const struct zendnnl_tensor *args,
+                                                            int64_t count);
+
+/// Supplies the scale of A, which multiplies the finished sums.
+zendnnl_status zendnnl_ukernel_attr_params_set_a_scale(struct zendnnl_ukernel_attr_params *params,
+                                                       float scale);
+
+/// Supplies a copy of the scales of B, which multiply the finished sums.
+zendnnl_status zendnnl_ukernel_attr_params_set_b_scales(struct zendnnl_ukernel_attr_params *params,
+                                                        const float *scales,
+                                                        int64_t count);
+
+/// Supplies the scale of D, which divides after the post-ops.
+zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params,
+                                                       float scale);
+
+/// Converts a matrix.
+zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zendnnl_reorder_desc *desc);
+
+/// Quantises `count` matrices, with all their work shared among the threads.
+zendnnl_status zendnnl_dynamic_quantize(const struct zendnnl_call *call,
+                                        const struct zendnnl_dynamic_quantize_desc *descs,
+                                        int64_t count);
+
+/// Computes an element-wise function.
+zendnnl_status zendnnl_elementwise(const struct zendnnl_call *call,
+                                   const struct zendnnl_elementwise_desc *desc);
+
+/// Computes a softmax.
+zendnnl_status zendnnl_softmax(const struct zendnnl_call *call, const struct zendnnl_softmax_desc *desc);
+
+/// Computes a layer or RMS norm.
+zendnnl_status zendnnl_norm(const struct zendnnl_call *call, const struct zendnnl_norm_desc *desc);
+
+/// Computes a batch norm.
+zendnnl_status zendnnl_batch_norm(const struct zendnnl_call *call,
+                                  const struct zendnnl_batch_norm_desc *desc);
+
+/// Compares two tensors.
+zendnnl_status zendnnl_compare(const struct zendnnl_call *call,
+                               const struct zendnnl_compare_desc *desc,
+                               struct zendnnl_comparison *comparison);
+
+/// Why this thread's last failed call failed, or "". The text stays until another of its calls fails.
+const char *zendnnl_last_error(void);
+
+/// Logs a message and makes it this thread's last error, for a layer above this API that refuses a call itself.
+void zendnnl_set_last_error(const char *message);
+
+/// The version of the library, such as "0.1.0".
+const char *zendnnl_version(void);
+
+/// Packs K x N weights, for contexts with the instruction set of this call's. The quantization may be NULL.
+zendnnl_status zendnnl_weights_create(const struct zendnnl_call *call,
+                                      const struct zendnnl_tensor *b,
+                                      const struct zendnnl_quantization *quantization,
+                                      struct zendnnl_weights **weights);
+
+/// The memory that packed weights take.
+size_t zendnnl_weights_size(const struct zendnnl_weights *weights);
+
+/// Frees packed weights.
+void zendnnl_weights_destroy(struct zendnnl_weights *weights);
+
+/// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64.
+zendnnl_status zendnnl_prepack_size(const struct zendnnl_call *call,
+                                    const struct zendnnl_tensor *b,
+                                    size_t *bytes);
+
+/// Packs K x N weights, without their scales, into the caller's memory, which may be theirs. It is read fastest from
+/// a multiple of 64. The layout is private and differs between instruction sets and releases, so do not store it.
+zendnnl_status zendnnl_prepack(const struct zendnnl_call *call,
+                               const struct zendnnl_tensor *b,
+                               void *packed,
+                               size_t bytes);
+
+/// Turns what zendnnl_prepack made back into `b`, which has the shape and the type that it was made from.
+zendnnl_status zendnnl_unpack(const struct zendnnl_call *call,
+                              const void *packed,
+                              size_t bytes,
+                              const struct zendnnl_tensor *b);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+/// A dense matrix, stored row after row.
+static inline zendnnl_tensor zendnnl_matrix(const void* data, zendnnl_data_type data_type, int64_t rows, int64_t cols) {
+  const zendnnl_tensor matrix = {data, data_type, 2, {rows, cols}, {cols, 1}};
+  return matrix;
+}
+
+/// A dense tensor of one axis.
+static inline zendnnl_tensor zendnnl_vector(const void* data, zendnnl_data_type data_type, int64_t count) {
+  const zendnnl_tensor vector = {data, data_type, 1, {count}, {1}};
+  return vector;
+}
+
+/// The transpose of what zendnnl_matrix gave. Nothing is copied.
+static inline zendnnl_tensor zendnnl_transposed(zendnnl_tensor matrix) {
+  const zendnnl_tensor turned = {matrix.data, matrix.data_type, 2, {matrix.shape[1], matrix.shape[0]}, {matrix.strides[1], matrix.strides[0]}};
+  return turned;
+}
+
+#endif  // ZENDNNL_H_
