@@ -43,6 +43,8 @@ while read -r built place; do
   mkdir -p "$(dirname "$stage/$place")"
   cp --recursive --dereference --no-preserve=mode "$built" "$stage/$place"
   [[ $place == *.a || $place == doxygen/* || ! -x $built ]] || chmod +x "$stage/$place"
+  # The linker looks for this name, and so do programs that were linked before the soname had a version.
+  [[ $place != zendnnl/lib/*.so.* ]] || ln -s "${place##*/}" "$stage/${place%.*}"
 done < <(files)
 
 if $has_empty_deps; then
@@ -56,9 +58,10 @@ fi
 
 cd "$stage"
 find . -type d -print0 | (cd "$prefix" && xargs -0 mkdir -p) || die "cannot install into '$prefix'"
+# Links come last, so that none points to a file that is not there yet.
 while IFS= read -r -d '' file; do
   # What has not changed keeps its date, so that nothing that uses it is rebuilt.
-  ! cmp --silent "$file" "$prefix/$file" || continue
+  [[ -L $file ]] || ! cmp --silent "$file" "$prefix/$file" || continue
   mv --force --no-target-directory "$file" "$prefix/$file"
-done < <(find . -type f -print0)
+done < <(find . -type f -print0 && find . -type l -print0)
 printf 'zendnnl: installed into %s\n' "$prefix" >&2

@@ -1,9 +1,11 @@
 """A program that copies built files into an install tree."""
 
+load(":abi.bzl", "ABI_VERSION")
+
 def _installer(ctx):
     files, lines = [], []
     name = ctx.attr._name[platform_common.TemplateVariableInfo].variables["LIBRARY_NAME"]
-    renamed = {"libnamed.so": "lib{}.so".format(name), "libzendnnl_archive.a": "lib{}_archive.a".format(name)}
+    renamed = {"libnamed.so": "lib{}.so.{}".format(name, ABI_VERSION), "libzendnnl_archive.a": "lib{}_archive.a".format(name)}
     for target, folder in ctx.attr.folders.items():
         # Some toolchains make each archive twice.
         for file in [file for file in target.files.to_list() if not file.basename.endswith(".pic.a")]:

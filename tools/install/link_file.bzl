@@ -1,6 +1,7 @@
 """A file that tells another build system what to link."""
 
 load("//third_party:rules.bzl", "InjectedInfo")
+load(":abi.bzl", "ABI_VERSION")
 
 def _escaped(text, specials):
     return "".join(["\\" + letter if letter in specials else letter for letter in text.elems()])
@@ -8,6 +9,7 @@ def _escaped(text, specials):
 def _link_file(ctx):
     flags = ctx.attr._injected[InjectedInfo].flags
     ctx.actions.expand_template(template = ctx.file.template, output = ctx.outputs.out, substitutions = {
+        "@ABI_VERSION@": ABI_VERSION,
         "@CMAKE_FLAGS@": "".join([_escaped(flag, "\\\"$") + ";" for flag in flags]),
         "@NAME@": ctx.attr._name[platform_common.TemplateVariableInfo].variables["LIBRARY_NAME"],
         "@PKG_CONFIG_FLAGS@": "".join([_escaped(flag, "\\\"'# ") + " " for flag in flags]),

@@ -13,7 +13,7 @@ Release: 1
 Summary: CPU kernels for neural-network inference
 License: Apache-2.0
 AutoReqProv: no
-Provides: %{library}()(64bit)
+Provides: %{soname}()(64bit), %{library}()(64bit)
 Requires: glibc >= 2.28, libgcc_s.so.1()(64bit)
 
 %description
