@@ -49,9 +49,9 @@ Also:
   --help"
 
 declare -A replacements=([aocldlp]="zendnnl's own kernels" [aoclutils]="the raw-cpuid crate"
-  [json]="the serde_json crate" [parlooper]="the rayon crate")
+  [json]="the serde_json crate" [parlooper]="zendnnl's own thread pool")
 parts=() flags=() formats=() cleaning=() environment=()
-prefix=$root/build/install cc="" cxx="" is_dry=false has_coverage=false
+prefix="" cc="" cxx="" is_dry=false has_coverage=false
 platform=linux-x86_64 extension="" checks_code=false
 declare -A modes=()
 
@@ -141,6 +141,8 @@ while (($#)); do
 done
 ((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || $checks_code ||
   die "nothing to do: name a target; see --help"
+[[ -z $prefix || ${#parts[@]} -gt 0 ]] || say "ignoring --install-prefix: no target is installed, and packages go to build/"
+prefix=${prefix:-$root/build/install}
 ! $checks_code || [[ ! " ${flags[*]} " =~ " --config="(debug|asan)" " ]] ||
   die "--check-vectorization reads the release build, so it cannot go with --debug or --asan"
 
@@ -159,6 +161,7 @@ done
 
 if [[ -n $cc$cxx ]]; then
   say "leaving the hermetic toolchain: ${cc:-$cxx} compiles both C and C++, and other machines cannot share its results"
+  [[ -z $cc || -z $cxx || $cc == "$cxx" ]] || say "ignoring --cxx $cxx: Bazel takes one compiler for both languages"
   flags+=(--config=host-cc "--repo_env=CC=${cc:-$cxx}")
   [[ -n $cc ]] || flags+=(--conlyopt=-xc)
 fi

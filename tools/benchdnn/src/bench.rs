@@ -8,8 +8,10 @@ use zendnnl::{Backend, Config, Context, Execution, Matmul, Matrix, MatrixMut};
 use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
+use crate::counters::{Counters, Counts};
 use crate::progress::Progress;
 use crate::report::Row;
+use crate::warning::warn;
 
 /// The multiplications that checking one result against the reference may take.
 pub const CHECK_BUDGET: usize = 1 << 27;
@@ -26,6 +28,9 @@ pub struct Bench {
     pub context: Context,
     /// For those: the same threads, and the chosen back end.
     chosen: Context,
+    /// Whether `--backend` overrides the kernels that the cases name.
+    backend_is_fixed: bool,
+    pub counters: Counters,
     pub progress: Progress,
     config: Config,
     /// Whether `--num_threads` overrides the cases' own.
@@ -76,6 +81,7 @@ pub struct Timing {
     pub total: Duration,
     pub least: Duration,
     pub execution: Option<Execution>,
+    pub counts: Counts,
 }
 
 /// The least time that a call could take, by each of the two limits, in seconds.
@@ -87,11 +93,14 @@ pub struct Limit {
 
 impl Bench {
     pub fn new(cli: &Cli) -> Result<Self> {
-        let config = Config::from_env()?;
-        let config = if cli.num_threads == 0 { config } else { config.threads(cli.num_threads) };
+        // Before any worker starts, so that the workers inherit them.
+        let counters = cli.perf_counters.map(Counters::open).transpose()?.unwrap_or_default();
+        let config = cli.config()?;
         let context = Context::with_config(config.clone())?;
         Ok(Self {
-            chosen: context.with_backend(cli.backend)?,
+            chosen: context.with_backend(cli.backend.unwrap_or_default())?,
+            backend_is_fixed: cli.backend.is_some(),
+            counters,
             context,
             config,
             threads_are_fixed: cli.num_threads > 0,
@@ -109,6 +118,16 @@ impl Bench {
         self.context = Context::with_config(config)?;
         self.chosen = self.context.with_backend(self.chosen.backend())?;
         Ok(())
+    }
+
+    /// Takes the back end that a case names.
+    pub fn use_backend(&mut self, backend: Backend) {
+        if !self.backend_is_fixed && backend != self.chosen.backend() {
+            self.chosen = self.context.with_backend(backend).unwrap_or_else(|_| {
+                warn(format_args!("this build lacks {backend}, so our kernels run the cases that name it"));
+                self.context.clone()
+            });
+        }
     }
 
     /// The copies of weights of this size that the calls are to take turns with.
@@ -147,7 +166,7 @@ impl Bench {
         Ok(timings)
     }
 
-    /// Checking a result takes long enough for the helpers to fall asleep, which they would not do
+    /// Checking a result takes long enough for the workers to fall asleep, which they would not do
     /// between the operators of a model. This gives `threads` of them small products until they are back.
     fn rouse(&self, threads: usize) -> Result<()> {
         const SIDE: usize = 64;
@@ -182,7 +201,7 @@ impl Bench {
 
 /// Times the steps of one round, in order.
 pub struct Clock<'a> {
-    bench: &'a Bench,
+    bench: &'a mut Bench,
     index: usize,
     is_timed: bool,
     timings: std::slice::IterMut<'a, Timing>,
@@ -196,9 +215,11 @@ impl Clock<'_> {
             flusher.sweep();
         }
         self.bench.rouse(timing.execution.map_or(1, |execution| execution.threads()))?;
-        let start = Instant::now();
-        let execution = step.call(&self.bench.chosen, self.index)?;
-        let elapsed = start.elapsed();
+        let ((execution, elapsed), counts) = self.bench.counters.during(|| {
+            let start = Instant::now();
+            (step.call(&self.bench.chosen, self.index), start.elapsed())
+        })?;
+        let execution = execution?;
         if timing.execution.map(|last| last.backend()) != execution.map(|this| this.backend()) {
             step.forget();
         }
@@ -206,6 +227,7 @@ impl Clock<'_> {
         if self.is_timed {
             timing.least = if timing.calls == 0 { elapsed } else { timing.least.min(elapsed) };
             (timing.calls, timing.total) = (timing.calls + 1, timing.total + elapsed);
+            timing.counts = timing.counts.plus(counts);
         }
         step.check(&self.bench.context).context("WRONG RESULT")
     }
@@ -252,6 +274,10 @@ impl Row {
         self.show("GFLOPS", format_args!("{:7.1}", timing.giga_rate(operations)))
     }
 
+    pub fn count(&mut self, event: &'static str, per_call: f64) -> &mut Self {
+        self.show(event, format_args!("{per_call:16.0}")).save(event, format_args!("{per_call:.0}"))
+    }
+
     pub fn save_ms(&mut self, column: &'static str, milliseconds: f64) -> &mut Self {
         self.save(column, format_args!("{milliseconds:.6}"))
     }
@@ -272,6 +298,9 @@ impl Outcome {
         row.show("% of limit", &share).show("Bound by", bound).show("Threads", &threads);
         row.show("Kernel", format_args!("{:40}", self.timing.kernel())).show("Check", &checked);
         row.save("Threads", threads).save("% of Limit", share).save("Bound by", bound).save("Check", checked);
+        for (name, total) in self.timing.counts.iter().filter(|(_, total)| total.is_finite()) {
+            row.count(name, total / self.timing.calls as f64);
+        }
     }
 }
 

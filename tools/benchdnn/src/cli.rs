@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use clap::parser::ValueSource;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, ValueEnum};
-use zendnnl::Backend;
+use zendnnl::{Backend, Config};
 
 use crate::fields::{boolean, count, list, positive};
-use crate::{matmul, sdpa};
+use crate::{counters, matmul, sdpa};
 
 const AFTER_HELP: &str = "\
 With no file and no shape, a short list of real models' layers runs.
@@ -19,7 +20,7 @@ Examples:
   benchdnn --op=matmul --input_model_file=layers.txt --m=16 --iters=5
   benchdnn --op=sdpa --bs=1 --num_heads=32 --seq_len=1024 --head_dim=128 --is_causal=true
 
-ZENDNNL_MAX_ISA caps the instruction set, and ZENDNNL_NUM_THREADS sets the threads.
+ZENDNNL_MAX_ISA caps the instruction set, and ZENDNNL_NUM_THREADS or OMP_NUM_THREADS sets the threads.
 docs/benchdnn.md describes the files and the columns.";
 
 /// Times zendnnl's operators, checks every result, and compares each time with this machine's limit.
@@ -63,8 +64,9 @@ pub struct Cli {
     pub num_threads: usize,
 
     /// Whose kernels run: native, auto for the fastest, or onednn, amdblis, libxsmm or fbgemm if the build has it
-    #[arg(long, value_name = "NAME", default_value = "native")]
-    pub backend: Backend,
+    /// [default: the kernel that a case names, or native]
+    #[arg(long, value_name = "NAME")]
+    pub backend: Option<Backend>,
 
     /// What the caches hold when a timed call starts
     #[arg(long, default_value = "hot", ignore_case = true)]
@@ -78,16 +80,15 @@ pub struct Cli {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = boolean)]
     pub lowoha: Option<bool>,
 
-    /// Accepted, with no effect: use `perf stat`
+    /// Add columns with the events of a timed call, from Linux's performance counters
     #[arg(
         long = "perf-counters",
         value_name = "SET",
         num_args = 0..=1,
         require_equals = true,
-        default_missing_value = "cache",
-        value_parser = ["cache", "tlb", "stalls"]
+        default_missing_value = "cache"
     )]
-    pub perf_counters: Option<String>,
+    pub perf_counters: Option<counters::Set>,
 
     #[command(flatten, next_help_heading = "Matmul")]
     pub matmul: matmul::Flags,
@@ -142,6 +143,22 @@ impl Cli {
         });
         let case_flags = given.filter_map(|flag| flag.get_long().map(String::from)).collect();
         Ok(Self { case_flags, ..Self::from_arg_matches(&matches)? })
+    }
+
+    /// The level and the threads. ZenDNN's scripts set `OMP_NUM_THREADS`, so that counts, as it does in C.
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let config = Config::from_env()?;
+        let variable = |name| std::env::var(name).ok().filter(|text| !text.trim().is_empty());
+        Ok(match variable("OMP_NUM_THREADS") {
+            _ if self.num_threads > 0 => config.threads(self.num_threads),
+            Some(levels) if variable("ZENDNNL_NUM_THREADS").is_none() => {
+                let outermost = positive(levels.split(',').next().unwrap_or_default().trim());
+                config.threads(
+                    outermost.map_err(|expected| anyhow!("OMP_NUM_THREADS: {expected}, found {levels:?}"))?,
+                )
+            }
+            _ => config,
+        })
     }
 
     /// The flags win over what a file asks for.

@@ -10,9 +10,7 @@ use zendnnl::{Backend, Config, Context, Isa};
 use crate::cli::Cli;
 
 pub fn print(cli: &Cli) -> Result<()> {
-    let config = Config::from_env()?;
-    let context =
-        Context::with_config(if cli.num_threads > 0 { config.threads(cli.num_threads) } else { config })?;
+    let context = Context::with_config(cli.config()?)?;
     let core = machine(&context).core;
     let has_level = |&&isa: &&Isa| {
         Context::with_config(Config::default().max_isa(isa)).is_ok_and(|capped| capped.isa() == isa)

@@ -7,6 +7,7 @@
 mod bench;
 mod cli;
 mod conv;
+mod counters;
 mod eltwise;
 mod embag;
 mod factors;
@@ -14,6 +15,7 @@ mod fields;
 mod group;
 mod info;
 mod input;
+mod kernel_name;
 mod matmul;
 mod normalization;
 mod operand;
@@ -25,6 +27,7 @@ mod sdpa;
 mod single;
 mod softmax;
 mod suite;
+mod warning;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -32,6 +35,7 @@ use std::process::ExitCode;
 use zendnnl::Backend;
 
 use crate::cli::{CacheMode, Cli, Op};
+use crate::warning::warn;
 
 /// Does what a command line asks. The first argument is the program's name.
 #[doc(hidden)]
@@ -60,20 +64,26 @@ fn run(cli: &Cli) -> anyhow::Result<()> {
     if let Some(folder) = std::env::var_os("BUILD_WORKING_DIRECTORY") {
         std::env::set_current_dir(folder)?;
     }
-    if cli.perf_counters.is_some() {
-        eprintln!("benchdnn: warning: --perf-counters has no effect; run this command under `perf stat`");
-    }
     if cli.num_weight_buffers.is_some() && cli.cache_mode != CacheMode::Warm {
-        eprintln!("benchdnn: warning: --num_weight_buffers has no effect without --cache_mode=warm");
+        warn("--num_weight_buffers has no effect without --cache_mode=warm");
+    }
+    anyhow::ensure!(
+        cli.cache_mode != CacheMode::Warm || matches!(cli.op, Op::Matmul | Op::GrpMatmul | Op::Sdpa),
+        "--cache_mode=warm is for matmul, grp_matmul and sdpa; this operator takes hot or cold"
+    );
+    for name in ["ZENDNNL_MATMUL_ALGO", "ZENDNNL_BMM_ALGO", "ZENDNNL_EMBAG_ALGO", "ZENDNNL_CONFIG_FILE"] {
+        if std::env::var_os(name).is_some_and(|value| !value.is_empty()) {
+            warn(format_args!("{name} has no effect on benchdnn; --backend chooses the kernels"));
+        }
     }
     match cli.op {
         Op::Matmul => suite::run::<matmul::Case>(cli),
         Op::GrpMatmul => suite::run::<group::Case>(cli),
         Op::Reorder if cli.lowoha == Some(false) => {
+            let backend = cli.backend.unwrap_or_default();
             anyhow::ensure!(
-                matches!(cli.backend, Backend::Native | Backend::Auto),
-                "{} does not pack weights",
-                cli.backend
+                matches!(backend, Backend::Native | Backend::Auto),
+                "{backend} does not pack weights"
             );
             suite::run::<reorder::Packing>(cli)
         }

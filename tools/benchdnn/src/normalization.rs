@@ -14,8 +14,9 @@ use crate::bench::{Bench, CHECK_BUDGET, Outcome, Work};
 use crate::cli::{Cli, Iterations};
 use crate::fields::{
     Fields, boolean, count, crossed, data_type_or_f32, joined, name_of, number, one_of, positive, shape,
-    text, two_types,
+    two_types,
 };
+use crate::kernel_name;
 use crate::operand::{Operand, Output, flat};
 use crate::report::Row;
 use crate::single::Runs;
@@ -191,7 +192,7 @@ impl suite::Case for Case {
         let mut type_of =
             |name| fields.optional(name, data_type_or_f32).map(|data_type| data_type.unwrap_or(F32));
         let terms = [(has_scale, type_of("gamma type")?), (has_shift, type_of("beta type")?)];
-        let _hint = fields.optional("algorithm", text)?;
+        fields.optional("algorithm", kernel_name::own)?;
         let runs = Runs { iterations, threads: fields.optional("threads", count)?.unwrap_or(0) };
         let is_in_place = fields.optional("in place", boolean)?.unwrap_or(true) && types[0] == types[1];
         Ok(Self { kind, shape, row_axes, types, epsilon, terms, is_in_place, runs })

@@ -10,6 +10,7 @@ use crate::cli::Cli;
 use crate::fields::Fields;
 use crate::input::{self, Line};
 use crate::report::{Report, Row};
+use crate::warning::warn;
 
 /// Where the cases come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,11 @@ pub trait Case: Display + Sized {
         false
     }
 
+    /// Whether such a flag has none on this case all the same.
+    fn ignores(&self, _flag: &str) -> bool {
+        false
+    }
+
     /// The names of the leading columns of a line that has these fields.
     fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str>;
 
@@ -64,13 +70,22 @@ pub fn run<C: Case>(cli: &Cli) -> Result<()> {
         }
     }
     let total = cases.len() + failures;
+    for flag in &cli.case_flags {
+        if !cases.is_empty() && cases.iter().all(|(_, case)| case.ignores(flag)) {
+            warn(format_args!("--{flag} has no effect on these cases"));
+        }
+    }
 
     if cli.list {
         cases.iter().try_for_each(|(_, case)| writeln!(stdout(), "{case}"))?;
     } else if !cases.is_empty() {
         let mut bench = Bench::new(cli)?;
         writeln!(stdout(), "{bench}\n")?;
-        let mut report = Report::start(cases.iter().map(|(_, case)| case.sample_row()))?;
+        let mut report = Report::start(cases.iter().map(|(_, case)| {
+            let mut row = case.sample_row();
+            bench.counters.names().for_each(|event| _ = row.count(event, 0.0));
+            row
+        }))?;
         for (index, (place, case)) in cases.iter().enumerate() {
             bench.progress.begin(format!("case {} of {}", index + 1, cases.len()));
             let outcome = case.run(&mut bench);
@@ -93,7 +108,7 @@ pub fn run<C: Case>(cli: &Cli) -> Result<()> {
 fn gather<C: Case>(cli: &Cli) -> Result<Vec<(String, Result<C>)>> {
     let warn_of_idle_flags = |format| {
         for flag in cli.case_flags.iter().filter(|flag| !C::heeds(flag, format)) {
-            eprintln!("benchdnn: warning: --{flag} has no effect on these cases");
+            warn(format_args!("--{flag} has no effect on these cases"));
         }
     };
     ensure!(
@@ -110,6 +125,9 @@ fn gather<C: Case>(cli: &Cli) -> Result<Vec<(String, Result<C>)>> {
         None => match C::from_flags(cli)? {
             Some(case) => {
                 warn_of_idle_flags(Format::Flags);
+                if !cli.lines.is_empty() {
+                    warn("--lines has no effect on a case that the flags describe");
+                }
                 return Ok(vec![("the command line".into(), Ok(case))]);
             }
             None => (Format::BuiltIn, "the built-in list".into(), input::split(C::BUILT_IN)),

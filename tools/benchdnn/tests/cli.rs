@@ -205,6 +205,78 @@ fn a_flag_with_no_effect_gets_a_warning() {
     assert!(folder.run("--input_file=in.txt --sdt=bf16 --list").err.contains("--sdt has no effect"));
     assert!(folder.run("--op=reorder --m=4 --list").err.contains("--m has no effect"));
     assert_eq!(folder.run("--input_file=in.txt --ndims=2 --iters=1 --list").err, "");
+
+    let shape = "--m=2 --k=64 --n=3 --list";
+    for (idle, others, remedy) in [
+        ("--bias_dt=bf16", "", "--bias=true"),
+        ("--post_op_dt=bf16", "--post_ops=relu", "--post_ops=binary_add"),
+        ("--dynamic_quant=true", "", "--wdt=s8"),
+        ("--weight_scale_dt=bf16", "", "--wdt=s8"),
+        ("--weight_group_size=32", "--wdt=s4", "--weight_scale_granularity=per-group"),
+    ] {
+        let warning = format!("{} has no effect", idle.split('=').next().unwrap());
+        assert!(folder.run(&format!("{shape} {idle} {others}")).err.contains(&warning), "{idle}");
+        assert_eq!(folder.run(&format!("{shape} {idle} {others} {remedy}")).err, "");
+    }
+    assert!(folder.run(&format!("{shape} --lines=1")).err.contains("--lines has no effect"));
+    assert!(folder.run_after("export ZENDNNL_MATMUL_ALGO=2", shape).err.contains("ALGO has no effect"));
+    let warm = folder.run("--op=softmax --cache_mode=warm");
+    assert!(!warm.succeeded && warm.err.contains("takes hot or cold"));
+}
+
+#[test]
+fn the_kernel_that_a_case_names_runs_or_a_warning_says_why_not() {
+    let [libxsmm, reference] =
+        ["libxsmm_blocked", "reference"].map(|name| FULL_LINE.replace("aocl_dlp", name));
+    let folder = Folder::new().with_file(
+        [&libxsmm, FULL_LINE, &libxsmm, &reference, &reference]
+            .join("\n")
+            .replace("true, true, 2.0", "false, false, 2.0"),
+    );
+    let (run, is_built) = (folder.run("--input_file=in.txt"), cfg!(feature = "libxsmm"));
+    assert!(run.succeeded, "{}", run.err);
+    let on_libxsmm = folder.column("Kernel name").into_iter().map(|kernel| kernel.starts_with("libxsmm:"));
+    assert!(on_libxsmm.eq([is_built, false, is_built, false, false]));
+    assert_eq!(run.err.matches("lacks libxsmm").count(), usize::from(!is_built));
+    assert_eq!(run.err.matches("no kernel \"reference\"").count(), 1);
+
+    let overridden = folder.run("--input_file=in.txt --lines=1 --backend=native");
+    assert!(overridden.succeeded && overridden.err.is_empty() && !overridden.out.contains("libxsmm"));
+    assert!(folder.run("--input_file=in.txt --lines=1 --list").out.contains(" --kernel_name=libxsmm "));
+}
+
+#[test]
+fn omp_num_threads_counts_unless_something_of_ours_does() {
+    let folder = Folder::new();
+    for (ours, flag, threads) in [("", "", "5"), ("3", "", "3"), ("3", "--num_threads=4", "4")] {
+        let run = folder.run_after(
+            &format!("export OMP_NUM_THREADS=5,2 ZENDNNL_NUM_THREADS={ours}"),
+            &format!("--m=2 --k=2 --n=2 --iters=1 {flag}"),
+        );
+        assert!(run.out.contains(&format!("threads: {threads},")), "{}{}", run.out, run.err);
+    }
+}
+
+#[test]
+fn performance_counters_become_columns_or_the_run_is_refused() {
+    for (set, columns) in [
+        ("=software", &["CPU ns"][..]),
+        ("", &["L1 loads", "Cache references"]),
+        ("=tlb", &["TLB loads", "Instructions"]),
+        ("=stalls", &["Cycles", "Instructions"]),
+    ] {
+        let folder = Folder::new();
+        let run = folder.run(&format!("--m=64 --k=256 --n=256:64 --iters=3 --perf-counters{set}"));
+        if run.succeeded {
+            let column = columns.iter().find(|&column| run.out.contains(column)).unwrap();
+            let counts: Vec<u64> = folder.column(column).iter().map(|cell| cell.parse().unwrap()).collect();
+            let [first, second, whole] = counts[..] else { panic!("{counts:?}") };
+            assert!(first > 0 && (first + second).abs_diff(whole) <= 1, "{counts:?}");
+        } else {
+            assert!(run.out.is_empty() && run.err.contains("gives none of these counters"), "{}", run.err);
+            eprintln!("skipped: this system lacks the counters of --perf-counters{set}");
+        }
+    }
 }
 
 #[test]

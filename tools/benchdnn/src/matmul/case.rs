@@ -3,11 +3,12 @@
 use std::fmt;
 
 use fastrand::Rng;
-use zendnnl::{Binary, DataType, Eltwise};
+use zendnnl::{Backend, Binary, DataType, Eltwise};
 
 use crate::cli::Iterations;
-use crate::factors::Scales;
+use crate::factors::{Granularity, Scales};
 use crate::fields::{self, Parsed, joined};
+use crate::kernel_name;
 use crate::operand::{Operand, Shape};
 use crate::report::printable;
 
@@ -26,6 +27,8 @@ pub struct Case {
     pub bias: Option<DataType>,
     pub post_ops: Vec<PostOp>,
     pub post_op_type: DataType,
+    /// That of the kernel that it names.
+    pub backend: Backend,
     /// Constant weights are packed beforehand.
     pub constant_weights: bool,
     pub transpose_a: bool,
@@ -41,6 +44,23 @@ impl Case {
     /// K and N of each layer.
     pub fn layers(&self) -> impl Iterator<Item = (usize, usize)> {
         std::iter::once(self.k).chain(self.n.iter().copied()).zip(self.n.iter().copied())
+    }
+
+    /// Whether its other settings leave a flag, with the value that it has here, nothing to act on.
+    pub fn ignores(&self, flag: &str) -> bool {
+        let sides = [self.weight_scales, self.source_scales];
+        let has_float_weights = self.types[1].is_float();
+        let has_binary = self.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Binary(_)));
+        match flag {
+            "bias_dt" => self.bias.is_none(),
+            "post_op_dt" => !has_binary && self.post_op_type != DataType::F32,
+            "dynamic_quant" => self.dynamic_quant && (has_float_weights || !self.types[0].is_float()),
+            "weight_group_size" | "src_group_size" => {
+                let has_groups = sides.iter().any(|side| side.granularity == Granularity::Group);
+                sides.iter().any(|side| side.group_size > 0) && (has_float_weights || !has_groups)
+            }
+            _ => has_float_weights && flag.contains("_scale_"),
+        }
     }
 
     /// The multiplications and additions of a layer.
@@ -133,6 +153,9 @@ impl fmt::Display for Case {
             " --isTransA={} --isTransB={} --alpha={alpha} --beta={beta}",
             self.transpose_a, self.transpose_b
         )?;
+        if self.backend != Backend::Native {
+            write!(f, " --kernel_name={}", fields::name_of(self.backend, &kernel_name::OF_BACKENDS))?;
+        }
         if let Some(bias) = self.bias {
             write!(f, " --bias=true --bias_dt={bias}")?;
         }

@@ -1,11 +1,12 @@
 //! The flags that describe a matmul case.
 
 use clap::{ArgAction::Set, Args};
-use zendnnl::DataType;
+use zendnnl::{Backend, DataType};
 
 use super::case::PostOp;
 use crate::factors::Granularity;
 use crate::fields::{boolean, count, data_type, list, number, positive};
+use crate::kernel_name;
 
 /// With the full path, clap takes a list for one value instead of for a repeated flag.
 type List<T> = std::vec::Vec<T>;
@@ -61,9 +62,9 @@ pub struct Flags {
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = data_type)]
     pub post_op_dt: DataType,
 
-    /// Accepted as a hint; the table names the kernel that ran
-    #[arg(long, value_name = "NAME")]
-    pub kernel_name: Option<String>,
+    /// One of ZenDNN's kernels. Those of oneDNN and libxsmm, batched_sgemm and auto choose a back end
+    #[arg(long, value_name = "NAME", default_value = "none", value_parser = kernel_name::of_matmul)]
+    pub kernel_name: Backend,
 
     /// Pack the weights beforehand [default: true, but false for a batch]
     #[arg(long, value_name = "BOOL", action = Set, value_parser = boolean)]

@@ -41,6 +41,10 @@ impl suite::Case for Case {
         }
     }
 
+    fn ignores(&self, flag: &str) -> bool {
+        Self::ignores(self, flag)
+    }
+
     fn from_flags(cli: &Cli) -> Result<Option<Self>> {
         parse::from_flags(cli)
     }
@@ -62,6 +66,7 @@ impl suite::Case for Case {
     }
 
     fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
+        bench.use_backend(self.backend);
         Ok(row::rows(self, &run::measure(self, bench)?))
     }
 }

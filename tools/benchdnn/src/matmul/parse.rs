@@ -9,6 +9,7 @@ use crate::factors::{Granularity, Scales};
 use crate::fields::{
     Fields, Parsed, boolean, count, data_type, data_type_or_f32, list, number, positive, text, tuple,
 };
+use crate::kernel_name;
 use crate::suite::Format;
 
 const DEFAULT_ITERATIONS: usize = 100;
@@ -71,7 +72,7 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
     let bias_type = type_or_f32(fields, "bias_dt")?;
     let post_ops = fields.optional("post_ops", PostOp::list)?.unwrap_or_default();
     let post_op_type = type_or_f32(fields, "post_op_dt")?;
-    let _hint = fields.optional("kernel", text)?;
+    let backend = fields.optional("kernel", kernel_name::of_matmul)?.unwrap_or_default();
     let constant_weights = fields.optional("is_weights_const", boolean)?.unwrap_or(!is_batched);
     let (transpose_a, transpose_b) =
         (fields.required("isTransA", boolean)?, fields.required("isTransB", boolean)?);
@@ -110,6 +111,7 @@ pub fn full_line(cli: &Cli, fields: &mut Fields<'_>) -> Result<Case> {
         bias: has_bias.then_some(bias_type),
         post_ops,
         post_op_type,
+        backend,
         constant_weights,
         transpose_a,
         transpose_b,
@@ -147,6 +149,7 @@ fn with_shape(cli: &Cli, batch: Option<usize>, m: usize, k: usize, n: Vec<usize>
         bias: flags.bias.then_some(flags.bias_dt),
         post_ops: flags.post_ops.clone(),
         post_op_type: flags.post_op_dt,
+        backend: flags.kernel_name,
         constant_weights: flags.is_weights_const.unwrap_or(batch.is_none()),
         transpose_a: flags.is_trans_a,
         transpose_b: flags.is_trans_b,

@@ -12,6 +12,7 @@ pub fn rows(case: &Case, outcomes: &[Outcome]) -> Vec<Row> {
         timing: Timing {
             calls: layer.timing.calls,
             total: sum.timing.total + layer.timing.total,
+            counts: sum.timing.counts.plus(layer.timing.counts),
             ..Timing::default()
         },
         limit: add_limits(sum.limit, layer.limit),

@@ -14,7 +14,8 @@ pub use self::packing::Packing;
 use crate::bench::{Bench, Outcome, Step, Work, ensure_memory};
 use crate::cli::{Cli, Iterations};
 use crate::factors::Tables;
-use crate::fields::{Fields, boolean, count, data_type, name_of, one_of, positive, text};
+use crate::fields::{Fields, boolean, count, data_type, name_of, one_of, positive};
+use crate::kernel_name;
 use crate::operand::{Operand, Output, Shape};
 use crate::report::Row;
 use crate::suite::{self, Format};
@@ -114,7 +115,7 @@ impl suite::Case for Case {
         let timed = fields.required("iters", positive)?;
         let (from, to) =
             (fields.required("source type", data_type)?, fields.required("output type", data_type)?);
-        let _hint = fields.optional("algo", text)?;
+        fields.optional("algo", kernel_name::own)?;
         let granularity =
             fields.optional("granularity", |text| one_of(&text.replace('-', "_"), &GRANULARITIES))?;
         let (granularity, group_size) =

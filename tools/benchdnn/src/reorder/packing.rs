@@ -10,10 +10,12 @@ use zendnnl_reference::Data;
 
 use crate::bench::{Bench, Outcome, Step, Work, ensure_memory};
 use crate::cli::{Cli, Iterations};
-use crate::fields::{Fields, boolean, count, data_type, positive, text};
+use crate::fields::{Fields, boolean, count, data_type, positive};
+use crate::kernel_name;
 use crate::operand::{Operand, Output};
 use crate::report::Row;
 use crate::suite::{self, Format};
+use crate::warning::warn;
 
 pub struct Packing {
     k: usize,
@@ -49,8 +51,10 @@ impl suite::Case for Packing {
     fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
         let (k, n) = (fields.required("rows", positive)?, fields.required("cols", positive)?);
         let (timed, data_type) = (fields.required("iters", positive)?, fields.required("type", data_type)?);
-        // Both are hints: the packed weights are always a copy.
-        let _ = (fields.optional("kernel", text)?, fields.required("in-place", boolean)?);
+        fields.optional("kernel", kernel_name::own)?;
+        if fields.required("in-place", boolean)? {
+            warn("weights are not packed in place: the times are those of a copy");
+        }
         Ok(Self { k, n, iterations: cli.iterations(timed, fields.optional("warmup", count)?), data_type })
     }
 
