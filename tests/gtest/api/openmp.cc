@@ -2,10 +2,12 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <set>
 
 #include "tests/gtest/api/direct_matmul.h"
@@ -119,6 +121,24 @@ TEST(OpenMp, StillServesAProgramThatForksBeforeItHasThreads) {
   ExpectInNewProgram([] {
     omp_set_num_threads(3);
     return HoldsInChild([] { return Multiplies() && ThreadsOfOwnRegion() == 3 && Threads() == 3; });
+  });
+}
+
+TEST(OpenMp, ItsThreadsSurviveAnyCapOnMemoryAndLeaveTheProgramSome) {
+  if (getenv("ASAN_OPTIONS")) GTEST_SKIP() << "AddressSanitizer cannot run with a limit on the address space";
+  const auto survives = [](rlim_t spare) {
+    omp_set_num_threads(32);
+    ThreadsOfOwnRegion();
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlimit cap{pages * sysconf(_SC_PAGESIZE) + spare, RLIM_INFINITY};
+    return setrlimit(RLIMIT_AS, &cap) == 0 && Multiplies(64, 512, 1024) && Multiplies(64, 512, 1024);
+  };
+  ExpectInNewProgram([&] {
+    for (rlim_t kib = 5 << 10; kib < 40 << 10; kib += kib / 16) {
+      if (!HoldsInChild([&] { return survives(kib << 10); })) return false;
+    }
+    return true;
   });
 }
 

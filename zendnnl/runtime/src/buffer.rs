@@ -56,12 +56,17 @@ impl AlignedBuffer {
             return Self::allocated(bytes);
         }
         let layout = layout_of(bytes)?;
-        let mapping = Mapping::new(layout.size() + layout.align() - ALIGNMENT)?;
+        let mapping = Mapping::new(Self::span(bytes))?;
         Self::at(
             mapping.start.wrapping_add(mapping.start.align_offset(layout.align())),
             layout,
             Some(mapping),
         )
+    }
+
+    /// The address space that a mapped buffer takes, with the slack that aligns it.
+    pub(crate) fn span(bytes: usize) -> usize {
+        layout_of(bytes).map_or(usize::MAX, |layout| layout.size() + layout.align() - ALIGNMENT)
     }
 
     fn allocated(bytes: usize) -> Option<Self> {

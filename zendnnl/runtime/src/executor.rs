@@ -128,7 +128,9 @@ impl Executor {
             Source::Host(host) => {
                 // The host may call `help` on this thread too, which must then find its memory.
                 drop(scratch);
-                host.run(threads, &|| help(Scratch::borrow(scratch_bytes).ok().as_ref().map(Scratch::start)));
+                host.run(threads, &|| {
+                    help(Scratch::borrow_in_team(scratch_bytes, threads).as_ref().map(Scratch::start))
+                });
                 if queue.load(Relaxed) < count {
                     drain(Scratch::borrow(scratch_bytes)?.start());
                 }

@@ -5,10 +5,9 @@ use std::cell::Cell;
 use zendnnl_base::Result;
 
 use crate::AlignedBuffer;
+use crate::os::{PerThread, address_space_left};
 
-thread_local! {
-    static KEPT: Cell<Option<AlignedBuffer>> = const { Cell::new(None) };
-}
+static KEPT: PerThread<Cell<Option<AlignedBuffer>>> = PerThread::new();
 
 /// A thread's buffer, on loan. A nested loan finds the place empty and gets a buffer of its own.
 pub struct Scratch(Option<AlignedBuffer>);
@@ -17,11 +16,22 @@ impl Scratch {
     /// Borrows at least `bytes`, and allocates only if this thread has never needed as much.
     #[inline]
     pub fn borrow(bytes: usize) -> Result<Self> {
-        // The thread-local is gone if the call comes from the destructor of another.
-        match KEPT.try_with(Cell::take).ok().flatten().filter(|kept| kept.size() >= bytes) {
-            None => Ok(Self(Some(AlignedBuffer::new(bytes, "scratch memory")?))),
-            kept => Ok(Self(kept)),
-        }
+        Self::kept(bytes).map_or_else(|| Ok(Self(Some(AlignedBuffer::new(bytes, "scratch memory")?))), Ok)
+    }
+
+    /// Likewise for one of a team of the host's `threads`, which together may take half of the address space left.
+    #[inline]
+    pub fn borrow_in_team(bytes: usize, threads: usize) -> Option<Self> {
+        Self::kept(bytes).or_else(|| {
+            let has_room =
+                address_space_left().is_none_or(|left| left / 2 / threads >= AlignedBuffer::span(bytes));
+            has_room.then(|| AlignedBuffer::mapped(bytes)).flatten().map(|buffer| Self(Some(buffer)))
+        })
+    }
+
+    #[inline]
+    fn kept(bytes: usize) -> Option<Self> {
+        KEPT.with(Cell::take).flatten().filter(|kept| kept.size() >= bytes).map(|kept| Self(Some(kept)))
     }
 
     #[inline]
@@ -33,7 +43,7 @@ impl Scratch {
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        let _ = KEPT.try_with(|kept| kept.set(self.0.take()));
+        KEPT.with(|kept| kept.set(self.0.take()));
     }
 }
 

@@ -1,6 +1,9 @@
 //! What the standard library alone can do of `linux/`.
 
+use std::any::Any;
+use std::cell::OnceCell;
 use std::io::Write;
+use std::marker::PhantomData;
 use std::num::NonZero;
 use std::thread::JoinHandle;
 
@@ -34,6 +37,20 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
+pub struct PerThread<T>(PhantomData<fn() -> T>);
+
+impl<T: Default + 'static> PerThread<T> {
+    pub const fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    /// There is room for one value, which is all that this crate has.
+    pub fn with<R>(&'static self, body: impl FnOnce(&T) -> R) -> Option<R> {
+        thread_local!(static VALUE: OnceCell<Box<dyn Any>> = const { OnceCell::new() });
+        VALUE.try_with(|value| value.get_or_init(|| Box::new(T::default())).downcast_ref().map(body)).ok()?
     }
 }
 

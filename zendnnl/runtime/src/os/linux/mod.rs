@@ -4,6 +4,7 @@ mod cpus;
 mod fork;
 mod openmp;
 mod pages;
+mod per_thread;
 mod thread;
 
 use std::fs::File;
@@ -14,6 +15,7 @@ use std::os::fd::FromRawFd;
 pub use cpus::Cpus;
 pub use fork::{lost_threads_in_fork, watch_forks};
 pub use pages::{Mapping, address_space_left, prefer_huge_pages};
+pub use per_thread::PerThread;
 pub use thread::Thread;
 
 /// Writes text without taking the lock of Rust's own handle, which a `fork` could leave held.
