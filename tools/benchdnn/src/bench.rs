@@ -275,7 +275,7 @@ impl Row {
     }
 
     pub fn count(&mut self, event: &'static str, per_call: f64) -> &mut Self {
-        self.show(event, format_args!("{per_call:16.0}")).save(event, format_args!("{per_call:.0}"))
+        self.show(event, format_args!("{per_call:<16.0}")).save(event, format_args!("{per_call:.0}"))
     }
 
     pub fn save_ms(&mut self, column: &'static str, milliseconds: f64) -> &mut Self {
