@@ -255,6 +255,7 @@ impl<'a> Reader<'a> {
             });
         // OpenMP takes a count for each level of nesting.
         let outermost: Kind<usize> = (THREADS.0, |text| THREADS.1(text.split(',').next()?.trim()));
+        let embag = self.hint("ZENDNNL_EMBAG_ALGO", "runtime_variables.embag.kernel", EMBEDDING_KERNEL);
         Settings {
             log_levels,
             threads: self.variable("ZENDNNL_NUM_THREADS", THREADS),
@@ -264,11 +265,7 @@ impl<'a> Reader<'a> {
                 self.hint("ZENDNNL_MATMUL_ALGO", "runtime_variables.matmul.mm_kernel", KERNEL),
                 self.hint("ZENDNNL_BMM_ALGO", "runtime_variables.matmul.bmm_kernel", KERNEL),
             ],
-            embedding_hint: self.hint(
-                "ZENDNNL_EMBAG_ALGO",
-                "runtime_variables.embag.kernel",
-                EMBEDDING_KERNEL,
-            ),
+            embedding_hint: embag,
             tuning: self.tuning(),
             warnings: self.take_warnings(),
         }
