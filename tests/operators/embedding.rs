@@ -47,6 +47,34 @@ fn bags_are_reduced_and_empty_ones_give_zeros() {
 }
 
 #[test]
+fn an_index_outside_the_table_can_be_skipped() {
+    for (context, width) in contexts_and_widths() {
+        let rows = |values: &[f32]| values.iter().flat_map(|&value| vec![value; width]).collect::<Vec<_>>();
+        let stored = Stored::new(&rows(&[2.0, 4.0]), 2, width, Storage::default());
+        for skipped in [-1, i32::MIN, 2, i32::MAX] {
+            let narrow = [0, skipped, 1, skipped];
+            let wide = narrow.map(i64::from);
+            for indices in [Indices::from(&narrow), Indices::from(&wide)] {
+                let bags = |reduction| Embedding::bags(stored.view(), indices, &[0, 3], reduction);
+                for (embedding, expected) in [
+                    (bags(Sum), &[6.0, 0.0][..]),
+                    (bags(Mean), &[3.0, 0.0]),
+                    (bags(Max), &[4.0, 0.0]),
+                    (Embedding::lookup(stored.view(), indices), &[2.0, 0.0, 4.0, 0.0]),
+                ] {
+                    let embedding = embedding.skip_index(skipped.into());
+                    let actual = output_of(context, embedding, expected.len(), width);
+                    assert_repeats(&actual, &rows(expected), embedding);
+                }
+            }
+        }
+        // Its low half is that of a row.
+        let embedding = Embedding::lookup(stored.view(), &[1]).skip_index((1 << 32) + 1);
+        assert_repeats(&output_of(context, embedding, 1, width), &rows(&[4.0]), embedding);
+    }
+}
+
+#[test]
 fn a_quantised_row_is_its_values_and_then_its_scale_and_bias() {
     let context = &LEVELS[0][0];
     let (in_f32, in_f16) = (
@@ -158,7 +186,7 @@ impl Case {
             }),
             includes_last_offset: self.offsets.as_ref().is_some_and(|offsets| offsets.2),
             weights: self.weights.as_deref(),
-            padding_index: self.padding_index,
+            padding_index: self.padding_index.map(embedding::Padding::Row),
         }
     }
 }
@@ -199,6 +227,10 @@ fn a_bad_index_or_offset_is_named_by_its_position() {
     for (embedding, expected) in [
         (bags(&[0, 3], &[0, 1]), "invalid indices[1]: expected one of the table's 3 rows, found 3"),
         (bags(&[-1, 0], &[0, 1]), "invalid indices[0]: expected one of the table's 3 rows, found -1"),
+        (
+            bags(&[-1, -2], &[0, 1]).skip_index(-1),
+            "invalid indices[1]: expected one of the table's 3 rows, found -2",
+        ),
         (
             bags(&[0, 1 << 32], &[0, 1]),
             "invalid indices[1]: expected one of the table's 3 rows, found 4294967296",

@@ -1,6 +1,6 @@
 //! Embedding and embedding bag.
 
-use zendnnl_base::embedding::{self, Bags, Table};
+use zendnnl_base::embedding::{self, Bags, Padding, Table};
 
 use crate::ops::Op;
 use crate::{Context, DataType, Execution, Indices, Matrix, MatrixMut, Reduction, Result};
@@ -80,7 +80,14 @@ impl<'a> Embedding<'a> {
 
     /// Leaves this index out of every bag, and of its mean. Looked up alone, it gives zeros.
     pub fn padding_index(mut self, index: usize) -> Self {
-        self.0.padding_index = Some(index);
+        self.0.padding_index = Some(Padding::Row(index));
+        self
+    }
+
+    /// In the place of [`padding_index`](Self::padding_index), for an index that need not be a row of the table,
+    /// such as -1.
+    pub fn skip_index(mut self, index: i64) -> Self {
+        self.0.padding_index = Some(Padding::Any(index));
         self
     }
 

@@ -94,7 +94,7 @@ impl Case {
             bags: Some(Bags { offsets: Indices::from(&offsets).into(), reduction }),
             includes_last_offset: self.includes_last_offset,
             weights: weights.as_deref(),
-            padding_index: self.padding_index,
+            padding_index: self.padding_index.map(embedding::Padding::Row),
         };
         let layout = Layout::new(bags, cols).stride(stride);
         self.runs.measure(

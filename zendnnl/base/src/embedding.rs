@@ -88,14 +88,15 @@ impl List<'_> {
         on_slice!(self, |slice| slice[position].into())
     }
 
-    /// The position of the first entry that is negative or not below `end`.
-    fn first_outside(&self, end: usize) -> Option<usize> {
+    /// The position of the first entry, other than `excused`, that is negative or not below `end`.
+    fn first_outside(&self, end: usize, excused: Option<i64>) -> Option<usize> {
         on_slice!(self, |slice| {
             // A loop with no way out is vectorised. The sign bit is set by an entry below 0, or by one past the last.
             let last = i64::try_from(end).unwrap_or(i64::MAX) - 1;
             let signs = |entry: i64| entry | last.wrapping_sub(entry);
             let all = slice.iter().fold(0, |all, &entry| all | signs(entry.into()));
-            if all < 0 { slice.iter().position(|&entry| signs(entry.into()) < 0) } else { None }
+            let is_bad = |entry: i64| signs(entry) < 0 && Some(entry) != excused;
+            if all < 0 { slice.iter().position(|&entry| is_bad(entry.into())) } else { None }
         })
     }
 }
@@ -141,6 +142,26 @@ pub struct Bags<'a> {
     pub reduction: Reduction,
 }
 
+/// An index that is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Padding {
+    /// A row of the table.
+    Row(usize),
+    /// Any number, such as -1.
+    Any(i64),
+}
+
+impl Padding {
+    /// Its value, once it is checked.
+    #[inline]
+    pub fn index(self) -> i64 {
+        match self {
+            Self::Row(row) => row as i64,
+            Self::Any(index) => index,
+        }
+    }
+}
+
 /// A look-up, not yet checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Embedding<'a> {
@@ -155,7 +176,7 @@ pub struct Embedding<'a> {
     /// The factor of the row of each index.
     pub weights: Option<&'a [f32]>,
     /// An index that is left out.
-    pub padding_index: Option<usize>,
+    pub padding_index: Option<Padding>,
 }
 
 impl Embedding<'_> {
@@ -198,10 +219,12 @@ impl Embedding<'_> {
             return Err(invalid("weights", format_args!("{count}, one for each index"), weights.len()));
         }
         let a_row = format_args!("one of the table's {} rows", table.rows);
-        if let Some(padding) = self.padding_index.filter(|&padding| padding >= table.rows) {
+        if let Some(Padding::Row(padding)) = self.padding_index
+            && padding >= table.rows
+        {
             return Err(invalid("padding index", a_row, padding));
         }
-        match self.indices.first_outside(table.rows) {
+        match self.indices.first_outside(table.rows, self.padding_index.map(Padding::index)) {
             Some(position) => {
                 Err(invalid(format_args!("indices[{position}]"), a_row, self.indices.get(position)))
             }

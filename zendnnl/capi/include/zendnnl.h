@@ -282,7 +282,7 @@ typedef struct zendnnl_embedding_desc {
   zendnnl_reduction reduction;
   /// Absent, or an f32 for each index, which multiplies its row.
   struct zendnnl_tensor weights;
-  /// NULL, or an index that is left out.
+  /// NULL, or an index that is left out. It need not be a row of the table.
   const int64_t *padding_index;
   /// Floats, with a dense row for each index or bag.
   struct zendnnl_tensor output;

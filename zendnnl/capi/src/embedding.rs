@@ -3,7 +3,7 @@
 use zendnnl::{Embedding, EmbeddingTable, MatrixMut, Reduction, Result};
 use zendnnl_base::error::{invalid, within};
 
-use crate::args::{self, choice, size, slice};
+use crate::args::{self, choice, slice};
 use crate::call;
 use crate::context::zendnnl_call;
 use crate::settings::SETTINGS;
@@ -40,7 +40,7 @@ pub struct zendnnl_embedding_desc {
     pub reduction: zendnnl_reduction,
     /// Absent, or an f32 for each index, which multiplies its row.
     pub weights: zendnnl_tensor,
-    /// NULL, or an index that is left out.
+    /// NULL, or an index that is left out. It need not be a row of the table.
     pub padding_index: *const i64,
     /// Floats, with a dense row for each index or bag.
     pub output: zendnnl_tensor,
@@ -59,18 +59,35 @@ pub unsafe extern "C" fn zendnnl_embedding(
         || SETTINGS.embedding_hint,
         |context| {
             let lower = |(index, desc): (usize, args::Desc<'_, zendnnl_embedding_desc>)| {
-                desc.lower().map_err(|error| {
+                let (embedding, output) = desc.lower().map_err(|error| {
                     if count > 1 { within(format_args!("look-up {index}"), error) } else { error }
-                })
+                })?;
+                Ok((embedding, output, desc.padding_outside_table()))
             };
             let all = args::descs("descs", descs, count)?.into_iter().enumerate().map(lower);
-            let (all, mut outputs): (Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
-            Embedding::run_all(context, &all, &mut outputs)
+            let (mut all, mut outputs, outside): (Vec<_>, Vec<_>, Vec<_>) = all.collect::<Result<_>>()?;
+
+            // ZenDNN's callers name -1 by default and seldom use it. Looking out for padding slows the kernels and
+            // rules out FBGEMM, so one outside the table is heeded only once the check of the indices has failed.
+            Embedding::run_all(context, &all, &mut outputs).or_else(|error| {
+                if outside.iter().all(Option::is_none) {
+                    return Err(error);
+                }
+                for (embedding, index) in all.iter_mut().zip(outside) {
+                    *embedding = index.into_iter().fold(*embedding, Embedding::skip_index);
+                }
+                Embedding::run_all(context, &all, &mut outputs)
+            })
         },
     )
 }
 
 impl zendnnl_embedding_desc {
+    unsafe fn padding_outside_table(&self) -> Option<i64> {
+        let rows = self.table.shape[..self.table.rank as usize].iter().nth_back(1).map_or(1, |&rows| rows);
+        self.padding_index.as_ref().copied().filter(|index| !(0..rows).contains(index))
+    }
+
     unsafe fn lower<'a>(&self) -> Result<(Embedding<'a>, MatrixMut<'a>)> {
         let (output, indices) = (self.output.view("output")?, self.indices.indices("indices")?);
         let table = match (self.scale_type, self.table.view("table")?) {
@@ -104,8 +121,10 @@ impl zendnnl_embedding_desc {
         if self.weights.is_present() {
             embedding = embedding.weights(self.weights.list("weights", ZENDNNL_F32)?);
         }
-        if let Some(&index) = self.padding_index.as_ref() {
-            embedding = embedding.padding_index(size("padding index", index)?);
+        if let Some(&index) = self.padding_index.as_ref()
+            && self.padding_outside_table().is_none()
+        {
+            embedding = embedding.skip_index(index);
         }
         Ok((embedding, output.as_rows_mut()?))
     }

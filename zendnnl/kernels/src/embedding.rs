@@ -76,7 +76,10 @@ impl Operator for Job<'_, '_> {
                 f32_output: rows::dense(&output, F32),
                 indices: CheckedIndices::new(request.indices),
                 last: request.indices.count().saturating_sub(1),
-                padding: request.padding_index.unwrap_or(usize::MAX),
+                padding: request
+                    .padding_index
+                    .and_then(|padding| CheckedIndices::reading_of(padding.index(), request.indices))
+                    .unwrap_or(usize::MAX),
             };
             let is_max = request.bags.is_some_and(|bags| bags.reduction == Reduction::Max);
             // SAFETY: as for `Operator::run`.
@@ -119,7 +122,7 @@ struct Lookup<'a, S> {
     padding: usize,
 }
 
-/// As they are not negative, their width alone tells how to read them.
+/// As only padding can be negative, their width alone tells how to read them.
 #[derive(Clone, Copy)]
 struct CheckedIndices {
     start: *const u32,
@@ -132,6 +135,15 @@ impl CheckedIndices {
             List::I32(list) => Self { start: list.as_ptr().cast(), is_wide: false },
             List::U32(list) => Self { start: list.as_ptr(), is_wide: false },
             List::I64(list) => Self { start: list.as_ptr().cast(), is_wide: true },
+        }
+    }
+
+    /// What [`get`](Self::get) gives for an index, if the list's type can hold it.
+    fn reading_of(index: i64, list: List<'_>) -> Option<usize> {
+        match list {
+            List::I32(_) => i32::try_from(index).ok().map(|index| index as u32 as usize),
+            List::U32(_) => u32::try_from(index).ok().map(|index| index as usize),
+            List::I64(_) => Some(index as usize),
         }
     }
 
@@ -194,7 +206,8 @@ impl<S: Simd> Lookup<'_, S> {
         for position in positions {
             // SAFETY: as for `Operator::run`.
             unsafe {
-                let later = self.row(self.indices.get(self.last.min(position + self.distance))).add(start);
+                let later =
+                    self.row(self.indices.get(self.last.min(position + self.distance))).wrapping_add(start);
                 for line in 0..bytes.div_ceil(CACHE_LINE) {
                     prefetch_near(later.wrapping_add(line * CACHE_LINE));
                 }
@@ -244,9 +257,10 @@ impl<S: Simd> Lookup<'_, S> {
         sums
     }
 
+    /// That of padding may lie anywhere, and is only prefetched.
     #[inline(always)]
     fn row(&self, index: usize) -> *const u8 {
-        self.table.wrapping_add(index * self.stride)
+        self.table.wrapping_add(index.wrapping_mul(self.stride))
     }
 
     /// Stores what a [pass](Self::pass) gave.

@@ -1,6 +1,6 @@
 //! Embedding and embedding bag.
 
-use zendnnl_base::embedding::{Embedding, Reduction, Table};
+use zendnnl_base::embedding::{Embedding, Padding, Reduction, Table};
 use zendnnl_base::{Matrix, f16};
 
 use crate::Estimate;
@@ -15,14 +15,15 @@ pub fn verify(request: &Embedding<'_>, output: &Matrix<'_>) -> Result<(), Mismat
             Some(offsets) if bag + 1 == offsets.count() => offsets.get(bag)..indices.count() as i64,
             Some(offsets) => offsets.get(bag)..offsets.get(bag + 1),
         };
-        let entries = positions.map(|position| position as usize).map(|position| {
-            (indices.get(position) as usize, weights.map_or(1.0, |weights| weights[position].into()))
-        });
-        let entries = entries.filter(|&(row, _)| Some(row) != *padding_index);
+        let entries = positions
+            .map(|position| position as usize)
+            .map(|position| (indices.get(position), weights.map_or(1.0, |weights| weights[position].into())));
+        let entries = entries.filter(|&(row, _)| Some(row) != padding_index.map(Padding::index));
 
         let (mut sum, mut size, mut total_weight, mut count, mut greatest) =
             (0.0, 0.0, 0.0, 0, f64::NEG_INFINITY);
         for (row, weight) in entries {
+            let row = row as usize;
             let (scale, bias) = factors(table, row);
             let [scaled, bias] = [element(&table.values, (0, row, col)) * scale * weight, bias * weight];
             (sum, size) = (sum + scaled + bias, size + scaled.abs() + bias.abs());
