@@ -54,7 +54,8 @@ TEST(SdpaDirect, TakesMasksAndWritesTokensBeforeHeads) {
       const Buffer mask = Buffer::Random(4, type, kBatch * kQueries * kKeys);
       sdpa_params params = heads.Params();
       params.o_stride_h = kSize, params.o_stride_s = kHeads * kSize;
-      params.is_causal = mask_ndims != 4;
+      params.is_causal = mask_ndims == 2;
+      if (mask_ndims == 0) params.mask_type = mask_type_t::causal;
       params.scale = mask_ndims / 4.0;
       params.mask_ndims = mask_ndims, params.mask_dt = type;
       const int64_t sizes[] = {kBatch, 1, kQueries, kKeys},
@@ -64,7 +65,7 @@ TEST(SdpaDirect, TakesMasksAndWritesTokensBeforeHeads) {
 
       const Doubles expected = heads.Attend(mask_ndims ? params.scale : 0.25, [&](int head, int place) {
         return (mask_ndims ? mask[(mask_ndims == 4 ? head / kHeads * kQueries * kKeys : 0) + place] : 0) +
-               (params.is_causal ? HideAfter(place) : 0);
+               (mask_ndims != 4 ? HideAfter(place) : 0);
       });
       ASSERT_TRUE(Succeeds(sdpa_direct(heads.q.data(), heads.k.data(), heads.v.data(),
                                        mask_ndims ? mask.data() : nullptr, heads.output.data(), params)));
@@ -120,6 +121,8 @@ TEST(SdpaEncoderOperator, AttendsWithItsContextsTensors) {
   ASSERT_TRUE(Succeeds(run(context.set_param("mask", mask.borrow({kQueries, kKeys}).create()))));
   EXPECT_TRUE(
       Near(heads.output, heads.Attend(0.5, [&](int, int place) { return mask[place] + HideAfter(place); })));
+  EXPECT_TRUE(
+      Fails(run(sdpa_encoder_context_t(context).set_has_mask(false)), "has_mask", status_t::op_bad_io));
   EXPECT_TRUE(Fails(run(context.set_is_dropout(true)), "dropout", status_t::unimplemented));
 }
 

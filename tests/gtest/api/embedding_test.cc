@@ -126,6 +126,51 @@ TEST(Embedding, LooksUpRowsThroughBothApis) {
   EXPECT_TRUE(Near(object, table.Rows()));
 }
 
+TEST(EmbeddingBag, LeavesOutPaddingThatIsNoRow) {
+  for (const Type index_type : {Type::s32, Type::s64}) {
+    for (const double padding : {-1, -100, kRows}) {
+      // Row 2 is padding to the oracle, and `padding` stands in its place.
+      Table table(Type::u4);
+      table.params.algo = embag_algo_t::mean, table.params.padding_idx = 2;
+      embag_params_t params = table.params;
+      params.dtypes.indices = index_type, params.padding_idx = padding;
+      Doubles padded = kIndices;
+      std::replace(padded.begin(), padded.end(), 2.0, padding);
+      const Buffer indices(index_type, padded), offsets(Type::s64, kOffsets);
+      Buffer bags(Type::f32, 3 * kWidth), rows(Type::f32, 7 * kWidth);
+      ASSERT_TRUE(Succeeds(embedding_bag_direct(table.bytes.data(), indices.data(), offsets.data(), nullptr,
+                                                bags.data(), params)));
+      EXPECT_TRUE(Near(bags, table.Bags()));
+      ASSERT_TRUE(
+          Succeeds(embedding_direct(table.bytes.data(), indices.data(), nullptr, rows.data(), params)));
+      EXPECT_TRUE(Near(rows, table.Rows()));
+
+      params.padding_idx = -2;
+      EXPECT_TRUE(Fails(embedding_direct(table.bytes.data(), indices.data(), nullptr, rows.data(), params),
+                        "indices[1]"));
+    }
+  }
+}
+
+TEST(EmbagOperator, TakesALentTableWhoseSizeLeavesOutTheLastScaleAndBias) {
+  Table table(Type::s8);
+  const auto short_by = [&](size_t bytes) {
+    tensor_t tensor = tensor_t().set_size({kRows, kWidth}).set_data_type(Type::s8);
+    return embag_context_t()
+        .set_param("table", tensor.set_storage(table.bytes.data(), table.bytes.size() - bytes).create())
+        .create();
+  };
+  EXPECT_FALSE(short_by(5).check());
+
+  Buffer indices(Type::s64, kIndices), offsets(Type::s64, kOffsets), output(Type::f32, 3 * kWidth);
+  auto bags = embag_operator_t().set_context(short_by(4)).create();
+  bags.set_input("indices", indices.borrow({7}).create()).set_input("offsets", offsets.borrow({3}).create());
+  ASSERT_TRUE(Succeeds(bags.set_output("output", output.borrow({3, kWidth}).create()).execute()));
+  EXPECT_TRUE(Near(output, table.Bags()));
+  EXPECT_TRUE(Fails(bags.set_input("weights", output.borrow({7}).create()).execute(), "is_weights",
+                    status_t::op_bad_io));
+}
+
 TEST(EmbeddingBag, RunsAGroupOfTables) {
   Table first(Type::u4), second(Type::f32);
   second.params.algo = embag_algo_t::mean;

@@ -55,17 +55,40 @@ TEST(GroupMatmul, RunsIndependentProductsAndSkipsEmptyOnes) {
   for (const DirectMatmul& call : group.calls) EXPECT_TRUE(Near(call.c, call.PlainProduct()));
 }
 
+TEST(GroupMatmul, UsesTheDynamicScalesThatItHandsBack) {
+  Group group;
+  std::deque<Buffer> scales;
+  for (const int rows : {3, 5}) {
+    DirectMatmul& call = group.Add(rows, 64, 20);
+    call.b = Buffer::Random(rows, Type::s8, 64 * 20);
+    group.weights.back() = call.b.data();
+    matmul_params& params = group.params.back();
+    params.dtypes.wei = Type::s8, params.dynamic_quant = true;
+    params.quant_params.src_scale = {scales.emplace_back(Type::bf16, rows).data(), Type::bf16, {rows, 1}};
+  }
+  ASSERT_TRUE(Succeeds(group.Run()));
+  for (size_t expert = 0; expert < 2; ++expert) {
+    const DirectMatmul& call = group.calls[expert];
+    const Element quantized = [&](int i, int j) {
+      const auto scale = static_cast<float>(scales[expert][i]);
+      return std::nearbyint(static_cast<float>(call.A()(i, j)) / scale) * double{scale};
+    };
+    EXPECT_TRUE(Near(call.c, Product(call.m, 64, 20, quantized, call.B())));
+  }
+}
+
 TEST(GroupMatmul, ReadsGgmlBlocksForOneExpertAsForSeveral) {
   for (const int experts : {1, 3}) {
     Group group;
     std::deque<Blocks> blocks;
+    Buffer scales(Type::bf16, 3 * 2);
     for (int i = 0; i < experts; ++i) {
       DirectMatmul& call = group.Add(2 + i, 64, 20);
       group.src[i] = (call.a = Quantizable(i, Type::f32, call.m * 64)).data();
       group.weights[i] = blocks.emplace_back(i, 64, 20).bytes.data();
       group.params[i].dtypes = {Type::f32, Type::s8, Type::f32, Type::none, Type::s8};
       group.params[i].dynamic_quant = true;
-      group.params[i].quant_params.src_scale = {nullptr, Type::bf16, {call.m, 2}};
+      group.params[i].quant_params.src_scale = {i == 1 ? scales.data() : nullptr, Type::bf16, {call.m, 2}};
       group.params[i].packing.pack_format_b = 1;
     }
     ASSERT_TRUE(Succeeds(group.Run()));
@@ -179,6 +202,24 @@ TEST(GroupMatmul, ScalesQuantisedDownProjections) {
   ASSERT_TRUE(Succeeds(group.Run(nullptr, nullptr, &moe)));
   EXPECT_TRUE(Near(up.a, Product(4, 64, 32, Stored(hidden, 64),
                                  [&](int i, int j) { return (second[j * 64 + i] - 7) / 8; })));
+}
+
+TEST(GroupMatmul, HandsBackNarrowScalesOfASourceThatItReplaces) {
+  Group group;
+  DirectMatmul& up = group.Add(4, 32, 32);
+  group.src[0] = (up.a = Quantizable(1, Type::f32, 4 * 32)).data();
+  const Doubles source = up.a.values();
+  const Buffer identity(Type::s8, Tabulate(32, 32, [](int i, int j) { return i == j; }));
+  Buffer scales(Type::bf16, 4);
+  group.weights[0] = identity.data();
+  group.params[0].dtypes.wei = Type::s8, group.params[0].dynamic_quant = true;
+  group.params[0].quant_params.src_scale = {scales.data(), Type::bf16, {4, 1}};
+  group.dst.clear();
+  grp_matmul_fused_moe_params moe;
+  moe.down_weight = {identity.data()}, moe.N_down = moe.ldb_down = {32};
+  ASSERT_TRUE(Succeeds(group.Run(nullptr, nullptr, &moe)));
+  EXPECT_TRUE(Near(up.a, source));
+  EXPECT_TRUE(Near(scales, Doubles(4, 1.0 / 64), 0));
 }
 
 TEST(GroupMatmul, HandsBackDynamicScalesOnlyIfItSucceeds) {

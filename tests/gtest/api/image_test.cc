@@ -71,6 +71,14 @@ TEST(ConvDirect, AppliesPostOps) {
   EXPECT_TRUE(Near(conv.output, expected));
 }
 
+TEST(ConvDirect, GivesTheInputsTypeToWhatHasNone) {
+  Convolution conv(Type::bf16);
+  conv.bias = Buffer::Random(3, Type::bf16, 12);
+  conv.params.dtypes = {Type::bf16};
+  ASSERT_TRUE(Succeeds(conv.Run()));
+  EXPECT_TRUE(Near(conv.output, conv.Expected()));
+}
+
 TEST(ConvDirect, NoticesAnotherFilterAtTheSameAddress) {
   Convolution conv;
   ASSERT_TRUE(Succeeds(conv.Run()));
@@ -138,10 +146,34 @@ TEST(PoolingDirect, TakesTheGreatestOrEitherMean) {
     return change(changed), pooling_direct(input.data(), output.data(), changed);
   };
   EXPECT_TRUE(Fails(run([](pool_params& changed) { changed.dims.kernel_height = -2; }), "-2"));
-  EXPECT_TRUE(Fails(run([](pool_params& changed) { changed.dims.out_width = 1; }), "output"));
+  EXPECT_TRUE(Fails(run([](pool_params& changed) { changed.dims.out_width = 3; }), "output"));
   EXPECT_TRUE(
       Fails(run([](pool_params& changed) { changed.avg_mode = kUnknown<avg_pooling_mode_t>; }), "avg_mode"));
   EXPECT_TRUE(Fails(run([](pool_params& changed) { changed.algo = kUnknown<pooling_algo_t>; }), "algo"));
+}
+
+TEST(PoolingDirect, TakesTheNumberOfWindowsFromTheOutput) {
+  // Two images of 5 values, which run down or across.
+  const Buffer input(Type::f32, {-1, -2, -3, -4, -5, 1, 2, 3, 4, 5});
+  for (const bool is_down : {false, true}) {
+    pool_params params;
+    params.dtypes.src = Type::f32;
+    params.stride_h = params.stride_w = 2;
+    const auto pooled = [&](uint64_t window, uint64_t count) {
+      params.dims = is_down ? pooling_dims_t{2, 5, 1, 1, window, 1, count, 1}
+                            : pooling_dims_t{2, 1, 5, 1, 1, window, 1, count};
+      Buffer output(Type::f32, 2 * count);
+      return Succeeds(pooling_direct(input.data(), output.data(), params)) ? output.values() : Doubles();
+    };
+    EXPECT_EQ(pooled(2, 3), (Doubles{-1, -3, -5, 2, 4, 5}));
+    EXPECT_EQ(pooled(2, 1), (Doubles{-1, 2}));
+    EXPECT_EQ(pooled(6, 1), (Doubles{-1, 5}));
+    EXPECT_EQ(pooled(2, 4), Doubles());
+    params.is_max_pooling = false;
+    EXPECT_EQ(pooled(2, 3), (Doubles{-1.5, -3.5, -5, 1.5, 3.5, 5}));
+    params.avg_mode = avg_pooling_mode_t::include_padding;
+    EXPECT_EQ(pooled(2, 3), (Doubles{-1.5, -3.5, -2.5, 1.5, 3.5, 2.5}));
+  }
 }
 
 }  // namespace

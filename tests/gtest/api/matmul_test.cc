@@ -117,6 +117,54 @@ TEST(MatmulDirect, CyclesThroughBatchesAndBroadcastsOperands) {
   EXPECT_TRUE(Near(call.c, expected));
 }
 
+TEST(MatmulDirect, TakesOperandsWhoseDimsSplitOrJoinTheAxes) {
+  // The output is 2 matrices, or one, of 6 x 4. The steps are those of the operand along its batch, rows and
+  // columns.
+  struct Case {
+    int batch;
+    std::vector<int64_t> dims;
+    int steps[3];
+  };
+  const Case cases[] = {
+      {1, {2, 3, 4}, {0, 4, 1}},     {1, {6, 1, 4}, {0, 4, 1}},    {1, {1, 1, 6, 4}, {0, 4, 1}},
+      {1, {24}, {0, 4, 1}},          {1, {1, 24}, {0, 4, 1}},      {1, {1, 1, 1, 4}, {0, 0, 1}},
+      {1, {2, 3, 1}, {0, 1, 0}},     {1, {1, 1, 1, 1}, {0, 0, 0}}, {1, {4}, {0, 0, 1}},
+      {2, {1, 2, 6, 4}, {24, 4, 1}}, {2, {48}, {24, 4, 1}},        {2, {12, 4}, {24, 4, 1}},
+      {2, {24}, {0, 4, 1}},          {2, {2, 1, 4}, {4, 0, 1}},    {2, {1, 2, 1, 4}, {4, 0, 1}},
+      {2, {2, 1, 1}, {1, 0, 0}},
+  };
+  Buffer operand = Buffer::Random(3, Type::f32, 48);
+  for (const auto& [batch, dims, steps] : cases) {
+    SCOPED_TRACE(testing::PrintToString(dims));
+    DirectMatmul call(6 * batch, 5, 4);
+    Doubles expected = call.PlainProduct();
+    for (int i = 0; i < batch * 24; ++i)
+      expected[i] += operand[i / 24 * steps[0] + i / 4 % 6 * steps[1] + i % 4 * steps[2]];
+    call.m = 6, call.batch.Batch_A = batch;
+    call.params.postop_ = {{Kind::binary_add, operand.data(), Type::f32, dims}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, expected));
+  }
+
+  // It has as many elements as the output, but is its transpose.
+  DirectMatmul call(6, 5, 4);
+  call.params.postop_ = {{Kind::binary_add, operand.data(), Type::f32, {4, 6}}};
+  EXPECT_TRUE(Fails(call.Run(), "4x6"));
+}
+
+TEST(MatmulDirect, TakesFloatsWhoseTypeIsNotSetAsF32) {
+  const bfloat16_t a = 2, b = 3;
+  float bias = 4, gain = 5, c = 0;
+  lowoha::matmul::matmul_params params;
+  params.dtypes = {Type::bf16, Type::bf16, Type::f32};
+  params.postop_ = {{Kind::binary_mul, &gain, Type::none, {1, 1}}};
+  // Under float weights it means nothing.
+  params.dynamic_quant = true;
+  ASSERT_TRUE(Succeeds(
+      matmul_direct('r', false, false, 1, 1, 1, 1, &a, 1, &b, 1, &bias, 0, &c, 1, true, {}, params)));
+  EXPECT_EQ(c, 50);
+}
+
 TEST(MatmulDirect, TakesEveryAlgorithmAsAHint) {
   for (int id = -1; id < static_cast<int>(matmul_algo_t::algo_count); ++id) {
     DirectMatmul call(130, 200, 150);

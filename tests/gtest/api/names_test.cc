@@ -1,15 +1,54 @@
-// ZenDNN's names, enum values and defaults, and its small types.
+// ZenDNN's names, headers, enum values and defaults.
 
 #include <type_traits>
 
+#include "common/bfloat16.hpp"
+#include "common/data_types.hpp"
+#include "common/error_status.hpp"
+#include "common/float16.hpp"
+#include "common/hash_object.hpp"
+#include "common/logging.hpp"
+#include "common/profiler.hpp"
+#include "common/zendnnl_exceptions.hpp"
+#include "common/zendnnl_global.hpp"
 #include "lowoha_operators/conv/lowoha_conv.hpp"
+#include "lowoha_operators/conv/lowoha_conv_common.hpp"
+#include "lowoha_operators/embedding_bag/lowoha_embag_common.hpp"
 #include "lowoha_operators/embedding_bag/lowoha_embedding_bag.hpp"
+#include "lowoha_operators/matmul/group_matmul/group_matmul_direct.hpp"
+#include "lowoha_operators/matmul/lowoha_common.hpp"
 #include "lowoha_operators/matmul/lowoha_matmul.hpp"
+#include "lowoha_operators/matmul/lowoha_matmul_utils.hpp"
 #include "lowoha_operators/normalization/lowoha_normalization.hpp"
+#include "lowoha_operators/normalization/lowoha_normalization_common.hpp"
 #include "lowoha_operators/pooling/lowoha_pooling.hpp"
+#include "lowoha_operators/pooling/lowoha_pooling_common.hpp"
 #include "lowoha_operators/reorder/lowoha_reorder.hpp"
+#include "lowoha_operators/reorder/lowoha_reorder_common.hpp"
+#include "lowoha_operators/reorder/prepack/lowoha_prepack.hpp"
 #include "lowoha_operators/sdpa/lowoha_sdpa.hpp"
+#include "lowoha_operators/sdpa/lowoha_sdpa_common.hpp"
 #include "lowoha_operators/softmax/lowoha_softmax.hpp"
+#include "lowoha_operators/softmax/lowoha_softmax_common.hpp"
+#include "lowoha_operators/softmax/lowoha_softmax_utils.hpp"
+#include "memory/memory_utils.hpp"
+#include "memory/tensor.hpp"
+#include "memory/tensor_options.hpp"
+#include "memory/tensor_quant.hpp"
+#include "memory/tensor_storage.hpp"
+#include "operators/common/operator_config.hpp"
+#include "operators/compare/compare_context.hpp"
+#include "operators/compare/compare_operator.hpp"
+#include "operators/embag/embag_config.hpp"
+#include "operators/embag/embag_context.hpp"
+#include "operators/embag/embag_operator.hpp"
+#include "operators/matmul/matmul_config.hpp"
+#include "operators/matmul/matmul_context.hpp"
+#include "operators/matmul/matmul_operator.hpp"
+#include "operators/reorder/reorder_context.hpp"
+#include "operators/reorder/reorder_operator.hpp"
+#include "operators/sdpa/sdpa_encoder_context.hpp"
+#include "operators/sdpa/sdpa_encoder_operator.hpp"
 #include "tests/gtest/api/support.h"
 #include "zendnnl_version.hpp"
 
@@ -166,43 +205,6 @@ TEST(Names, StructsHaveZenDnnsDefaults) {
   const pooling::pool_params pool;
   EXPECT_TRUE(pool.is_max_pooling && pool.avg_mode == pooling::avg_pooling_mode_t::exclude_padding &&
               pool.stride_h == 1);
-}
-
-TEST(DataTypes, HaveSizesAndNames) {
-  const std::tuple<Type, uint32_t, const char*> types[] = {
-      {Type::none, 0, "none"}, {Type::f32, 4, "f32"},         {Type::f16, 2, "f16"}, {Type::bf16, 2, "bf16"},
-      {Type::s32, 4, "s32"},   {Type::s64, 8, "s64"},         {Type::s16, 2, "s16"}, {Type::s8, 1, "s8"},
-      {Type::s4, 1, "s4"},     {Type::u32, 4, "u32"},         {Type::u16, 2, "u16"}, {Type::u8, 1, "u8"},
-      {Type::u4, 1, "u4"},     {kUnknown<Type>, 0, "unknown"}};
-  for (const auto& [type, size, name] : types) {
-    EXPECT_EQ(common::size_of(type), size);
-    EXPECT_EQ(common::dtype_info(type), name);
-  }
-}
-
-// Every finite value, and the floats at and beside the tie between it and the next.
-template <typename Narrow>
-void ExpectRoundingToEven(Type type, int infinity) {
-  Buffer all(type, infinity + 2);
-  for (uint16_t bits = 0; bits < all.size(); ++bits) std::memcpy(all.data(bits), &bits, 2);
-  for (int bits = 0; bits < infinity; ++bits) {
-    const double low = all[bits], high = all[bits + 1];
-    const auto tie = static_cast<float>(low + (bits + 1 < infinity ? high - low : low - all[bits - 1]) / 2);
-    const Narrow narrow = low;
-    ASSERT_EQ(std::memcmp(&narrow, all.data(bits), 2), 0) << bits;
-    ASSERT_EQ(float{Narrow(std::nextafter(tie, 0.0f))}, low) << bits;
-    ASSERT_EQ(float{Narrow(-tie)}, bits % 2 ? -high : -low) << bits;
-    ASSERT_EQ(float{Narrow(std::nextafter(tie, INFINITY))}, high) << bits;
-  }
-  EXPECT_TRUE(std::isnan(float{Narrow(NAN)}));
-  Narrow sum = 1;
-  (((sum += 2) *= 4) -= 2) /= 5;
-  EXPECT_EQ(sum, 2.0f);
-}
-
-TEST(DataTypes, NarrowFloatsRoundToEven) {
-  ExpectRoundingToEven<bfloat16_t>(Type::bf16, 0x7f80);
-  ExpectRoundingToEven<float16_t>(Type::f16, 0x7c00);
 }
 
 }  // namespace

@@ -60,6 +60,30 @@ TEST(QuantizedMatmul, TakesScalesForTokensAndGroups) {
   }
 }
 
+TEST(QuantizedMatmul, TakesScalesWhoseDimsSplitTheRows) {
+  for (const int groups : {1, 2}) {
+    DirectMatmul call(6, kK, kN, Type::s8, Type::s8);
+    const Buffer src_scale = Scales(Type::f32, 6 * groups), wei_scale = Scales(Type::f32, groups * kN);
+    call.params.quant_params.src_scale = {src_scale.data(), Type::f32, {2, 3, groups}};
+    call.params.quant_params.wei_scale = {wei_scale.data(), Type::none, {1, 1, groups, kN}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(
+        call.c,
+        Product(
+            6, kK, kN, [&](int i, int j) { return call.A()(i, j) * src_scale[i * groups + j * groups / kK]; },
+            [&](int i, int j) { return call.B()(i, j) * wei_scale[i * groups / kK * kN + j]; })));
+  }
+
+  DirectMatmul call(6, kK, kN, Type::f32, Type::s8);
+  call.a = Quantizable(1, Type::f32, 6 * kK);
+  Buffer found(Type::f32, 6);
+  call.params.dynamic_quant = true;
+  call.params.quant_params.src_scale = {found.data(), Type::f32, {2, 3, 1}};
+  ASSERT_TRUE(Succeeds(call.Run()));
+  EXPECT_TRUE(Near(call.c, call.PlainProduct()));
+  EXPECT_TRUE(Near(found, Doubles(6, 1.0 / 64), 0));
+}
+
 TEST(QuantizedMatmul, QuantisesFloatsWithAGivenScale) {
   DirectMatmul call(kM, kK, kN, Type::bf16, Type::s8);
   const float scale = 0.125;
@@ -103,6 +127,77 @@ TEST(QuantizedMatmul, QuantisesDynamicallyAndHandsBackTheScales) {
                        return call.B()(i, j) * wei_scale[i / 32 * 36 + j];
                      })));
     EXPECT_TRUE(Near(src_scale, Doubles(kM, 1.0 / 64), 0));
+  }
+}
+
+TEST(QuantizedMatmul, UsesTheDynamicScalesThatItHandsBack) {
+  for (const Type scale_type : {Type::f32, Type::bf16, Type::f16}) {
+    for (const Type compute : {Type::s8, Type::u8}) {
+      for (const int groups : {1, 2}) {
+        DirectMatmul call(kM, kK, kN, Type::f32, Type::s8);
+        Buffer scales(scale_type, kM * groups), codes(compute, kM * kK),
+            zeros(Type::s32, Doubles(kM * groups));
+        lowoha::reorder::reorder_params_t apart;
+        apart.src_dtype = Type::f32, apart.dst_dtype = compute, apart.src_shape = {kM, kK},
+        apart.dynamic_quant = true;
+        apart.quant_params.scale = {scales.data(), scale_type, {kM, groups}};
+        if (compute == Type::u8) apart.quant_params.zero_point = {zeros.data(), Type::s32, {kM, groups}};
+        ASSERT_TRUE(Succeeds(reorder_direct(call.a.data(), codes.data(), apart)));
+        const Element quantized = [&](int i, int j) {
+          const int group = i * groups + j * groups / kK;
+          return (codes[i * kK + j] - zeros[group]) * scales[group];
+        };
+
+        // The zero points have no buffer.
+        Buffer found(scale_type, kM * groups);
+        call.params.dynamic_quant = true, call.params.dtypes.compute = compute;
+        call.params.quant_params.src_scale = {found.data(), scale_type, {kM, groups}};
+        call.ldc = 1;
+        EXPECT_TRUE(Fails(call.Run(), "invalid c"));
+        EXPECT_TRUE(Near(found, Doubles(kM * groups, NAN)));
+        call.ldc = kN;
+        ASSERT_TRUE(Succeeds(call.Run()));
+        EXPECT_EQ(found.values(), scales.values());
+        // The sums reach 2^11, and a scale that is off by a rounding to f16 moves them by 2^-11 of that.
+        EXPECT_TRUE(Near(call.c, Product(kM, kK, kN, quantized, call.B()), 1e-3));
+      }
+    }
+  }
+}
+
+TEST(QuantizedMatmul, HandsBackNarrowScalesInEveryLayout) {
+  for (const std::vector<int64_t>& dims : {std::vector<int64_t>{1, 1}, {kM, 1}, {2 * kM, 1}, {2, kM, 2}}) {
+    for (const bool trans_a : {false, true}) {
+      SCOPED_TRACE(testing::PrintToString(dims));
+      DirectMatmul call(2 * kM, kK, kN, Type::f32, Type::s4);
+      const Buffer rows = Quantizable(1, Type::f32, 2 * kM * kK), wei_scale = Scales(Type::f32, 2 * kN);
+      const Element stored = [&](int line, int i) { return rows[(line / kK * kM + i) * kK + line % kK]; };
+      call.a = trans_a ? Buffer(Type::f32, Tabulate(2 * kK, kM, stored)) : rows;
+      call.m = kM, call.batch.Batch_A = 2, call.trans_a = trans_a, call.lda = trans_a ? kM : kK;
+      Buffer found(Type::bf16, memory::compute_product(dims));
+      call.params.dynamic_quant = true;
+      call.params.quant_params.src_scale = {found.data(), Type::bf16, dims};
+      call.params.quant_params.wei_scale = {wei_scale.data(), Type::f32, {2, kN}};
+      ASSERT_TRUE(Succeeds(call.Run()));
+      EXPECT_TRUE(Near(found, Doubles(found.size(), 1.0 / 64), 0));
+      EXPECT_TRUE(Near(call.c, Product(2 * kM, kK, kN, Stored(rows, kK), [&](int i, int j) {
+                         return call.B()(i, j) * wei_scale[i / 32 * kN + j];
+                       })));
+    }
+  }
+}
+
+TEST(QuantizedMatmul, SpoilsOnlyTheRowWhoseNarrowScaleIsNotFinite) {
+  for (const Type compute : {Type::s8, Type::u8}) {
+    for (const double special : {NAN, INFINITY}) {
+      DirectMatmul call(2, kK, kN, Type::f32, Type::s8);
+      call.a.Set(3, special);
+      Buffer found(Type::bf16, 2);
+      call.params.dynamic_quant = true, call.params.dtypes.compute = compute;
+      call.params.quant_params.src_scale = {found.data(), Type::bf16, {2, 1}};
+      ASSERT_TRUE(Succeeds(call.Run()));
+      for (int i = 0; i < 2 * kN; ++i) EXPECT_EQ(std::isfinite(call.c[i]), i >= kN) << i;
+    }
   }
 }
 
@@ -155,8 +250,9 @@ TEST(QuantizedMatmul, RefusesTablesThatDoNotFit) {
   EXPECT_TRUE(Fails(call.Run(), "-1"));
   scale = {scales.data(), kUnknown<Type>, {1, kN}};
   EXPECT_TRUE(Fails(call.Run(), "99"));
-  scale = {scales.data(), Type::none, {1, kN}};
-  EXPECT_TRUE(Fails(call.Run(), "scales"));
+  scale = {};
+  call.params.quant_params.wei_zp = {scales.data(), Type::none, {1, kN}};
+  EXPECT_TRUE(Fails(call.Run(), "zero points"));
 }
 
 }  // namespace

@@ -18,8 +18,8 @@ TEST(ReorderDirect, DescribesItsShape) {
   reorder_params_t params;
   EXPECT_FALSE(params.is_shaped() || params.has_src_strides() || params.has_dst_strides() || params.nelems());
   params.src_shape = {5};
-  EXPECT_TRUE(params.is_1d() && params.is_shaped() && !params.shapes_match() && params.M() == 1 &&
-              params.N() == 5);
+  EXPECT_TRUE(params.is_1d() && params.is_shaped() && !params.shapes_match() && params.M() == 5 &&
+              params.N() == 1);
   params.src_shape = {4, 5};
   EXPECT_TRUE(params.is_2d() && params.is_src_contiguous() && params.batch() == 1 && params.M() == 4);
   params.src_shape = params.dst_shape = {3, 4, 5};
@@ -110,6 +110,8 @@ TEST(ReorderDirect, RefusesBadArguments) {
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.src_shape[0] = -2; }), "-2"));
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.dst_shape = {3, 2}; }), "3x2"));
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.src_strides = {1}; }), "src_strides"));
+  EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.dst_strides = {4, 1}; }), "dst_strides",
+                    status_t::unimplemented));
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.dst_dtype = kUnknown<Type>; }), "99"));
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.algo = kUnknown<reorder_algo_t>; }), "algo"));
   EXPECT_TRUE(Fails(run([](reorder_params_t& params) { params.is_prepack = true; }), "type"));
@@ -203,9 +205,11 @@ TEST(ReorderOperator, PacksInPlaceIfThereIsRoom) {
   DirectMatmul call(3, 64, 128);
   const Doubles expected = call.PlainProduct();
   auto packer = reorder_operator_t().set_context(reorder_context_t().create()).create();
+  EXPECT_TRUE(packer.get_reorder_size() == 0 && packer.get_reorder_isa_status() == status_t::op_bad_io);
   const size_t bytes =
       packer.set_input("reorder_input", call.b.borrow({64, 128}).create()).get_reorder_size();
   std::vector<uint8_t> memory(call.b.data(), call.b.data() + call.b.bytes());
+  EXPECT_TRUE(Succeeds(packer.get_reorder_isa_status()));
   memory.resize(bytes);
   const auto over = [&](size_t room, tensor_layout_t layout) {
     return tensor_t().set_size({64, 128}).set_layout(layout).set_storage(memory.data(), room).create();

@@ -1,12 +1,9 @@
 /// @file
-/// Statuses, and the exception for misuse of an object.
+/// Statuses.
 
 #pragma once
 
 #include <cstdint>
-#include <exception>
-#include <string>
-#include <utility>
 
 #include "namespaces.hpp"
 
@@ -39,14 +36,8 @@ enum class status_t : int32_t {
   isa_unsupported = -21,
 };
 
-/// Thrown where misuse of an object leaves no status to return.
-class exception_t : public std::exception {
- public:
-  explicit exception_t(std::string message = "unknown exception") : message_(std::move(message)) {}
-  const char* what() const noexcept override { return message_.c_str(); }
-
- private:
-  std::string message_;
-};
-
 }  // namespace zendnnl::error_handling
+
+namespace zendnnl::interface {
+using error_handling::status_t;
+}  // namespace zendnnl::interface

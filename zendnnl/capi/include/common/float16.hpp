@@ -3,6 +3,8 @@
 
 #pragma once
 
+#include <algorithm>
+
 #include "narrow_float.hpp"
 
 namespace zendnnl::detail {
@@ -33,6 +35,24 @@ struct float16_format_t {
 namespace zendnnl::common {
 
 /// Made by rounding to the nearest, with ties to even.
-using float16_t = detail::narrow_float_t<detail::float16_format_t>;
+class float16_t : public detail::narrow_float_t<float16_t, detail::float16_format_t> {
+ public:
+  using narrow_float_t::narrow_float_t;
+
+  static float f16_to_f32_val(uint16_t bits) { return from_bits(bits); }
+  static uint16_t f32_to_f16_val(float value) { return float16_t(value).raw(); }
+
+  static void f32_to_f16(const float* from, float16_t* to, int64_t count) { std::copy_n(from, count, to); }
+  static void f32_to_f16(const float* from, uint16_t* to, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) to[i] = f32_to_f16_val(from[i]);
+  }
+  static void f16_to_f32_buf(const uint16_t* from, float* to, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) to[i] = from_bits(from[i]);
+  }
+};
 
 }  // namespace zendnnl::common
+
+namespace zendnnl::interface {
+using common::float16_t;
+}  // namespace zendnnl::interface

@@ -20,10 +20,16 @@ std::string join(const Parts&... parts) {
 
 }  // namespace zendnnl::detail
 
-#define ZENDNNL_LOGGER(name, module, level)                                                           \
-  template <typename... Parts>                                                                        \
-  void name(const Parts&... parts) {                                                                  \
-    if (zendnnl_is_logged(module, level)) zendnnl_log(module, level, detail::join(parts...).c_str()); \
+#define ZENDNNL_LOGGER(name, module, level)                                           \
+  namespace zendnnl::error_handling {                                                 \
+  inline bool name##_enabled() { return zendnnl_is_logged(module, level); }           \
+  template <typename... Parts>                                                        \
+  void name(const Parts&... parts) {                                                  \
+    if (name##_enabled()) zendnnl_log(module, level, detail::join(parts...).c_str()); \
+  }                                                                                   \
+  }                                                                                   \
+  namespace zendnnl::interface {                                                      \
+  using error_handling::name;                                                         \
   }
 
 #define ZENDNNL_LOGGERS(prefix, module)                         \
@@ -32,16 +38,12 @@ std::string join(const Parts&... parts) {
   ZENDNNL_LOGGER(prefix##_info, module, ZENDNNL_LOG_INFO)       \
   ZENDNNL_LOGGER(prefix##_verbose, module, ZENDNNL_LOG_VERBOSE)
 
-namespace zendnnl::error_handling {
-
 ZENDNNL_LOGGERS(log, ZENDNNL_LOG_COMMON)
 ZENDNNL_LOGGERS(commonlog, ZENDNNL_LOG_COMMON)
 ZENDNNL_LOGGERS(apilog, ZENDNNL_LOG_API)
 ZENDNNL_LOGGERS(testlog, ZENDNNL_LOG_TEST)
 ZENDNNL_LOGGERS(profilelog, ZENDNNL_LOG_PROFILE)
 ZENDNNL_LOGGERS(debuglog, ZENDNNL_LOG_DEBUG)
-
-}  // namespace zendnnl::error_handling
 
 #undef ZENDNNL_LOGGERS
 #undef ZENDNNL_LOGGER

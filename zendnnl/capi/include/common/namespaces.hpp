@@ -9,6 +9,7 @@ namespace common {}
 namespace error_handling {}
 namespace memory {}
 namespace ops {}
+namespace profile {}
 
 #define ZENDNNL_IMPORT_INTO(name)            \
   namespace name {                           \
@@ -16,12 +17,14 @@ namespace ops {}
   using namespace ::zendnnl::error_handling; \
   using namespace ::zendnnl::memory;         \
   using namespace ::zendnnl::ops;            \
+  using namespace ::zendnnl::profile;        \
   }
 
 ZENDNNL_IMPORT_INTO(common)
 ZENDNNL_IMPORT_INTO(error_handling)
 ZENDNNL_IMPORT_INTO(memory)
 ZENDNNL_IMPORT_INTO(ops)
+ZENDNNL_IMPORT_INTO(profile)
 ZENDNNL_IMPORT_INTO(detail)
 ZENDNNL_IMPORT_INTO(lowoha)
 ZENDNNL_IMPORT_INTO(lowoha::conv)

@@ -19,20 +19,27 @@ To bit_cast(From from) {
   return to;
 }
 
-/// 16 bits that `Format` converts to and from a float. Arithmetic is done in floats.
-template <typename Format>
+/// The base of `Self`: 16 bits that `Format` converts to and from a float. Arithmetic is done in floats.
+template <typename Self, typename Format>
 class narrow_float_t {
  public:
   narrow_float_t() = default;
   template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
   narrow_float_t(Number value) : bits_(Format::narrow(static_cast<float>(value))) {}
 
+  static Self from_bits(uint16_t bits) {
+    Self value;
+    value.bits_ = bits;
+    return value;
+  }
+  uint16_t raw() const { return bits_; }
+
   operator float() const { return Format::widen(bits_); }
 
-  narrow_float_t& operator+=(float other) { return *this = *this + other; }
-  narrow_float_t& operator-=(float other) { return *this = *this - other; }
-  narrow_float_t& operator*=(float other) { return *this = *this * other; }
-  narrow_float_t& operator/=(float other) { return *this = *this / other; }
+  Self& operator+=(float other) { return static_cast<Self&>(*this) = *this + other; }
+  Self& operator-=(float other) { return static_cast<Self&>(*this) = *this - other; }
+  Self& operator*=(float other) { return static_cast<Self&>(*this) = *this * other; }
+  Self& operator/=(float other) { return static_cast<Self&>(*this) = *this / other; }
 
  private:
   uint16_t bits_ = 0;

@@ -28,6 +28,7 @@ class tensor_storage_t {
 
   void* data() const { return data_; }
   uint64_t bytes() const { return bytes_; }
+  bool is_borrowed() const { return !owned_; }
 
  private:
   void* owned_ = nullptr;

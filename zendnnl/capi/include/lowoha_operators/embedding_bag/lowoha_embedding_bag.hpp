@@ -5,78 +5,7 @@
 
 #include <vector>
 
-#include "../../common/c_api.hpp"
-
-namespace zendnnl::ops {
-
-/// `none` is a plain look-up.
-enum class embag_algo_t : uint8_t { none, sum, mean, max };
-
-/// A hint.
-enum class embag_kernel_t : int32_t {
-  none = -1,
-  dynamic_dispatch,
-  native,
-  fbgemm,
-  reference,
-  auto_tuner,
-  kernel_count
-};
-
-/// The back end that it hints at.
-inline zendnnl_backend backend_of(embag_kernel_t kernel) {
-  if (kernel == embag_kernel_t::fbgemm) return ZENDNNL_BACKEND_FBGEMM;
-  return kernel == embag_kernel_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
-}
-
-enum class eb_thread_algo_t : int32_t {
-  none = -1,
-  dynamic_dispatch,
-  table_threaded,
-  batch_threaded,
-  ccd_threaded,
-  hybrid_threaded,
-  auto_tuner,
-  thread_algo_count,
-};
-
-}  // namespace zendnnl::ops
-
-namespace zendnnl::lowoha::embag {
-
-using ops::eb_thread_algo_t;
-using ops::embag_algo_t;
-using ops::embag_kernel_t;
-
-struct embag_data_types_t {
-  data_type_t table = data_type_t::none;
-  data_type_t output = data_type_t::none;
-  data_type_t indices = data_type_t::s64;
-  data_type_t offsets = data_type_t::s64;
-  /// Not used: `fp16_scale_bias` gives the type of these two.
-  data_type_t scale = data_type_t::f32;
-  data_type_t bias = data_type_t::f32;
-};
-
-struct embag_params_t {
-  embag_data_types_t dtypes;
-  embag_algo_t algo = embag_algo_t::sum;
-  uint64_t num_embeddings = 0;
-  uint64_t embedding_dim = 0;
-  int32_t num_threads = 0;
-  uint64_t num_indices = 0;
-  uint64_t num_bags = 0;
-  bool is_weights = false;
-  bool include_last_offset = false;
-  /// One outside the table means none.
-  int64_t padding_idx = -1;
-  bool fp16_scale_bias = true;
-  /// Zero means dense.
-  uint64_t dst_stride = 0;
-  embag_kernel_t kernel = embag_kernel_t::none;
-};
-
-}  // namespace zendnnl::lowoha::embag
+#include "lowoha_embag_common.hpp"
 
 namespace zendnnl::detail {
 
@@ -86,8 +15,7 @@ inline void apply(const lowoha::embag::embag_params_t& params, zendnnl_embedding
   desc.reduction = static_cast<int>(params.algo);
   desc.includes_last_offset = params.include_last_offset && params.algo != embag_algo_t::none;
   if (!has_floats) desc.scale_type = params.fp16_scale_bias ? ZENDNNL_F16 : ZENDNNL_F32;
-  if (params.padding_idx >= 0 && params.padding_idx < desc.table.shape[0])
-    desc.padding_index = &params.padding_idx;
+  desc.padding_index = &params.padding_idx;
   // As in ZenDNN, floats take weights only where they are added up.
   if (!params.is_weights ||
       (has_floats && (params.algo == embag_algo_t::none || params.algo == embag_algo_t::max)))
@@ -130,7 +58,9 @@ inline status_t run(const char* function, const zendnnl_embedding_desc* descs,
          {"table_dtype", params->dtypes.table},
          {"output_dtype", params->dtypes.output}});
   });
-  return call.hint(params->kernel).run(zendnnl_embedding, descs, static_cast<int64_t>(count));
+  const auto configured = static_cast<embag_kernel_t>(embag_config_t::instance().get_kernel());
+  return call.hint(params->kernel == embag_kernel_t::none ? configured : params->kernel)
+      .run(zendnnl_embedding, descs, static_cast<int64_t>(count));
 }
 
 }  // namespace zendnnl::detail

@@ -9,50 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "group_matmul/group_matmul_direct.hpp"
 #include "product.hpp"
-
-namespace zendnnl::lowoha::matmul {
-
-/// output[t] is the sum over k of topk_weights[t * topk + k] times the row at row_ptrs[t * topk + k].
-struct group_matmul_moe_postop_params {
-  int num_tokens = 0;
-  int topk = 0;
-  void* output = nullptr;
-  int ldc_output = 0;
-  const float* topk_weights = nullptr;
-  bool skip_weighted = false;
-  const void** row_ptrs = nullptr;
-};
-
-enum class grp_matmul_gated_act_t : int { none, silu_and_mul, gelu_and_mul, swiglu_oai_mul };
-
-struct grp_matmul_gated_act_params {
-  grp_matmul_gated_act_t act = grp_matmul_gated_act_t::none;
-};
-
-/// The down projections. Without `dst_down`, each result replaces its source.
-struct grp_matmul_fused_moe_params {
-  struct down_weight_quant_t {
-    const void* buff = nullptr;
-    data_type_t dt = data_type_t::none;
-    std::vector<int64_t> dims;
-  };
-
-  std::vector<const void*> down_weight;
-  std::vector<int> N_down;
-  std::vector<int> ldb_down;
-  std::vector<const void*> bias_down;
-  data_type_t bias_dt_down = data_type_t::none;
-  std::vector<down_weight_quant_t> down_scale;
-  std::vector<down_weight_quant_t> down_zp;
-  std::vector<void*> dst_down;
-  std::vector<int> ldc_down;
-};
-
-/// There is nothing to free: what passes between the stages lasts for one call.
-inline void clear_fused_moe_scratch() {}
-
-}  // namespace zendnnl::lowoha::matmul
+#include "wanted_scales.hpp"
 
 namespace zendnnl::detail {
 
@@ -78,12 +37,13 @@ inline status_t add_down(products_t& downs, size_t i, const operands_t& up, int 
   if (!has_outputs && (up.lda < moe.N_down[i] || params.dtypes.src != params.dtypes.dst)) {
     return invalid("dst_down", "buffers, as the results do not fit the sources", "none");
   }
+  if (!moe.bias_down.empty() && moe.bias_down[i] && moe.bias_dt_down == data_type_t::none)
+    return invalid("bias_dt_down", "a type, as there is a bias", "none");
   lowoha::matmul::matmul_params down;
   down.dtypes = {params.dtypes.dst, params.dtypes.wei, params.dtypes.dst, moe.bias_dt_down,
                  params.dtypes.compute};
   down.mem_format_b = params.mem_format_b;
   down.packing = params.packing;
-  down.weight_cache_type = params.weight_cache_type;
   if (!moe.down_scale.empty())
     down.quant_params.wei_scale = {moe.down_scale[i].buff, moe.down_scale[i].dt, moe.down_scale[i].dims};
   if (!moe.down_zp.empty())
@@ -247,7 +207,13 @@ inline status_t group_matmul_direct(const std::vector<char>& layout, const std::
          {"fused_moe", fused_moe != nullptr},
          {"moe_postop", moe_postop != nullptr}});
   });
-  return call.run(zendnnl_group_matmul, &desc);
+  detail::wanted_scales_t scales;
+  for (zendnnl_matmul_desc& product : ups.descs) {
+    scales.add(product);
+    // The sources of the rest are not there yet.
+    if (is_chain) break;
+  }
+  return scales.around(params[0].num_threads, [&] { return call.run(zendnnl_group_matmul, &desc); });
 }
 
 }  // namespace zendnnl::lowoha::matmul

@@ -8,38 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "../../memory/memory_utils.hpp"
 #include "../../operators/common/post_op.hpp"
-
-namespace zendnnl::ops {
-
-/// ZenDNN's back ends. A choice among them is a hint.
-enum class matmul_algo_t : int32_t {
-  none = -1,
-  dynamic_dispatch,
-  aocl_dlp_blocked,
-  onednn_blocked,
-  libxsmm_blocked,
-  aocl_dlp,
-  onednn,
-  libxsmm,
-  batched_sgemm,
-  auto_tuner,
-  reference,
-  native_gemm,
-  native_brgemm,
-  algo_count,
-};
-
-/// The back end that it hints at.
-inline zendnnl_backend backend_of(matmul_algo_t algo) {
-  if (algo == matmul_algo_t::onednn || algo == matmul_algo_t::onednn_blocked) return ZENDNNL_BACKEND_ONEDNN;
-  if (algo == matmul_algo_t::libxsmm || algo == matmul_algo_t::libxsmm_blocked)
-    return ZENDNNL_BACKEND_LIBXSMM;
-  if (algo == matmul_algo_t::batched_sgemm) return ZENDNNL_BACKEND_AMDBLIS;
-  return algo == matmul_algo_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
-}
-
-}  // namespace zendnnl::ops
+#include "../../operators/matmul/matmul_config.hpp"
 
 using matmul_algo_t = zendnnl::ops::matmul_algo_t;
 
@@ -49,6 +20,7 @@ struct matmul_data_types {
   data_type_t src = data_type_t::none;
   data_type_t wei = data_type_t::none;
   data_type_t dst = data_type_t::none;
+  /// `none` means f32.
   data_type_t bias = data_type_t::none;
   /// What a float source is quantised to: s8 or u8.
   data_type_t compute = data_type_t::none;
@@ -57,6 +29,7 @@ struct matmul_data_types {
 struct matmul_post_op {
   post_op_type_t po_type = post_op_type_t::none;
   void* buff = nullptr;
+  /// `none` means f32.
   data_type_t dtype = data_type_t::none;
   std::vector<int64_t> dims;
   /// Zero means 0.01 for leaky_relu, and 1 for swish and elu.
@@ -111,7 +84,7 @@ struct matmul_params {
   pack_format packing;
   uint32_t total_matmul = 0;
   uint32_t active_matmul = 0;
-  /// 0 keeps these weights out of the cache.
+  /// 0 to 2, which are all alike: no copy of the weights is kept.
   int32_t weight_cache_type = 2;
 };
 

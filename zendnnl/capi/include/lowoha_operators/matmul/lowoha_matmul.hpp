@@ -5,8 +5,11 @@
 
 #include <string>
 
+#include "../../operators/matmul/matmul_context.hpp"
 #include "group_matmul.hpp"
+#include "lowoha_matmul_utils.hpp"
 #include "product.hpp"
+#include "wanted_scales.hpp"
 
 namespace zendnnl::lowoha::matmul {
 
@@ -51,7 +54,12 @@ inline status_t matmul_direct(char layout, bool transA, bool transB, int M, int 
          {"plugin_op", params.plugin_op},
          {"dynamic_quant", params.dynamic_quant}});
   });
-  return call.hint(params.lowoha_algo).run(zendnnl_matmul, &product.desc);
+  const bool is_batch = batch_params.Batch_A > 1 || batch_params.Batch_B > 1;
+  call.hint(params.lowoha_algo == matmul_algo_t::none ? matmul_config_t::instance().hint(is_batch)
+                                                      : params.lowoha_algo);
+  detail::wanted_scales_t scales;
+  scales.add(product.desc);
+  return scales.around(params.num_threads, [&] { return call.run(zendnnl_matmul, &product.desc); });
 }
 
 }  // namespace zendnnl::lowoha::matmul

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lowoha_common.hpp"
+#include "shapes.hpp"
 
 namespace zendnnl::detail {
 
@@ -55,27 +56,30 @@ class product_t {
     lay_out(desc.b, given.weight, types.wei, {batch_b, given.k, given.n}, given.trans_b != by_columns,
             given.ldb, stride_b);
     lay_out(desc.c, given.dst, types.dst, {batch, given.m, given.n}, by_columns, given.ldc, stride_c);
-    if (given.bias) desc.bias = view<signed_sizes_t>(given.bias, types.bias, {given.n});
+    if (given.bias) desc.bias = view<signed_sizes_t>(given.bias, or_f32(types.bias), {given.n});
     if (params.packing.pack_format_b == 1)
       desc.b.data_type = types.wei == data_type_t::s8 ? ZENDNNL_Q8_0 : ZENDNNL_Q4_0;
-    if (given.is_weights_const && params.weight_cache_type > 0) desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
+    if (given.is_weights_const) desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
     if (params.mem_format_b == 'r') desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
     alpha = given.alpha;
     desc.beta = given.beta;
 
     for (const auto& post_op : params.postop_) {
       const float first = alpha_or_default(post_op.po_type, post_op.alpha);
-      const status_t status =
-          append(post_ops, post_op.po_type, first, post_op.beta, operand_of(post_op, given));
+      const status_t status = append(post_ops, post_op.po_type, first, post_op.beta,
+                                     operand_of(post_op, {batch, given.m, given.n}));
       if (status != status_t::success) return status;
     }
     const auto& [src_scale, wei_scale, dst_scale, src_zp, wei_zp, dst_zp] = params.quant_params;
     if (params.dynamic_quant || src_scale.buff || wei_scale.buff || dst_scale.buff || src_zp.buff ||
         wei_zp.buff || dst_zp.buff) {
       const auto table = [](const auto& quant) { return view(quant.buff, quant.dt, quant.dims); };
-      quantize(
-          {table(src_scale), table(wei_scale), table(dst_scale), table(src_zp), table(wei_zp), table(dst_zp)},
-          types.compute, params.dynamic_quant);
+      const auto scales = [](const auto& quant) {
+        return view(quant.buff, quant.buff ? or_f32(quant.dt) : quant.dt, quant.dims);
+      };
+      quantize({scales(src_scale), scales(wei_scale), scales(dst_scale), table(src_zp), table(wei_zp),
+                table(dst_zp)},
+               types.compute, params.dynamic_quant);
     }
     finish();
     return status_t::success;
@@ -84,7 +88,8 @@ class product_t {
   /// Adds the tables, once the operands and the post-ops are there. One without data is absent.
   void quantize(const tables_t& tables, data_type_t compute, bool is_dynamic) {
     const bool has_floats = desc.a.data_type <= ZENDNNL_BF16;
-    desc.is_dynamic = is_dynamic && has_floats;
+    // As in ZenDNN, the flag means nothing under float weights.
+    desc.is_dynamic = is_dynamic && has_floats && desc.b.data_type > ZENDNNL_BF16;
     if (desc.is_dynamic || (has_floats && tables.src_scale.data)) {
       const bool is_unsigned = tables.src_zp.data && (is_dynamic || tables.src_zp.data_type == ZENDNNL_U8);
       desc.quantize_a_to = is_unsigned ? ZENDNNL_U8 : ZENDNNL_S8;
@@ -113,10 +118,6 @@ class product_t {
   }
 
  private:
-  struct shape_t {
-    int64_t batch, rows, cols;
-  };
-
   static bool check(const operands_t& given, const lowoha::matmul::matmul_params& params) {
     const int layout = given.layout | 0x20, pack_format = params.packing.pack_format_b;
     if (layout != 'r' && layout != 'c') return fails("layout", "'r' or 'c'", given.layout);
@@ -146,10 +147,13 @@ class product_t {
     tensor.strides[by_columns ? 2 : 1] = leading;
   }
 
-  static zendnnl_tensor operand_of(const lowoha::matmul::matmul_post_op& post_op, const operands_t& given) {
-    auto operand = post_op.dims.empty()
-                       ? view<signed_sizes_t>(post_op.buff, post_op.dtype, {given.m, given.n})
-                       : view(post_op.buff, post_op.dtype, post_op.dims);
+  /// As in ZenDNN, floats whose type is not set are f32.
+  static data_type_t or_f32(data_type_t type) { return type == data_type_t::none ? data_type_t::f32 : type; }
+
+  static zendnnl_tensor operand_of(const lowoha::matmul::matmul_post_op& post_op, const shape_t& output) {
+    const data_type_t type = or_f32(post_op.dtype);
+    auto operand = post_op.dims.empty() ? view<signed_sizes_t>(post_op.buff, type, {output.rows, output.cols})
+                                        : as_operand(view(post_op.buff, type, post_op.dims), output);
     if (post_op.leading_dim != -1 && (operand.rank == 2 || operand.rank == 3)) {
       int64_t* const strides = operand.strides + operand.rank - 2;
       strides[0] = post_op.leading_dim;
@@ -161,24 +165,9 @@ class product_t {
     return operand;
   }
 
-  /// ZenDNN goes by the number of values, so a list of them becomes a table with one for each row of A, or
-  /// column of B.
-  zendnnl_tensor shaped(zendnnl_tensor table, bool is_of_a) const {
+  zendnnl_tensor shaped(const zendnnl_tensor& table, bool is_of_a) const {
     if (!table.data && !(is_of_a && desc.is_dynamic && table.data_type != ZENDNNL_NONE)) return {};
-    const zendnnl_tensor& operand = is_of_a ? desc.a : desc.b;
-    if (table.rank > 2 || operand.rank < 2 || operand.rank > 3 || table.shape[0] < 0 || table.shape[1] < 0)
-      return table;
-
-    const int64_t count = count_of(table), lines = operand.shape[operand.rank - (is_of_a ? 2 : 1)];
-    const int64_t batch = operand.rank == 3 ? operand.shape[0] : 1;
-    const auto type = static_cast<data_type_t>(table.data_type);
-    if (count <= 1 || lines <= 0 || count % lines != 0) return table;
-    if (is_of_a && batch > 1 && table.shape[0] / lines == batch) {
-      return view<signed_sizes_t>(table.data, type, {batch, lines, count / lines / batch});
-    }
-    if (table.rank == 2 && table.shape[0] != 1 && table.shape[1] != 1) return table;
-    return is_of_a ? view<signed_sizes_t>(table.data, type, {lines, count / lines})
-                   : view<signed_sizes_t>(table.data, type, {count / lines, lines});
+    return as_table(table, is_of_a ? desc.a : desc.b, is_of_a);
   }
 
   // They are set, and pointed to, only by `quantize`.

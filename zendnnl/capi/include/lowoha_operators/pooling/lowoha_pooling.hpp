@@ -3,49 +3,36 @@
 
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+
 #include "../conv/window.hpp"
+#include "lowoha_pooling_common.hpp"
+
+namespace zendnnl::detail {
+
+/// ZenDNN takes the number of windows from the output. So the padding after the image grows, or the image is
+/// cut short, to end with the last window, if that starts inside the padded image. Any other output is left
+/// to be refused.
+inline void fit_to_output(zendnnl_pool_desc& desc, int axis) {
+  int64_t &side = desc.input.shape[1 + axis], &after = desc.padding[2 * axis + 1];
+  const int64_t before = desc.padding[2 * axis], windows = desc.output.shape[1 + axis];
+  const auto is_sane = [](int64_t size) { return size >= 1 && size <= INT32_MAX; };
+  if (!is_sane(side) || !is_sane(windows) || !is_sane(desc.window[axis]) || !is_sane(desc.strides[axis]))
+    return;
+
+  const int64_t start = (windows - 1) * desc.strides[axis] - before, end = start + desc.window[axis];
+  const bool is_last = end <= side + after && end + desc.strides[axis] > side + after;
+  if (is_last || start >= side + after || end < 0) return;
+  after = std::max<int64_t>(end - side, 0);
+  side = std::min(side, end);
+}
+
+}  // namespace zendnnl::detail
 
 namespace zendnnl::lowoha::pooling {
 
-/// A hint.
-enum class pooling_algo_t : int { none = -1, dynamic_dispatch, onednn, reference };
-
-/// The back end that it hints at.
-inline zendnnl_backend backend_of(pooling_algo_t algo) {
-  return algo == pooling_algo_t::onednn ? ZENDNNL_BACKEND_ONEDNN : ZENDNNL_BACKEND_NATIVE;
-}
-
-enum class avg_pooling_mode_t : int { include_padding, exclude_padding };
-
-struct pooling_dims_t {
-  uint64_t batch = 0;
-  uint64_t in_height = 0;
-  uint64_t in_width = 0;
-  uint64_t channels = 0;
-  uint64_t kernel_height = 0;
-  uint64_t kernel_width = 0;
-  uint64_t out_height = 0;
-  uint64_t out_width = 0;
-};
-
-struct pooling_data_types {
-  data_type_t src = data_type_t::none;
-  data_type_t dst = data_type_t::none;
-};
-
-struct pool_params {
-  pooling_dims_t dims;
-  pooling_data_types dtypes;
-  pooling_algo_t algo = pooling_algo_t::none;
-  uint32_t stride_h = 1, stride_w = 1;
-  uint32_t pad_top = 0, pad_left = 0, pad_bottom = 0, pad_right = 0;
-  bool is_max_pooling = true;
-  avg_pooling_mode_t avg_mode = avg_pooling_mode_t::exclude_padding;
-  char data_format[8] = "NHWC";
-  int32_t num_threads = 0;
-};
-
-/// The images are NHWC.
+/// The images are NHWC. The output has the type of the input, unless it is given one.
 inline status_t pooling_direct(const void* input, void* output, pool_params& params) {
   const pooling_dims_t& dims = params.dims;
   auto desc = detail::blank<zendnnl_pool_desc>();
@@ -57,11 +44,14 @@ inline status_t pooling_direct(const void* input, void* output, pool_params& par
     return status_t::failure;
   }
   desc.input = detail::view<detail::unsigned_sizes_t>(
-      input, params.dtypes.src, {dims.batch, dims.in_height, dims.in_width, dims.channels});
+      input, params.dtypes.src, {dims.batch, dims.in_height, dims.in_width, dims.channels},
+      {dims.in_height * dims.in_width * dims.channels, dims.in_width * dims.channels, dims.channels, 1});
   desc.output = detail::view<detail::unsigned_sizes_t>(
-      output, params.dtypes.dst, {dims.batch, dims.out_height, dims.out_width, dims.channels});
+      output, params.dtypes.dst == data_type_t::none ? params.dtypes.src : params.dtypes.dst,
+      {dims.batch, dims.out_height, dims.out_width, dims.channels});
   desc.window[0] = static_cast<int64_t>(dims.kernel_height);
   desc.window[1] = static_cast<int64_t>(dims.kernel_width);
+  for (const int axis : {0, 1}) detail::fit_to_output(desc, axis);
   if (!params.is_max_pooling) {
     desc.pooling = params.avg_mode == avg_pooling_mode_t::include_padding
                        ? ZENDNNL_POOLING_AVERAGE_WITH_PADDING

@@ -60,6 +60,9 @@ inline status_t reorder_direct(const void* src, void* dst, reorder_params_t& par
   if (!detail::have_length(params.src_shape.size(), false,
                            {{"src_strides", params.src_strides.size(), true}}))
     return status_t::failure;
+  // ZenDNN ignores them. To do so would misplace the rows, and to heed them could overrun a dense buffer.
+  if (!detail::are_dense(params.dst_strides, params.src_shape))
+    return detail::refuse(status_t::unimplemented, "unsupported dst_strides: expected none, or dense ones");
   const auto table = [](const auto& quant) {
     return quant.buff ? detail::view(quant.buff, quant.dt, quant.dims) : zendnnl_tensor{};
   };
@@ -76,6 +79,13 @@ inline status_t reorder_direct(const void* src, void* dst, reorder_params_t& par
   const zendnnl_reorder_desc desc{sizeof desc, source, output, dequantizes ? &tables : nullptr,
                                   dequantizes ? nullptr : &tables};
   return call.run(zendnnl_reorder, &desc);
+}
+
+/// Prepacks, whatever `is_prepack` says.
+inline status_t weight_prepack_into(const void* weights, const reorder_params_t& params, void* dst) {
+  reorder_params_t prepacking = params;
+  prepacking.is_prepack = true;
+  return reorder_direct(weights, dst, prepacking);
 }
 
 /// Quantises many matrices symmetrically, with scales for each row. Strides are empty, or {row, 1}.

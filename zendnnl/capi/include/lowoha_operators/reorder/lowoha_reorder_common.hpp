@@ -6,7 +6,22 @@
 #include <algorithm>
 #include <vector>
 
-#include "../matmul/lowoha_common.hpp"
+#include "prepack/lowoha_prepack.hpp"
+
+namespace zendnnl::detail {
+
+/// No strides mean dense, and so does a single stride of 1 with any shape.
+inline bool are_dense(const std::vector<int64_t>& strides, const std::vector<int64_t>& shape) {
+  if (strides.size() <= 1) return strides.empty() || strides[0] == 1;
+  if (strides.size() != shape.size()) return false;
+  uint64_t span = 1;
+  for (size_t axis = shape.size(); axis-- > 0; span *= static_cast<uint64_t>(shape[axis])) {
+    if (static_cast<uint64_t>(strides[axis]) != span) return false;
+  }
+  return true;
+}
+
+}  // namespace zendnnl::detail
 
 namespace zendnnl::lowoha::reorder {
 
@@ -24,20 +39,6 @@ struct reorder_quant_params_t {
   quant_t zero_point;
 };
 
-/// One layout serves every `algo`, `src_dtype` and `sym_group_size`.
-struct prepack_params_t {
-  matmul_algo_t algo = matmul_algo_t::none;
-  data_type_t wei_dtype = data_type_t::none;
-  data_type_t src_dtype = data_type_t::none;
-  int64_t K = 0;
-  int64_t N = 0;
-  int64_t ldb = 0;
-  bool transposed = false;
-  int sym_group_size = 0;
-  /// What weight_prepack_size last gave.
-  mutable size_t cached_size = 0;
-};
-
 struct reorder_params_t {
   data_type_t src_dtype = data_type_t::none;
   data_type_t dst_dtype = data_type_t::none;
@@ -47,7 +48,7 @@ struct reorder_params_t {
   std::vector<int64_t> src_shape;
   std::vector<int64_t> dst_shape;
   std::vector<int64_t> src_strides;
-  /// Not used: the output is dense.
+  /// Empty, or those of a dense output.
   std::vector<int64_t> dst_strides;
   bool dynamic_quant = false;
   bool is_prepack = false;
@@ -62,20 +63,14 @@ struct reorder_params_t {
   bool shapes_match() const { return src_shape == dst_shape; }
   bool has_src_strides() const { return !src_strides.empty(); }
   bool has_dst_strides() const { return !dst_strides.empty(); }
-  bool is_src_contiguous() const {
-    if (src_strides.size() != src_shape.size()) return !has_src_strides();
-    int64_t span = 1;
-    for (size_t axis = src_shape.size(); axis-- > 0; span *= src_shape[axis]) {
-      if (src_strides[axis] != span) return false;
-    }
-    return true;
-  }
+  bool is_src_contiguous() const { return !is_shaped() || detail::are_dense(src_strides, src_shape); }
   int64_t nelems() const {
     return src_shape.empty() ? 0 : detail::count_of(detail::view(nullptr, src_dtype, src_shape));
   }
   int64_t batch() const { return is_3d() ? src_shape[0] : 1; }
-  int64_t M() const { return src_shape.size() >= 2 ? src_shape[src_shape.size() - 2] : 1; }
-  int64_t N() const { return src_shape.empty() ? 0 : src_shape.back(); }
+  /// One axis counts as a column.
+  int64_t M() const { return is_1d() || is_2d() ? src_shape[0] : is_3d() ? src_shape[1] : 0; }
+  int64_t N() const { return is_1d() ? 1 : is_2d() || is_3d() ? src_shape.back() : 0; }
 };
 
 struct group_dynamic_quant_params_t {

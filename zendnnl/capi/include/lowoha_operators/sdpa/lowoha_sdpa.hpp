@@ -3,42 +3,9 @@
 
 #pragma once
 
-#include "../../common/c_api.hpp"
+#include "lowoha_sdpa_common.hpp"
 
 namespace zendnnl::lowoha::sdpa {
-
-enum class mask_type_t : int { none, causal, custom };
-
-/// Each tensor has strides for its batch, heads, sequence and depth.
-struct sdpa_params {
-  int64_t batch = 1;
-  int64_t num_heads = 1;
-  int64_t seq_len = 0;
-  /// Zero means seq_len.
-  int64_t kv_seq_len = 0;
-  int64_t head_dim = 0;
-  int64_t q_stride_b = 0, q_stride_h = 0, q_stride_s = 0, q_stride_d = 1;
-  int64_t k_stride_b = 0, k_stride_h = 0, k_stride_s = 0, k_stride_d = 1;
-  int64_t v_stride_b = 0, v_stride_h = 0, v_stride_s = 0, v_stride_d = 1;
-  int64_t o_stride_b = 0, o_stride_h = 0, o_stride_s = 0, o_stride_d = 1;
-  /// 0, 2 or 4.
-  int mask_ndims = 0;
-  int64_t mask_sizes[4] = {};
-  int64_t mask_strides[4] = {};
-  /// As in ZenDNN, these two are not used.
-  mask_type_t mask_type = mask_type_t::none;
-  int64_t mask_dims[3] = {};
-  data_type_t qkv_dt = data_type_t::none;
-  /// `none` means qkv_dt.
-  data_type_t out_dt = data_type_t::none;
-  data_type_t mask_dt = data_type_t::none;
-  /// Zero means 1 / sqrt(head_dim).
-  double scale = 0;
-  /// The first query sees only the first key.
-  bool is_causal = false;
-  double dropout_p = 0;
-  int32_t num_threads = 0;
-};
 
 /// softmax(scale * Q K' + mask) V.
 inline status_t sdpa_direct(const void* query, const void* key, const void* value, const void* attn_mask,
@@ -73,7 +40,7 @@ inline status_t sdpa_direct(const void* query, const void* key, const void* valu
   }
   const auto scale = static_cast<float>(p.scale);
   if (p.scale != 0) desc.scale = &scale;
-  if (p.is_causal) desc.causal = ZENDNNL_CAUSAL_TOP_LEFT;
+  if (p.is_causal || p.mask_type == mask_type_t::causal) desc.causal = ZENDNNL_CAUSAL_TOP_LEFT;
 
   const detail::call_t call("sdpa_direct", p.num_threads, [&](detail::fields_t& add) {
     add({{"batch", p.batch},
@@ -83,7 +50,7 @@ inline status_t sdpa_direct(const void* query, const void* key, const void* valu
          {"head_dim", p.head_dim},
          {"qkv_dt", p.qkv_dt},
          {"scale", p.scale},
-         {"is_causal", p.is_causal},
+         {"is_causal", desc.causal == ZENDNNL_CAUSAL_TOP_LEFT},
          {"mask_ndims", p.mask_ndims}});
   });
   return call.run(zendnnl_attention, &desc);

@@ -3,52 +3,9 @@
 
 #pragma once
 
-#include "../../common/c_api.hpp"
+#include "lowoha_softmax_utils.hpp"
 
 namespace zendnnl::lowoha::softmax {
-
-inline constexpr int SOFTMAX_MAX_NDIMS = 5;
-
-/// A hint.
-enum class softmax_algo_t : int { none = -1, dynamic_dispatch, onednn, reference };
-
-/// The back end that it hints at.
-inline zendnnl_backend backend_of(softmax_algo_t algo) {
-  return algo == softmax_algo_t::onednn ? ZENDNNL_BACKEND_ONEDNN : ZENDNNL_BACKEND_NATIVE;
-}
-
-/// With no `ndims`, the data is [batch, axis_dim].
-struct softmax_params {
-  uint64_t batch = 1;
-  uint64_t axis_dim = 0;
-  int axis = -1;
-  bool log_softmax = false;
-  bool softmin = false;
-  data_type_t src_dt = data_type_t::none;
-  data_type_t dst_dt = data_type_t::none;
-  softmax_algo_t algorithm = softmax_algo_t::none;
-  int32_t num_threads = 0;
-  uint64_t shape[SOFTMAX_MAX_NDIMS] = {};
-  int ndims = 0;
-};
-
-/// Fills the fields that give the shape.
-inline status_t setup_softmax_shape(softmax_params& params, const uint64_t* shape, int ndims, int axis) {
-  if (!shape) return detail::invalid("shape", "a pointer", "NULL");
-  if (!detail::is_known("ndims", ndims, 1, SOFTMAX_MAX_NDIMS) ||
-      !detail::is_known("axis", axis, -ndims, ndims - 1))
-    return status_t::failure;
-  const int along = (axis + ndims) % ndims;
-  params.batch = 1;
-  for (int i = 0; i < ndims; ++i) {
-    params.shape[i] = shape[i];
-    if (i != along) params.batch *= shape[i];
-  }
-  params.axis_dim = shape[along];
-  params.axis = axis;
-  params.ndims = ndims;
-  return status_t::success;
-}
 
 /// The output may be the input.
 inline status_t softmax_direct(const void* input, void* output, softmax_params& params) {

@@ -36,24 +36,20 @@ inline bool are_complete(const tensors_t& tensors, std::initializer_list<const c
 
 namespace zendnnl::ops {
 
-/// Set its parameters and `create` it. After that it no longer changes.
+/// Set its parameters and `create` it. It can be changed and created again, which does not affect the
+/// operators that already have it.
 template <typename Context>
 class op_context_t : public hash_object_t {
  public:
-  Context& set_param(const std::string& name, const tensor_t& tensor) {
-    return check() ? self() : set(params_[name], tensor);
-  }
+  Context& set_param(const std::string& name, const tensor_t& tensor) { return set(params_[name], tensor); }
   std::optional<tensor_t> get_param(const std::string& name) const { return detail::find(params_, name); }
 
-  /// Appends a post-op. A binary one gets the name of its operand, also in the caller's copy.
+  /// Appends a post-op. The name of a binary one's operand gets a number, also in the caller's copy.
   Context& set_post_op(post_op_t& post_op) {
-    if (check()) return self();
     const auto is_alike = [&](const post_op_t& other) { return other.type == post_op.type; };
     const std::string number = std::to_string(std::count_if(post_ops_.begin(), post_ops_.end(), is_alike));
-    if (post_op.type == post_op_type_t::binary_add)
-      post_op.binary_add_params.tensor_name = "binary_add_tensor_" + number;
-    if (post_op.type == post_op_type_t::binary_mul)
-      post_op.binary_mul_params.tensor_name = "binary_mul_tensor_" + number;
+    if (post_op.type == post_op_type_t::binary_add) post_op.binary_add_params.tensor_name += number;
+    if (post_op.type == post_op_type_t::binary_mul) post_op.binary_mul_params.tensor_name += number;
     post_ops_.push_back(post_op);
     return self();
   }
@@ -68,35 +64,42 @@ class op_context_t : public hash_object_t {
   const std::vector<post_op_t>& get_post_op() const { return post_ops_; }
   uint32_t get_post_op_count() const { return static_cast<uint32_t>(post_ops_.size()); }
 
-  /// The most threads for a call. Zero means the default.
-  Context& set_core_count(uint32_t count) { return set(core_count_, count); }
-  uint32_t get_core_count() const { return core_count_; }
+  /// The most threads for a call. Until it is set there is no limit, though it reads as 1, as in ZenDNN.
+  Context& set_core_count(uint32_t count) { return set(core_count_, {count}); }
+  uint32_t get_core_count() const { return core_count_.value_or(1); }
 
-  /// It is kept, but no thread is bound.
-  Context& set_core_binding(const std::vector<uint32_t>& cores) { return set(core_binding_, cores); }
+  /// Sets the count to that of the cores. As in ZenDNN, no thread is bound to them.
+  Context& set_core_binding(const std::vector<uint32_t>& cores) {
+    set_core_count(static_cast<uint32_t>(cores.size()));
+    return set(core_binding_, cores);
+  }
   std::vector<uint32_t> get_core_binding() const { return core_binding_; }
 
   /// Checks the settings. `check` says whether they passed.
-  Context& create() {
-    if (check()) return self();
-    status_ = self().is_complete() ? status_t::success : status_t::op_bad_context;
-    for (const auto& [name, tensor] : params_) mix_into_hash(name, tensor.get_hash());
-    for (const post_op_t& post_op : post_ops_) mix_into_hash(post_op.type);
-    return self();
-  }
+  Context& create() { return set(status_, self().is_complete() ? status_t::success : status_t::failure); }
 
   /// @cond
   zendnnl_tensor view(const char* name) const {
     return params_.count(name) ? params_.at(name).view() : zendnnl_tensor{};
   }
   const tensor_t& param(const char* name) const { return params_.at(name); }
+  int32_t most_threads() const { return static_cast<int32_t>(core_count_.value_or(0)); }
   /// @endcond
 
  protected:
   template <typename Field>
   Context& set(Field& field, const Field& value) {
-    if (!check()) field = value;
+    field = value;
     return self();
+  }
+
+  void mix_settings(detail::hasher_t& mix) const override {
+    for (const auto& [name, tensor] : params_) mix(name, tensor.hash());
+    for (const post_op_t& post_op : post_ops_) {
+      mix(post_op.type, post_op.elu_params.alpha, post_op.leaky_relu_params.nslope,
+          post_op.swish_params.scale, post_op.clip_params.lower, post_op.clip_params.upper,
+          post_op.binary_add_params.scale, post_op.binary_mul_params.scale);
+    }
   }
 
   bool has_params(std::initializer_list<const char*> names) const {
@@ -113,7 +116,7 @@ class op_context_t : public hash_object_t {
 
   detail::tensors_t params_;
   std::vector<post_op_t> post_ops_;
-  uint32_t core_count_ = 0;
+  std::optional<uint32_t> core_count_;
   std::vector<uint32_t> core_binding_;
 };
 

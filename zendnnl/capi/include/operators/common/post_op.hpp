@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "../../common/c_api.hpp"
+#include "../../common/zendnnl_global.hpp"
 
 namespace zendnnl::ops {
 
@@ -64,17 +64,20 @@ struct binary_mul_params_t {
   std::string tensor_name = "binary_mul_tensor_";
 };
 
-/// A post-op of the object API.
+/// A post-op of the object API. A binary one starts with the default name, whatever its parameters say.
 struct post_op_t {
   post_op_t(post_op_type_t kind = post_op_type_t::none) : type(kind) {}
   post_op_t(elu_params_t params) : type(post_op_type_t::elu), elu_params(params) {}
   post_op_t(leaky_relu_params_t params) : type(post_op_type_t::leaky_relu), leaky_relu_params(params) {}
   post_op_t(swish_params_t params) : type(post_op_type_t::swish), swish_params(params) {}
   post_op_t(clip_params_t params) : type(post_op_type_t::clip), clip_params(params) {}
-  post_op_t(binary_add_params_t params)
-      : type(post_op_type_t::binary_add), binary_add_params(std::move(params)) {}
-  post_op_t(binary_mul_params_t params)
-      : type(post_op_type_t::binary_mul), binary_mul_params(std::move(params)) {}
+  post_op_t(const binary_add_params_t& params)
+      : type(post_op_type_t::binary_add), binary_add_params{params.scale} {}
+  post_op_t(const binary_mul_params_t& params)
+      : type(post_op_type_t::binary_mul), binary_mul_params{params.scale} {}
+
+  /// The name of a post-op's type.
+  static std::string post_op_info(const post_op_t& post_op);
 
   post_op_type_t type;
   elu_params_t elu_params;
@@ -138,3 +141,18 @@ inline status_t append(std::vector<zendnnl_post_op>& post_ops, post_op_type_t ty
 }
 
 }  // namespace zendnnl::detail
+
+inline std::string zendnnl::ops::post_op_t::post_op_info(const post_op_t& post_op) {
+  return detail::info_of(post_op.type).name;
+}
+
+namespace zendnnl::interface {
+using ops::binary_add_params_t;
+using ops::binary_mul_params_t;
+using ops::clip_params_t;
+using ops::elu_params_t;
+using ops::leaky_relu_params_t;
+using ops::post_op_t;
+using ops::post_op_type_t;
+using ops::swish_params_t;
+}  // namespace zendnnl::interface

@@ -4,29 +4,15 @@
 #pragma once
 
 #include <deque>
-#include <string>
-#include <vector>
+#include <optional>
 
 #include "../../lowoha_operators/matmul/product.hpp"
+#include "../../memory/dense_copy.hpp"
 #include "../common/operator.hpp"
+#include "matmul_config.hpp"
+#include "matmul_context.hpp"
 
 namespace zendnnl::ops {
-
-/// It has the parameter "weights", and may have "bias".
-class matmul_context_t final : public op_context_t<matmul_context_t> {
- public:
-  matmul_context_t& set_alpha(float value) { return set(alpha_, value); }
-  float get_alpha() const { return alpha_; }
-  matmul_context_t& set_beta(float value) { return set(beta_, value); }
-  float get_beta() const { return beta_; }
-
- private:
-  friend op_context_t;
-  bool is_complete() const { return has_params({"weights"}); }
-
-  float alpha_ = 1;
-  float beta_ = 0;
-};
 
 /// From "matmul_input", and the operands of binary post-ops, to "matmul_output". The output's scale
 /// multiplies.
@@ -35,48 +21,61 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
   friend operator_t;
   static constexpr const char* kind = "matmul_operator";
 
-  status_t run(const detail::call_t& call) const {
+  /// They last until the product is done.
+  using copies_t = std::deque<tensor_t>;
+
+  status_t run(detail::call_t& call) const {
     if (!has_tensors({"matmul_input"}, "matmul_output")) return status_t::op_bad_io;
-    const tensor_t &input = inputs_.at("matmul_input"), &weights = context_.param("weights"),
-                   &output = outputs_.at("matmul_output");
+    const tensor_t &input = inputs().at("matmul_input"), &weights = context().param("weights"),
+                   &output = outputs().at("matmul_output");
     detail::product_t product;
-    product.desc.a = input.view();
-    product.desc.b = weights.view();
+    copies_t copies;
+    const std::optional<tensor_t> bias = context().get_param("bias");
+    if (!view_whole(input, copies, product.desc.a) || !view_whole(weights, copies, product.desc.b) ||
+        (bias && !view_whole(*bias, copies, product.desc.bias))) {
+      return status_t::failure;
+    }
     product.desc.c = output.view();
-    product.desc.bias = context_.view("bias");
-    product.alpha = context_.get_alpha();
-    product.desc.beta = context_.get_beta();
-    // ZenDNN keeps a packed copy only with its "blocked" kernels, which are its default for one matrix.
-    const bool is_kept =
-        forced_kernel_.empty() ? weights.get_dim() == 2 : forced_kernel_.find("blocked") != std::string::npos;
-    if (is_kept && caches_) product.desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
+    product.alpha = context().get_alpha();
+    product.desc.beta = context().get_beta();
+    if (weights.get_dim() == 2) product.desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
     if (weights.is_blocked()) product.desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
 
-    std::deque<tensor_t> scaled_operands;
-    for (const post_op_t& post_op : context_.get_post_op()) {
-      const status_t status = append(product, post_op, scaled_operands);
+    for (const post_op_t& post_op : context().get_post_op()) {
+      const status_t status = append(product, post_op, copies);
       if (status != status_t::success) return status;
     }
     product.quantize({input.scale_view(), weights.scale_view(), output.scale_view(), input.zero_view(),
                       weights.zero_view(), output.zero_view()},
                      data_type_t::none, false);
     product.finish();
+    if (get_forced_kernel().empty()) call.hint(matmul_config_t::instance().hint(output.get_dim() > 2));
     return call.run(zendnnl_matmul, &product.desc);
   }
 
-  status_t append(detail::product_t& product, const post_op_t& post_op,
-                  std::deque<tensor_t>& scaled_operands) const {
+  /// A view with all of a tensor's sizes, of a copy if the tensor is broadcast or has no dense lines. It
+  /// fails if there is no memory for that.
+  static bool view_whole(const tensor_t& tensor, copies_t& copies, zendnnl_tensor& view) {
+    const bool is_readable = tensor.is_blocked() || detail::has_dense_lines(tensor);
+    const tensor_t& whole = is_readable ? tensor : copies.emplace_back(detail::dense_copy(tensor));
+    view = whole.view();
+    return whole.check();
+  }
+
+  status_t append(detail::product_t& product, const post_op_t& post_op, copies_t& copies) const {
     const auto function = [&](float alpha, float beta = 0) {
       return detail::append(product.post_ops, post_op.type, alpha, beta, {});
     };
     const auto binary = [&](const auto& params) {
-      if (!detail::are_complete(inputs_, {params.tensor_name.c_str()})) return status_t::op_bad_io;
+      if (!detail::are_complete(inputs(), {params.tensor_name.c_str()})) return status_t::op_bad_io;
       zendnnl_tensor operand = view(params.tensor_name);
       if (params.scale != 1) {
-        const tensor_t& scaled = scaled_operands.emplace_back()
-                                     .set_size(inputs_.at(params.tensor_name).get_size())
-                                     .set_storage()
-                                     .create();
+        const tensor_t& scaled =
+            copies.emplace_back()
+                .set_size(tensor_t::index_vec_type(operand.shape, operand.shape + operand.rank))
+                .set_storage()
+                .create();
+        if (!scaled.check()) return status_t::failure;
         const zendnnl_elementwise_desc desc{
             sizeof desc, ZENDNNL_ELTWISE_LINEAR, params.scale, 0, ZENDNNL_ACCURACY_PRECISE, operand, {},
             {},          scaled.view()};
@@ -107,3 +106,7 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
 };
 
 }  // namespace zendnnl::ops
+
+namespace zendnnl::interface {
+using ops::matmul_operator_t;
+}  // namespace zendnnl::interface

@@ -3,56 +3,40 @@
 
 #pragma once
 
-#include <string>
-
 #include "../common/operator.hpp"
+#include "reorder_context.hpp"
 
 namespace zendnnl::ops {
-
-/// One layout serves every type of source.
-class reorder_context_t final : public op_context_t<reorder_context_t> {
- public:
-  reorder_context_t& set_algo_format(std::string value) { return set(algo_format_, value); }
-  std::string get_algo_format() const { return algo_format_; }
-  reorder_context_t& set_source_dtype(data_type_t value) { return set(source_dtype_, value); }
-  data_type_t get_source_dtype() const { return source_dtype_; }
-
- private:
-  friend op_context_t;
-  bool is_complete() const {
-    if (algo_format_ != "aocl") return detail::fails("algo format", "aocl", algo_format_);
-    return detail::is_known("source dtype", source_dtype_, data_type_t::none, data_type_t::u4) &&
-           has_no_post_ops();
-  }
-
-  std::string algo_format_ = "aocl";
-  data_type_t source_dtype_ = data_type_t::none;
-};
 
 /// From "reorder_input" to "reorder_output", of which one is blocked. They may share their storage.
 class reorder_operator_t final : public operator_t<reorder_operator_t, reorder_context_t> {
  public:
   /// The bytes that the output needs, or 0 after an error.
   size_t get_reorder_size() const {
-    if (!detail::are_complete(inputs_, {"reorder_input"})) return 0;
-    const zendnnl_tensor input = view("reorder_input");
-    const auto type = static_cast<data_type_t>(input.data_type);
-    const auto count = static_cast<size_t>(detail::count_of(input));
-    size_t bytes =
-        type == data_type_t::s4 || type == data_type_t::u4 ? (count + 1) / 2 : count * size_of(type);
-    return inputs_.at("reorder_input").is_blocked() ||
-                   zendnnl_prepack_size(nullptr, &input, &bytes) == ZENDNNL_OK
-               ? bytes
-               : 0;
+    size_t bytes = 0;
+    size_status_ = measure(bytes);
+    return size_status_ == status_t::success ? bytes : 0;
   }
+
+  /// How `get_reorder_size` last fared.
+  status_t get_reorder_isa_status() const { return size_status_; }
 
  private:
   friend operator_t;
   static constexpr const char* kind = "reorder_operator";
 
+  status_t measure(size_t& bytes) const {
+    if (!detail::are_complete(inputs(), {"reorder_input"})) return status_t::op_bad_io;
+    const tensor_t& input = inputs().at("reorder_input");
+    const zendnnl_tensor weights = input.view();
+    bytes = detail::bytes_for(input.get_data_type(), static_cast<uint64_t>(detail::count_of(weights)));
+    return input.is_blocked() ? status_t::success
+                              : detail::status_of(zendnnl_prepack_size(nullptr, &weights, &bytes));
+  }
+
   status_t run(const detail::call_t& call) const {
     if (!has_tensors({"reorder_input"}, "reorder_output")) return status_t::op_bad_io;
-    const tensor_t &input = inputs_.at("reorder_input"), &output = outputs_.at("reorder_output");
+    const tensor_t &input = inputs().at("reorder_input"), &output = outputs().at("reorder_output");
     if (input.get_size() != output.get_size() || input.get_data_type() != output.get_data_type() ||
         input.is_blocked() == output.is_blocked()) {
       return detail::refuse(
@@ -64,6 +48,12 @@ class reorder_operator_t final : public operator_t<reorder_operator_t, reorder_c
       return call.run(zendnnl_unpack, input.get_raw_handle_const(), input.get_buffer_sz_bytes(), &to);
     return call.run(zendnnl_prepack, &from, output.get_raw_handle_unsafe(), output.get_buffer_sz_bytes());
   }
+
+  mutable status_t size_status_ = status_t::success;
 };
 
 }  // namespace zendnnl::ops
+
+namespace zendnnl::interface {
+using ops::reorder_operator_t;
+}  // namespace zendnnl::interface
