@@ -75,6 +75,33 @@ fn an_index_outside_the_table_can_be_skipped() {
 }
 
 #[test]
+fn the_mean_of_a_bag_does_not_overflow() {
+    for (context, width) in
+        crate::own_levels().flatten().flat_map(|context| [1, 17, 150].map(|width| (context, width)))
+    {
+        let cols = 2 * width;
+        let rows = [[3e38, 2.0], [NAN; 2], [0.25, 0.5]].map(|row| row.repeat(width)).concat();
+        let table = Matrix::new(&rows, 3, cols).unwrap();
+        let bags = Embedding::bags(table, &[0, 1, 0, 0, 2, 2], &[0, 4], Mean).padding_index(1);
+        let expected = [&rows[..cols], &rows[2 * cols..]].concat();
+        assert_eq!(output_of(context, bags, 2, cols), expected);
+        assert_eq!(output_of(context, bags.weights(&[2f32.powi(127); 6]), 2, cols), expected);
+
+        // Each byte holds a 1 and a 2, and only the weights make the f16 factors overflow.
+        let in_f32 = [2f32.powi(126), 2f32.powi(125)].map(f32::to_le_bytes).concat();
+        let in_f16 = [4.0, 2.0].map(|x| f16::from_f32(x).to_le_bytes()).concat();
+        for (factors, scale_type, weight, unit) in
+            [(in_f32, F32, 1.0, 2f32.powi(125)), (in_f16, F16, 1e38, 2.0)]
+        {
+            let (row, weights) = ([vec![0x21; width], factors].concat(), [weight; 2]);
+            let table = EmbeddingTable::rowwise(U4, &row, cols, scale_type).unwrap();
+            let bag = Embedding::bags(table, &[0, 0], &[0], Mean).weights(&weights);
+            assert_eq!(output_of(context, bag, 1, cols), [3.0 * unit, 5.0 * unit].repeat(width));
+        }
+    }
+}
+
+#[test]
 fn a_quantised_row_is_its_values_and_then_its_scale_and_bias() {
     let context = &LEVELS[0][0];
     let (in_f32, in_f16) = (

@@ -25,6 +25,21 @@ fn padding_counts_only_where_it_is_asked_to() {
 }
 
 #[test]
+fn the_average_of_huge_values_does_not_overflow() {
+    for (context, width) in
+        crate::own_levels().flatten().flat_map(|context| crate::WIDTHS.map(|width| (context, width)))
+    {
+        // Beside them are a subnormal, which would not survive being scaled down, and a true infinity.
+        let values = [2f32.powi(127), -f32::MAX, f32::from_bits(3), INF, 5.0];
+        let image = tensor(&[2, 4, 6, 5 * width], &values);
+        for pool in [Pool::average(image.view(), [2, 2]), Pool::average_with_padding(image.view(), [2, 2])] {
+            let actual = output_of(&[2, 2, 3, 5 * width], |output| pool.run(context, output));
+            assert_eq!(actual, values.repeat(12 * width));
+        }
+    }
+}
+
+#[test]
 fn random_cases_match_the_reference() {
     check_small_and_large([400, 10], |dice, is_large| {
         let (window, motion, [height, width]) = any_window(dice, if is_large { 30 } else { 6 });

@@ -22,6 +22,8 @@ pub struct Windows {
 pub enum Fold {
     Max,
     Sum,
+    /// The sum of each times a factor.
+    ScaledSum(f32),
     /// Their sum with a row of factors for each tap, which has a vector to spare.
     Weighted(Rows),
 }
@@ -82,6 +84,7 @@ impl Windows {
         to: *mut f32,
     ) {
         let ([vertical, horizontal], strides) = (&self.slides, &self.images.strides);
+        let is_sum = matches!(how, Fold::Sum | Fold::ScaledSum(_));
         let mut folded =
             [simd.splat(if matches!(how, Fold::Max) { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
         // SAFETY: as for `fold`.
@@ -90,7 +93,7 @@ impl Windows {
                 let line = image * strides[0] + vertical.position(row, y) as usize * strides[1] + channel;
                 // Each row of a sum is added up by itself, as one chain over a whole image would drift.
                 let rows_above = folded;
-                if matches!(how, Fold::Sum) {
+                if is_sum {
                     folded = [simd.splat(0.0); VECTORS];
                 }
                 for x in across.clone() {
@@ -101,6 +104,7 @@ impl Windows {
                         folded[i] = match how {
                             Fold::Max => math::max(value, folded[i]),
                             Fold::Sum => folded[i] + value,
+                            Fold::ScaledSum(factor) => value.mul_add(simd.splat(factor), folded[i]),
                             Fold::Weighted(factors) => value.mul_add(
                                 simd.load(factors.at(y * horizontal.taps + x, channel + i * S::LANES)),
                                 folded[i],
@@ -108,7 +112,7 @@ impl Windows {
                         };
                     }
                 }
-                for i in (0..VECTORS).filter(|_| matches!(how, Fold::Sum)) {
+                for i in (0..VECTORS).filter(|_| is_sum) {
                     folded[i] = folded[i] + rows_above[i];
                 }
             }

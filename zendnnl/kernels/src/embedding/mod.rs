@@ -1,5 +1,7 @@
 //! Embedding and embedding bag. A bag's result stays in registers, and rows are fetched well ahead of their use.
 
+mod fallback;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -10,6 +12,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{MatrixMut, Result};
 use zendnnl_simd::{CACHE_LINE, Floats, Ints, MAX_LANES, Simd, math, prefetch_near};
 
+use crate::elements::NonFinite;
 use crate::gemm::group::check_count;
 use crate::operator::{self, Operator, Work};
 use crate::rows::{self, Rows};
@@ -163,12 +166,14 @@ impl<S: Simd> Lookup<'_, S> {
     #[inline(always)]
     unsafe fn reduce(&self, data_type: DataType, mode: Mode, bags: Range<usize>) {
         for bag in bags {
-            let (positions, mut col) = (self.request.bag(bag), 0);
+            let (positions, mut col, mut is_spoilt) = (self.request.bag(bag), 0, false);
             while col < self.output.cols {
                 let left = self.output.cols - col;
                 macro_rules! pass {
                     ($vectors:expr, $cols:expr) => {{
-                        let sums = self.pass::<{ $vectors }>(data_type, mode, positions.clone(), col, $cols);
+                        let (sums, is_finite) =
+                            self.pass::<{ $vectors }>(data_type, mode, positions.clone(), col, $cols);
+                        is_spoilt |= !is_finite;
                         self.store(data_type, sums, bag, col..col + $cols);
                         col += $cols;
                     }};
@@ -184,10 +189,16 @@ impl<S: Simd> Lookup<'_, S> {
                     }
                 }
             }
+            if is_spoilt {
+                let row = self.output.window(bag, 0, 1, self.output.cols);
+                // SAFETY: the indices are checked, and this thread has just written the same row.
+                unsafe { fallback::mean::<S>(self.request, self.indices, self.padding, positions, row) };
+            }
         }
     }
 
-    /// Reduces `cols` columns of a bag, from `col` on, and fetches the same columns of later rows.
+    /// Reduces `cols` columns of a bag, from `col` on, and fetches the same columns of later rows. The flag
+    /// is false for a mean that is not finite, or whose divisor is not.
     #[inline(always)]
     unsafe fn pass<const VECTORS: usize>(
         &self,
@@ -196,7 +207,7 @@ impl<S: Simd> Lookup<'_, S> {
         positions: Range<usize>,
         col: usize,
         cols: usize,
-    ) -> [S::F32; VECTORS] {
+    ) -> ([S::F32; VECTORS], bool) {
         let (simd, &Embedding { weights, bags, .. }) = (self.simd, self.request);
         let (weights, is_max) = (weights.filter(|_| mode != Mode::PlainSum), mode == Mode::Max);
         let (start, bytes) = (data_type.bytes_for(col), data_type.bytes_for(cols));
@@ -250,11 +261,14 @@ impl<S: Simd> Lookup<'_, S> {
         if count == 0 {
             sums = [simd.splat(0.0); VECTORS];
         } else if bags.is_some_and(|bags| bags.reduction == Reduction::Mean) && total_weight > 0.0 {
+            let mut non_finite = NonFinite::new(simd);
+            let divisor = non_finite.note(simd.splat(total_weight as f32));
             for sum in &mut sums {
-                *sum = *sum / simd.splat(total_weight as f32);
+                *sum = non_finite.note(*sum / divisor);
             }
+            return (sums, !non_finite.any());
         }
-        sums
+        (sums, true)
     }
 
     /// That of padding may lie anywhere, and is only prefetched.
