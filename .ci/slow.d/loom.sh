@@ -4,5 +4,5 @@
 copy_checkout "$work"
 models() { cargo test --locked --release --manifest-path "$work/tests/loom/Cargo.toml" "$@"; }
 models
-sed -i 's/store(IDLE, Release)/store(IDLE, Relaxed)/' "$work/zendnnl/runtime/src/seats.rs"
+sed -i 's/store(IDLE, Release)/store(IDLE, Relaxed)/' "$work/zendnnl/runtime/src/slots.rs"
 expect fails "Causality violation" models one_call_after_another -- --nocapture

@@ -4,8 +4,8 @@
 tools/zendnnl_build.sh --packaging tar --packaging deb --packaging rpm
 
 tar -xf build/zendnnl-*.tar.gz -C "$work"
-(cd "$work" && zendnnl-*/benchdnn/benchdnn --iters=1 && ls zendnnl-*/licenses/{rust,rayon-[0-9]*,half-*})
-expect passes /opt/zendnnl/lib/libzendnnl.so "$(conda_folder rpm)/bin/rpm" --dbpath "$work/rpm" -qlp build/zendnnl-*.rpm
+(cd "$work" && zendnnl-*/benchdnn/benchdnn --iters=1 && ls zendnnl-*/licenses/{rust,perf-event-[0-9]*,half-*})
+expect passes /opt/zendnnl/lib/libzendnnl.so.0 "$(conda_folder rpm)/bin/rpm" --dbpath "$work/rpm" -qlp build/zendnnl-*.rpm
 
 # dpkg installs it into a root of its own, which has this machine's packages on record.
 system=$work/system

@@ -34,7 +34,8 @@ int main(void) {
   if (zendnnl_matmul(NULL, &product) != ZENDNNL_OK) fprintf(stderr, "%s\n", zendnnl_last_error());
   if (!take_result()) return 1;
 
-  const zendnnl_context_desc settings = {.size = sizeof settings, .threads = 8, .executor = on_openmp};
+  const zendnnl_context_desc settings = {
+      .size = sizeof settings, .threads = 8, .executor = on_openmp, .executor_is_openmp = true};
   zendnnl_context* context;
   zendnnl_context_create(&settings, &context);
 

@@ -73,5 +73,6 @@ fn assert_ran_on(context: &Context, execution: Execution) {
 fn quantization(tables: Tables<'_>) -> Quantization<'_> {
     let scaled = tables.scales.map_or(Quantization::default(), Quantization::new);
     let moved = tables.zero_points.map_or(scaled, |zero_points| scaled.zero_points(zero_points));
-    tables.offsets.map_or(moved, |offsets| moved.offsets(offsets))
+    let offset = tables.offsets.map_or(moved, |offsets| moved.offsets(offsets));
+    tables.group_size.map_or(offset, |size| offset.group_size(size))
 }

@@ -220,3 +220,25 @@ fn a_refusal_names_its_cause_and_writes_nothing() {
     assert!(refusal(descriptor(), &[(0, 0)], 10, &none).starts_with("invalid scratch: expected at least "));
     assert_eq!(d, [7.0; 8]);
 }
+
+#[test]
+fn a_b_that_was_packed_for_another_level_gives_the_right_answer_or_an_error() {
+    let (m, k, n) = (2, 8, 64);
+    let (a, b) = (vec![1f32; m * k], (0..k * n).map(|i| (i % n) as f32).collect::<Vec<_>>());
+    let kernel = |contexts: &[Context]| MicroKernel::new(&contexts[0], Descriptor::new(m, k, n));
+    let kernels: Vec<_> = crate::own_levels().map(|contexts| kernel(contexts).unwrap()).collect();
+    for (packer, user) in kernels.iter().flat_map(|packer| kernels.iter().map(move |user| (packer, user))) {
+        let mut packed = vec![0; packer.transform().packed_size().max(user.transform().packed_size())];
+        let (mut c, mut scratch) = (vec![0f32; m * n], vec![0; user.scratch_size()]);
+        let mut run = |packed: &[u8], c: &mut [f32]| {
+            user.accumulate(Batch::new(&a, packed, &[(0, 0)]), c, &mut scratch)
+        };
+        assert!(run(&packed, &mut c).unwrap_err().to_string().contains("a B that was packed for this shape"));
+
+        packer.transform().run(Matrix::new(&b, k, n).unwrap(), &mut packed).unwrap();
+        match run(&packed, &mut c) {
+            Ok(()) => assert_eq!(c, (0..m * n).map(|i| (i % n * k) as f32).collect::<Vec<_>>()),
+            Err(_) => assert!(!std::ptr::eq(packer, user) && c == vec![0.0; m * n]),
+        }
+    }
+}

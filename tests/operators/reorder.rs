@@ -277,8 +277,11 @@ fn random_dynamic_quantisations_match_the_reference() {
                     quantize(context, source.view(), to, scale_type, blocks);
                 let (scales, zero_points) = (scales.view(), zero_points.as_ref().map(Stored::view));
                 verify_tables(&source.view(), to, &scales, zero_points.as_ref()).unwrap();
-                let tables =
-                    zendnnl_base::quantization::Tables { scales: Some(scales), zero_points, offsets: None };
+                let tables = zendnnl_base::quantization::Tables {
+                    scales: Some(scales),
+                    zero_points,
+                    ..Default::default()
+                };
                 verify(&source.view(), &Default::default(), &integers.view(), &tables).unwrap();
                 integers.assert_gaps_are_intact();
             }

@@ -43,6 +43,43 @@ TEST(ConstantWeights, ShowAnEditOfOneScale) {
   }
 }
 
+TEST(PrepackedWeights, ServeEveryLevelWhicheverPackedThem) {
+  std::vector<zendnnl_call> calls;
+  for (const char* level : {"portable", "avx2", "avx512_bf16"}) {
+    auto settings = Blank<zendnnl_context_desc>();
+    settings.max_isa = level;
+    zendnnl_context* context = nullptr;
+    ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
+    calls.emplace_back(Blank<zendnnl_call>()).context = context;
+  }
+  const std::pair<Type, Type> types[] = {{Type::f32, Type::f32}, {Type::bf16, Type::bf16},
+                                         {Type::f32, Type::f16}, {Type::u8, Type::s8},
+                                         {Type::f32, Type::s4},  {Type::u8, Type::u4}};
+  for (const auto& [src, wei] : types) {
+    const DirectMatmul data(3, 37, 150, src, wei);
+    const zendnnl_tensor plain = data.b.view({37, 150});
+    for (const zendnnl_call& packer : calls) {
+      size_t bytes = 0;
+      ASSERT_TRUE(Succeeds(zendnnl_prepack_size(&packer, &plain, &bytes)));
+      std::vector<uint8_t> packed(bytes);
+      ASSERT_TRUE(Succeeds(zendnnl_prepack(&packer, &plain, packed.data(), bytes)));
+      for (const zendnnl_call& user : calls) {
+        const Buffer c(Type::f32, 3 * 150), unpacked(wei, 37 * 150);
+        auto desc = Blank<zendnnl_matmul_desc>();
+        desc.a = data.a.view({3, 37}), desc.b = plain, desc.c = c.view({3, 150});
+        desc.b.data = packed.data(), desc.b_storage = ZENDNNL_STORAGE_PREPACKED;
+        ASSERT_TRUE(Succeeds(zendnnl_matmul(&user, &desc)));
+        EXPECT_TRUE(Near(c, data.PlainProduct()));
+
+        const zendnnl_tensor target = unpacked.view({37, 150});
+        ASSERT_TRUE(Succeeds(zendnnl_unpack(&user, packed.data(), bytes, &target)));
+        EXPECT_EQ(unpacked.values(), data.b.values());
+      }
+    }
+  }
+  for (const zendnnl_call& call : calls) zendnnl_context_destroy(const_cast<zendnnl_context*>(call.context));
+}
+
 TEST(ConstantWeights, ShowAnEditOfAFilter) {
   const DirectMatmul data(5, 200, 300);
   Buffer filter = data.b;

@@ -124,15 +124,15 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
         ),
         (
             Matmul::new(a, with_scales(4, 4)),
-            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, found 4x4",
+            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, unless a group size is stated, found 4x4",
         ),
         (
             Matmul::new(a, with_scales(4, 1)),
-            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, found 4x1",
+            "invalid b's scales: expected 1x1, 1x4, or Gx4 where G divides 6, unless a group size is stated, found 4x1",
         ),
         (
             Matmul::new(a.quantized(scales(1, 2)), b),
-            "invalid a's scales: expected 1x1, 2x1, or 2xG where G divides 6, found 1x2",
+            "invalid a's scales: expected 1x1, 2x1, or 2xG where G divides 6, unless a group size is stated, found 1x2",
         ),
         (
             Matmul::new(a.quantized(scales(2, 2)), with_scales(3, 4)),
@@ -163,12 +163,8 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
             "unsupported type of a to be quantised: expected f32, bf16 or f16, found s8",
         ),
         (
-            Matmul::new(floats.quantize_dynamically(S8, Granularity::Group(4)), b),
-            "invalid a's group size: expected a divisor of its 6 columns, found 4",
-        ),
-        (
             Matmul::new(floats.quantize_dynamically(S8, Granularity::Group(0)), b),
-            "invalid a's group size: expected a divisor of its 6 columns, found 0",
+            "invalid a's group size: expected 1 or more, found 0",
         ),
         (
             Matmul::new(a, b).quantize_output(scales(1, 2)),

@@ -3,8 +3,10 @@ mod contract;
 mod dynamic;
 mod errors;
 mod formats;
+mod long_sums;
 mod post_ops;
 mod properties;
+mod short_groups;
 
 use zendnnl::DataType::{self, F32};
 use zendnnl::{Context, Matmul, Matrix, PackedWeights, Quantization, Weights};

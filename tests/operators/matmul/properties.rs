@@ -16,8 +16,23 @@ use crate::{LEVELS, assert_ran_on, quantization};
 
 /// Checks that the contexts all give the same right answer, and returns the most threads that any used.
 fn check(case: &Case, contexts: &[Context]) -> usize {
+    check_forms(
+        case,
+        contexts.iter().map(|context| (context, if case.packed { Form::Packed } else { Form::Plain })),
+    )
+}
+
+/// How a product is given its weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Packed,
+    Plain,
+    BatchInvariant,
+}
+
+fn check_forms<'a>(case: &Case, variants: impl IntoIterator<Item = (&'a Context, Form)>) -> usize {
     let threads = Cell::new(0);
-    case.check(contexts, |context, operands, output| {
+    case.check(variants, |&(context, form), operands, output| {
         let (a, epilogue) = (Source::new(operands.a.matrix), operands.epilogue);
         let a = match operands.a.encoding {
             Encoding::AsStored => a.quantized(quantization(operands.a.tables)),
@@ -25,11 +40,12 @@ fn check(case: &Case, contexts: &[Context]) -> usize {
             Encoding::Dynamic(to, granularity) => a.quantize_dynamically(to, granularity),
         };
         let b = Weights::quantized(operands.b.matrix, quantization(operands.b.tables));
-        let packed = case.packed.then(|| PackedWeights::new(context, b).unwrap());
+        let packed = (form == Form::Packed).then(|| PackedWeights::new(context, b).unwrap());
 
         let matmul = Matmul::new(a, packed.as_ref().map_or(b, Weights::from))
             .quantize_output(quantization(epilogue.output));
         let matmul = matmul.alpha(epilogue.alpha).beta(epilogue.beta).post_ops(epilogue.post_ops);
+        let matmul = if form == Form::BatchInvariant { matmul.batch_invariant() } else { matmul };
         let execution = epilogue.bias.map_or(matmul, |bias| matmul.bias(bias)).run(context, output).unwrap();
         assert_ran_on(context, execution);
         threads.set(threads.get().max(execution.threads()));
@@ -50,6 +66,18 @@ fn small_f32_products_match_the_reference() {
 #[test]
 fn small_products_of_any_formats_match_it() {
     check_property(2500, Case::any(shapes_up_to(40, 150, 150), Formats::any()), check_on_one_thread);
+}
+
+/// Packed weights give a row the same bits in any batch, so this shows that these do too.
+#[test]
+fn plain_weights_can_give_the_bits_of_packed_ones() {
+    let whole_blocks = (1..20usize, 1..12usize, 16..200usize).prop_map(|(m, blocks, n)| (m, 32 * blocks, n));
+    let shapes = prop_oneof![2 => whole_blocks, 1 => (1..20usize, 1..300usize, 16..200usize)];
+    check_property(1500, Case::any(shapes, Formats::any()), |case| {
+        for [context, ..] in crate::own_levels() {
+            check_forms(&case, [Form::Packed, Form::BatchInvariant].map(|form| (context, form)));
+        }
+    });
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl StoredTables {
     /// Views of them.
     pub fn view(&self) -> Tables<'_> {
         let [scales, zero_points, offsets] = self.0.each_ref().map(|table| table.as_ref().map(Stored::view));
-        Tables { scales, zero_points, offsets }
+        Tables { scales, zero_points, offsets, group_size: None }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use proptest::prelude::*;
 use zendnnl_base::DataType::{F32, Q4_0, Q8_0};
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
+use zendnnl_base::quantization::Tables;
 use zendnnl_base::{Binary, Eltwise, Granularity, MatrixMut, PostOp};
 use zendnnl_reference::{Data, Matmul};
 
@@ -42,7 +43,7 @@ enum Step {
 /// The description of a product.
 #[derive(Clone, Debug)]
 pub struct Case {
-    /// M, K and N. K is rounded up to whole groups.
+    /// M, K and N. K is rounded up to whole groups, unless their size is stated.
     pub shape: (usize, usize, usize),
     /// Whether B is to be packed.
     pub packed: bool,
@@ -52,6 +53,8 @@ pub struct Case {
     pub batches: (usize, usize),
     /// Whether tables and post-op operands have a matrix for each of a batch.
     batches_tables: bool,
+    /// Whether the tables state the size of their groups, so that the last may be short.
+    states_group_size: bool,
     /// Of A, of B, and of their tables.
     storage: [Storage; 3],
     output_gap: usize,
@@ -110,12 +113,12 @@ impl Case {
         ];
         let batches = prop_oneof![4 => Just((1, 1)), 1 => proptest::sample::select(&[(3, 3), (3, 1), (1, 2), (2, 4), (4, 2)][..])];
         let storage = ([(); 3].map(|()| Storage::any()), 0..3usize);
-        (shape, formats, batches, any::<(bool, bool)>(), storage, epilogue, any::<u32>()).prop_map(
+        (shape, formats, batches, any::<(bool, bool, bool)>(), storage, epilogue, any::<u32>()).prop_map(
             |(
                 shape,
                 formats,
                 batches,
-                (packed, batches_tables),
+                (packed, batches_tables, states_group_size),
                 (storage, output_gap),
                 (alpha, beta, has_bias, steps),
                 seed,
@@ -127,6 +130,7 @@ impl Case {
                     formats,
                     batches,
                     batches_tables,
+                    states_group_size,
                     storage,
                     output_gap,
                     alpha,
@@ -149,8 +153,11 @@ impl Case {
         let (&Self { formats, seed, shape: (m, k, n), batches: (a_batch, b_batch), .. }, batch) =
             (self, self.batch());
         let [a_storage, mut b_storage, table_storage] = self.storage;
-        b_storage.transposed |= matches!(formats.b.data_type, Q8_0 | Q4_0);
-        let k = if formats.has_groups() { k.next_multiple_of(formats.group) } else { k };
+        let is_ggml = matches!(formats.b.data_type, Q8_0 | Q4_0);
+        b_storage.transposed |= is_ggml;
+        let group_size = (self.states_group_size && !is_ggml).then_some(formats.group);
+        let k =
+            if formats.has_groups() && group_size.is_none() { k.next_multiple_of(formats.group) } else { k };
         let encoding = match formats.encoding {
             Encoding::Dynamic(to, Granularity::Group(_)) => {
                 Encoding::Dynamic(to, Granularity::Group(formats.group))
@@ -166,7 +173,7 @@ impl Case {
         let entries = |spread, lines| match spread {
             Spread::Tensor => (1, 1),
             Spread::Line => (lines, 1),
-            Spread::Group => (lines, k / formats.group),
+            Spread::Group => (lines, k.div_ceil(formats.group)),
         };
         let by_rows = |batch, (lines, groups)| (items(batch), lines, groups);
         let by_cols = |batch, (lines, groups)| (items(batch), groups, lines);
@@ -181,7 +188,7 @@ impl Case {
             formats.output.tables(seed + 12, formats.output.data_type, table_storage, |spread| {
                 by_cols(batch, entries(spread, n))
             });
-        a.tables = a_tables.view();
+        a.tables = Tables { group_size, ..a_tables.view() };
 
         let operand = |(step, seed): (&Step, u64)| match *step {
             Step::Binary { one_row, one_col, storage, .. } => {
@@ -207,8 +214,11 @@ impl Case {
             output,
             ..Epilogue::default()
         };
-        let operands =
-            Operands { a, b: PlainWeights { matrix: b.view(), tables: b_tables.view() }, epilogue };
+        let operands = Operands {
+            a,
+            b: PlainWeights { matrix: b.view(), tables: Tables { group_size, ..b_tables.view() } },
+            epilogue,
+        };
 
         let mut outputs = variants.into_iter().map(|variant| {
             let mut output = self.initial_output();

@@ -9,6 +9,9 @@ use crate::{Accuracy, Granularity, Matrix, PostOp, post_op};
 
 const QUANTIZED_WEIGHTS: &[DataType] = &[S8, U8, S4, U4, Q8_0, Q4_0];
 
+/// The most bytes whose own sum fits 32 bits, as taking the zero points out of a product needs.
+pub const MAX_INTEGER_DEPTH: usize = 1 << 24;
+
 /// The left-hand operand.
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a> {
@@ -62,12 +65,12 @@ impl Source<'_> {
         self.tables.scales.is_some() || matches!(self.encoding, Encoding::Dynamic(..))
     }
 
-    /// Checks it, and returns the number of groups in a row.
+    /// Checks it, and returns the size of the groups in a row.
     fn check(&self) -> Result<usize> {
         let (stored, k) = (self.matrix.data_type(), self.matrix.cols());
         match self.encoding {
             Encoding::AsStored if self.tables.is_empty() => {
-                return data_type::check("a", stored, &[F32, Bf16, F16, S8, U8]).map(|()| 1);
+                return data_type::check("a", stored, &[F32, Bf16, F16, S8, U8]).map(|()| k.max(1));
             }
             Encoding::AsStored => data_type::check("a with scales or zero points", stored, &[S8, U8])?,
             Encoding::Static(to) | Encoding::Dynamic(to, _) => {
@@ -76,20 +79,18 @@ impl Source<'_> {
             }
         }
         match self.encoding {
-            Encoding::Dynamic(_, Granularity::Group(size)) if size == 0 || !k.is_multiple_of(size) => {
-                Err(invalid("a's group size", format_args!("a divisor of its {k} columns"), size))
-            }
-            Encoding::Dynamic(_, Granularity::Group(size)) => Ok((k / size).max(1)),
-            Encoding::Dynamic(..) => Ok(1),
+            Encoding::Dynamic(_, Granularity::Group(0)) => Err(invalid("a's group size", "1 or more", 0)),
+            Encoding::Dynamic(_, Granularity::Group(size)) => Ok(size.min(k).max(1)),
+            Encoding::Dynamic(..) => Ok(k.max(1)),
             Encoding::Static(_) => {
                 let (_, groups) = self.tables.check("a", &self.matrix, Shapes::AlongRows)?;
-                self.tables.check_as_target("a").map(|()| groups)
+                self.tables.check_as_target("a").map(|()| self.tables.span(k, groups))
             }
             Encoding::AsStored => self
                 .tables
                 .check_no_offsets("a")
                 .and(self.tables.check("a", &self.matrix, Shapes::AlongRows))
-                .map(|shape| shape.1),
+                .map(|(_, groups)| self.tables.span(k, groups)),
         }
     }
 }
@@ -122,10 +123,18 @@ pub struct WeightsInfo {
     pub k: usize,
     /// The columns.
     pub n: usize,
-    /// The groups in a column.
-    pub groups: usize,
+    /// The rows in each group but the last, which may have fewer. Without groups it is K, or 1 if K is zero.
+    pub group_size: usize,
     /// Of the scales, zero points and offsets: the type, and whether there is one for each group.
     pub tables: [Option<(DataType, bool)>; 3],
+}
+
+impl WeightsInfo {
+    /// Whether a column has more than one group.
+    #[inline]
+    pub fn has_groups(&self) -> bool {
+        self.group_size < self.k
+    }
 }
 
 impl PlainWeights<'_> {
@@ -133,7 +142,7 @@ impl PlainWeights<'_> {
     #[inline]
     pub fn check(&self) -> Result<WeightsInfo> {
         let RawMatrix { data_type, batch, rows: k, cols: n, row_stride, .. } = (&self.matrix).into();
-        let mut info = WeightsInfo { data_type, batch, k, n, groups: 1, tables: [None; 3] };
+        let mut info = WeightsInfo { data_type, batch, k, n, group_size: k.max(1), tables: [None; 3] };
         if matches!(data_type, Q8_0 | Q4_0) {
             if !self.tables.is_empty() {
                 return Err(invalid(
@@ -146,13 +155,13 @@ impl PlainWeights<'_> {
                 let expected = "blocks that run along K: the transpose of the N x K matrix that GGML stores";
                 return Err(invalid("b", expected, "blocks that run along N"));
             }
-            info.groups = (k / GGML_BLOCK).max(1);
-            info.tables[0] = Some((F16, info.groups > 1)).filter(|_| k > 0);
+            info.group_size = GGML_BLOCK.min(info.group_size);
+            info.tables[0] = Some((F16, info.has_groups())).filter(|_| k > 0);
         } else if self.tables.is_empty() {
             data_type::check("b", data_type, &[F32, Bf16, F16, S8, U8, S4, U4, Q8_0, Q4_0])?;
         } else {
             data_type::check("b with scales or zero points", data_type, &[S8, U8, S4, U4])?;
-            info.groups = self.tables.check("b", &self.matrix, Shapes::AlongCols)?.0;
+            info.group_size = self.tables.span(k, self.tables.check("b", &self.matrix, Shapes::AlongCols)?.0);
             // With no rows, a table may have none either.
             info.tables = self
                 .tables
@@ -217,14 +226,14 @@ pub struct Shape {
     pub k: usize,
     /// The columns of B and of the output.
     pub n: usize,
-    /// The groups in a row of A.
-    pub a_groups: usize,
+    /// As [`WeightsInfo::group_size`], for a row of A.
+    pub a_group_size: usize,
 }
 
 /// Checks that the operands of a product fit one another.
 #[inline]
 pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<Shape> {
-    let (m, k, n, a_groups) = (a.matrix.rows(), a.matrix.cols(), b.n, a.check()?);
+    let (m, k, n, a_group_size) = (a.matrix.rows(), a.matrix.cols(), b.n, a.check()?);
     if b.k != k {
         return Err(invalid("b", format_args!("{k} rows, as a is {m}x{k}"), format_args!("{}x{n}", b.k)));
     }
@@ -235,14 +244,19 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
             QUANTIZED_WEIGHTS,
         )?;
     }
-    if a_groups > 1 && b.groups > 1 && a_groups != b.groups {
-        let expected = format_args!("that of b, {}, or no groups", k / b.groups);
-        return Err(invalid("a's group size", expected, k / a_groups));
+    if a_group_size < k && b.has_groups() && a_group_size != b.group_size {
+        let expected = format_args!("that of b, {}, or no groups", b.group_size);
+        return Err(invalid("a's group size", expected, a_group_size));
     }
     let is_unscaled = !a.compute_type().is_float() && !a.is_scaled() && b.tables[0].is_none();
-    if is_unscaled && a_groups.max(b.groups) > 1 && output.data_type() == S32 {
+    let has_groups = a_group_size < k || b.has_groups();
+    if is_unscaled && has_groups && output.data_type() == S32 {
         let expected = "scales, or an output that is not s32, as groups are added up in f32";
         return Err(unsupported("groups of zero points", expected, "neither"));
+    }
+
+    if !a.compute_type().is_float() && !has_groups && b.tables[2].is_none() {
+        check_integer_depth(k, output.data_type())?;
     }
 
     let (fewer, batch) = (a.matrix.batch().min(b.batch), a.matrix.batch().max(b.batch));
@@ -262,7 +276,18 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
         return Err(invalid("output", format_args!("a batch of {batch}"), output.batch()));
     }
     check_epilogue(epilogue, output)?;
-    Ok(Shape { batch, m, k, n, a_groups })
+    Ok(Shape { batch, m, k, n, a_group_size })
+}
+
+/// Refuses a sum of so many integers that it could wrap, unless it goes to an output that may.
+#[inline]
+pub fn check_integer_depth(depth: usize, output: DataType) -> Result<()> {
+    if depth > MAX_INTEGER_DEPTH && output != S32 {
+        let expected =
+            format_args!("at most {MAX_INTEGER_DEPTH} integers in a sum that is stored as {output}");
+        return Err(invalid("a's columns", expected, depth));
+    }
+    Ok(())
 }
 
 #[inline]

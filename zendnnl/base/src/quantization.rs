@@ -9,7 +9,7 @@ use crate::{DataType, Matrix};
 /// Each of the three is a matrix whose shape says how many elements share a value. For K×N weights,
 /// 1×1 is one for the tensor, 1×N one for each channel, and G×N one for each group of K/G values in a
 /// column, however the weights lie in memory. For M×K activations, M×1 is one for each token, and M×G
-/// one for each group. Those of a batch have a batch of one, or of the same size.
+/// one for each group. Where the groups do not divide K, [state their size](Self::group_size). Those of a batch have a batch of one, or of the same size.
 ///
 /// The default is a scale of 1, and no zero point or offset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +34,13 @@ impl<'a> Quantization<'a> {
     pub fn offsets(self, offsets: Matrix<'a>) -> Self {
         Self(Tables { offsets: Some(offsets), ..self.0 })
     }
+
+    /// States how many elements are in a group, so that the last group may be shorter. A side of K then has
+    /// K/`size` groups, rounded up. Without this, the groups divide it evenly.
+    #[inline]
+    pub fn group_size(self, size: usize) -> Self {
+        Self(Tables { group_size: Some(size), ..self.0 })
+    }
 }
 
 /// Which of the activations of a product share a scale that is computed from them.
@@ -44,7 +51,7 @@ pub enum Granularity {
     Tensor,
     /// Each row.
     Token,
-    /// Each run of this many in a row.
+    /// Each run of this many in a row. The last may be shorter.
     Group(usize),
 }
 
@@ -57,6 +64,8 @@ pub struct Tables<'a> {
     pub zero_points: Option<Matrix<'a>>,
     /// What is added after them.
     pub offsets: Option<Matrix<'a>>,
+    /// The elements in each group but the last, if that is stated.
+    pub group_size: Option<usize>,
 }
 
 #[doc(hidden)]
@@ -93,13 +102,26 @@ impl<'a> Tables<'a> {
         [self.scales.as_ref(), self.zero_points.as_ref(), self.offsets.as_ref()]
     }
 
+    /// How many elements share an entry, along a side of `length` elements where a checked table has `entries`.
+    #[inline]
+    pub fn span(&self, length: usize, entries: usize) -> usize {
+        match self.group_size {
+            _ if entries <= 1 => length.max(1),
+            Some(size) if entries < length => size,
+            _ => length / entries,
+        }
+    }
+
     /// Checks the tables of `operand`, and returns their greatest number of rows and of columns.
     pub fn check(&self, name: &str, operand: &Matrix<'_>, shapes: Shapes) -> Result<(usize, usize)> {
         let kinds = [("scales", FLOATS), ("zero points", INTEGERS), ("offsets", FLOATS)];
+        if self.group_size == Some(0) {
+            return Err(invalid(format_args!("{name}'s group size"), "1 or more", 0));
+        }
         let mut finest = (1, 1);
         for (table, (kind, types)) in self.each().into_iter().zip(kinds) {
             let Some(table) = table else { continue };
-            check_table(format_args!("{name}'s {kind}"), table, types, operand, shapes)?;
+            check_table(format_args!("{name}'s {kind}"), table, types, operand, shapes, self.group_size)?;
 
             let disagree = |known: usize, own: usize| known > 1 && own > 1 && known != own;
             if !matches!(shapes, Shapes::Blocks)
@@ -150,11 +172,13 @@ pub(crate) fn check_table(
     types: &[DataType],
     operand: &Matrix<'_>,
     shapes: Shapes,
+    group_size: Option<usize>,
 ) -> Result<()> {
     data_type::check(argument, table.data_type(), types)?;
     let ((r, c), (rows, cols)) = ((table.rows(), table.cols()), (operand.rows(), operand.cols()));
     let divides = |count: usize, length: usize| {
-        count == 1 || count == length || (length > 0 && length.is_multiple_of(count))
+        let is_even = length > 0 && length.is_multiple_of(count);
+        count == 1 || count == length || group_size.map_or(is_even, |size| count == length.div_ceil(size))
     };
     let fits = match shapes {
         Shapes::AlongRows => (r, c) == (1, 1) || (r == rows && divides(c, cols)),
@@ -163,11 +187,20 @@ pub(crate) fn check_table(
         Shapes::Blocks => divides(r, rows) && divides(c, cols),
     };
     if !fits {
-        let expected = match shapes {
-            Shapes::AlongRows => format!("1x1, {rows}x1, or {rows}xG where G divides {cols}"),
-            Shapes::AlongCols => format!("1x1, 1x{cols}, or Gx{cols} where G divides {rows}"),
-            Shapes::Broadcast => format!("1x1, 1x{cols}, {rows}x1 or {rows}x{cols}"),
-            Shapes::Blocks => format!("a shape whose sides divide those of {rows}x{cols}"),
+        let groups = |length: usize| match group_size {
+            Some(size) => format!("G is {}, for groups of {size}", length.div_ceil(size)),
+            None => format!("G divides {length}, unless a group size is stated"),
+        };
+        let expected = match (shapes, group_size) {
+            (Shapes::AlongRows, _) => format!("1x1, {rows}x1, or {rows}xG where {}", groups(cols)),
+            (Shapes::AlongCols, _) => format!("1x1, 1x{cols}, or Gx{cols} where {}", groups(rows)),
+            (Shapes::Broadcast, _) => format!("1x1, 1x{cols}, {rows}x1 or {rows}x{cols}"),
+            (Shapes::Blocks, None) => format!("a shape whose sides divide those of {rows}x{cols}"),
+            (Shapes::Blocks, Some(size)) => {
+                format!(
+                    "sides with one entry, one for each of {rows}x{cols}, or one for each group of {size}"
+                )
+            }
         };
         return Err(invalid(argument, expected, format_args!("{r}x{c}")));
     }

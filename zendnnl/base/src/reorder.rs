@@ -28,7 +28,7 @@ pub fn check_dynamic(
     zero_points: Option<&Matrix<'_>>,
 ) -> Result<()> {
     data_type::check("source", source.data_type(), FLOATS)?;
-    check_table(format_args!("scales"), scales, FLOATS, source, Shapes::Blocks)?;
+    check_table(format_args!("scales"), scales, FLOATS, source, Shapes::Blocks, None)?;
     let Some(zero_points) = zero_points else {
         return data_type::check("output without zero points", data_type, &[S8, S4]);
     };

@@ -875,7 +875,8 @@ zendnnl_status zendnnl_prepack_size(const struct zendnnl_call *call,
                                     size_t *bytes);
 
 /// Packs K x N weights, without their scales, into the caller's memory, which may be theirs. It is read fastest from
-/// a multiple of 64. The layout is private and differs between instruction sets and releases, so do not store it.
+/// a multiple of 64. It suits every context on this CPU. The layout is private and differs between CPUs and releases,
+/// so do not store it.
 zendnnl_status zendnnl_prepack(const struct zendnnl_call *call,
                                const struct zendnnl_tensor *b,
                                void *packed,

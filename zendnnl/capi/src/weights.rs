@@ -52,15 +52,16 @@ pub unsafe extern "C" fn zendnnl_prepack_size(
     b: *const zendnnl_tensor,
     bytes: *mut usize,
 ) -> zendnnl_status {
-    call::run("zendnnl_prepack_size", call, |context| {
+    call::run("zendnnl_prepack_size", call, |_| {
         Op::require_packing()?;
         let b = required("b", b)?.outline("b")?.as_matrix()?;
-        args::give(bytes, || prepacked::size(machine(context), &b)).map(|()| Report::default())
+        args::give(bytes, || prepacked::size(&b)).map(|()| Report::default())
     })
 }
 
 /// Packs K x N weights, without their scales, into the caller's memory, which may be theirs. It is read fastest from
-/// a multiple of 64. The layout is private and differs between instruction sets and releases, so do not store it.
+/// a multiple of 64. It suits every context on this CPU. The layout is private and differs between CPUs and releases,
+/// so do not store it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_prepack(
     call: *const zendnnl_call,
@@ -71,7 +72,7 @@ pub unsafe extern "C" fn zendnnl_prepack(
     call::run("zendnnl_prepack", call, |context| {
         Op::require_packing()?;
         let b = View::NOWHERE.matrix("b", required("b", b)?)?;
-        check_room(prepacked::size(machine(context), &b)?, packed, bytes)?;
+        check_room(prepacked::size(&b)?, packed, bytes)?;
         prepacked::write(machine(context), &b, packed.cast()).map(|()| Report::default())
     })
 }
@@ -84,11 +85,11 @@ pub unsafe extern "C" fn zendnnl_unpack(
     bytes: usize,
     b: *const zendnnl_tensor,
 ) -> zendnnl_status {
-    call::run("zendnnl_unpack", call, |context| {
+    call::run("zendnnl_unpack", call, |_| {
         Op::require_packing()?;
         let mut b = required("b", b)?.view("b")?.as_matrix_mut()?;
-        check_room(prepacked::size(machine(context), &b.as_matrix())?, packed, bytes)?;
-        prepacked::read(machine(context), packed.cast(), &mut b).map(|()| Report::default())
+        check_room(prepacked::size(&b.as_matrix())?, packed, bytes)?;
+        prepacked::read(packed.cast(), &mut b).map(|()| Report::default())
     })
 }
 

@@ -40,13 +40,20 @@ pub unsafe fn load_floats<S: Simd>(simd: S, data_type: DataType, from: *const u8
             F32 => load_bits(simd, F32, from, count).as_floats(),
             Bf16 => (load_bits(simd, Bf16, from, count) << 16).as_floats(),
             F16 if count == S::LANES => simd.load_f16(from.cast()),
-            F16 => {
-                let mut padded = [0; MAX_LANES];
-                simd.store_u16(padded.as_mut_ptr(), simd.load_first_u16(from.cast(), count));
-                simd.load_f16(padded.as_ptr())
-            }
+            F16 => widen_f16(simd, simd.load_first_u16(from.cast(), count)),
             _ => load_ints(simd, data_type, from, count).to_float(),
         }
+    }
+}
+
+/// The floats of lanes that each hold the bits of an f16, with zeros above them.
+#[inline(always)]
+pub fn widen_f16<S: Simd>(simd: S, bits: S::I32) -> S::F32 {
+    let mut halves = [0; MAX_LANES];
+    // SAFETY: the array holds a whole vector.
+    unsafe {
+        simd.store_u16(halves.as_mut_ptr(), bits);
+        simd.load_f16(halves.as_ptr())
     }
 }
 

@@ -1,13 +1,12 @@
 //! Matrix multiplication, one element at a time.
 
 use zendnnl_base::DataType::{F32, Q4_0, Q8_0, S32};
-use zendnnl_base::data_type::integer_range;
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{Eltwise, Granularity, Matrix, PostOp};
 
 use crate::estimate::{ROUNDING, TINY};
-use crate::output::{self, Mismatch, Place, covering, element};
+use crate::output::{self, Mismatch, Place, covering, element, entry_for};
 use crate::quantization::{Grid, Number};
 use crate::{Estimate, epilogue};
 
@@ -120,7 +119,7 @@ impl Matmul<'_> {
                 Encoding::AsStored => Number::of(matrix, tables, place),
                 Encoding::Static(to) => {
                     let entry = |table: Option<Matrix<'_>>, absent| {
-                        table.map_or(absent, |table| covering(&table, matrix, place))
+                        table.map_or(absent, |table| entry_for(tables, &table, matrix, place))
                     };
                     Grid { scale: entry(tables.scales, 1.0), zero_point: entry(tables.zero_points, 0.0) }
                         .quantize(x, to)
@@ -130,7 +129,7 @@ impl Matmul<'_> {
                     if tensor_grid.is_none() && col % size == 0 {
                         own_grid = Some(Grid::of_block(
                             matrix,
-                            [item..item + 1, row..row + 1, col..col + size],
+                            [item..item + 1, row..row + 1, col..k.min(col.saturating_add(size))],
                             to,
                             F32,
                         ));
@@ -154,20 +153,16 @@ impl Matmul<'_> {
         Estimate { value, error: 2.0 * ROUNDING * (2.0 + growth) * magnitude + k * TINY }
     }
 
-    /// The sum is exact modulo 2³². So is all that follows, for as long as it is done in integers.
-    /// Only a scaled sum whose zero point lies outside its type is one of floats.
+    /// The sum is exact, and so is all that follows for as long as it is done in integers. It wraps only if it
+    /// is still an integer when it reaches an s32 output.
     fn integer_result(&self, a: &[Number], b: &[Number], output: &Matrix<'_>, place: Place) -> Estimate {
         let Epilogue { alpha, beta, mut bias, post_ops, output: tables, .. } = self.epilogue;
-        let wrap = |x: f64| x as i64 as i32;
-        let mut sum = a
-            .iter()
-            .zip(b)
-            .fold(0i32, |sum, (a, b)| sum.wrapping_add(wrap(a.steps).wrapping_mul(wrap(b.steps))));
+        let mut sum: i128 = a.iter().zip(b).map(|(a, b)| a.steps as i128 * b.steps as i128).sum();
 
         let is_scaled = self.a.is_scaled() || self.b.tables.scales.is_some() || alpha != 1.0;
         if !is_scaled {
             if let Some(bias) = bias.take_if(|bias| !bias.data_type().is_float()) {
-                sum = sum.wrapping_add(wrap(covering(&bias, output, place)));
+                sum += covering(&bias, output, place) as i128;
             }
             let only_relu = post_ops.iter().all(|post_op| matches!(post_op, PostOp::Eltwise(Eltwise::Relu)));
             if output.data_type() == S32
@@ -177,19 +172,16 @@ impl Matmul<'_> {
                 && (beta == 0.0 || tables.zero_points.is_none())
                 && tables.scales.is_none()
             {
-                sum = sum.wrapping_add(if beta == 0.0 { 0 } else { wrap(element(&self.old_output, place)) });
+                let sum =
+                    (sum + if beta == 0.0 { 0 } else { element(&self.old_output, place) as i128 }) as i32;
                 return Estimate::exact(if post_ops.is_empty() { sum } else { sum.max(0) }.into());
             }
-        }
-        let (least, greatest) = integer_range(self.a.compute_type()).expect("the sums are integers");
-        if is_scaled && a.iter().any(|a| !(least.into()..=greatest.into()).contains(&a.zero_point)) {
-            return self.finish(self.dot(a, b), bias, output, place);
         }
         let scales = [b, a].map(|numbers| numbers.first().map_or(1.0, |number| number.scale));
         let scaled = scales
             .into_iter()
             .filter(|&scale| scale != 1.0)
-            .fold(Estimate::in_f32(sum.into()), Estimate::times);
+            .fold(Estimate::in_f32(sum as f64), Estimate::times);
         self.finish(scaled, bias, output, place)
     }
 

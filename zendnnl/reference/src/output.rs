@@ -44,6 +44,18 @@ pub(crate) fn covering(table: &Matrix<'_>, whole: &Matrix<'_>, (item, row, col):
     element(table, (item, row * table.rows() / whole.rows(), col * table.cols() / whole.cols()))
 }
 
+/// The same for one of `tables`, whose groups may have a stated size.
+pub(crate) fn entry_for(tables: &Tables<'_>, table: &Matrix<'_>, whole: &Matrix<'_>, place: Place) -> f64 {
+    let Some(size) = tables.group_size else { return covering(table, whole, place) };
+    let index = |index: usize, entries: usize, length: usize| match entries {
+        1 => 0,
+        _ if entries == length => index,
+        _ => index / size,
+    };
+    let (item, row, col) = place;
+    element(table, (item, index(row, table.rows(), whole.rows()), index(col, table.cols(), whole.cols())))
+}
+
 /// Every place of a matrix.
 pub(crate) fn places(matrix: &Matrix<'_>) -> impl Iterator<Item = Place> + use<> {
     let (batch, rows, cols) = (matrix.batch(), matrix.rows(), matrix.cols());
@@ -63,8 +75,8 @@ pub(crate) fn verify(
     x: Estimate,
 ) -> Result<(), Mismatch> {
     let (data_type, actual) = (output.data_type(), element(output, place));
-    let x = tables.scales.map_or(x, |scales| x.over(covering(&scales, output, place)));
-    let zero_point = tables.zero_points.map(|zero_points| covering(&zero_points, output, place));
+    let x = tables.scales.map_or(x, |scales| x.over(entry_for(tables, &scales, output, place)));
+    let zero_point = tables.zero_points.map(|zero_points| entry_for(tables, &zero_points, output, place));
 
     let (expected, is_right) = match integer_range(data_type) {
         Some((least, greatest)) => {

@@ -7,7 +7,7 @@ use zendnnl_base::data_type::integer_range;
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{DataType, Matrix};
 
-use crate::output::{Place, covering, element, round};
+use crate::output::{Place, element, entry_for, round};
 
 /// An element that stands for `steps`·`scale` + `offset`.
 #[derive(Clone, Copy, Default)]
@@ -15,19 +15,17 @@ pub(crate) struct Number {
     pub steps: f64,
     pub scale: f64,
     pub offset: f64,
-    /// What was taken from the stored number to give the steps.
-    pub zero_point: f64,
 }
 
 impl Number {
     pub fn of(matrix: &Matrix<'_>, tables: &Tables<'_>, (item, row, col): Place) -> Self {
         let place = (item % matrix.batch(), row, col);
-        let entry =
-            |table: Option<Matrix<'_>>, absent| table.map_or(absent, |table| covering(&table, matrix, place));
+        let entry = |table: Option<Matrix<'_>>, absent| {
+            table.map_or(absent, |table| entry_for(tables, &table, matrix, place))
+        };
         let zero_point = entry(tables.zero_points, 0.0);
         Self {
             steps: element(matrix, place) - zero_point,
-            zero_point,
             scale: entry(tables.scales, 1.0),
             offset: entry(tables.offsets, 0.0),
         }
@@ -102,11 +100,6 @@ impl Grid {
         let steps = f64::from((x as f32 / self.scale as f32).round_ties_even());
         let stored =
             (if steps.is_nan() { 0.0 } else { steps } + self.zero_point).clamp(least.into(), greatest.into());
-        Number {
-            steps: stored - self.zero_point,
-            scale: self.scale,
-            offset: 0.0,
-            zero_point: self.zero_point,
-        }
+        Number { steps: stored - self.zero_point, scale: self.scale, offset: 0.0 }
     }
 }

@@ -123,6 +123,11 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
+        fn zip(self, a: I32x8, b: I32x8) -> [I32x8; 2] {
+            let (low, high) = (_mm256_unpacklo_epi32(a.0, b.0), _mm256_unpackhi_epi32(a.0, b.0));
+            [I32x8(_mm256_permute2x128_si256::<0x20>(low, high)), I32x8(_mm256_permute2x128_si256::<0x31>(low, high))]
+        }
+
         fn transpose(self, square: &mut [F32x8; MAX_LANES]) {
             // Each 4x4 corner is transposed within its 128 bits; then the corners change places.
             let mut corners = [_mm256_setzero_ps(); 8];

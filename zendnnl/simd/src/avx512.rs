@@ -121,6 +121,12 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
+        fn zip(self, a: I32x16, b: I32x16) -> [I32x16; 2] {
+            let lower = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let upper = _mm512_add_epi32(lower, _mm512_set1_epi32(8));
+            [I32x16(_mm512_permutex2var_epi32(a.0, lower, b.0)), I32x16(_mm512_permutex2var_epi32(a.0, upper, b.0))]
+        }
+
         fn transpose(self, square: &mut [F32x16; MAX_LANES]) {
             // Each 4x4 block is transposed within its 128 bits; then the blocks change places.
             let mut blocks = [_mm512_setzero_ps(); 16];

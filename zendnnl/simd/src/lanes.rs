@@ -98,6 +98,11 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
             column.0 = from_fn(|j| rows[j].0[i]);
         }
     }
+
+    #[inline(always)]
+    fn zip(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2] {
+        [0, N / 2].map(|first| I32xN(from_fn(|i| [a, b][i % 2].0[first + i / 2])))
+    }
 }
 
 impl<const N: usize, const FUSED: bool> F32xN<N, FUSED> {

@@ -101,6 +101,8 @@ impl Simd for Neon {
     }
 
     intrinsics! {
+        fn zip(self, a: I32x4, b: I32x4) -> [I32x4; 2] { [I32x4(vzip1q_s32(a.0, b.0)), I32x4(vzip2q_s32(a.0, b.0))] }
+
         fn transpose(self, square: &mut [F32x4; MAX_LANES]) {
             let [a, b, c, d, ..] = square;
             let (ac, bd) = (vzipq_f32(a.0, c.0), vzipq_f32(b.0, d.0));

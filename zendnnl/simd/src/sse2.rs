@@ -85,6 +85,10 @@ impl Simd for Sse2 {
     }
 
     intrinsics! {
+        fn zip(self, a: I32x4, b: I32x4) -> [I32x4; 2] {
+            [I32x4(_mm_unpacklo_epi32(a.0, b.0)), I32x4(_mm_unpackhi_epi32(a.0, b.0))]
+        }
+
         fn transpose(self, square: &mut [F32x4; MAX_LANES]) {
             let [a, b, c, d, ..] = square;
             _MM_TRANSPOSE4_PS(&mut a.0, &mut b.0, &mut c.0, &mut d.0);

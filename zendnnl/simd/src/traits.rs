@@ -181,6 +181,9 @@ pub trait Simd: Target + Vectors {
     /// Transposes the square that the first `LANES` vectors form. Only bits are moved.
     fn transpose(self, square: &mut [Self::F32; MAX_LANES]);
 
+    /// The lanes of `a` and `b` in turn: first those of their lower halves, and then those of their upper ones.
+    fn zip(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2];
+
     /// Loads the start of a slice, padded with zeros if it is short.
     #[inline(always)]
     fn load_slice(self, from: &[f32]) -> Self::F32 {

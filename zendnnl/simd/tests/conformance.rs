@@ -149,6 +149,10 @@ on_every_level! {
             assert_eq!(bits(&lanes(simd, vector)), bits(&line(&|row| element(row, col))));
         }
 
+        let (a, b) = (&words(1)[8..][..S::LANES], &words(2)[8..][..S::LANES]);
+        let zipped = simd.zip(load_ints(simd, a), load_ints(simd, b)).map(|half| int_lanes(simd, half));
+        assert_eq!(zipped.concat(), a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
+
         if S::LOOKS_UP {
             let indices = &words(3)[..S::LANES];
             let found = simd.look_up(&std::array::from_fn(|col| element(0, col)), load_ints(simd, indices));

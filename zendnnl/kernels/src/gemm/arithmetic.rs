@@ -50,6 +50,17 @@ pub trait Arithmetic {
         b: I32<Self::Simd>,
     ) -> I32<Self::Simd>;
 
+    /// The same, in a form that lets the compiler broadcast `a` from memory within the instruction.
+    #[inline(always)]
+    fn add_broadcast_product(
+        target: Self::Target,
+        sum: I32<Self::Simd>,
+        a: I32<Self::Simd>,
+        b: I32<Self::Simd>,
+    ) -> I32<Self::Simd> {
+        Self::add_product(target, sum, a, b)
+    }
+
     /// The start of a sum that is to have `bias` in it.
     #[inline(always)]
     fn begin(simd: Self::Simd, bias: i32) -> I32<Self::Simd> {
@@ -73,6 +84,11 @@ impl<S: Simd> Arithmetic for Fma<S> {
     #[inline(always)]
     fn add_product(_: S, sum: S::I32, a: S::I32, b: S::I32) -> S::I32 {
         sum.as_floats().add_product(a.as_floats(), b.as_floats()).to_bits()
+    }
+
+    #[inline(always)]
+    fn add_broadcast_product(_: S, sum: S::I32, a: S::I32, b: S::I32) -> S::I32 {
+        a.as_floats().mul_add(b.as_floats(), sum.as_floats()).to_bits()
     }
 }
 

@@ -3,7 +3,7 @@
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::data_type::{self, ELEMENTS, FLOATS};
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{Epilogue, PlainWeights, Shape, Source, WeightsInfo};
+use zendnnl_base::matmul::{Epilogue, PlainWeights, Shape, Source, WeightsInfo, check_integer_depth};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Accuracy, Matrix, MatrixMut, PostOp, Result, post_op};
@@ -99,13 +99,13 @@ impl Brgemm {
         post_op::check_all(&description.post_ops, (1, m, n))?;
 
         let family = Family::of(machine.level);
-        let info = WeightsInfo { data_type: b_type, batch: 1, k, n, groups: 1, tables: [None; 3] };
+        let info = WeightsInfo { data_type: b_type, batch: 1, k, n, group_size: k.max(1), tables: [None; 3] };
         // SAFETY: planning looks only at the geometry.
         let a =
             Source::from(unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), a_type, m, k, a_stride)) });
         let problem = Problem {
             window_run: None,
-            shape: Shape { batch: 1, m, k, n, a_groups: 1 },
+            shape: Shape { batch: 1, m, k, n, a_group_size: k.max(1) },
             a: &a,
             b: &info,
             plain_b: None,
@@ -129,7 +129,15 @@ impl Brgemm {
 
     /// The bytes of one packed B.
     pub fn packed_size(&self) -> usize {
-        self.layout.bytes
+        self.layout.bytes.saturating_add(CACHE_LINE)
+    }
+
+    /// What follows each packed B, to show that it has the layout that this kernel reads.
+    #[inline]
+    fn label(&self) -> [u8; 16] {
+        let PanelLayout { geometry, info, .. } = &self.layout;
+        let fields = [info.k, info.n, info.data_type as usize, geometry.lanes << 16 | geometry.panel_cols];
+        fields.into_iter().fold(0, |label, field| label << 32 | u128::from(field as u32)).to_ne_bytes()
     }
 
     /// Checks and packs one B.
@@ -144,11 +152,12 @@ impl Brgemm {
             ));
         }
         check_bytes("packed b", packed.len(), self.packed_size())?;
-        let panels = Panels { layout: &self.layout, start: packed.as_mut_ptr(), first_row: 0, first_col: 0 };
+        let panels = Panels::whole(&self.layout, packed.as_mut_ptr());
         // SAFETY: both are checked, and the plan's level is that of a machine.
         unsafe {
             (self.plan.family.pack)(&Unpacked::new(&PlainWeights::from(*b), 0), &panels, k, 0..n, true)
         };
+        packed[self.layout.bytes..][..16].copy_from_slice(&self.label());
         Ok(())
     }
 
@@ -193,6 +202,9 @@ impl Brgemm {
     ) -> Result<()> {
         let Description { d_stride, d_type, adds_c, ref post_ops, accuracy, .. } = self.description;
         self.check_parameters(parameters)?;
+        if self.c_type() == S32 {
+            check_integer_depth(self.description.k.saturating_mul(self.description.batch), d_type)?;
+        }
         check_presence("c", adds_c, c.is_some())?;
         let d = self.matrix_within("d", &d.as_matrix(), d_type, d_stride)?;
 
@@ -231,7 +243,7 @@ impl Brgemm {
         unsafe {
             let a =
                 Source::from(raw::view(RawMatrix::new(RawMatrix::from(a).start, *a_type, *m, *k, *a_stride)));
-            let b = Rhs::Packed(&self.layout, b.as_ptr().expose_provenance());
+            let b = Rhs::Packed(&self.layout, b.as_ptr().expose_provenance(), None);
             let job = Job {
                 windows: None,
                 plan: &self.plan,
@@ -253,6 +265,17 @@ impl Brgemm {
     fn check(&self, operands: &Operands<'_>, scratch: &mut [u8]) -> Result<*mut u8> {
         self.check_operands(operands)?;
         check_bytes("scratch", scratch.len(), self.scratch_size())?;
+        for (index, &(_, offset)) in operands.offsets.iter().enumerate() {
+            if !operands.b[offset + self.layout.bytes..].starts_with(&self.label()) {
+                let expected =
+                    format_args!("a B that was packed for this shape and type, at {}", self.plan.family.isa);
+                return Err(invalid(
+                    format_args!("offsets[{index}]"),
+                    expected,
+                    format_args!("other bytes at {offset}"),
+                ));
+            }
+        }
         Ok(scratch.as_mut_ptr().wrapping_add(scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE))
     }
 

@@ -6,11 +6,12 @@ use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::epilogue::Place;
 use super::micro::MAX_TILE_VECTORS;
-use super::panels::Groups;
 use super::source::RowState;
+use super::tables::Groups;
+use super::wide;
 use crate::elements;
 
-const MAX_COLS: usize = MAX_TILE_VECTORS * MAX_LANES;
+pub const MAX_COLS: usize = MAX_TILE_VECTORS * MAX_LANES;
 
 /// What corrects the integer sums of a task, which are of A as s8 by the codes of B.
 #[derive(Clone, Copy)]
@@ -24,8 +25,6 @@ pub struct Corrections {
     pub a_shift: i32,
     /// Whether za may be other than zero.
     pub is_asymmetric: bool,
-    /// Whether anything multiplies the sums.
-    pub is_scaled: bool,
 }
 
 /// The terms that the tiles of a strip share.
@@ -36,6 +35,27 @@ pub struct ColumnTerms {
     /// Σ(b - zb), if A is asymmetric.
     sums: [i32; MAX_COLS],
     scales: [f32; MAX_COLS],
+    pub strip: wide::Strip,
+}
+
+impl ColumnTerms {
+    /// The entry of the caller's table of zero points. `base` is what [`column_terms`] added to it.
+    ///
+    /// # Safety
+    /// The terms have been computed for that column.
+    #[inline]
+    pub unsafe fn zero_point(terms: *const Self, col: usize, base: i32) -> i32 {
+        // SAFETY: that entry is initialised.
+        unsafe { (*terms).zero_points[col] }.wrapping_sub(base)
+    }
+
+    /// # Safety
+    /// The terms have been computed for that column.
+    #[inline]
+    pub unsafe fn scale(terms: *const Self, col: usize) -> f32 {
+        // SAFETY: that entry is initialised.
+        unsafe { (*terms).scales[col] }
+    }
 }
 
 /// What the [`ColumnTerms`] of a strip are made from.
@@ -97,7 +117,7 @@ impl Corrections {
         }
     }
 
-    /// za·Σ(b - zb), for an asymmetric A whose row is not [far](Self::is_far).
+    /// za·Σ(b - zb), for an asymmetric A.
     #[inline(always)]
     pub unsafe fn a_zero_term<S: Simd>(&self, simd: S, row: usize, col: usize) -> S::I32 {
         // SAFETY: the caller vouches for the memory.
@@ -112,36 +132,24 @@ impl Corrections {
         }
     }
 
-    /// Whether za is so far outside its type that it would overflow sums which their scale brings back into range.
-    #[inline(always)]
-    pub unsafe fn is_far(&self, row: usize) -> bool {
-        // SAFETY: the caller vouches for the memory.
-        self.is_asymmetric && self.is_scaled && i8::try_from(unsafe { self.a_zero(row) }).is_err()
-    }
-
-    /// Corrects dense rows of whole vectors in place, whatever za is.
+    /// Corrects dense rows of whole vectors in place, modulo 2³².
     #[inline(always)]
     pub unsafe fn apply<S: Simd>(self, simd: S, place: Place, mut sums: *mut f32, keeps_integers: bool) {
         for row in place.row..place.row + place.rows {
-            // SAFETY: the caller vouches for the memory.
-            unsafe {
-                let (zero, is_far) = (self.a_zero(row), self.is_far(row));
-                let near = if is_far { zero.clamp(-128, 127) } else { zero };
-                for col in (0..place.cols).step_by(S::LANES) {
+            for col in (0..place.cols).step_by(S::LANES) {
+                // SAFETY: the caller vouches for the memory.
+                unsafe {
                     let mut sum = simd.load(sums).to_bits() - self.b_zero_term(simd, row, col);
                     if self.is_asymmetric {
-                        sum = sum - self.column_sums(simd, col) * simd.splat_int(near as i32);
-                    }
-                    let mut x = sum.to_float();
-                    if is_far {
-                        x = self
-                            .column_sums(simd, col)
-                            .to_float()
-                            .mul_add(simd.splat((near - zero) as f32), x);
+                        sum = sum - self.a_zero_term(simd, row, col);
                     }
                     simd.store(
                         sums,
-                        if keeps_integers { sum.as_floats() } else { self.scale(simd, x, row, col) },
+                        if keeps_integers {
+                            sum.as_floats()
+                        } else {
+                            self.scale(simd, sum.to_float(), row, col)
+                        },
                     );
                     sums = sums.add(S::LANES);
                 }
@@ -150,13 +158,13 @@ impl Corrections {
     }
 
     #[inline(always)]
-    unsafe fn row(&self, row: usize) -> RowState {
+    pub unsafe fn row(&self, row: usize) -> RowState {
         // SAFETY: the caller vouches for the memory.
         unsafe { self.rows.add(row - self.first_row).read() }
     }
 
     #[inline(always)]
-    unsafe fn a_zero(&self, row: usize) -> i64 {
+    pub unsafe fn a_zero(&self, row: usize) -> i64 {
         // SAFETY: the caller vouches for the memory.
         i64::from(unsafe { self.row(row) }.grid.zero_point) - i64::from(self.a_shift)
     }

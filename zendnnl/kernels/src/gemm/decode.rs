@@ -5,7 +5,8 @@
 
 use zendnnl_simd::{Floats, Ints, Simd};
 
-use super::panels::{Groups, Strip, WORD};
+use super::panels::{Strip, WORD};
+use super::tables::Groups;
 
 /// The float that has an integer below 2²³ in its low bits, when that integer is zero.
 const INTEGER_BASE: f32 = (1 << 23) as f32;
@@ -125,6 +126,12 @@ impl<S: Simd> Dequantizer<S> {
         all
     }
 
+    /// For codes that have only a scale.
+    #[inline(always)]
+    pub fn symmetric(simd: S, midpoint: i32, scale: S::F32) -> Self {
+        Self { zero: simd.splat(INTEGER_BASE + midpoint as f32), scale, offset: simd.splat(0.0) }
+    }
+
     #[inline(always)]
     pub fn unused(simd: S) -> Self {
         Self { zero: simd.splat(0.0), scale: simd.splat(0.0), offset: simd.splat(0.0) }
@@ -133,11 +140,18 @@ impl<S: Simd> Dequantizer<S> {
     /// Finishes a word from `D`.
     #[inline(always)]
     pub fn apply<D: Decode>(&self, word: S::I32) -> S::I32 {
-        if D::NEEDS_SCALES {
-            (word.as_floats() - self.zero).mul_add(self.scale, self.offset).to_bits()
-        } else {
-            word
-        }
+        if D::NEEDS_SCALES { self.weights(word) } else { word }
+    }
+
+    /// The same for a code in each lane, with zeros above it.
+    #[inline(always)]
+    pub fn apply_to_codes(&self, simd: S, codes: S::I32) -> S::I32 {
+        self.weights(codes | simd.splat(INTEGER_BASE).to_bits())
+    }
+
+    #[inline(always)]
+    fn weights(&self, word: S::I32) -> S::I32 {
+        (word.as_floats() - self.zero).mul_add(self.scale, self.offset).to_bits()
     }
 }
 

@@ -10,6 +10,7 @@ use zendnnl_base::{Binary, Eltwise, Matrix, PostOp};
 use zendnnl_simd::{Floats, Ints, Simd};
 
 use super::corrections::Corrections;
+use super::wide;
 use crate::elements::{self, for_vectors};
 use crate::eltwise::{self, Block, map_rows};
 use crate::rows::{self, Rows};
@@ -102,14 +103,8 @@ impl<S: Simd> Work<'_, S> {
                 // Whatever is an integer is added as one, so that nothing is lost to rounding before it cancels.
                 let integer_bias = bias.take_if(|bias| !is_scaled && !bias.data_type.is_float());
                 is_finished = !is_scaled && bias.is_none() && self.stays_integer();
-                for term in
-                    [extras.carried, integer_bias, (is_finished && epilogue.beta != 0.0).then_some(*output)]
-                {
-                    if let Some(term) = &term {
-                        self.add_integers(values, term, false);
-                    }
-                }
-                corrections.apply(simd, self.place, values.as_mut_ptr(), is_finished);
+                let old_output = (is_finished && epilogue.beta != 0.0).then_some(*output);
+                self.correct(corrections, values, [extras.carried, integer_bias, old_output], is_finished);
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));
@@ -121,6 +116,38 @@ impl<S: Simd> Work<'_, S> {
                 self.finish_floats(values, bias.as_ref());
             }
             rows::store(simd, Rows { start: values.as_mut_ptr(), stride: width }, &target);
+        }
+    }
+
+    /// Adds some integers to the sums and corrects them. They become floats, unless they are `finished` and may wrap.
+    #[inline(always)]
+    unsafe fn correct(
+        &self,
+        corrections: &Corrections,
+        values: &mut [f32],
+        terms: [Option<RawMatrix>; 3],
+        is_finished: bool,
+    ) {
+        // SAFETY: the strip's terms are ready, and the second spare tile has room for the addends.
+        unsafe {
+            let (mut bound, mut addends) = ((*corrections.columns).strip.bound, None);
+            // Only an output that may wrap has more than one term.
+            if let (Some(term), false) = (terms.iter().flatten().next(), is_finished) {
+                let start = self.spare.add(MAX_TILE_VALUES);
+                start.write_bytes(0, values.len());
+                let tile = std::slice::from_raw_parts_mut(start, values.len());
+                self.add_integers(tile, term, false);
+                let greatest =
+                    tile.iter().map(|x| x.to_bits().cast_signed().unsigned_abs()).fold(0, u32::max);
+                (bound, addends) = (bound.saturating_add(greatest.into()), Some(&*tile));
+            }
+            if !is_finished && wide::may_wrap(bound) {
+                return wide::correct(corrections, self.place, values, addends, self.width);
+            }
+            for term in terms.iter().flatten() {
+                self.add_integers(values, term, false);
+            }
+            corrections.apply(self.simd, self.place, values.as_mut_ptr(), is_finished);
         }
     }
 

@@ -35,7 +35,7 @@ impl Packed {
         let info = self.info();
         assert!(info.data_type == F32 && col.is_multiple_of(self.panel_cols()));
         let start = with_exposed_provenance_mut(self.start + item % info.batch * self.layout.bytes);
-        let panels = Panels { layout: &self.layout, start, first_row: 0, first_col: 0 };
+        let panels = Panels::whole(&self.layout, start);
         let strip = panels.strip(0, &(col..info.n.min(col + self.panel_cols())));
         RawMatrix::new(strip.start.cast_mut(), F32, info.k, strip.cols, strip.stride / size_of::<f32>())
     }

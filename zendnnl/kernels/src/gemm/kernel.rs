@@ -10,8 +10,10 @@ use super::corrections::{self, ColumnTermsFn};
 use super::decode::{self, Bf16ToF32, Codes, Decode, ExpandFn, F16ToF32, Words};
 use super::dots::{self, DOT_ROWS};
 use super::epilogue::{self, FinishFn};
+use super::in_place::MicroKernels;
 use super::micro::{TileFn, Tiles};
 use super::pack::{self, PackFn};
+use super::panels::format::{BF16, BYTES, F16, F32, NIBBLES};
 use super::panels::{Format, Geometry};
 use super::source::{self, PrepareFn};
 use crate::bounds::Bounds;
@@ -34,6 +36,8 @@ pub struct Kernel {
     pub decoder: Option<Decoder>,
     /// By the number of rows, from 1.
     pub dots: Option<[TileFn; DOT_ROWS]>,
+    /// For a few rows by plain weights.
+    pub in_place: MicroKernels,
 }
 
 #[derive(Debug)]
@@ -81,20 +85,20 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             apply: eltwise::apply::<S>,
             bounds: Bounds::of_matrix::<S>,
             float: [
-                Self::with_dots::<S, f32>(Self::direct::<Fma<S>, false>(isa, "f32")),
-                Self::with_dots::<S, bf16>(Self::decoding::<Fma<S>, Bf16ToF32, false>(isa, "f32_bf16")),
-                Self::with_dots::<S, f16>(Self::decoding::<Fma<S>, F16ToF32, false>(isa, "f32_f16")),
-                Self::decoding::<Fma<S>, Codes<8, 4>, false>(isa, "f32_int8"),
-                Self::decoding::<Fma<S>, Codes<4, 4>, false>(isa, "f32_int4"),
+                Self::with_dots::<S, f32>(Self::direct::<Fma<S>, F32, false>(isa, "f32")),
+                Self::with_dots::<S, bf16>(Self::decoding::<Fma<S>, Bf16ToF32, BF16, false>(isa, "f32_bf16")),
+                Self::with_dots::<S, f16>(Self::decoding::<Fma<S>, F16ToF32, F16, false>(isa, "f32_f16")),
+                Self::decoding::<Fma<S>, Codes<8, 4>, BYTES, false>(isa, "f32_int8"),
+                Self::decoding::<Fma<S>, Codes<4, 4>, NIBBLES, false>(isa, "f32_int4"),
             ],
             bf16: None,
             exact: [
-                Self::decoding::<Pairs<S>, Codes<8, 2>, false>(isa, "int8"),
-                Self::decoding::<Pairs<S>, Codes<4, 2>, false>(isa, "int8_int4"),
+                Self::decoding::<Pairs<S>, Codes<8, 2>, BYTES, false>(isa, "int8"),
+                Self::decoding::<Pairs<S>, Codes<4, 2>, NIBBLES, false>(isa, "int8_int4"),
             ],
             grouped: [
-                Self::decoding::<Pairs<S>, Codes<8, 2>, true>(isa, "int8_groups"),
-                Self::decoding::<SmallQuads<S>, Codes<4, 1>, true>(isa, "int8_int4_groups"),
+                Self::decoding::<Pairs<S>, Codes<8, 2>, BYTES, true>(isa, "int8_groups"),
+                Self::decoding::<SmallQuads<S>, Codes<4, 1>, NIBBLES, true>(isa, "int8_int4_groups"),
             ],
         }
     }
@@ -103,22 +107,25 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
         Family {
             isa,
             exact: [
-                Self::direct::<Quads<T>, false>(isa, "int8"),
-                Self::decoding::<Quads<T>, Codes<4, 1>, false>(isa, "int8_int4"),
+                Self::direct::<Quads<T>, BYTES, false>(isa, "int8"),
+                Self::decoding::<Quads<T>, Codes<4, 1>, NIBBLES, false>(isa, "int8_int4"),
             ],
             grouped: [
-                Self::direct::<Quads<T>, true>(isa, "int8_groups"),
-                Self::decoding::<Quads<T>, Codes<4, 1>, true>(isa, "int8_int4_groups"),
+                Self::direct::<Quads<T>, BYTES, true>(isa, "int8_groups"),
+                Self::decoding::<Quads<T>, Codes<4, 1>, NIBBLES, true>(isa, "int8_int4_groups"),
             ],
             ..base
         }
     }
 
     pub const fn with_bf16<T: Bf16Dot>(base: Family, isa: Isa) -> Family {
-        Family { isa, bf16: Some(Self::direct::<Bf16Pairs<T>, false>(isa, "bf16")), ..base }
+        Family { isa, bf16: Some(Self::direct::<Bf16Pairs<T>, BF16, false>(isa, "bf16")), ..base }
     }
 
-    const fn direct<A: Arithmetic, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
+    const fn direct<A: Arithmetic, const FORMAT: usize, const FOLDS: bool>(
+        isa: Isa,
+        name: &'static str,
+    ) -> Kernel {
         let (tiles, max_fold) = (Self::tiles::<A, Words, FOLDS>(true), if FOLDS { A::MAX_FOLD } else { 0 });
         Kernel {
             isa,
@@ -129,13 +136,17 @@ impl<const ROWS: usize, const FOLD_ROWS: usize, const VECTORS: usize> Tiling<ROW
             tiles,
             decoder: None,
             dots: None,
+            in_place: MicroKernels::new::<A, FORMAT, FOLDS>(),
         }
     }
 
-    const fn decoding<A: Arithmetic, D: Decode, const FOLDS: bool>(isa: Isa, name: &'static str) -> Kernel {
+    const fn decoding<A: Arithmetic, D: Decode, const FORMAT: usize, const FOLDS: bool>(
+        isa: Isa,
+        name: &'static str,
+    ) -> Kernel {
         let tiles = Self::tiles::<A, D, FOLDS>(false);
         let decoder = Decoder { tiles, is_cheap: !D::NEEDS_SCALES, expand: decode::expand::<A::Simd, D> };
-        Kernel { decoder: Some(decoder), ..Self::direct::<A, FOLDS>(isa, name) }
+        Kernel { decoder: Some(decoder), ..Self::direct::<A, FORMAT, FOLDS>(isa, name) }
     }
 
     const fn tiles<A: Arithmetic, D: Decode, const FOLDS: bool>(all_widths: bool) -> Tiles {
@@ -161,19 +172,19 @@ impl Family {
 
     /// The fastest kernel for checked operands, and the length of its folds.
     #[inline]
-    pub fn choose(&self, a: &Source<'_>, a_groups: usize, b: &WeightsInfo) -> (&Kernel, usize) {
+    pub fn choose(&self, a: &Source<'_>, a_group_size: usize, b: &WeightsInfo) -> (&Kernel, usize) {
         let (a_type, has_offsets) = (a.compute_type(), b.tables[2].is_some());
         if a_type.is_float() || has_offsets {
             let bf16 =
                 self.bf16.as_ref().filter(|_| (a_type, b.data_type) == (DataType::Bf16, DataType::Bf16));
             return (bf16.unwrap_or(self.float(b)), 0);
         }
-        let (groups, width) =
-            (a_groups.max(b.groups), usize::from(Format::of(b.data_type) == Format::Nibbles));
-        if groups == 1 {
+        let (group, width) =
+            (a_group_size.min(b.group_size), usize::from(Format::of(b.data_type) == Format::Nibbles));
+        if group >= b.k {
             return (&self.exact[width], 0);
         }
-        let (kernel, group) = (&self.grouped[width], b.k / groups);
+        let kernel = &self.grouped[width];
         let fold = (4..=kernel.max_fold.min(group)).rev().find(|&fold| fold % 4 == 0 && group % fold == 0);
         fold.filter(|_| !a.is_asymmetric()).map_or((self.float(b), 0), |fold| (kernel, fold))
     }

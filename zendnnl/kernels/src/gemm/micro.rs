@@ -14,9 +14,10 @@ use super::arithmetic::{Arithmetic, Word};
 use super::corrections::Corrections;
 use super::decode::{Decode, Dequantizer};
 use super::lookahead::Lookahead;
-use super::panels::{Groups, Strip, WORD};
+use super::panels::{Strip, WORD};
 use super::shortcut::Shortcut;
 use super::source::Fold;
+use super::tables::Groups;
 use crate::rows::Rows;
 
 /// The most rows in a tile.
@@ -36,19 +37,6 @@ pub const UNROLL: usize = 4;
 
 /// How far ahead of its use a table of scales is fetched, in bytes.
 const TABLE_DISTANCE: usize = 1024;
-
-/// A loop of at most [`MAX_ROWS`] turns, written out. One that the compiler leaves rolled keeps its sums in memory.
-macro_rules! unrolled {
-    ($index:ident < $count:expr => $body:expr) => {
-        unrolled!($index < $count => $body; 0 1 2 3 4 5)
-    };
-    ($index:ident < $count:expr => $body:expr; $($value:literal)+) => {{$(
-        let $index: usize = $value;
-        if $index < $count {
-            $body;
-        }
-    )+}};
-}
 
 /// Replaces each vector of a [`Cursor`]'s sums. Its row and column are counted from the tile's corner.
 macro_rules! each {
@@ -115,7 +103,7 @@ pub struct Folds {
     pub start: *const Fold,
     /// From one row to the next, in folds.
     pub stride: usize,
-    /// The values of K in each. It divides the weights' groups.
+    /// The values of K in each but the last. It divides the weights' groups.
     pub depth: usize,
 }
 
@@ -438,7 +426,8 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
     unsafe fn add_folds(&mut self, totals: &mut Sums<A, ROWS, PANELS, VECTORS>, tile: &Tile<'_>) {
         let (simd, mut groups, Folds { mut start, stride, depth }) = (self.simd, *tile.groups, tile.folds);
         Self::make_room(totals, ROWS * Self::WIDTH);
-        for _ in (0..tile.depth).step_by(depth) {
+        for first in (0..tile.depth).step_by(depth) {
+            let depth = depth.min(tile.depth - first);
             groups.next_if_spent();
             Self::fetch_scales(&groups);
             let mut sums = [[[simd.splat_int(0); VECTORS]; PANELS]; ROWS];
@@ -459,9 +448,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                                 unrolled!($vector < VECTORS => {
                                     let $sum = A::end(simd, sums[row][panel][$vector], $fold.bias).to_float();
                                     let total = &mut totals[row][panel][$vector];
-                                    *total = ($exact * scales[$vector])
-                                        .mul_add(simd.splat($fold.scale), total.as_floats())
-                                        .to_bits();
+                                    *total = $fold.add_to(simd, *total, $exact, scales[$vector]);
                                 })
                             })
                         };
@@ -472,12 +459,13 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
                         let zero_points: [F32<A::Simd>; VECTORS] =
                             groups.zero_points.floats(simd, panel, 0, 0.0);
                         fold!(
-                            |sum, fold, vector| zero_points[vector].mul_add(simd.splat(fold.minus_sum), sum)
+                            |sum, fold, vector| fold.without(simd, sum, zero_points[vector])
                         );
                     }
                 });
             }
-            (start, groups.left) = (start.wrapping_add(1), groups.left - depth);
+            // The last fold may include the padding of its last step.
+            (start, groups.left) = (start.wrapping_add(1), groups.left.saturating_sub(depth));
         }
     }
 

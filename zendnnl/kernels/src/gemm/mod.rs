@@ -9,6 +9,20 @@
 //! the stored sum. So no choice of blocks, tiles or threads changes a bit of the result. The one
 //! exception is [`dots`], which serves only weights that are not packed.
 
+/// A short loop, written out. One that the compiler leaves rolled keeps its sums in memory. It has up to
+/// [`micro::MAX_ROWS`] turns, or one for each of the values that are listed.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:expr) => {
+        unrolled!($index < $count => $body; 0 1 2 3 4 5)
+    };
+    ($index:ident < $count:expr => $body:expr; $($value:literal)+) => {{$(
+        let $index: usize = $value;
+        if $index < $count {
+            $body;
+        }
+    )+}};
+}
+
 mod arithmetic;
 pub(crate) mod block;
 pub mod brgemm;
@@ -20,6 +34,7 @@ pub(crate) mod epilogue;
 pub mod foreign;
 mod gather;
 pub mod group;
+mod in_place;
 mod kernel;
 mod levels;
 mod lookahead;
@@ -31,12 +46,15 @@ mod plan;
 pub mod prepacked;
 pub(crate) mod product;
 mod quantize;
+mod reader;
 mod schedule;
 mod share;
 mod shortcut;
 mod source;
+mod tables;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source};
 use zendnnl_base::{MatrixMut, Result};

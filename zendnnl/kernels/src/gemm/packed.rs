@@ -2,6 +2,7 @@
 
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
+use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Isa, Result};
 use zendnnl_runtime::{AlignedBuffer, Executor, Lifetime};
 use zendnnl_simd::Level;
@@ -24,6 +25,8 @@ pub struct Packed {
     pub(super) layout: PanelLayout,
     /// The exposed address of the panels: that of the memory, unless they are [lent](super::prepacked).
     pub(super) start: usize,
+    /// The tables of such weights.
+    pub(super) lent_tables: Option<[Option<RawMatrix>; 3]>,
     pub(super) memory: AlignedBuffer,
 }
 
@@ -38,14 +41,20 @@ impl Packed {
         let layout = PanelLayout::new(family.geometry, &info, info.k, info.n);
         let bytes = layout.bytes.saturating_mul(info.batch);
         let memory = AlignedBuffer::with_lifetime(bytes, "packed weights", lifetime)?;
-        let packed = Self { isa: family.isa, layout, start: memory.start().expose_provenance(), memory };
+        let packed = Self {
+            isa: family.isa,
+            layout,
+            start: memory.start().expose_provenance(),
+            lent_tables: None,
+            memory,
+        };
         if bytes > 0 {
             let shares = Split::at_most(info.n, family.geometry.panel_cols, TASK_COLS);
             executor.run(bytes / BYTES_PER_THREAD, info.batch * shares.count(), 0, &|tasks, _| {
                 for task in tasks {
                     let (item, cols) = (task / shares.count(), shares.part(task % shares.count()));
                     let start = packed.memory.start().wrapping_add(item * layout.bytes);
-                    let panels = Panels { layout: &layout, start, first_row: 0, first_col: 0 };
+                    let panels = Panels::whole(&layout, start);
                     // SAFETY: the weights are checked, and this task alone writes these panels.
                     unsafe { (family.pack)(&Unpacked::new(weights, item), &panels, info.k, cols, true) };
                 }

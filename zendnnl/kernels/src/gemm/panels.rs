@@ -8,13 +8,13 @@
 //! and cut into panels likewise, and then the sum of each column's codes.
 
 use std::ops::Range;
-use std::ptr::null;
 
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::matmul::WeightsInfo;
-use zendnnl_simd::{CACHE_LINE, Simd};
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_simd::CACHE_LINE;
 
-use crate::{codes, elements};
+use super::tables::{Groups, Table};
 
 /// The bytes in a lane.
 pub const WORD: usize = size_of::<f32>();
@@ -33,6 +33,9 @@ pub enum Format {
 }
 
 impl Format {
+    /// By their [numbers](format).
+    pub const ALL: [Self; 5] = [Self::F32, Self::Bf16, Self::F16, Self::Bytes, Self::Nibbles];
+
     #[inline]
     pub fn of(data_type: DataType) -> Self {
         match data_type {
@@ -72,6 +75,17 @@ impl Format {
     }
 }
 
+/// The number of each [`Format`], for constant parameters.
+pub mod format {
+    use super::Format;
+
+    pub const F32: usize = Format::F32 as usize;
+    pub const BF16: usize = Format::Bf16 as usize;
+    pub const F16: usize = Format::F16 as usize;
+    pub const BYTES: usize = Format::Bytes as usize;
+    pub const NIBBLES: usize = Format::Nibbles as usize;
+}
+
 /// The widths of a level. Both are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
@@ -104,8 +118,6 @@ pub struct PanelLayout {
     steps: usize,
     /// The offset of each table, and its rows.
     tables: [(usize, usize); 3],
-    /// The exposed address that the offsets of the tables count from, if they lie apart from the panels.
-    tables_apart: Option<usize>,
     /// Only weights without groups have them, as nothing else can use them.
     pub column_sums: Option<usize>,
     pub bytes: usize,
@@ -126,32 +138,28 @@ impl PanelLayout {
         section(steps.saturating_mul(format.bytes()));
         let tables = info.tables.map(|table| {
             let Some((data_type, is_grouped)) = table else { return (0, 0) };
-            let groups = if is_grouped { info.groups.min(rows / (info.k / info.groups) + 2) } else { 1 };
+            let groups =
+                if is_grouped { info.k.div_ceil(info.group_size).min(rows / info.group_size + 2) } else { 1 };
             (section(data_type.bytes_for(groups)), groups)
         });
-        let column_sums = (format.has_codes() && info.groups == 1).then(|| section(WORD));
-        Self { geometry, format, info: *info, steps, tables, tables_apart: None, column_sums, bytes }
+        let column_sums = (format.has_codes() && !info.has_groups()).then(|| section(WORD));
+        Self { geometry, format, info: *info, steps, tables, column_sums, bytes }
     }
 
     /// The layout of the whole of some weights without their tables.
     pub fn bare(geometry: Geometry, info: &WeightsInfo) -> Self {
-        Self::new(geometry, &WeightsInfo { groups: 1, tables: [None; 3], ..*info }, info.k, info.n)
+        Self::new(
+            geometry,
+            &WeightsInfo { group_size: info.k.max(1), tables: [None; 3], ..*info },
+            info.k,
+            info.n,
+        )
     }
 
-    /// The bytes of the tables, and perhaps a few more.
-    pub fn table_bytes(&self) -> usize {
-        self.bytes - self.first_table()
-    }
-
-    /// This layout of whole weights, for panels and sums that are [bare](Self::bare) and tables at `start`.
-    pub fn with_tables_at(self, start: *mut u8) -> Self {
-        let tables = self.tables.map(|(offset, rows)| (offset.saturating_sub(self.first_table()), rows));
-        let column_sums = self.column_sums.and(Self::bare(self.geometry, &self.info).column_sums);
-        Self { tables, tables_apart: Some(start.expose_provenance()), column_sums, ..self }
-    }
-
-    fn first_table(&self) -> usize {
-        self.tables.iter().find(|(_, rows)| *rows > 0).map_or(self.bytes, |&(offset, _)| offset)
+    /// The same, for weights whose tables are [lent](Panels::lent_tables).
+    pub fn with_lent_tables(geometry: Geometry, info: &WeightsInfo) -> Self {
+        let bare = Self::bare(geometry, info);
+        Self { info: *info, column_sums: bare.column_sums.filter(|_| !info.has_groups()), ..bare }
     }
 }
 
@@ -162,6 +170,8 @@ pub struct Panels<'a> {
     pub start: *mut u8,
     pub first_row: usize,
     pub first_col: usize,
+    /// Tables of the whole of B with dense rows of whole vectors, in the place of packed ones.
+    pub lent_tables: Option<&'a [Option<RawMatrix>; 3]>,
 }
 
 /// Columns of B. Strides are in bytes.
@@ -175,33 +185,13 @@ pub struct Strip {
     pub panel_stride: usize,
 }
 
-/// The scales, zero points or offsets of a strip, at some group.
-#[derive(Clone, Copy)]
-pub struct Table {
-    /// Null if the weights have no such table.
-    pub start: *const u8,
-    pub data_type: DataType,
-    /// From one group to the next, or zero if one row serves them all.
-    pub stride: usize,
-    pub panel_stride: usize,
-}
+impl<'a> Panels<'a> {
+    /// The whole of B, with its own tables.
+    #[inline]
+    pub fn whole(layout: &'a PanelLayout, start: *mut u8) -> Self {
+        Self { layout, start, first_row: 0, first_col: 0, lent_tables: None }
+    }
 
-/// The tables of a strip, and a place along K.
-#[derive(Clone, Copy)]
-pub struct Groups {
-    pub scales: Table,
-    pub zero_points: Table,
-    pub offsets: Table,
-    /// The code of zero.
-    pub midpoint: i32,
-    /// The rows that are left in this group.
-    pub left: usize,
-    /// The rows in a group, and those from the end of this one to the end of K.
-    size: usize,
-    beyond: usize,
-}
-
-impl Panels<'_> {
     /// One panel or several whole ones, from row `row` on, which starts a step.
     #[inline]
     pub fn strip(&self, row: usize, cols: &Range<usize>) -> Strip {
@@ -220,23 +210,19 @@ impl Panels<'_> {
     /// The tables of that strip.
     #[inline]
     pub fn groups(&self, row: usize, cols: &Range<usize>) -> Groups {
-        let WeightsInfo { k, groups, data_type, .. } = self.layout.info;
-        let (size, group, first_group) = match k / groups {
-            size if groups > 1 => (size, row / size, self.first_row / size),
-            _ => (k, 0, 0),
+        let PanelLayout { ref info, geometry, .. } = *self.layout;
+        let group_of = |row: usize| if info.has_groups() { row / info.group_size } else { 0 };
+        let group = group_of(row) - group_of(self.first_row);
+        let tables = match self.lent_tables {
+            None => [0, 1, 2].map(|which| self.table(which, group, cols)),
+            Some(tables) => tables.each_ref().map(|table| {
+                table.map_or(Table::ABSENT, |table| {
+                    let first = table.index(group.min(table.rows - 1), cols.start);
+                    Table::of_rows(&RawMatrix { first, ..table }, geometry)
+                })
+            }),
         };
-        let [scales, zero_points, offsets] =
-            [0, 1, 2].map(|which| self.table(which, group - first_group, cols));
-        let end = (group + 1) * size;
-        Groups {
-            scales,
-            zero_points,
-            offsets,
-            midpoint: codes::midpoint(data_type),
-            left: end - row,
-            size,
-            beyond: k - end,
-        }
+        Groups::new(info, row, tables)
     }
 
     /// Table `which`, at the block's group number `group`.
@@ -246,8 +232,7 @@ impl Panels<'_> {
         let ((offset, rows), row_bytes) = (self.layout.tables[which], data_type.bytes_for(self.width(cols)));
         let stride = if is_grouped { row_bytes } else { 0 };
         let offset = offset + data_type.bytes_for((cols.start - self.first_col) * rows) + group * stride;
-        let start = self.layout.tables_apart.map_or(self.start, std::ptr::with_exposed_provenance_mut);
-        Table { start: start.wrapping_add(offset), data_type, stride, panel_stride: rows * row_bytes }
+        Table { start: self.start.wrapping_add(offset), data_type, stride, panel_stride: rows * row_bytes }
     }
 
     #[inline]
@@ -262,62 +247,5 @@ impl Panels<'_> {
     pub fn width(&self, cols: &Range<usize>) -> usize {
         let PanelLayout { geometry, format, .. } = *self.layout;
         geometry.padded(format, cols.len().min(geometry.panel_cols))
-    }
-}
-
-impl Table {
-    const ABSENT: Self = Self { start: null(), data_type: F32, stride: 0, panel_stride: 0 };
-
-    /// `VECTORS` vectors of a panel, from vector `first` on, or `absent` in every lane.
-    ///
-    /// # Safety
-    /// The table has those columns.
-    #[inline(always)]
-    pub unsafe fn floats<S: Simd, const VECTORS: usize>(
-        &self,
-        simd: S,
-        panel: usize,
-        first: usize,
-        absent: f32,
-    ) -> [S::F32; VECTORS] {
-        let mut values = [simd.splat(absent); VECTORS];
-        if !self.start.is_null() {
-            let row = self.start.wrapping_add(panel * self.panel_stride);
-            for_type!(t = self.data_type, [F16, F32, Bf16, S8, U8, S32] => for i in 0..VECTORS {
-                // SAFETY: the caller vouches for the memory.
-                values[i] = unsafe { elements::load_floats(simd, t, row.add(t.bytes_for(1) * (first + i) * S::LANES), S::LANES) };
-            });
-        }
-        values
-    }
-}
-
-impl Groups {
-    pub const NONE: Self = Self {
-        scales: Table::ABSENT,
-        zero_points: Table::ABSENT,
-        offsets: Table::ABSENT,
-        midpoint: 0,
-        left: 0,
-        size: 0,
-        beyond: 0,
-    };
-
-    /// Moves to the next group if no row is left in this one, and says whether it did.
-    /// The last group stretches over the padding of the last step.
-    #[inline(always)]
-    pub fn next_if_spent(&mut self) -> bool {
-        if self.left > 0 {
-            return false;
-        }
-        if self.beyond == 0 {
-            self.left = usize::MAX;
-            return false;
-        }
-        (self.left, self.beyond) = (self.size, self.beyond - self.size);
-        for table in [&mut self.scales, &mut self.zero_points, &mut self.offsets] {
-            table.start = table.start.wrapping_add(table.stride);
-        }
-        true
     }
 }

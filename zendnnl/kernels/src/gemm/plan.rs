@@ -12,22 +12,28 @@ use zendnnl_runtime::{Core, Design};
 use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 
 use super::arithmetic::Word;
-use super::corrections::ColumnTerms;
+use super::corrections::{self, ColumnTerms};
 use super::dots::DOT_ROWS;
-use super::epilogue::TileBuffer;
+use super::epilogue::{MAX_TILE_VALUES, TileBuffer};
+use super::in_place::{self, MicroKernel};
 use super::kernel::{Family, Kernel};
 use super::micro::MAX_ROWS;
 use super::panels::{Format, PanelLayout, WORD};
 use super::share::{Share, Sides};
 use super::source::{self, Fold, RowState};
+use super::{reader, wide};
 use crate::split::Split;
 
 /// Up to this many rows, packed weights are bound by memory more than by arithmetic.
 const STREAM_ROWS: usize = 24;
-/// Up to this many rows, plain weights are read sooner than they are packed.
-const IN_PLACE_ROWS: usize = 8;
-/// The rows of plain weights that are read side by side: no more streams than a CPU's prefetcher follows.
-const IN_PLACE_DEPTH: usize = 16;
+/// Up to this many rows, dot products are the fastest way to read plain floats with dense columns.
+const DOTS_ROWS: usize = 8;
+/// The values of K in a block of dot products. It sets the order of their sums, so it depends on no cache's size.
+const DOTS_DEPTH: usize = 4096;
+/// The dense rows of plain weights in a block of K.
+const IN_PLACE_ROWS: usize = 64;
+/// The bytes of a dense row or column of plain weights that are read in one pass. Shorter runs are slow to fetch.
+const IN_PLACE_RUN: usize = 4 << 10;
 /// A longer block of K, in words, gains nothing.
 const BLOCK_WORDS: usize = 1024;
 /// A block of K is short enough for the cache to hold this many rows of A, which share each reading of B.
@@ -79,9 +85,11 @@ pub enum Route {
     Stream,
     /// Each block is packed into scratch memory when its turn comes.
     Pack,
-    /// Its dense rows are read where they lie.
+    /// A has so few rows that one of the [`in_place`] micro-kernels reads it once, where it lies.
     InPlace,
-    /// Its dense columns are read where they lie.
+    /// It is small, and its dense rows serve as panels.
+    AsPanels,
+    /// Its dense columns are read where they lie, as dot products.
     Dots,
 }
 
@@ -99,6 +107,10 @@ pub struct Plan {
     pub cols: Split,
     /// The blocks of K.
     pub depth: Split,
+    /// They, and slices, start at a multiple of this.
+    pub depth_unit: usize,
+    /// The micro-kernel of [`Route::InPlace`].
+    pub in_place: Option<MicroKernel>,
     /// The columns in a block of B.
     pub block_cols: usize,
     /// The most of a block of K that a tile covers before the tile below has its turn, or that is expanded at once.
@@ -125,7 +137,11 @@ pub struct Plan {
     pub keeps_sums: bool,
     /// Whether the sums of B's columns are needed.
     pub sums_columns: bool,
+    /// Whether integer accumulators can wrap, so that their true values are kept beside them.
+    pub keeps_carries: bool,
     staging_bytes: usize,
+    table_rows: usize,
+    interleaved_bytes: usize,
     pub scratch: ScratchLayout,
 }
 
@@ -142,6 +158,11 @@ pub struct ScratchLayout {
     pub column_sums: usize,
     pub column_terms: usize,
     pub partial_sums: usize,
+    pub carries: usize,
+    pub interleaved: usize,
+    pub interleaved_folds: usize,
+    pub tables: usize,
+    pub reader: usize,
     pub bytes: usize,
 }
 
@@ -156,9 +177,14 @@ impl Plan {
         let b_is_small = b.data_type.bytes_for(b_extent.saturating_mul(terms)) <= core.l1;
         let route = Route::choose(problem, geometry.lanes, b_is_small);
         let (kernel, fold) =
-            if route == Route::Dots { (family.float(b), 0) } else { family.choose(a, shape.a_groups, b) };
-        let (word, packs_rows) =
-            (kernel.word, route == Route::Pack && plain_b.is_some_and(|b| b.has_dense_rows()));
+            if route == Route::Dots { (family.float(b), 0) } else { family.choose(a, shape.a_group_size, b) };
+        let word = kernel.word;
+        let in_place = plain_b
+            .filter(|_| route == Route::Pack && window_run.is_none() && k > 0 && m <= 16)
+            .and_then(|plain| kernel.in_place.choose(m, word, fold, &plain, b));
+        let route = if in_place.is_some() { Route::InPlace } else { route };
+        let by_rows = plain_b.is_some_and(|b| reader::is_by_rows(&b));
+        let packs_rows = route == Route::Pack && by_rows;
 
         // With time to spare, loading and decoding B again for each tile is cheaper than any store.
         let has_slack = matches!(core.design, Design::Zen4 | Design::Zen5) && geometry.lanes == MAX_LANES;
@@ -167,7 +193,7 @@ impl Plan {
             _ => has_slack || m <= STREAM_ROWS,
         };
         let in_registers = kernel.decoder.as_ref().filter(|decoder| {
-            let has_whole_steps = b.groups == 1 || (k / b.groups).is_multiple_of(format.depth());
+            let has_whole_steps = !b.has_groups() || b.group_size.is_multiple_of(format.depth());
             has_whole_steps && (m <= decoder.tiles.rows || decoder.is_cheap && decodes_again)
         });
         let tiles = in_registers.map_or(&kernel.tiles, |decoder| &decoder.tiles);
@@ -188,8 +214,8 @@ impl Plan {
         let strip_cols = match (route, &kernel.decoder, in_registers) {
             (Route::Dots, ..) => geometry.lanes,
             (Route::Stream, ..) if has_one_stream => geometry.panel_cols,
-            (Route::Stream | Route::InPlace, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,
-            (Route::Stream | Route::InPlace, _, Some(decoder)) => {
+            (Route::Stream | Route::AsPanels, None, _) => kernel.tiles.panels(m) * geometry.panel_cols,
+            (Route::Stream | Route::AsPanels, _, Some(decoder)) => {
                 decoder.tiles.panels(m) * geometry.panel_cols
             }
             _ => geometry.panel_cols,
@@ -197,16 +223,26 @@ impl Plan {
         let block_cols = match route {
             Route::Pack if packs_rows => PACK_SIDE,
             Route::Pack | Route::Packed => strip_cols,
-            Route::Stream | Route::InPlace | Route::Dots => n,
+            Route::InPlace => in_place.map_or(n, |kernel| {
+                (MAX_TILE_VALUES / m.max(1)).min(corrections::MAX_COLS) / kernel.cols * kernel.cols
+            }),
+            Route::Stream | Route::AsPanels | Route::Dots => n,
         };
 
         // On Zen 3 a longer block of K gains more than A loses by spilling into the third-level cache.
         let a_room = (core.l2 / 2).max(if core.design == Design::Zen3 { ZEN_3_L2 } else { 0 });
-        // This must not depend on the threads, as it fixes the order of the sums of `Dots`.
         let l2 = core.l2 / WORD;
         let max_depth = match route {
-            Route::InPlace if !b_is_small => IN_PLACE_DEPTH,
-            Route::Dots => l2 / 2 / (geometry.lanes + IN_PLACE_ROWS),
+            Route::InPlace if by_rows => IN_PLACE_ROWS,
+            Route::InPlace => {
+                16384.min(MAX_DEPTH * b.data_type.bytes_for(32) / 32) * 32
+                    / b.data_type.bytes_for(32).next_multiple_of(1).min(match format {
+                        Format::Nibbles => 16,
+                        Format::Bytes => 32,
+                        _ => 999,
+                    })
+            }
+            Route::Dots => DOTS_DEPTH,
             Route::Stream => MAX_DEPTH.min(l2 / 2 / m.max(1) * word.depth()),
             Route::Pack if packs_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
             _ => {
@@ -219,12 +255,13 @@ impl Plan {
                 })
             }
         };
-        let depth = Split::at_most(k, Self::depth_unit(fold), max_depth);
+        let depth_unit = if fold == 0 { DEPTH_UNIT.max(reader::block_depth(format)) } else { fold };
+        let depth = Split::at_most(k, depth_unit, max_depth);
         let longest = depth.longest();
         let slice_depth = if route == Route::Stream {
             let (bytes, depth) =
                 if in_registers.is_some() { (format.bytes(), format.depth()) } else { (WORD, word.depth()) };
-            (core.l1 / 2 / (geometry.panel_cols * bytes) * depth).max(Self::depth_unit(fold))
+            (core.l1 / 2 / (geometry.panel_cols * bytes) * depth).max(depth_unit)
         } else {
             longest
         };
@@ -242,7 +279,7 @@ impl Plan {
             && a_matrix.has_dense_rows()
             && (route == Route::Dots || k.is_multiple_of(format.depth()));
         let run_in_place = window_run.filter(|&len| {
-            let has_tiles = route == Route::Packed && kernel.decoder.is_none();
+            let has_tiles = matches!(route, Route::Packed | Route::Pack) && kernel.decoder.is_none();
             has_tiles && a_is_words && len >= SHORTEST_RUN && len.is_multiple_of(word.depth())
         });
         // An odd number of cache lines spreads the rows of a tile over the cache's sets.
@@ -250,23 +287,26 @@ impl Plan {
         let a_stride =
             (!a_is_ready).then(|| (a_bytes + CACHE_LINE).next_multiple_of(CACHE_LINE) | CACHE_LINE);
 
-        let row_bytes = a_bytes + longest.checked_div(fold).unwrap_or(0) * size_of::<Fold>();
+        let row_bytes = a_bytes + Fold::count(longest, fold) * size_of::<Fold>();
         let max_rows =
             if m <= STREAM_ROWS { STREAM_ROWS } else { (a_room / row_bytes.max(1)).clamp(1, TASK_ROWS) };
         let keeps_sums = depth.count() > 1 || terms > 1;
         let sums_columns = word.is_integer() && fold == 0 && a.is_asymmetric();
+        let keeps_carries = word.is_integer() && fold == 0 && wide::needs_carries(k.saturating_mul(terms));
         let max_cols = if keeps_sums {
-            l2 / (m.clamp(1, max_rows) + usize::from(sums_columns))
+            l2 / (m.clamp(1, max_rows) * if keeps_carries { 3 } else { 1 } + usize::from(sums_columns))
         } else if sums_columns {
             l2 / 4
         } else {
             n
         };
+        let run_cols = IN_PLACE_RUN * 32 / b.data_type.bytes_for(32);
+        let max_cols = if route == Route::InPlace && by_rows { max_cols.min(run_cols) } else { max_cols };
 
         let b_block_cols = match route {
             Route::Pack => Some(block_cols),
-            Route::InPlace => Some(geometry.panel_cols),
-            _ => None,
+            Route::AsPanels => Some(geometry.panel_cols),
+            _ => in_place.map(|kernel| kernel.cols).filter(|_| true),
         };
         // The CPU follows the several streams of a wide tile, or of plain rows, better by itself, unless
         // decoding keeps it from looking far ahead. Zen 3 follows those of any single row, and Zen 4 any
@@ -278,9 +318,9 @@ impl Plan {
             Design::Zen5 | Design::Other => is_wide_and_plain,
         };
         let prefetches = match route {
-            Route::InPlace | Route::Dots => false,
+            Route::AsPanels | Route::Dots => false,
             Route::Stream => !b_is_small && !follows,
-            Route::Packed | Route::Pack => !b_is_small,
+            Route::Packed | Route::Pack | Route::InPlace => !b_is_small,
         };
         let needs_staging =
             !a_is_ready && (window_run.is_some() || word != Word::F32 || !a.compute_type().is_float());
@@ -291,8 +331,18 @@ impl Plan {
             shape,
             fold,
             rows: Split::at_most(m, 1, max_rows),
-            cols: Split::at_most(n, strip_cols, max_cols),
+            cols: Split::at_most(n, strip_cols.max(in_place.map_or(0, |kernel| kernel.cols)), max_cols),
             depth,
+            depth_unit,
+            in_place,
+            keeps_carries,
+            table_rows: b
+                .tables
+                .iter()
+                .flatten()
+                .map(|&(_, is_grouped)| if is_grouped { longest / b.group_size + 2 } else { 1 })
+                .sum(),
+            interleaved_bytes: in_place::row_bytes(format, word, longest),
             block_cols,
             slice_depth,
             tile_rows,
@@ -311,11 +361,6 @@ impl Plan {
         };
         plan.lay_out_scratch();
         plan
-    }
-
-    #[inline]
-    pub fn depth_unit(fold: usize) -> usize {
-        if fold == 0 { DEPTH_UNIT } else { fold }
     }
 
     #[inline]
@@ -342,9 +387,12 @@ impl Plan {
     fn sides(&self) -> Sides {
         Sides {
             shape: self.shape,
-            tile_rows: self.tile_rows,
-            strip_cols: self.strip_cols,
-            panel_cols: self.strip_cols.min(self.family.geometry.panel_cols),
+            tile_rows: self.in_place.map_or(self.tile_rows, |kernel| kernel.rows),
+            strip_cols: self.strip_cols.max(self.in_place.map_or(0, |kernel| kernel.cols)),
+            panel_cols: self
+                .strip_cols
+                .min(self.family.geometry.panel_cols)
+                .max(self.in_place.map_or(0, |kernel| kernel.cols)),
             products_per_cycle: 2 * self.family.geometry.lanes * self.kernel.word.depth(),
             packs_b: self.route == Route::Pack,
             expands_b: self.kernel.decoder.is_some() && !self.decodes_in_registers,
@@ -377,6 +425,8 @@ impl Plan {
         let cols = geometry.whole_vectors(self.cols.longest());
         let expanded_words =
             (depth.min(self.slice_depth) + DEPTH_UNIT) >> self.kernel.word.depth().trailing_zeros();
+        let (folds, kernel_rows) =
+            (Fold::count(depth, self.fold), self.in_place.map_or(0, |kernel| kernel.rows));
         let mut bytes = size_of::<TileBuffer>();
         let mut section = |is_needed: bool, count: usize, size: usize| {
             let start = bytes;
@@ -394,12 +444,17 @@ impl Plan {
             ),
             staging: section(true, self.staging_bytes, 1),
             row_states: section(self.staging_bytes > 0, rows, size_of::<RowState>()),
-            folds: section(true, rows * depth.checked_div(self.fold).unwrap_or(0), size_of::<Fold>()),
+            folds: section(true, rows * folds, size_of::<Fold>()),
             b_block: section(true, self.b_block.as_ref().map_or(0, |block| block.bytes), 1),
             expanded: section(self.kernel.decoder.is_some(), expanded_words, geometry.panel_cols * WORD),
             column_sums: section(self.sums_columns, cols, WORD),
             column_terms: section(self.has_integer_sums(), 1, size_of::<ColumnTerms>()),
             partial_sums: section(true, if self.keeps_sums { cols } else { self.strip_cols }, rows * WORD),
+            carries: section(self.keeps_carries, rows * cols, size_of::<i64>()),
+            interleaved: section(true, kernel_rows, self.interleaved_bytes),
+            interleaved_folds: section(true, kernel_rows * folds, size_of::<Fold>()),
+            tables: section(kernel_rows > 0, self.table_rows * self.block_cols, WORD),
+            reader: section(kernel_rows > 0, 1, size_of::<reader::Buffer>()),
             bytes,
         };
     }
@@ -409,22 +464,14 @@ impl Route {
     #[inline]
     fn choose(problem: &Problem<'_>, lanes: usize, b_is_small: bool) -> Self {
         let Shape { m, k, n, .. } = problem.shape;
-        let few_rows = m <= IN_PLACE_ROWS;
+        let takes_dots = !problem.is_batch_invariant && k >= 4 * lanes && (m <= DOTS_ROWS || n <= lanes / 4);
         match problem.plain_b {
             None if m <= STREAM_ROWS => Self::Stream,
             None => Self::Packed,
             Some(b) if !b.data_type.is_float() => Self::Pack,
             // With so few columns, most lanes of a tile would be padding.
-            Some(b)
-                if b.has_dense_cols()
-                    && k >= 4 * lanes
-                    && ((few_rows && !problem.is_batch_invariant) || n <= lanes / 4) =>
-            {
-                Self::Dots
-            }
-            Some(b) if b.has_dense_rows() && b.data_type != DataType::Bf16 && (few_rows || b_is_small) => {
-                Self::InPlace
-            }
+            Some(b) if b.has_dense_cols() && takes_dots => Self::Dots,
+            Some(b) if b.has_dense_rows() && b.data_type != DataType::Bf16 && b_is_small => Self::AsPanels,
             Some(_) => Self::Pack,
         }
     }
@@ -435,6 +482,7 @@ impl Route {
             Self::Stream => "stream",
             Self::Pack => "packing",
             Self::InPlace => "in_place",
+            Self::AsPanels => "as_panels",
             Self::Dots => "dots",
         }
     }

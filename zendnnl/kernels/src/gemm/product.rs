@@ -74,7 +74,13 @@ impl<'a> Product<'a> {
         output: RawMatrix,
     ) -> Self {
         let (b_info, window_run) = (*b.info(), windows.map(|windows| TapRun::of(windows, output.batch).len));
-        let shape = Shape { batch: output.batch, m: output.rows, k: b_info.k, n: b_info.n, a_groups: 1 };
+        let shape = Shape {
+            batch: output.batch,
+            m: output.rows,
+            k: b_info.k,
+            n: b_info.n,
+            a_group_size: b_info.group_size,
+        };
         let problem = Problem {
             shape,
             a: &request.a,
@@ -117,7 +123,7 @@ impl<'a> Product<'a> {
         } = *self;
         let b = match b {
             Weights::Plain(plain) => Rhs::Plain(plain),
-            Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.start),
+            Weights::Packed(packed) => Rhs::Packed(&packed.layout, packed.start, packed.lent_tables.as_ref()),
         };
         let job = Job {
             plan,

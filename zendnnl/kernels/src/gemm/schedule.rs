@@ -41,7 +41,7 @@ impl Schedule {
             && plan.strip_cols == geometry.panel_cols
             && !plan.prefetches
             && rows.count().saturating_mul(shape.n.div_ceil(geometry.panel_cols)) <= MAX_TILES;
-        let panels = Panels { layout, start: std::ptr::null_mut(), first_row: 0, first_col: 0 };
+        let panels = Panels::whole(layout, std::ptr::null_mut());
         let calls = chunks(0..shape.n, geometry.panel_cols).flat_map(|cols| {
             let b_offset = panels.strip(0, &cols).start.addr();
             rows.parts().map(move |rows| Call {

@@ -28,7 +28,7 @@ pub struct Activations {
     pub zero_points: Option<RawMatrix>,
     /// The grid of a dynamic quantisation of the whole tensor.
     pub tensor_grid: Option<Grid>,
-    /// The values in a row that share a grid.
+    /// The values in a row that share a grid. The last group may have fewer.
     pub group: usize,
     pub word: Word,
     /// The values of K in a [`Fold`], or zero where sums stay integers to the end.
@@ -53,7 +53,7 @@ pub struct Fold {
     /// Takes the midpoint out of the weights' codes.
     pub bias: i32,
     /// The factor of the weights' zero points.
-    pub minus_sum: f32,
+    minus_sum: f32,
 }
 
 impl Fold {
@@ -61,6 +61,24 @@ impl Fold {
     #[inline(always)]
     pub fn new(scale: f32, sum: i32, b_midpoint: i32) -> Self {
         Self { scale, bias: -b_midpoint * sum, minus_sum: -sum as f32 }
+    }
+
+    /// The integer `sum` of this stretch, less what the weights' zero points add to it.
+    #[inline(always)]
+    pub fn without<S: Simd>(&self, simd: S, sum: S::F32, zero_points: S::F32) -> S::F32 {
+        zero_points.mul_add(simd.splat(self.minus_sum), sum)
+    }
+
+    /// The bits of a float `total` once that sum is scaled and added to it.
+    #[inline(always)]
+    pub fn add_to<S: Simd>(&self, simd: S, total: S::I32, sum: S::F32, b_scales: S::F32) -> S::I32 {
+        (sum * b_scales).mul_add(simd.splat(self.scale), total.as_floats()).to_bits()
+    }
+
+    /// How many there are in `depth` values of K, if each but the last has `size`. A size of zero means none.
+    #[inline]
+    pub fn count(depth: usize, size: usize) -> usize {
+        if size == 0 { 0 } else { depth.div_ceil(size) }
     }
 }
 
@@ -157,7 +175,7 @@ pub unsafe fn prepare<S: Simd>(
                     values,
                     has_bytes,
                     target: if a.word == Word::Pair { spare_bytes } else { words },
-                    folds: room.folds.wrapping_add(index * depth.len().checked_div(a.fold).unwrap_or(0)),
+                    folds: room.folds.wrapping_add(index * Fold::count(depth.len(), a.fold)),
                 };
                 row.encode(simd, &mut *room.states.add(index));
                 if a.word == Word::Pair {
@@ -253,15 +271,18 @@ impl Row<'_> {
             let finds_scales = matches!(a.encoding, Encoding::Dynamic(S8, _)) && a.tensor_grid.is_none();
             if finds_scales && a.fold == a.group && a.group.is_multiple_of(S::LANES) {
                 let groups = Groups { values: self.values.cast(), count: len / a.group, size: a.group };
-                return groups.quantize::<S>(self.target, self.folds, a.b_midpoint);
+                groups.quantize::<S>(self.target, self.folds, a.b_midpoint);
+                (done, fold, group) = (groups.count * a.group, fold.add(groups.count), group + groups.count);
             }
+            let unsummed = done;
             while done < len {
                 let (start, end) = (group * a.group, len.min((group + 1) * a.group - self.depth.start));
                 if start == self.depth.start + done {
+                    let size = a.group.min(a.matrix.cols - start);
                     state.grid = match a.encoding {
-                        Encoding::Dynamic(..) if a.tensor_grid.is_none() => match end - done == a.group {
-                            true => Bounds::of_values(simd, self.values.cast::<f32>().add(done), a.group),
-                            false => Bounds::of_matrix::<S>(&a.matrix.window(self.index, start, 1, a.group)),
+                        Encoding::Dynamic(..) if a.tensor_grid.is_none() => match end - done == size {
+                            true => Bounds::of_values(simd, self.values.cast::<f32>().add(done), size),
+                            false => Bounds::of_matrix::<S>(&a.matrix.window(self.index, start, 1, size)),
                         }
                         .grid(a.compute_type, F32),
                         _ => a.given_grid(self.index, group),
@@ -286,8 +307,9 @@ impl Row<'_> {
                 state.sum = state.sum.wrapping_add(sum_bytes(simd, self.target, len));
                 return;
             }
-            for (i, start) in (0..len).step_by(a.fold).enumerate() {
-                let (sum, fold) = (sum_bytes(simd, self.target.add(start), a.fold), self.folds.add(i));
+            for values in chunks(unsummed..len, a.fold) {
+                let sum = sum_bytes(simd, self.target.add(values.start), values.len());
+                let fold = self.folds.add(values.start / a.fold);
                 fold.write(Fold::new((*fold).scale, sum, a.b_midpoint));
             }
         }

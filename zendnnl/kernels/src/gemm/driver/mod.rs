@@ -1,5 +1,8 @@
 //! Walking the blocks of one task. Nothing here depends on the instruction set or on a number format.
 
+mod integers;
+mod plain;
+
 use std::ops::Range;
 use std::ptr::null;
 
@@ -7,16 +10,18 @@ use zendnnl_base::DataType::U8;
 use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 
-use super::corrections::{ColumnInputs, Corrections};
+use super::corrections::Corrections;
 use super::epilogue::{Extras, Finish, Place};
 use super::gather::gather;
 use super::lookahead::Lookahead;
 use super::micro::{Folds, Runs, Tile, TileFn, Tiles, UNROLL};
 use super::pack::Unpacked;
-use super::panels::{Format, Groups, PanelLayout, Panels, Strip, WORD};
+use super::panels::{Format, PanelLayout, Panels, Strip, WORD};
 use super::plan::{Plan, Route};
 use super::shortcut::Shortcut;
 use super::source::{Activations, Fold, Room};
+use super::tables::Groups;
+use super::wide;
 use crate::bounds::Grid;
 use crate::codes;
 use crate::eltwise::Block;
@@ -28,8 +33,8 @@ use crate::window::Windows;
 #[derive(Clone, Copy)]
 pub enum Rhs<'a> {
     Plain(&'a PlainWeights<'a>),
-    /// The layout of each matrix of a batch, and the address of the first.
-    Packed(&'a PanelLayout, usize),
+    /// The layout of each matrix of a batch, the address of the first, and any [lent](Panels::lent_tables) tables.
+    Packed(&'a PanelLayout, usize, Option<&'a [Option<RawMatrix>; 3]>),
 }
 
 /// A checked product and its plan.
@@ -68,8 +73,8 @@ struct Pass {
     depth: Range<usize>,
     is_first: bool,
     is_last: bool,
-    /// Whether it is the last, when the states of the task's rows are final, and none of them is far.
-    allows_shortcut: bool,
+    /// In the last pass over integers: how far any of the task's A can be from its zero point.
+    a_reach: u64,
     a: *const u8,
     a_stride: usize,
 }
@@ -96,7 +101,6 @@ impl Job<'_> {
             columns: scratch.wrapping_add(plan.scratch.column_terms).cast(),
             a_shift: if self.a.compute_type() == U8 { 128 } else { 0 },
             is_asymmetric: plan.sums_columns,
-            is_scaled,
         });
         let tiles = Split::at_most(rows.len(), 1, plan.tile_rows);
         // SAFETY: the caller vouches for all that the methods of `Task` need.
@@ -117,15 +121,13 @@ impl Task<'_> {
                 unsafe {
                     let (a, a_stride) = self.a_block(a_offset, &depth, index == 0);
                     let (is_first, is_last) = (index == 0, index + 1 == passes);
-                    let is_far =
-                        |corrections: Corrections| self.rows.clone().any(|row| corrections.is_far(row));
-                    let allows_shortcut = is_last && !self.corrections.is_some_and(is_far);
-                    let pass = Pass { depth, is_first, is_last, allows_shortcut, a, a_stride };
+                    let a_reach = if is_last { self.a_reach() } else { 0 };
+                    let pass = Pass { depth, is_first, is_last, a_reach, a, a_stride };
                     match self.job.b {
                         Rhs::Plain(weights) => {
                             self.multiply_plain(&pass, block, &Unpacked::new(weights, item))
                         }
-                        Rhs::Packed(layout, address) => {
+                        Rhs::Packed(layout, address, lent_tables) => {
                             let item = if layout.info.batch == 1 { 0 } else { item % layout.info.batch };
                             let start = std::ptr::with_exposed_provenance_mut(
                                 address + item * layout.bytes + b_offset,
@@ -133,7 +135,7 @@ impl Task<'_> {
                             self.multiply_packed(
                                 &pass,
                                 block,
-                                &Panels { layout, start, first_row: 0, first_col: 0 },
+                                &Panels { lent_tables, ..Panels::whole(layout, start) },
                             );
                         }
                     }
@@ -162,55 +164,6 @@ impl Task<'_> {
                     });
                 self.multiply_panels(pass, panels, cols, &mut lookahead);
             }
-        }
-    }
-
-    unsafe fn multiply_plain(&self, pass: &Pass, block: usize, b: &Unpacked) {
-        let (plan, geometry, matrix) = (self.plan, self.plan.family.geometry, &b.matrix);
-        // SAFETY: as for `Job::run`.
-        let pack = |cols: &Range<usize>, lookahead: &mut Lookahead| unsafe {
-            let layout = plan.b_block.as_ref().expect("a route that packs has room for it");
-            let panels = Panels {
-                layout,
-                start: self.at(plan.scratch.b_block),
-                first_row: pass.depth.start,
-                first_col: cols.start,
-            };
-            (plan.family.pack)(b, &panels, pass.depth.end, cols.clone(), plan.sums_columns);
-            self.add_column_sums(pass, &panels, cols);
-            self.multiply_panels(pass, &panels, cols.clone(), lookahead);
-        };
-        if plan.route == Route::Pack {
-            for cols in chunks(self.cols.clone(), plan.block_cols) {
-                let mut lookahead =
-                    self.block_after(block, cols.end).map_or(Lookahead::NONE, |(depth, cols)| {
-                        let next = matrix.window(depth.start, cols.start, depth.len(), cols.len());
-                        let runs = if next.col_stride == 1 { next } else { next.transposed() };
-                        let bytes = |elements| matrix.data_type.bytes_for(elements);
-                        Lookahead::over(runs.at(0, 0), runs.rows, bytes(runs.cols), bytes(runs.row_stride))
-                    });
-                pack(&cols, &mut lookahead);
-            }
-            return;
-        }
-
-        let size = matrix.data_type.bytes_for(1);
-        let stride = if plan.route == Route::Dots { matrix.col_stride } else { matrix.row_stride } * size;
-        for cols in self.strips(self.cols.clone()) {
-            let mut lookahead = Lookahead::NONE;
-            if plan.route == Route::InPlace && geometry.whole_vectors(cols.len()) != cols.len() {
-                // Reading whole vectors in place would pass the end of the rows.
-                pack(&cols, &mut lookahead);
-                continue;
-            }
-            let strip = Strip {
-                start: matrix.at(pass.depth.start, cols.start),
-                cols: cols.len(),
-                stride,
-                panel_stride: geometry.panel_cols * size,
-            };
-            // SAFETY: as for `Job::run`.
-            unsafe { self.multiply_strip(pass, strip, None, cols, &mut lookahead, 1) };
         }
     }
 
@@ -251,23 +204,22 @@ impl Task<'_> {
             Some(decoder) if plan.route != Route::Dots => (&kernel.tiles, Some(decoder.expand)),
             _ => (&kernel.tiles, None),
         };
-        let shortcut = self.shortcut.as_ref().filter(|_| pass.allows_shortcut && width == b.cols);
-        let kept_cols = if plan.keeps_sums { cols.start - self.cols.start } else { 0 };
-        let strip_sums = self.at(plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD);
-        let folds_per_row = pass.depth.len().checked_div(plan.fold).unwrap_or(0);
+        let mut shortcut = self.shortcut.as_ref().filter(|_| width == b.cols);
+        let (strip_sums, folds_per_row) =
+            (self.partial_sums(cols.start), Fold::count(pass.depth.len(), plan.fold));
 
         let slice_depth =
             if self.tiles.count() == 1 && expand.is_none() { usize::MAX } else { plan.slice_depth };
-        for slice in Split::at_most(pass.depth.len(), Plan::depth_unit(plan.fold), slice_depth).parts() {
+        for slice in Split::at_most(pass.depth.len(), plan.depth_unit, slice_depth).parts() {
             let (is_first, is_last) =
                 (pass.is_first && slice.start == 0, pass.is_last && slice.end == pass.depth.len());
             let steps = format.steps(slice.len());
             let mut b = Strip { start: b.start.wrapping_add(format.steps(slice.start) * b.stride), ..b };
             let found = tables.map(|panels| panels.groups(pass.depth.start + slice.start, &cols));
             let groups = found.as_ref().unwrap_or(&Groups::NONE);
-            if is_last {
-                // SAFETY: as for `Job::run`.
-                unsafe { self.set_column_terms(&cols, groups) };
+            // SAFETY: as for `Job::run`.
+            if is_last && wide::may_wrap(unsafe { self.set_column_terms(pass, &cols, groups) }) {
+                shortcut = shortcut.filter(|shortcut| shortcut.keeps_integers);
             }
             let mut tiles_left = strips_left * self.tiles.count();
             if plan.route == Route::Stream && plan.prefetches {
@@ -338,6 +290,15 @@ impl Task<'_> {
                 }
             }
         }
+        // SAFETY: every tile of the strip has stored its sums.
+        unsafe { self.carry(pass, &cols) };
+    }
+
+    /// Where the sums of the strip that starts at a column wait for the next pass, as dense rows of whole vectors.
+    #[inline]
+    fn partial_sums(&self, col: usize) -> *mut u8 {
+        let kept_cols = if self.plan.keeps_sums { col - self.cols.start } else { 0 };
+        self.at(self.plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD)
     }
 
     /// Does what a micro-kernel has left undone, if anything. Its sums are then at the start of the scratch memory.
@@ -357,21 +318,6 @@ impl Task<'_> {
                 Some(_) => {}
             }
         }
-    }
-
-    /// Computes the terms of a strip's columns, if sums are integers.
-    #[inline]
-    unsafe fn set_column_terms(&self, cols: &Range<usize>, tables: &Groups) {
-        let (plan, Some(corrections)) = (self.plan, &self.corrections) else { return };
-        let columns = ColumnInputs {
-            count: cols.len(),
-            tables,
-            sums: if plan.sums_columns { self.column_sums(cols.start) } else { null() },
-            code_offset: plan.kernel.code_offset,
-            depth: plan.shape.k.wrapping_mul(self.job.terms.len()) as i32,
-        };
-        // SAFETY: as for `Job::run`.
-        unsafe { (plan.family.column_terms)(&columns, corrections.columns) };
     }
 
     /// `cols`, in the widest strips that have a micro-kernel.
@@ -430,7 +376,7 @@ impl Task<'_> {
             scales,
             zero_points,
             tensor_grid,
-            group: (plan.shape.k / plan.shape.a_groups).max(1),
+            group: plan.shape.a_group_size,
             word: plan.kernel.word,
             fold: plan.fold,
             b_midpoint: codes::midpoint(b_info.data_type) - plan.kernel.code_offset,
@@ -438,28 +384,6 @@ impl Task<'_> {
         // SAFETY: as for `Job::run`.
         unsafe { (plan.family.prepare)(&activations, self.rows.clone(), depth.clone(), is_first, &room) };
         (words, stride)
-    }
-
-    /// Adds the column sums of some panels to the task's own.
-    #[inline]
-    unsafe fn add_column_sums(&self, pass: &Pass, panels: &Panels<'_>, cols: &Range<usize>) {
-        let Some(from) = panels.column_sums(cols.start).filter(|_| self.plan.sums_columns) else { return };
-        let to = self.column_sums(cols.start);
-        for i in 0..self.plan.family.geometry.whole_vectors(cols.len()) {
-            // SAFETY: as for `Job::run`.
-            unsafe {
-                to.add(i).write(from.add(i).read_unaligned().wrapping_add(if pass.is_first {
-                    0
-                } else {
-                    to.add(i).read()
-                }))
-            };
-        }
-    }
-
-    #[inline]
-    fn column_sums(&self, col: usize) -> *mut i32 {
-        self.at(self.plan.scratch.column_sums + (col - self.cols.start) * WORD).cast()
     }
 
     /// The rows and columns of the block of B to fetch during the one at `block` of K that ends at `col`.
