@@ -6,7 +6,9 @@ use zendnnl_base::window::Motion;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
-use crate::{Accuracy, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut};
+use crate::{
+    Accuracy, Backend, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut,
+};
 
 /// `post_ops(input ⋆ filter + bias)`: a cross-correlation with zero padding, as in every framework.
 ///
@@ -33,7 +35,7 @@ pub struct Conv<'a> {
 }
 
 impl<'a> Conv<'a> {
-    /// A filter that is not a [`PackedFilter`] is packed in each call.
+    /// A filter that is not a [`PackedFilter`] is read afresh in each call, with the same result.
     pub fn new(input: Tensor<'a>, filter: impl Into<Filter<'a>>) -> Self {
         let request = conv::Conv { input, motion: Motion::default(), epilogue: Epilogue::default() };
         Self { request, filter: filter.into() }
@@ -83,6 +85,10 @@ impl<'a> Conv<'a> {
     /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::CONV.require()?;
+        if let (Some(plain), Backend::Native) = (self.filter.plain(), context.backend()) {
+            return zendnnl_kernels::conv::run_plain(&context.machine, &self.request, plain, &mut output)
+                .map(Execution);
+        }
         let filter = PackedFilter::made(context, self.filter, Lifetime::Brief)?;
         context.choice.conv(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
     }

@@ -29,6 +29,13 @@ impl<'a> Filter<'a> {
         Self(Form::Plain(PlainFilter { tensor, groups }))
     }
 
+    pub(crate) fn plain(&self) -> Option<&PlainFilter<'a>> {
+        match &self.0 {
+            Form::Plain(plain) => Some(plain),
+            Form::Packed(_) => None,
+        }
+    }
+
     pub(crate) fn info(&self) -> Result<FilterInfo> {
         match &self.0 {
             Form::Plain(plain) => plain.check(),

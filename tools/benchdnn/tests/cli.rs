@@ -98,7 +98,7 @@ fn the_csv_file_starts_with_zendnns_columns() {
          Src Scale Data type, Total time (ms) (all iters), Avg time (ms), GFLOPS, "
     ));
     assert!(csv.contains("\n3, 20, 17, 4, f32:f32:f32, 1, f32, gelu_erf:binary_mul, f32, "), "{csv}");
-    assert!(csv.contains(":packing, 0, 1, 1, 2, 0.5, none, 0, f32, 0, "), "{csv}");
+    assert!(csv.contains(", 0, 1, 1, 2, 0.5, none, 0, f32, 0, "), "{csv}");
 }
 
 #[test]

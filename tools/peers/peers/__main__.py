@@ -5,7 +5,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from . import models, native, report, suites, work
+from . import direct, models, native, report, suites, work
 from .field import OURS, PACKED, PEERS
 from .race import race
 
@@ -15,6 +15,7 @@ HELP = """\
   every_m    1 to 32 rows, in each format
   odd        sizes that are no multiple of anything
   FOLDER     a sample of the matmul-*.txt files in it, in benchdnn's formats
+  direct     matmul_direct on constant weights, beside packed ones
   models     the three model examples
   KIND:SIZES one row, such as bf16:16x4096x4096. Without a kind it is f32.
 
@@ -46,7 +47,12 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG or PNG")
     options = parser.parse_args()
     try:
-        rows = [row for name in options.rows if name != "models" for row in rows_of(name, options.seed)]
+        rows = [
+            row
+            for name in options.rows
+            if name not in ("direct", "models")
+            for row in rows_of(name, options.seed)
+        ]
     except ValueError as error:
         parser.error(str(error))
 
@@ -65,6 +71,8 @@ def main() -> None:
         print("\n" + report.summary(results, isa))
         if options.chart:
             report.draw_chart(results, f"zendnnl on one core of {cpu} ({isa})", options.chart)
+    if "direct" in options.rows:
+        direct.compare(options.seconds)
     if "models" in options.rows:
         models.compare()
 

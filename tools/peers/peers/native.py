@@ -42,8 +42,8 @@ def contender(library: str, variant: str = "") -> Prepare:
             return None
         repeat = function(library, "repeat", None, c_void_p, c_size_t)
 
-        # The contender may keep pointers to the request's strings.
-        def call(times: int, keep: object = request) -> Array:
+        # The contender may keep pointers to the request's strings, and to the operands.
+        def call(times: int, keep: object = (request, problem)) -> Array:
             repeat(handle, times)
             return problem.output
 

@@ -134,15 +134,22 @@ pub unsafe extern "C" fn zendnnl_conv(
         let desc = &*args::desc(desc)?;
         let (output, groups) = (desc.output.view("output")?, size("groups", desc.groups)?.max(1));
         choice("filter_storage", desc.filter_storage, &[ZENDNNL_STORAGE_PLAIN, ZENDNNL_STORAGE_CONSTANT])?;
+        let merged;
         let filter = match desc.packed_filter.as_ref() {
             Some(_) if desc.filter.is_present() => {
                 return Err(invalid("filter", "none, as there is a packed one", "one"));
             }
-            Some(packed) => packed.0.clone(),
-            None => pack(context, &output.apart(desc.filter.view("filter")?)?, groups)?,
+            Some(packed) => Filter::from(&packed.0),
+            None => match output.apart(desc.filter.view("filter")?)? {
+                by_groups if by_groups.shape().len() == 5 => {
+                    merged = pack(context, &by_groups, groups)?;
+                    Filter::from(&merged)
+                }
+                plain => Filter::grouped(plain.as_tensor()?, groups),
+            },
         };
         let post_ops = post_op::lower(&output, desc.post_ops, desc.post_op_count)?;
-        let conv = Conv::new(output.tensor("input", &desc.input)?, &filter)
+        let conv = Conv::new(output.tensor("input", &desc.input)?, filter)
             .strides(pair_or("strides", &desc.strides, [1; 2])?)
             .dilation(pair_or("dilation", &desc.dilation, [1; 2])?)
             .padding(pair("padding", &desc.padding[..2])?, pair("padding", &desc.padding[2..])?)

@@ -111,6 +111,20 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn store_unzipped_u16(self, to: *mut u16, vector: I32x8) {
+        // SAFETY: twice the lanes of 16 bits are one vector.
+        unsafe {
+            let order = _mm256_broadcastsi128_si256(_mm_setr_epi8(
+                0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15,
+            ));
+            _mm256_storeu_si256(
+                to.cast(),
+                _mm256_permute4x64_epi64::<0xd8>(_mm256_shuffle_epi8(vector.0, order)),
+            )
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> F32x8 {
         // SAFETY: the caller vouches for the memory.
         unsafe { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }

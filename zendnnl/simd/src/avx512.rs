@@ -109,6 +109,18 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn store_unzipped_u16(self, to: *mut u16, vector: I32x16) {
+        // SAFETY: twice the lanes of 16 bits are one vector.
+        unsafe {
+            // Each 32 bits name two values, which lie two places apart.
+            let even = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29);
+            let order =
+                _mm512_or_si512(even, _mm512_slli_epi32::<16>(_mm512_add_epi32(even, _mm512_set1_epi32(2))));
+            _mm512_storeu_si512(to.cast(), _mm512_permutexvar_epi16(order, vector.0))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> F32x16 {
         // SAFETY: the caller vouches for the memory.
         unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }

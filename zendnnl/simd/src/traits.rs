@@ -158,6 +158,19 @@ pub trait Simd: Target + Vectors {
     /// `LANES` values must be writable.
     unsafe fn store_u16(self, to: *mut u16, vector: Self::I32);
 
+    /// Stores the low 16 bits of every lane, and after those the high 16 bits of every lane.
+    ///
+    /// # Safety
+    /// Twice `LANES` values must be writable.
+    #[inline(always)]
+    unsafe fn store_unzipped_u16(self, to: *mut u16, vector: Self::I32) {
+        // SAFETY: each half goes to its own `LANES` values.
+        unsafe {
+            self.store_u16(to, vector & self.splat_int(0xffff));
+            self.store_u16(to.add(Self::LANES), vector >> 16);
+        }
+    }
+
     /// Loads and widens f16.
     ///
     /// # Safety

@@ -150,6 +150,10 @@ on_every_level! {
         }
 
         let (a, b) = (&words(1)[8..][..S::LANES], &words(2)[8..][..S::LANES]);
+        let mut halves = vec![0; 2 * S::LANES];
+        // SAFETY: there is room for both halves of each lane.
+        unsafe { simd.store_unzipped_u16(halves.as_mut_ptr(), load_ints(simd, a)) };
+        assert_eq!(halves, [0, 16].iter().flat_map(|shift| a.iter().map(move |x| (x >> shift) as u16)).collect::<Vec<_>>());
         let zipped = simd.zip(load_ints(simd, a), load_ints(simd, b)).map(|half| int_lanes(simd, half));
         assert_eq!(zipped.concat(), a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
 

@@ -22,8 +22,22 @@ pub struct Packed {
 #[derive(Debug)]
 pub(super) enum Form {
     /// For each group, a row for each tap and input channel.
-    Panels(gemm::Packed),
+    Panels(Box<gemm::Packed>),
     Depthwise(Factors),
+}
+
+/// A filter as a matrix with a row for each tap and input channel, if its strides make it one.
+pub(super) fn as_matrix(tensor: &RawTensor) -> Option<RawMatrix> {
+    let [height, width, inputs, outputs, ..] = tensor.sizes;
+    let matrix = RawMatrix::new(
+        tensor.start,
+        tensor.data_type,
+        height * width * inputs,
+        outputs,
+        tensor.merged_stride(0..3)?,
+    );
+    let matrix = RawMatrix { col_stride: if outputs > 1 { tensor.strides[3] } else { 1 }, ..matrix };
+    (matrix.col_stride == 1 || matrix.row_stride == 1 || matrix.is_empty()).then_some(matrix)
 }
 
 impl Packed {
@@ -35,18 +49,6 @@ impl Packed {
             return Ok(Self { info, lifetime, form: Form::Depthwise(factors) });
         }
 
-        let as_matrix = |tensor: &RawTensor| {
-            let [height, width, inputs, outputs, ..] = tensor.sizes;
-            let matrix = RawMatrix::new(
-                tensor.start,
-                tensor.data_type,
-                height * width * inputs,
-                outputs,
-                tensor.merged_stride(0..3)?,
-            );
-            let matrix = RawMatrix { col_stride: if outputs > 1 { tensor.strides[3] } else { 1 }, ..matrix };
-            (matrix.col_stride == 1 || matrix.row_stride == 1 || matrix.is_empty()).then_some(matrix)
-        };
         let copy;
         if as_matrix(&tensor).is_none() {
             copy = AlignedBuffer::new(tensor.data_type.bytes_for(tensor.len()), "a copy of the filter")?;
@@ -58,7 +60,11 @@ impl Packed {
         let matrix = as_matrix(&tensor).expect("a dense filter is a matrix");
         // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
         let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
-        Ok(Self { info, lifetime, form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?) })
+        Ok(Self {
+            info,
+            lifetime,
+            form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?.into()),
+        })
     }
 
     /// The shape and the type of the filter.

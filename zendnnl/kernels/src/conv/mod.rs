@@ -3,16 +3,18 @@
 mod depthwise;
 mod filter;
 
-use zendnnl_base::conv::Conv;
+use zendnnl_base::conv::{Conv, PlainFilter};
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Matrix, PostOp, Result, TensorMut};
+use zendnnl_runtime::Lifetime;
 
+use self::depthwise::Factors;
 use self::filter::Form;
 pub use self::filter::Packed;
 use crate::gemm::product::{self, Product};
-use crate::gemm::{self, Request, Weights};
+use crate::gemm::{Request, Weights};
 use crate::window::Windows;
 use crate::{Machine, Ran};
 
@@ -29,8 +31,31 @@ pub fn run(
     unsafe {
         match &filter.form {
             Form::Depthwise(factors) => depthwise::run(machine, &windows, factors, &request.epilogue, pixels),
-            Form::Panels(panels) => multiply(machine, &windows, panels, &request.epilogue, pixels),
+            Form::Panels(panels) => {
+                panels.check_level("filter", machine.level)?;
+                multiply(machine, &windows, Weights::Packed(panels), &request.epilogue, pixels)
+            }
         }
+    }
+}
+
+/// The same with a filter that is not packed. One that is a matrix is read as the plain weights of a product are.
+pub fn run_plain(
+    machine: &Machine,
+    request: &Conv<'_>,
+    filter: &PlainFilter<'_>,
+    output: &mut TensorMut<'_>,
+) -> Result<Ran> {
+    let info = filter.check()?;
+    let Some(matrix) = filter::as_matrix(&(&filter.tensor).into()).filter(|_| !Factors::suit(&info)) else {
+        return run(machine, request, &Packed::new(machine, filter, Lifetime::Brief)?, output);
+    };
+    let (slides, pixels) = request.check(&info, &output.as_tensor())?;
+    let windows = Windows { images: RawTensor::from(&request.input), slides };
+    // SAFETY: the views are checked, the matrix is the filter, and the output is borrowed exclusively.
+    unsafe {
+        let weights = Weights::Plain(raw::view(by_groups(matrix, info.groups)).into());
+        multiply(machine, &windows, weights, &request.epilogue, pixels)
     }
 }
 
@@ -39,12 +64,15 @@ pub fn run(
 unsafe fn multiply(
     machine: &Machine,
     windows: &Windows,
-    b: &gemm::Packed,
+    b: Weights<'_>,
     epilogue: &Epilogue<'_>,
     pixels: RawMatrix,
 ) -> Result<Ran> {
-    b.check_level("filter", machine.level)?;
-    let (images, groups) = (&windows.images, b.info().batch);
+    let b_info = match &b {
+        Weights::Plain(plain) => plain.check()?,
+        Weights::Packed(packed) => *packed.info(),
+    };
+    let (images, groups) = (&windows.images, b_info.batch);
     // Windows of one pixel that skip none are the images themselves.
     let is_pointwise = windows
         .slides
@@ -52,7 +80,7 @@ unsafe fn multiply(
         .all(|slide| slide.taps == 1 && slide.stride == 1 && slide.output == slide.input);
     let stride = images.merged_stride(0..3).filter(|_| is_pointwise);
     let a =
-        RawMatrix::new(images.start, images.data_type, pixels.rows, groups * b.info().k, stride.unwrap_or(0));
+        RawMatrix::new(images.start, images.data_type, pixels.rows, groups * b_info.k, stride.unwrap_or(0));
 
     // SAFETY: the caller vouches for the operands. A without a stride is never read, as the windows stand in for it.
     unsafe {
@@ -70,13 +98,13 @@ unsafe fn multiply(
             a: raw::view(by_groups(a, groups)).into(),
             follows: false,
             is_batch_invariant: true,
-            b: Weights::Packed(b),
+            b,
             epilogue: Epilogue { bias: epilogue.bias.as_ref().map(operand), post_ops, ..*epilogue },
         };
         let windows = stride.is_none().then_some(windows);
         product::run_all(
             machine,
-            &mut [Product::convolution(machine, &request, windows, b, by_groups(pixels, groups))],
+            &mut [Product::convolution(machine, &request, windows, b_info, by_groups(pixels, groups))],
         )
     }
 }

@@ -7,7 +7,10 @@
 //!
 //! Each sum is one chain of multiply-adds in the order of K, and a later block of K carries on from
 //! the stored sum. So no choice of blocks, tiles or threads changes a bit of the result. The one
-//! exception is [`dots`], which serves only weights that are not packed.
+//! exception is [`dots`], which serves only weights that are not packed, unless the caller rules it out.
+//!
+//! Weights that are not packed come through a [`reader`]: into scratch memory a block at a time, or with a few
+//! rows of A straight into the registers of an [`in_place`] micro-kernel.
 
 /// A short loop, written out. One that the compiler leaves rolled keeps its sums in memory. It has up to
 /// [`micro::MAX_ROWS`] turns, or one for each of the values that are listed.
@@ -84,7 +87,7 @@ pub struct Request<'a> {
     pub follows: bool,
     /// K×N.
     pub b: Weights<'a>,
-    /// Whether a row must get the same bits whatever other rows share the call, also with plain weights.
+    /// Whether plain weights must give the bits of packed ones, which do not depend on the other rows of the call.
     pub is_batch_invariant: bool,
     /// What follows the sums.
     pub epilogue: Epilogue<'a>,

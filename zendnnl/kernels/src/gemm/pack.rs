@@ -11,9 +11,10 @@ use zendnnl_simd::{Ints, Simd};
 use super::decode::{Codes, Decode};
 use super::panels::format::{BF16, BYTES, F16, NIBBLES};
 use super::panels::{Format, Panels, Strip, WORD};
-use super::reader::{self, BLOCK_STEPS, Block, Buffer, Columns, Reader};
+use super::reader::{self, Block, Buffer, Columns, Quants, Reader};
 use super::tables::{self, Table};
 use crate::codes;
+use crate::elements::{self, for_vectors};
 use crate::rows::{self, Rows};
 use crate::split::chunks;
 
@@ -91,13 +92,16 @@ pub unsafe fn pack<S: Simd>(
                         Rows { start: strip.start.cast_mut().cast(), stride: strip.stride / WORD },
                     ),
                     (Format::Bf16, true) => fill_from_rows::<S, BF16>(&part, &strip),
-                    (Format::F16, true) => fill_from_rows::<S, F16>(&part, &strip),
+                    (Format::F16, true) => copy_rows::<S>(&part, &strip),
                     (Format::Bytes, true) => fill_from_rows::<S, BYTES>(&part, &strip),
                     (Format::Nibbles, true) => fill_from_rows::<S, NIBBLES>(&part, &strip),
                     (Format::Bf16, false) => fill::<S, Columns<S, BF16, 1>, 1>(&part, &strip, &scales),
                     (Format::F16, false) => fill::<S, Columns<S, F16, 1>, 1>(&part, &strip, &scales),
+                    (Format::Bytes, false) if matrix.data_type == Q8_0 => {
+                        fill::<S, Quants<S, BYTES, 1>, 1>(&part, &strip, &scales)
+                    }
                     (Format::Bytes, false) => fill::<S, Columns<S, BYTES, 1>, 1>(&part, &strip, &scales),
-                    (Format::Nibbles, false) => fill::<S, Columns<S, NIBBLES, 2>, 2>(&part, &strip, &scales),
+                    (Format::Nibbles, false) => fill::<S, Quants<S, NIBBLES, 2>, 2>(&part, &strip, &scales),
                 }
             }
         }
@@ -114,6 +118,23 @@ pub unsafe fn pack<S: Simd>(
                 sum_columns::<S>(format, &to.strip(rows.start, &cols), format.steps(rows.len()), sums);
             }
         }
+    }
+}
+
+/// The rows of f16 are the steps of a panel already.
+#[inline(never)]
+unsafe fn copy_rows<S: Simd>(from: &RawMatrix, to: &Strip) {
+    // SAFETY: each row goes to its own step, which is padded to whole vectors.
+    unsafe {
+        on_level!(|simd: S| for row in 0..from.rows {
+            let (source, target) = (from.at(row, 0), to.start.add(row * to.stride).cast_mut().cast::<u16>());
+            for_vectors!(S, from.cols, |col, count| {
+                simd.store_u16(
+                    target.add(col),
+                    elements::load_bits(simd, from.data_type, source.add(2 * col), count),
+                )
+            });
+        });
     }
 }
 
@@ -139,41 +160,41 @@ unsafe fn fill<S: Simd, R: Reader<S, V>, const V: usize>(from: &RawMatrix, to: &
     let mut buffer = MaybeUninit::<Buffer>::uninit();
     // SAFETY: each window lies within `from`, and goes to its own vectors of the panel.
     unsafe {
-        on_level!(|simd: S| for cols in chunks(0..from.cols, V * S::LANES) {
-            let (first, buffer) = (cols.start / S::LANES, buffer.as_mut_ptr());
-            // The first arm is the second without its tests for the edge.
-            if cols.len() == V * S::LANES {
-                let part = from.window(0, cols.start, from.rows, V * S::LANES);
-                fill_vectors::<S, R, V>(simd, &part, to, scales, first, buffer);
-            } else {
-                let part = from.window(0, cols.start, from.rows, cols.len());
-                fill_vectors::<S, R, V>(simd, &part, to, scales, first, buffer);
+        on_level!(|simd: S| {
+            let mut reader = R::new(simd, from, buffer.as_mut_ptr());
+            for cols in chunks(0..from.cols, V * S::LANES) {
+                // The first arm is the second without its tests for the edge.
+                if cols.len() == V * S::LANES {
+                    fill_vectors(simd, &mut reader, from.rows, [cols.start, V * S::LANES], to, scales);
+                } else {
+                    fill_vectors(simd, &mut reader, from.rows, [cols.start, cols.len()], to, scales);
+                }
             }
         });
     }
 }
 
-/// Fills up to `V` vectors of a panel, from vector `first` on.
+/// Fills the vectors of a panel that hold `count` columns from `col` on.
 #[inline(always)]
 unsafe fn fill_vectors<S: Simd, R: Reader<S, V>, const V: usize>(
     simd: S,
-    from: &RawMatrix,
+    reader: &mut R,
+    rows: usize,
+    [col, count]: [usize; 2],
     to: &Strip,
     scales: &Table,
-    first: usize,
-    buffer: *mut Buffer,
 ) {
-    let (vectors, steps, stride) = (from.cols.div_ceil(S::LANES), R::FORMAT.steps(from.rows), to.stride);
+    let (vectors, steps, stride) = (count.div_ceil(S::LANES), R::FORMAT.steps(rows), to.stride);
     // A word of f16 is two steps of a panel.
     let steps_per_word = if R::FORMAT == Format::F16 { 2 } else { 1 };
-    let (mut target, mut step) = (to.start.cast_mut().wrapping_add(first * S::LANES * R::FORMAT.bytes()), 0);
-    let mut scale_row = scales.start.cast_mut().cast::<u16>().wrapping_add(first * S::LANES);
-    // SAFETY: only the steps and vectors that `from` has are stored, and the panel is padded to whole ones.
+    let (mut target, mut step) = (to.start.cast_mut().wrapping_add(col * R::FORMAT.bytes()), 0);
+    let mut scale_row = scales.start.cast_mut().cast::<u16>().wrapping_add(col);
+    // SAFETY: only the steps and vectors that the columns have are stored, and the panel is padded to whole ones.
     unsafe {
-        let mut reader = R::new(simd, from, buffer);
+        reader.start_at(col, count);
         while step < steps {
             let block = reader.next_block(true);
-            unrolled!(index < BLOCK_STEPS => if step < steps {
+            unrolled!(index < R::STEPS => if step < steps {
                 let words = block.stored(simd, index);
                 unrolled!(v < V => if v < vectors {
                     let place = target.add(v * S::LANES * R::FORMAT.bytes());
@@ -190,7 +211,7 @@ unsafe fn fill_vectors<S: Simd, R: Reader<S, V>, const V: usize>(
                     }
                 }; 0 1 2 3);
                 (target, step) = (target.wrapping_add(steps_per_word * stride), step + steps_per_word);
-            }; 0 1 2 3 4 5 6 7);
+            }; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
             if let Some(bits) = block.scales() {
                 unrolled!(v < V => simd.store_u16(scale_row.add(v * S::LANES), bits[v]); 0 1 2 3);
                 scale_row = scale_row.wrapping_byte_add(scales.stride);

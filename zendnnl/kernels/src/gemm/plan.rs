@@ -12,10 +12,10 @@ use zendnnl_runtime::{Core, Design};
 use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 
 use super::arithmetic::Word;
-use super::corrections::{self, ColumnTerms};
+use super::corrections::ColumnTerms;
 use super::dots::DOT_ROWS;
-use super::epilogue::{MAX_TILE_VALUES, TileBuffer};
-use super::in_place::{self, MicroKernel};
+use super::epilogue::TileBuffer;
+use super::in_place;
 use super::kernel::{Family, Kernel};
 use super::micro::MAX_ROWS;
 use super::panels::{Format, PanelLayout, WORD};
@@ -26,14 +26,11 @@ use crate::split::Split;
 
 /// Up to this many rows, packed weights are bound by memory more than by arithmetic.
 const STREAM_ROWS: usize = 24;
-/// Up to this many rows, dot products are the fastest way to read plain floats with dense columns.
-const DOTS_ROWS: usize = 8;
+/// Up to this many rows, dot products are the fastest way to read plain floats with dense columns. With too few
+/// columns for the other micro-kernels, so they are for twice as many.
+const DOTS_ROWS: usize = 4;
 /// The values of K in a block of dot products. It sets the order of their sums, so it depends on no cache's size.
 const DOTS_DEPTH: usize = 4096;
-/// The dense rows of plain weights in a block of K.
-const IN_PLACE_ROWS: usize = 64;
-/// The bytes of a dense row or column of plain weights that are read in one pass. Shorter runs are slow to fetch.
-const IN_PLACE_RUN: usize = 4 << 10;
 /// A longer block of K, in words, gains nothing.
 const BLOCK_WORDS: usize = 1024;
 /// A block of K is short enough for the cache to hold this many rows of A, which share each reading of B.
@@ -58,7 +55,8 @@ const MAX_DEPTH: usize = 16 << 10;
 const PACK_SIDE: usize = 256;
 /// The most rows in a task, however short K is.
 const TASK_ROWS: usize = 1024;
-/// Blocks of K start at a multiple of this, or of a fold: whole steps, vectors and rounds.
+/// Blocks of K start at a multiple of this, or of a fold: whole steps, vectors and rounds. Integers need twice
+/// as much, for whole blocks of GGML's.
 const DEPTH_UNIT: usize = 16;
 
 /// What a plan depends on.
@@ -109,8 +107,8 @@ pub struct Plan {
     pub depth: Split,
     /// They, and slices, start at a multiple of this.
     pub depth_unit: usize,
-    /// The micro-kernel of [`Route::InPlace`].
-    pub in_place: Option<MicroKernel>,
+    /// For [`Route::InPlace`]. The tiles above then serve only its last few columns, which are packed.
+    pub in_place: Option<in_place::Plan>,
     /// The columns in a block of B.
     pub block_cols: usize,
     /// The most of a block of K that a tile covers before the tile below has its turn, or that is expanded at once.
@@ -140,8 +138,7 @@ pub struct Plan {
     /// Whether integer accumulators can wrap, so that their true values are kept beside them.
     pub keeps_carries: bool,
     staging_bytes: usize,
-    table_rows: usize,
-    interleaved_bytes: usize,
+    b_group_size: usize,
     pub scratch: ScratchLayout,
 }
 
@@ -180,11 +177,10 @@ impl Plan {
             if route == Route::Dots { (family.float(b), 0) } else { family.choose(a, shape.a_group_size, b) };
         let word = kernel.word;
         let in_place = plain_b
-            .filter(|_| route == Route::Pack && window_run.is_none() && k > 0 && m <= 16)
-            .and_then(|plain| kernel.in_place.choose(m, word, fold, &plain, b));
+            .filter(|_| route == Route::Pack)
+            .and_then(|plain| in_place::Plan::new(problem, &plain, kernel, fold, core));
         let route = if in_place.is_some() { Route::InPlace } else { route };
-        let by_rows = plain_b.is_some_and(|b| reader::is_by_rows(&b));
-        let packs_rows = route == Route::Pack && by_rows;
+        let packs_rows = route == Route::Pack && plain_b.is_some_and(|b| reader::is_by_rows(&b));
 
         // With time to spare, loading and decoding B again for each tile is cheaper than any store.
         let has_slack = matches!(core.design, Design::Zen4 | Design::Zen5) && geometry.lanes == MAX_LANES;
@@ -223,25 +219,14 @@ impl Plan {
         let block_cols = match route {
             Route::Pack if packs_rows => PACK_SIDE,
             Route::Pack | Route::Packed => strip_cols,
-            Route::InPlace => in_place.map_or(n, |kernel| {
-                (MAX_TILE_VALUES / m.max(1)).min(corrections::MAX_COLS) / kernel.cols * kernel.cols
-            }),
-            Route::Stream | Route::AsPanels | Route::Dots => n,
+            Route::Stream | Route::InPlace | Route::AsPanels | Route::Dots => n,
         };
 
         // On Zen 3 a longer block of K gains more than A loses by spilling into the third-level cache.
         let a_room = (core.l2 / 2).max(if core.design == Design::Zen3 { ZEN_3_L2 } else { 0 });
         let l2 = core.l2 / WORD;
         let max_depth = match route {
-            Route::InPlace if by_rows => IN_PLACE_ROWS,
-            Route::InPlace => {
-                16384.min(MAX_DEPTH * b.data_type.bytes_for(32) / 32) * 32
-                    / b.data_type.bytes_for(32).next_multiple_of(1).min(match format {
-                        Format::Nibbles => 16,
-                        Format::Bytes => 32,
-                        _ => 999,
-                    })
-            }
+            Route::InPlace => in_place.map_or(k, |plan| plan.max_depth),
             Route::Dots => DOTS_DEPTH,
             Route::Stream => MAX_DEPTH.min(l2 / 2 / m.max(1) * word.depth()),
             Route::Pack if packs_rows => PACK_SIDE.min(l2 / 4 / PACK_SIDE),
@@ -255,7 +240,8 @@ impl Plan {
                 })
             }
         };
-        let depth_unit = if fold == 0 { DEPTH_UNIT.max(reader::block_depth(format)) } else { fold };
+        let depth_unit =
+            if fold == 0 { DEPTH_UNIT.max(reader::BLOCK_STEPS * reader::step_depth(format)) } else { fold };
         let depth = Split::at_most(k, depth_unit, max_depth);
         let longest = depth.longest();
         let slice_depth = if route == Route::Stream {
@@ -279,7 +265,7 @@ impl Plan {
             && a_matrix.has_dense_rows()
             && (route == Route::Dots || k.is_multiple_of(format.depth()));
         let run_in_place = window_run.filter(|&len| {
-            let has_tiles = matches!(route, Route::Packed | Route::Pack) && kernel.decoder.is_none();
+            let has_tiles = m > STREAM_ROWS && kernel.decoder.is_none();
             has_tiles && a_is_words && len >= SHORTEST_RUN && len.is_multiple_of(word.depth())
         });
         // An odd number of cache lines spreads the rows of a tile over the cache's sets.
@@ -290,7 +276,7 @@ impl Plan {
         let row_bytes = a_bytes + Fold::count(longest, fold) * size_of::<Fold>();
         let max_rows =
             if m <= STREAM_ROWS { STREAM_ROWS } else { (a_room / row_bytes.max(1)).clamp(1, TASK_ROWS) };
-        let keeps_sums = depth.count() > 1 || terms > 1;
+        let keeps_sums = depth.count() > 1 || terms > 1 || route == Route::InPlace;
         let sums_columns = word.is_integer() && fold == 0 && a.is_asymmetric();
         let keeps_carries = word.is_integer() && fold == 0 && wide::needs_carries(k.saturating_mul(terms));
         let max_cols = if keeps_sums {
@@ -300,13 +286,13 @@ impl Plan {
         } else {
             n
         };
-        let run_cols = IN_PLACE_RUN * 32 / b.data_type.bytes_for(32);
-        let max_cols = if route == Route::InPlace && by_rows { max_cols.min(run_cols) } else { max_cols };
+        let (cols_unit, max_cols) =
+            in_place.map_or((strip_cols, max_cols), |plan| (plan.run_cols, plan.max_cols));
 
         let b_block_cols = match route {
             Route::Pack => Some(block_cols),
             Route::AsPanels => Some(geometry.panel_cols),
-            _ => in_place.map(|kernel| kernel.cols).filter(|_| true),
+            _ => in_place.map(|plan| plan.kernel.cols).filter(|&cols| !n.is_multiple_of(cols)),
         };
         // The CPU follows the several streams of a wide tile, or of plain rows, better by itself, unless
         // decoding keeps it from looking far ahead. Zen 3 follows those of any single row, and Zen 4 any
@@ -331,18 +317,12 @@ impl Plan {
             shape,
             fold,
             rows: Split::at_most(m, 1, max_rows),
-            cols: Split::at_most(n, strip_cols.max(in_place.map_or(0, |kernel| kernel.cols)), max_cols),
+            cols: Split::at_most(n, cols_unit, max_cols),
             depth,
             depth_unit,
             in_place,
             keeps_carries,
-            table_rows: b
-                .tables
-                .iter()
-                .flatten()
-                .map(|&(_, is_grouped)| if is_grouped { longest / b.group_size + 2 } else { 1 })
-                .sum(),
-            interleaved_bytes: in_place::row_bytes(format, word, longest),
+            b_group_size: b.group_size,
             block_cols,
             slice_depth,
             tile_rows,
@@ -385,14 +365,15 @@ impl Plan {
 
     #[inline]
     fn sides(&self) -> Sides {
+        let [tile_rows, strip_cols, panel_cols] = match self.in_place {
+            Some(plan) => [plan.kernel.rows, plan.run_cols, plan.kernel.cols],
+            None => [self.tile_rows, self.strip_cols, self.strip_cols.min(self.family.geometry.panel_cols)],
+        };
         Sides {
             shape: self.shape,
-            tile_rows: self.in_place.map_or(self.tile_rows, |kernel| kernel.rows),
-            strip_cols: self.strip_cols.max(self.in_place.map_or(0, |kernel| kernel.cols)),
-            panel_cols: self
-                .strip_cols
-                .min(self.family.geometry.panel_cols)
-                .max(self.in_place.map_or(0, |kernel| kernel.cols)),
+            tile_rows,
+            strip_cols,
+            panel_cols,
             products_per_cycle: 2 * self.family.geometry.lanes * self.kernel.word.depth(),
             packs_b: self.route == Route::Pack,
             expands_b: self.kernel.decoder.is_some() && !self.decodes_in_registers,
@@ -426,7 +407,9 @@ impl Plan {
         let expanded_words =
             (depth.min(self.slice_depth) + DEPTH_UNIT) >> self.kernel.word.depth().trailing_zeros();
         let (folds, kernel_rows) =
-            (Fold::count(depth, self.fold), self.in_place.map_or(0, |kernel| kernel.rows));
+            (Fold::count(depth, self.fold), self.in_place.map_or(0, |plan| plan.kernel.rows));
+        let table_entries =
+            self.in_place.map_or(0, |plan| 3 * (depth / self.b_group_size + 2) * plan.strip_cols);
         let mut bytes = size_of::<TileBuffer>();
         let mut section = |is_needed: bool, count: usize, size: usize| {
             let start = bytes;
@@ -449,11 +432,19 @@ impl Plan {
             expanded: section(self.kernel.decoder.is_some(), expanded_words, geometry.panel_cols * WORD),
             column_sums: section(self.sums_columns, cols, WORD),
             column_terms: section(self.has_integer_sums(), 1, size_of::<ColumnTerms>()),
-            partial_sums: section(true, if self.keeps_sums { cols } else { self.strip_cols }, rows * WORD),
+            partial_sums: section(
+                true,
+                if self.keeps_sums { cols } else { self.strip_cols },
+                rows.max(kernel_rows) * WORD,
+            ),
             carries: section(self.keeps_carries, rows * cols, size_of::<i64>()),
-            interleaved: section(true, kernel_rows, self.interleaved_bytes),
+            interleaved: section(
+                true,
+                kernel_rows * depth.next_multiple_of(reader::MAX_BLOCK_DEPTH),
+                WORD / self.kernel.word.depth(),
+            ),
             interleaved_folds: section(true, kernel_rows * folds, size_of::<Fold>()),
-            tables: section(kernel_rows > 0, self.table_rows * self.block_cols, WORD),
+            tables: section(true, table_entries, WORD),
             reader: section(kernel_rows > 0, 1, size_of::<reader::Buffer>()),
             bytes,
         };
@@ -464,12 +455,13 @@ impl Route {
     #[inline]
     fn choose(problem: &Problem<'_>, lanes: usize, b_is_small: bool) -> Self {
         let Shape { m, k, n, .. } = problem.shape;
-        let takes_dots = !problem.is_batch_invariant && k >= 4 * lanes && (m <= DOTS_ROWS || n <= lanes / 4);
+        // With a quarter of a vector of columns, most lanes of a tile would be padding.
+        let has_few_rows = m <= if n < 2 * lanes { 2 * DOTS_ROWS } else { DOTS_ROWS };
+        let takes_dots = !problem.is_batch_invariant && k >= 4 * lanes && (has_few_rows || n <= lanes / 4);
         match problem.plain_b {
             None if m <= STREAM_ROWS => Self::Stream,
             None => Self::Packed,
             Some(b) if !b.data_type.is_float() => Self::Pack,
-            // With so few columns, most lanes of a tile would be padding.
             Some(b) if b.has_dense_cols() && takes_dots => Self::Dots,
             Some(b) if b.has_dense_rows() && b.data_type != DataType::Bf16 && b_is_small => Self::AsPanels,
             Some(_) => Self::Pack,

@@ -11,7 +11,7 @@ use super::gather::TapRun;
 use super::kernel::Family;
 use super::plan::{Plan, Problem};
 use super::share::Share;
-use super::{Packed, Request, Weights};
+use super::{Request, Weights};
 use crate::bounds::{Bounds, Grid};
 use crate::split::TaskList;
 use crate::window::Windows;
@@ -70,10 +70,14 @@ impl<'a> Product<'a> {
         machine: &Machine,
         request: &'a Request<'a>,
         windows: Option<&'a Windows>,
-        b: &Packed,
+        b_info: WeightsInfo,
         output: RawMatrix,
     ) -> Self {
-        let (b_info, window_run) = (*b.info(), windows.map(|windows| TapRun::of(windows, output.batch).len));
+        let window_run = windows.map(|windows| TapRun::of(windows, output.batch).len);
+        let plain_b = match &request.b {
+            Weights::Plain(b) => Some(RawMatrix::from(&b.matrix)),
+            Weights::Packed(_) => None,
+        };
         let shape = Shape {
             batch: output.batch,
             m: output.rows,
@@ -86,7 +90,7 @@ impl<'a> Product<'a> {
             a: &request.a,
             window_run,
             b: &b_info,
-            plain_b: None,
+            plain_b,
             is_batch_invariant: true,
             terms: 1,
         };
@@ -185,7 +189,10 @@ pub unsafe fn run_all(machine: &Machine, products: &mut [Product<'_>]) -> Result
     Ok(largest.map_or(ran, |plan| Ran {
         isa: plan.kernel.isa,
         name: plan.kernel.name,
-        tiling: Some((plan.tile_rows, plan.strip_cols, plan.route.name())),
+        tiling: Some(match plan.in_place {
+            Some(in_place) => (in_place.kernel.rows, in_place.kernel.cols, plan.route.name()),
+            None => (plan.tile_rows, plan.strip_cols, plan.route.name()),
+        }),
         ..ran
     }))
 }

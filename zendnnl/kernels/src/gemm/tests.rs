@@ -82,11 +82,18 @@ fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
 }
 
 #[test]
-fn the_size_of_the_blocks_changes_no_bit_with_packed_weights() {
+fn the_size_of_the_caches_changes_no_bit() {
     check_property(500, Case::any(shapes_up_to(100, 600, 200), formats()), |case| {
-        native_families().for_each(|family| {
-            check(&case, family, if case.packed { &[TINY, SERVER, ZEN_3, ZEN_4, ZEN_5] } else { &[TINY] })
-        });
+        native_families().for_each(|family| check(&case, family, &[TINY, SERVER, ZEN_3, ZEN_4, ZEN_5]));
+    });
+}
+
+/// The cores of a hybrid CPU have caches of different sizes, and either kind may make the first call.
+#[test]
+fn nor_does_it_in_one_long_row_by_plain_weights() {
+    check_property(12, Case::any((1..3usize, Just(11008), 1..40usize), in_f32()), |mut case| {
+        case.packed = false;
+        native_families().for_each(|family| check(&case, family, &[SERVER, ZEN_3, ZEN_5]));
     });
 }
 

@@ -294,11 +294,12 @@ impl Task<'_> {
         unsafe { self.carry(pass, &cols) };
     }
 
-    /// Where the sums of the strip that starts at a column wait for the next pass, as dense rows of whole vectors.
+    /// Where the sums of the strip that starts at a column wait for the next pass.
     #[inline]
     fn partial_sums(&self, col: usize) -> *mut u8 {
         let kept_cols = if self.plan.keeps_sums { col - self.cols.start } else { 0 };
-        self.at(self.plan.scratch.partial_sums + kept_cols * self.rows.len() * WORD)
+        let rows = self.plan.in_place.map_or(self.rows.len(), |plan| plan.kernel.rows);
+        self.at(self.plan.scratch.partial_sums + kept_cols * rows * WORD)
     }
 
     /// Does what a micro-kernel has left undone, if anything. Its sums are then at the start of the scratch memory.

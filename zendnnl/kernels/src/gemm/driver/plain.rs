@@ -1,22 +1,29 @@
 //! A task's ways to read weights that were not packed beforehand.
 
 use std::ops::Range;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use zendnnl_base::DataType::{Q4_0, Q8_0};
 use zendnnl_base::raw::RawMatrix;
+
+use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 
 use super::{Pass, Task};
 use crate::gemm::epilogue::Place;
 use crate::gemm::in_place::{self, MicroKernel, Prefetcher};
 use crate::gemm::lookahead::Lookahead;
 use crate::gemm::pack::Unpacked;
-use crate::gemm::panels::{Format, Panels, Strip, WORD};
+use crate::gemm::panels::{Panels, Strip, WORD};
 use crate::gemm::plan::Route;
-use crate::gemm::reader::{self, block_depth};
 use crate::gemm::source::Fold;
 use crate::gemm::tables::{self, Groups, Table};
 use crate::split::chunks;
+
+/// Dense columns of more bytes than this are fetched side by side, so many bytes ahead, if one cache line of each
+/// makes a block and so few rows leave the time to memory.
+const LONG_COLUMN: usize = 4 << 10;
+const COLUMN_LEAD: usize = 768;
+const FEW_ROWS: usize = 4;
 
 /// The unsafe methods rely on the conditions of [`Job::run`](super::Job::run), and on a pass whose A is ready.
 impl Task<'_> {
@@ -25,7 +32,7 @@ impl Task<'_> {
         // SAFETY: each route's scratch memory was planned for it.
         unsafe {
             match (self.plan.route, &self.plan.in_place) {
-                (_, Some(kernel)) => self.multiply_in_place(pass, kernel, b),
+                (_, Some(in_place)) => self.multiply_in_place(pass, in_place, b),
                 (Route::Pack, _) => self.pack_blocks(pass, block, b),
                 _ => self.multiply_as_panels(pass, b),
             }
@@ -86,8 +93,8 @@ impl Task<'_> {
     }
 
     /// The last few columns, which do not fill the micro-kernel, are packed.
-    unsafe fn multiply_in_place(&self, pass: &Pass, kernel: &MicroKernel, b: &Unpacked) {
-        let (plan, depth, rows) = (self.plan, &pass.depth, self.rows.len());
+    unsafe fn multiply_in_place(&self, pass: &Pass, in_place: &in_place::Plan, b: &Unpacked) {
+        let (plan, depth, kernel) = (self.plan, &pass.depth, &in_place.kernel);
         let whole = self.cols.start..self.cols.end - self.cols.len() % kernel.cols;
         let block = |cols: &Range<usize>| b.matrix.window(depth.start, cols.start, depth.len(), cols.len());
         let (a, folds) =
@@ -95,44 +102,38 @@ impl Task<'_> {
         let activations = in_place::Activations {
             words: pass.a,
             stride: pass.a_stride,
-            rows,
+            rows: self.rows.len(),
             word: plan.kernel.word,
             folds: self.at(plan.scratch.folds).cast(),
             folds_per_row: Fold::count(depth.len(), plan.fold),
         };
-        let mut prefetcher = self.prefetcher(pass, kernel, &b.matrix);
-        // SAFETY: a strip's sums fit the tile's buffer, and the micro-kernel was chosen for these operands.
+        // One call takes all the columns, unless there is something to do between its strips.
+        let is_copied = |which| {
+            self.table(pass, b, which, &whole)
+                .is_some_and(|table| !Table::is_readable(&table, plan.family.geometry))
+        };
+        let call_cols = if pass.is_last || (0..3).any(is_copied) { in_place.strip_cols } else { usize::MAX };
+        let mut prefetcher = self.prefetcher(pass, in_place, &b.matrix);
+        // SAFETY: the micro-kernel was chosen for these operands, and each part of the scratch memory sized for it.
         unsafe {
-            in_place::interleave(
-                &activations,
-                &b.matrix.window(depth.start, 0, depth.len(), b.matrix.cols),
-                kernel.rows,
-                a,
-                folds,
-            );
-            for cols in chunks(whole.clone(), plan.block_cols) {
-                let (groups, partial) =
-                    (self.groups_in_place(pass, b, &cols), self.partial_sums(cols.start).cast());
+            in_place::interleave(&activations, &block(&(0..b.matrix.cols)), kernel, a, folds);
+            for cols in chunks(whole.clone(), call_cols) {
+                let groups = self.groups_in_place(pass, b, &cols);
                 let tile = in_place::Tile {
                     a: a.cast(),
                     folds,
-                    rows,
                     fold: plan.fold,
                     b: block(&cols),
                     groups: &groups,
-                    partial: if pass.is_first { null() } else { partial },
-                    sums: if pass.is_last { self.scratch.cast() } else { partial },
+                    sums: self.partial_sums(cols.start).cast(),
                     column_sums: if plan.sums_columns { self.column_sums(cols.start) } else { null_mut() },
+                    is_first: pass.is_first,
                     buffer: self.at(plan.scratch.reader).cast(),
                 };
                 (kernel.function)(&tile, &mut prefetcher);
-                self.carry(pass, &cols);
                 if pass.is_last {
                     self.set_column_terms(pass, &cols, &groups);
-                    self.finish_tile(
-                        None,
-                        Place { row: self.rows.start, col: cols.start, rows, cols: cols.len() },
-                    );
+                    self.finish_in_place(kernel, tile.sums, cols);
                 }
             }
             if whole.end < self.cols.end {
@@ -141,36 +142,57 @@ impl Task<'_> {
         }
     }
 
+    /// Lays the micro-kernel's sums of a strip side by side, and finishes them.
+    #[inline]
+    unsafe fn finish_in_place(&self, kernel: &MicroKernel, sums: *const f32, cols: Range<usize>) {
+        let (rows, tile) = (self.rows.len(), self.scratch.cast::<f32>());
+        // SAFETY: the plan keeps a strip of the task's rows within the tile's buffer.
+        unsafe {
+            for col in (0..cols.len()).step_by(kernel.cols) {
+                for row in 0..rows {
+                    let from = sums.add(col * kernel.rows + row * kernel.cols);
+                    tile.add(row * cols.len() + col).copy_from_nonoverlapping(from, kernel.cols);
+                }
+            }
+            self.finish_tile(None, Place { row: self.rows.start, col: cols.start, rows, cols: cols.len() });
+        }
+    }
+
     /// It leads by the micro-kernel's columns if those are dense, and by a pass if the rows are.
     #[inline]
-    fn prefetcher(&self, pass: &Pass, kernel: &MicroKernel, b: &RawMatrix) -> Prefetcher {
-        let (depth, cols) = (&pass.depth, &self.cols);
-        let block_bytes = b.data_type.bytes_for(block_depth(Format::of(b.data_type))) * kernel.cols;
-        let (lines, lead) = if reader::is_by_rows(b) {
+    fn prefetcher(&self, pass: &Pass, in_place: &in_place::Plan, b: &RawMatrix) -> Prefetcher {
+        let (depth, cols, kernel) = (&pass.depth, &self.cols, &in_place.kernel);
+        let (lines, lead) = if in_place.by_rows {
             (b.window(depth.start, cols.start, b.rows - depth.start, cols.len()), depth.len())
         } else {
             (b.window(depth.start, cols.start, depth.len(), cols.len()).transposed(), kernel.cols)
         };
-        Prefetcher::new(
-            &lines,
-            if self.plan.prefetches { lead } else { lines.rows },
-            block_bytes,
-            self.scratch,
-        )
+        let bytes = |count| b.data_type.bytes_for(count);
+        let is_square = !in_place.by_rows && kernel.cols == MAX_LANES && bytes(kernel.depth) == CACHE_LINE;
+        if is_square && kernel.rows <= FEW_ROWS && bytes(depth.len()) > LONG_COLUMN {
+            return Prefetcher::side_by_side(&lines, kernel.cols, COLUMN_LEAD, self.scratch);
+        }
+        let first = if self.plan.prefetches { lead } else { lines.rows };
+        Prefetcher::new(&lines, first, bytes(kernel.depth) * kernel.cols, self.scratch)
     }
 
-    /// The tables of a strip: the caller's own where they have dense rows, and else copies.
+    /// The part of a table that a pass reads. The micro-kernel finds GGML's scales in the blocks, and integer
+    /// sums meet their tables only at the end.
+    #[inline]
+    fn table(&self, pass: &Pass, b: &Unpacked, which: usize, cols: &Range<usize>) -> Option<RawMatrix> {
+        let info = self.job.b_info;
+        let is_read =
+            !matches!(info.data_type, Q8_0 | Q4_0) && (pass.is_last || !self.plan.has_integer_sums());
+        is_read.then(|| b.table(which, info, &pass.depth, cols)).flatten()
+    }
+
+    /// The tables of some columns: the caller's own where they have dense rows, and else copies of one strip's.
     #[inline]
     unsafe fn groups_in_place(&self, pass: &Pass, b: &Unpacked, cols: &Range<usize>) -> Groups {
         let (plan, info, geometry) = (self.plan, self.job.b_info, self.plan.family.geometry);
-        // The micro-kernel finds GGML's scales in the blocks. Integer sums meet theirs only at the end.
-        let are_read = match plan.has_integer_sums() {
-            true => pass.is_last,
-            false => !matches!(info.data_type, Q8_0 | Q4_0),
-        };
         let mut free = self.at(plan.scratch.tables);
         let tables = [0, 1, 2].map(|which| {
-            let Some(mut table) = are_read.then(|| b.table(which, info, &pass.depth, cols)).flatten() else {
+            let Some(mut table) = self.table(pass, b, which, cols) else {
                 return Table::ABSENT;
             };
             if !Table::is_readable(&table, geometry) {

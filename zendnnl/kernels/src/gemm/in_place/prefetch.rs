@@ -1,7 +1,8 @@
 //! Fetching plain weights at the pace at which they are multiplied.
 //!
 //! The micro-kernel reads a little of many lines in turn, and memory is fast only along one. So this runs
-//! ahead through whole lines, one after another: rows or columns, whichever are dense.
+//! ahead through whole lines, one after another: rows or columns, whichever are dense. Long columns
+//! would put that too far ahead, so they are fetched side by side instead.
 
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{CACHE_LINE, prefetch_near};
@@ -10,6 +11,8 @@ pub struct Prefetcher {
     next: *const u8,
     /// The bytes in a block of the micro-kernel, or zero once there is nothing left to fetch.
     pace: usize,
+    /// From one cache line of a block to the next.
+    pub stride: usize,
     line_end: *const u8,
     line_bytes: usize,
     line_stride: usize,
@@ -32,6 +35,7 @@ impl Prefetcher {
         let mut this = Self {
             next,
             pace,
+            stride: CACHE_LINE,
             line_end: next.wrapping_add(line_bytes),
             line_bytes,
             line_stride,
@@ -40,6 +44,18 @@ impl Prefetcher {
         };
         if lines_left == 0 {
             this.stop();
+        }
+        this
+    }
+
+    /// Over `count` dense rows of `lines` at a time, a cache line of each for every block, and `lead` bytes ahead.
+    #[inline]
+    pub fn side_by_side(lines: &RawMatrix, count: usize, lead: usize, rest: *const u8) -> Self {
+        let bands = RawMatrix { rows: lines.rows / count, row_stride: lines.row_stride * count, ..*lines };
+        let mut this = Self::new(&bands, 0, CACHE_LINE, rest);
+        if this.pace > 0 {
+            (this.next, this.stride) =
+                (this.next.wrapping_add(lead), lines.data_type.bytes_for(lines.row_stride));
         }
         this
     }
@@ -73,6 +89,6 @@ impl Prefetcher {
 
     #[inline(always)]
     fn stop(&mut self) {
-        (self.next, self.pace, self.line_end) = (self.rest, 0, self.rest.wrapping_add(1));
+        (self.next, self.line_end, self.pace, self.stride) = (self.rest, self.rest.wrapping_add(1), 0, 0);
     }
 }

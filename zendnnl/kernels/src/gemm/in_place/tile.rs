@@ -4,14 +4,16 @@ use std::hint::black_box;
 
 use zendnnl_base::DataType::{Q4_0, Q8_0};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_simd::{CACHE_LINE, F32, Floats, I32, Ints, Simd, Target, Vectors, prefetch, prefetch_near};
+use zendnnl_simd::{
+    CACHE_LINE, F32, Floats, I32, Ints, Simd, Target, Vectors, opaque, prefetch, prefetch_near,
+};
 
 use super::Prefetcher;
 use crate::elements::widen_f16;
 use crate::gemm::arithmetic::{Arithmetic, Word};
 use crate::gemm::decode::Dequantizer;
 use crate::gemm::panels::{Format, WORD};
-use crate::gemm::reader::{BLOCK_STEPS, Block, Buffer, Reader, block_depth};
+use crate::gemm::reader::{BLOCK_STEPS, Block, Buffer, Reader, step_depth};
 use crate::gemm::source::Fold;
 use crate::gemm::tables::Groups;
 
@@ -20,19 +22,18 @@ pub struct Tile<'a> {
     /// Both are [interleaved](super::interleave).
     pub a: *const i32,
     pub folds: *const Fold,
-    /// The rows that have sums. The micro-kernel may compute more.
-    pub rows: usize,
     /// The values of K in a fold: whole blocks.
     pub fold: usize,
     /// Its columns are a multiple of the micro-kernel's.
     pub b: RawMatrix,
     /// With dense rows, and groups of whole blocks.
     pub groups: &'a Groups,
-    /// Dense sums to carry on from, or null to start from zero.
-    pub partial: *const f32,
+    /// For each of the micro-kernel's widths of columns in turn, all its rows.
     pub sums: *mut f32,
-    /// If not null, the sums of B's codes. They are carried on from if `partial` is.
+    /// If not null, the sums of B's codes.
     pub column_sums: *mut i32,
+    /// Whether both kinds of sums start from zero.
+    pub is_first: bool,
     pub buffer: *mut Buffer,
 }
 
@@ -69,13 +70,14 @@ pub unsafe fn multiply<
     unsafe {
         on_level!(|target: A::Target| {
             let (simd, cols) = (A::Simd::assume(), V * A::Simd::LANES);
+            let mut reader = R::new(simd, &tile.b, tile.buffer);
             for col in (0..tile.b.cols).step_by(cols) {
-                let b = tile.b.window(0, col, tile.b.rows, cols);
+                reader.start_at(col, cols);
                 let mut cursor = Cursor::<A, R, FOLDS, ROWS, V> {
                     target,
                     simd,
                     a: tile.a,
-                    reader: R::new(simd, &b, tile.buffer),
+                    reader: &mut reader,
                     prefetcher,
                     first_vector: col / A::Simd::LANES,
                     code_sums: [simd.splat_int(0); V],
@@ -99,7 +101,7 @@ struct Cursor<'a, A: Arithmetic, R, const FOLDS: bool, const ROWS: usize, const 
     target: A::Target,
     simd: A::Simd,
     a: *const i32,
-    reader: R,
+    reader: &'a mut R,
     prefetcher: &'a mut Prefetcher,
     /// Within the tile's columns.
     first_vector: usize,
@@ -110,9 +112,8 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
     Cursor<'_, A, R, FOLDS, ROWS, V>
 {
     const LANES: usize = A::Simd::LANES;
-    const DEPTH: usize = block_depth(R::FORMAT);
     /// The words of A for each step of B.
-    const PARTS: usize = Self::DEPTH / BLOCK_STEPS / A::WORD.depth();
+    const PARTS: usize = step_depth(R::FORMAT) / A::WORD.depth();
     /// The bytes of B in a step.
     const STEP_BYTES: usize =
         V * Self::LANES * if matches!(R::FORMAT, Format::Nibbles) { WORD / 2 } else { WORD };
@@ -120,36 +121,31 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
     const SUMS_CODES: bool = A::WORD.is_integer() && !FOLDS;
 
     #[inline(always)]
-    fn offset(&self, tile: &Tile<'_>, row: usize, v: usize) -> usize {
-        row * tile.b.cols + (self.first_vector + v) * Self::LANES
+    fn place(&self, tile: &Tile<'_>) -> *mut Sums<A, ROWS, V> {
+        tile.sums.wrapping_add(self.first_vector * ROWS * Self::LANES).cast()
     }
 
     #[inline(always)]
     unsafe fn load(&self, tile: &Tile<'_>) -> Sums<A, ROWS, V> {
-        let mut sums = [[self.simd.splat_int(0); V]; ROWS];
-        if !tile.partial.is_null() {
-            each_row!(row => if row < tile.rows {
-                // SAFETY: the partial sums have the tile's rows and columns.
-                each_vector!(v => sums[row][v] = unsafe { self.simd.load(tile.partial.add(self.offset(tile, row, v))) }.to_bits());
-            });
+        let (mut sums, place) = ([[self.simd.splat_int(0); V]; ROWS], self.place(tile));
+        if !tile.is_first {
+            // SAFETY: the last pass left them there, aligned as the scratch memory is.
+            each_row!(row => each_vector!(v => sums[row][v] = unsafe { (*place)[row][v] }));
         }
         sums
     }
 
     #[inline(always)]
     unsafe fn store(&self, sums: &Sums<A, ROWS, V>, tile: &Tile<'_>) {
-        let simd = self.simd;
-        // SAFETY: the sums have the tile's rows and columns, and those of the codes its columns.
+        let (simd, place) = (self.simd, self.place(tile));
+        // SAFETY: both kinds of sums have the tile's columns.
         unsafe {
-            each_row!(row => if row < tile.rows {
-                each_vector!(v => simd.store(tile.sums.add(self.offset(tile, row, v)), sums[row][v].as_floats()));
-            });
+            each_row!(row => each_vector!(v => (*place)[row][v] = sums[row][v]));
             if Self::SUMS_CODES && !tile.column_sums.is_null() {
-                let offsets =
-                    simd.splat_int(A::CODE_OFFSET * tile.b.rows.next_multiple_of(Self::DEPTH) as i32);
+                let offsets = simd.splat_int(A::CODE_OFFSET * tile.b.rows.next_multiple_of(R::DEPTH) as i32);
                 each_vector!(v => {
-                    let place = tile.column_sums.add(self.offset(tile, 0, v)).cast();
-                    let before = if tile.partial.is_null() { simd.splat_int(0) } else { simd.load(place).to_bits() };
+                    let place = tile.column_sums.add((self.first_vector + v) * Self::LANES).cast();
+                    let before = if tile.is_first { simd.splat_int(0) } else { simd.load(place).to_bits() };
                     simd.store(place, (before + self.code_sums[v] + offsets).as_floats());
                 });
             }
@@ -169,33 +165,60 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
         block: &R::Block,
         dequantizers: &[Dequantizer<A::Simd>; V],
     ) {
-        let (target, simd) = (self.target, self.simd);
-        let ones = simd.splat_int(if matches!(A::WORD, Word::Pair) { 0x0001_0001 } else { 0x0101_0101 });
-        let ahead = self.prefetcher.next_block();
+        let (mut ahead, stride) = (self.prefetcher.next_block(), self.prefetcher.stride);
         // The scales make a block of GGML's up to an eighth longer.
         unrolled!(line < (V * Self::LANES * 2).div_ceil(CACHE_LINE) => if block.scales().is_some() {
-            prefetch_near(ahead.wrapping_add(BLOCK_STEPS * Self::STEP_BYTES + line * CACHE_LINE));
+            prefetch_near(ahead.wrapping_add(R::STEPS * Self::STEP_BYTES + line * CACHE_LINE));
         }; 0 1);
-        for step in 0..BLOCK_STEPS {
-            unrolled!(line < Self::STEP_BYTES.div_ceil(CACHE_LINE) => if (step * Self::STEP_BYTES).is_multiple_of(CACHE_LINE) {
-                prefetch_near(ahead.wrapping_add(step * Self::STEP_BYTES + line * CACHE_LINE));
-            }; 0 1 2 3);
-            unrolled!(part < Self::PARTS => {
-                // SAFETY: this is the reader's latest block.
-                let mut b = unsafe { block.part(simd, A::WORD, step, part) };
-                each_vector!(v => if Self::DEQUANTIZES {
-                    b[v] = dequantizers[v].apply_to_codes(simd, b[v]);
-                } else if Self::SUMS_CODES {
-                    self.code_sums[v] = A::add_product(target, self.code_sums[v], ones, b[v]);
-                });
-                each_row!(row => {
-                    // SAFETY: A has the words of a whole block for every row.
-                    let a = simd.splat_int(unsafe { *self.a.add((row * BLOCK_STEPS + step) * Self::PARTS + part) });
-                    each_vector!(v => sums[row][v] = A::add_broadcast_product(target, sums[row][v], a, b[v]));
-                });
-            }; 0 1 2 3);
+        // SAFETY: each is a step of the block.
+        unsafe {
+            if R::STEPS > BLOCK_STEPS {
+                // Written out, so that the block stays in registers.
+                unrolled!(step < R::STEPS => {
+                    if (step * Self::STEP_BYTES).is_multiple_of(CACHE_LINE) {
+                        ahead = ahead.wrapping_add(if step > 0 { stride } else { 0 }).map_addr(opaque);
+                        prefetch_near(ahead);
+                    }
+                    self.add_step(sums, block, step, dequantizers)
+                }; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+            } else {
+                for step in 0..R::STEPS {
+                    unrolled!(line < Self::STEP_BYTES.div_ceil(CACHE_LINE) => {
+                        if (step * Self::STEP_BYTES).is_multiple_of(CACHE_LINE) {
+                            prefetch_near(ahead.wrapping_add(step * Self::STEP_BYTES + line * CACHE_LINE));
+                        }
+                    }; 0 1 2 3);
+                    self.add_step(sums, block, step, dequantizers);
+                }
+            }
         }
-        self.a = self.a.wrapping_add(ROWS * BLOCK_STEPS * Self::PARTS);
+        self.a = self.a.wrapping_add(ROWS * R::STEPS * Self::PARTS);
+    }
+
+    #[inline(always)]
+    unsafe fn add_step(
+        &mut self,
+        sums: &mut Sums<A, ROWS, V>,
+        block: &R::Block,
+        step: usize,
+        dequantizers: &[Dequantizer<A::Simd>; V],
+    ) {
+        let (target, simd) = (self.target, self.simd);
+        let ones = simd.splat_int(if matches!(A::WORD, Word::Pair) { 0x0001_0001 } else { 0x0101_0101 });
+        unrolled!(part < Self::PARTS => {
+            // SAFETY: this is the reader's latest block.
+            let mut b = unsafe { block.part(simd, A::WORD, step, part) };
+            each_vector!(v => if Self::DEQUANTIZES {
+                b[v] = dequantizers[v].apply_to_codes(simd, b[v]);
+            } else if Self::SUMS_CODES {
+                self.code_sums[v] = A::add_product(target, self.code_sums[v], ones, b[v]);
+            });
+            each_row!(row => {
+                // SAFETY: A has the words of a whole block for every row.
+                let a = simd.splat_int(unsafe { *self.a.add((row * R::STEPS + step) * Self::PARTS + part) });
+                each_vector!(v => sums[row][v] = A::add_broadcast_product(target, sums[row][v], a, b[v]));
+            });
+        }; 0 1 2 3);
     }
 
     /// One chain of multiply-adds for each sum. Quantised weights under floats are dequantised on the way.
@@ -213,7 +236,7 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
                     depth = left.min(groups.left);
                     groups.left -= depth;
                 }
-                for _ in 0..depth.div_ceil(Self::DEPTH) {
+                for _ in 0..depth.div_ceil(R::DEPTH) {
                     let block = self.next_block();
                     if let (true, Some(bits)) = (Self::DEQUANTIZES, block.scales()) {
                         each_vector!(v => dequantizers[v] = Dequantizer::symmetric(simd, groups.midpoint, widen_f16(simd, bits[v])));
@@ -241,7 +264,7 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
                 let mut block = self.next_block();
                 let mut sums = [[simd.splat_int(0); V]; ROWS];
                 each_row!(row => sums[row] = [A::begin(simd, (*folds.add(row)).bias); V]);
-                let mut blocks = depth.div_ceil(Self::DEPTH);
+                let mut blocks = depth.div_ceil(R::DEPTH);
                 loop {
                     self.add_block(&mut sums, &block, &unused);
                     blocks -= 1;

@@ -1,132 +1,65 @@
 //! Weights whose columns are dense: N×K in memory, as PyTorch and GGML store them.
 //!
-//! Their bytes are transposed as 32-bit words, whatever they hold, a square at a time. After that each
-//! lane has a column of its own, so that even GGML's blocks of 18 or 34 bytes are taken apart by shifts
-//! and masks. The words wait in a small ring, as blocks and squares do not end together.
+//! Their bytes are transposed as 32-bit words, whatever they hold, a cache line of each column at a time.
+//! After that each lane has a column of its own.
 
-use zendnnl_base::DataType::{Q4_0, Q8_0};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_simd::{Floats, MAX_LANES, Simd, opaque};
+use zendnnl_simd::{CACHE_LINE, Floats, MAX_LANES, Simd, opaque};
 
-use super::{BLOCK_STEPS, Block, Buffer, Reader, copy_padded, flip, starts_on_bytes, whole_bytes};
-use crate::elements::widen_f16;
+use super::{Block, Buffer, Reader, copy_padded, flip, part_of_codes, starts_on_bytes, whole_bytes};
 use crate::gemm::arithmetic::Word;
 use crate::gemm::panels::{Format, WORD};
 
-/// The words in the ring: a square, and what is left of the one before.
-const RING: usize = 2 * MAX_LANES;
-/// The first words are repeated after the last, so that a block that wraps around is still in one piece.
-pub const RING_SLOTS: usize = RING + BLOCK_STEPS;
+/// The words in a cache line.
+pub const LINE_WORDS: usize = CACHE_LINE / WORD;
 
-const SCALE_BYTES: usize = 2;
-
-pub struct Columns<S: Simd, const FORMAT: usize, const V: usize> {
+/// Some dense columns, and how far down they have been read.
+pub struct Transposer<S> {
     simd: S,
     b: *const RawMatrix,
     start: *const u8,
     stride: usize,
+    first_col: usize,
     cols: usize,
-    /// The bytes of each column that can be read where they lie, those in the ring or past it, and those taken out.
+    /// The bytes of each column that can be read where they lie.
     readable: usize,
-    transposed: usize,
-    taken: usize,
-    is_ggml: bool,
-    flip: i32,
-    buffer: *mut Buffer,
+    pub offset: usize,
+    pub buffer: *mut Buffer,
 }
 
-impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Columns<S, FORMAT, V> {
-    const FORMAT: Format = Format::ALL[FORMAT];
-    type Block = ColumnBlock<S, FORMAT, V>;
-
+impl<S: Simd> Transposer<S> {
     #[inline(always)]
-    unsafe fn new(simd: S, b: &RawMatrix, buffer: *mut Buffer) -> Self {
-        Self {
-            simd,
-            b,
-            start: b.at(0, 0),
-            stride: b.data_type.bytes_for(b.col_stride),
-            cols: b.cols,
-            readable: if starts_on_bytes(b) { whole_bytes(&b.transposed()) } else { 0 },
-            transposed: 0,
-            taken: 0,
-            is_ggml: Self::FORMAT.has_codes() && matches!(b.data_type, Q8_0 | Q4_0),
-            flip: if b.data_type == Q4_0 { 0 } else { i32::from_ne_bytes([flip(b.data_type); WORD]) },
-            buffer,
-        }
+    pub fn new(simd: S, b: &RawMatrix, buffer: *mut Buffer) -> Self {
+        let (start, stride) = (b.at(0, 0), b.data_type.bytes_for(b.col_stride));
+        let readable = if starts_on_bytes(b) { whole_bytes(&b.transposed()) } else { 0 };
+        Self { simd, b, start, stride, first_col: 0, cols: 0, readable, offset: 0, buffer }
     }
 
     #[inline(always)]
-    unsafe fn next_block(&mut self, keeps_order: bool) -> Self::Block {
-        let (simd, first) = (self.simd, self.taken);
-        let words = if Self::FORMAT == Format::Nibbles { BLOCK_STEPS / 2 } else { BLOCK_STEPS };
-        self.taken += words * WORD + if self.is_ggml { SCALE_BYTES } else { 0 };
-        let zeros = [simd.splat_int(0); V];
-        // SAFETY: the loop leaves the block's words in the ring, from `slots` on without a break.
+    pub fn start_at(&mut self, col: usize, count: usize) {
+        (self.first_col, self.cols, self.offset) = (col, count, 0);
+    }
+
+    /// Stores the next [`LINE_WORDS`] words of one vector of columns, each `spacing` vectors after the last.
+    ///
+    /// # Safety
+    /// As for [`Reader::new`], and `to` has room.
+    #[inline(always)]
+    pub unsafe fn transpose(&self, vector: usize, to: *mut S::I32, spacing: usize) {
+        let (simd, col) = (self.simd, self.first_col + vector * S::LANES);
+        let (mut corner, mut stride) =
+            (self.start.wrapping_add(col * self.stride + self.offset), self.stride);
+        // SAFETY: a line is read where it lies only if the column has all of it.
         unsafe {
-            while self.transposed < self.taken {
-                self.transpose_next();
+            if self.offset + CACHE_LINE > self.readable {
+                let edge = (&raw mut (*self.buffer).edge).cast();
+                copy_padded(&(*self.b).transposed(), [col, self.offset], [S::LANES, CACHE_LINE], edge);
+                (corner, stride) = (edge, CACHE_LINE);
             }
-            let slots = self.ring().add(first / WORD % RING).cast_const();
-            let mut block =
-                ColumnBlock { slots, codes: [zeros; BLOCK_STEPS], scales: zeros, is_ggml: self.is_ggml };
-            if !Self::FORMAT.has_codes() {
-                return block;
-            }
-            macro_rules! take {
-                (|$i:ident, $v:ident| $word:expr) => {
-                    unrolled!($i < words => unrolled!($v < V => {
-                        block.codes[$i][$v] = $word ^ simd.splat_int(self.flip)
-                    }; 0 1 2 3); 0 1 2 3 4 5 6 7)
-                };
-            }
-            if !self.is_ggml {
-                take!(|i, v| (*slots.add(i))[v]);
-            } else if first.is_multiple_of(WORD) {
-                unrolled!(v < V => block.scales[v] = (*slots)[v] & simd.splat_int(0xffff); 0 1 2 3);
-                take!(|i, v| (((*slots.add(i))[v] >> 16) | ((*slots.add(i + 1))[v] << 16)));
-            } else {
-                unrolled!(v < V => block.scales[v] = (*slots)[v] >> 16; 0 1 2 3);
-                take!(|i, v| (*slots.add(i + 1))[v]);
-            }
-            if Self::FORMAT == Format::Nibbles {
-                block.split_nibbles(simd, keeps_order && !self.is_ggml);
-            }
-            block
-        }
-    }
-}
-
-impl<S: Simd, const FORMAT: usize, const V: usize> Columns<S, FORMAT, V> {
-    #[inline(always)]
-    fn ring(&self) -> *mut [S::I32; V] {
-        // The ring is the buffer's first field.
-        self.buffer.cast()
-    }
-
-    /// Adds a square to the ring for each vector.
-    #[inline(always)]
-    unsafe fn transpose_next(&mut self) {
-        let (simd, bytes, slot) = (self.simd, S::LANES * WORD, self.transposed / WORD % RING);
-        for vector in 0..V {
-            let first_col = vector * S::LANES;
-            let (mut line, mut stride) =
-                (self.start.wrapping_add(first_col * self.stride + self.transposed), self.stride);
-            // SAFETY: a square is read in place only if it lies within the columns, and slots are within the ring.
-            unsafe {
-                if self.transposed + bytes > self.readable {
-                    let edge = (&raw mut (*self.buffer).edge).cast();
-                    copy_padded(
-                        &(*self.b).transposed(),
-                        [first_col, self.transposed],
-                        [S::LANES, bytes],
-                        edge,
-                    );
-                    (line, stride) = (edge, bytes);
-                }
-                let mut square = [simd.splat(0.0); MAX_LANES];
+            unrolled!(part < LINE_WORDS / S::LANES => {
+                let (mut square, mut line) = ([simd.splat(0.0); MAX_LANES], corner.wrapping_add(part * S::LANES * WORD));
                 for i in 0..S::LANES {
-                    if first_col + i < self.cols {
+                    if vector * S::LANES + i < self.cols {
                         square[i] = simd.load(line.cast());
                     }
                     // One pointer walks the columns, where an address for each would use up the registers.
@@ -134,87 +67,85 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Columns<S, FORMAT, V> {
                 }
                 simd.transpose(&mut square);
                 for i in 0..S::LANES {
-                    (*self.ring().add(slot + i))[vector] = square[i].to_bits();
+                    to.add((part * S::LANES + i) * spacing).write(square[i].to_bits());
                 }
-                if self.is_ggml && slot < BLOCK_STEPS {
-                    for i in 0..S::LANES.min(BLOCK_STEPS) {
-                        (*self.ring().add(RING + slot + i))[vector] = square[i].to_bits();
-                    }
-                }
-            }
+            }; 0 1 2 3);
         }
-        self.transposed += bytes;
     }
 }
 
-pub struct ColumnBlock<S: Simd, const FORMAT: usize, const V: usize> {
-    /// Floats stay in the ring.
-    slots: *const [S::I32; V],
-    /// A byte for each code.
-    codes: [[S::I32; V]; BLOCK_STEPS],
-    scales: [S::I32; V],
-    is_ggml: bool,
+/// For floats, and for s8 and u8, whose words are ready as soon as they are transposed. They can stay in registers.
+pub struct Columns<S, const FORMAT: usize, const V: usize> {
+    transposer: Transposer<S>,
+    flip: i32,
 }
 
-impl<S: Simd, const FORMAT: usize, const V: usize> ColumnBlock<S, FORMAT, V> {
+impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Columns<S, FORMAT, V> {
     const FORMAT: Format = Format::ALL[FORMAT];
+    const STEPS: usize = LINE_WORDS;
+    type Block = Lines<S, FORMAT, V>;
 
-    /// Moves the low halves of the bytes to the first four steps, and the high ones to the others. That is the
-    /// order of K in Q4_0. In s4 and u4 it parts the even rows from the odd ones, unless they are `zipped` again.
     #[inline(always)]
-    fn split_nibbles(&mut self, simd: S, zipped: bool) {
-        const HALF: usize = BLOCK_STEPS / 2;
-        let (low, mut halves) = (simd.splat_int(0x0f0f_0f0f), self.codes);
-        unrolled!(i < HALF => unrolled!(v < V => {
-            (halves[i][v], halves[HALF + i][v]) = (self.codes[i][v] & low, (self.codes[i][v] >> 4) & low)
-        }; 0 1 2 3); 0 1 2 3);
-        self.codes = halves;
-        if zipped {
-            unrolled!(i < HALF => unrolled!(v < V => {
-                let pairs = exchange(simd, [halves[i][v], halves[HALF + i][v]], 8, 0x00ff_00ff);
-                [self.codes[2 * i][v], self.codes[2 * i + 1][v]] = exchange(simd, pairs, 16, 0xffff);
-            }; 0 1 2 3); 0 1 2 3);
+    unsafe fn new(simd: S, b: &RawMatrix, buffer: *mut Buffer) -> Self {
+        Self {
+            transposer: Transposer::new(simd, b, buffer),
+            flip: i32::from_ne_bytes([flip(b.data_type); WORD]),
         }
+    }
+
+    #[inline(always)]
+    fn start_at(&mut self, col: usize, count: usize) {
+        self.transposer.start_at(col, count);
+    }
+
+    #[inline(always)]
+    unsafe fn next_block(&mut self, _: bool) -> Self::Block {
+        let mut words = [[self.transposer.simd.splat_int(0); V]; LINE_WORDS];
+        // SAFETY: the array has a line of words for each vector.
+        unrolled!(v < V => unsafe { self.transposer.transpose(v, words.as_mut_ptr().cast::<S::I32>().add(v), V) }; 0 1);
+        self.transposer.offset += CACHE_LINE;
+        Lines { words, flip: self.flip }
     }
 }
 
-impl<S: Simd, const FORMAT: usize, const V: usize> Block<S, V> for ColumnBlock<S, FORMAT, V> {
+pub struct Lines<S: Simd, const FORMAT: usize, const V: usize> {
+    words: [[S::I32; V]; LINE_WORDS],
+    flip: i32,
+}
+
+impl<S: Simd, const FORMAT: usize, const V: usize> Block<S, V> for Lines<S, FORMAT, V> {
     #[inline(always)]
-    unsafe fn stored(&self, _: S, step: usize) -> [S::I32; V] {
-        if !Self::FORMAT.has_codes() {
-            // SAFETY: the ring still holds the block.
-            return unsafe { self.slots.add(step).read() };
+    unsafe fn stored(&self, simd: S, step: usize) -> [S::I32; V] {
+        let mut words = self.words[step];
+        if Format::ALL[FORMAT].has_codes() {
+            unrolled!(v < V => words[v] = words[v] ^ simd.splat_int(self.flip); 0 1);
         }
-        self.codes[step]
+        words
     }
 
     #[inline(always)]
     unsafe fn part(&self, simd: S, word: Word, step: usize, part: usize) -> [S::I32; V] {
         // SAFETY: the conditions are the same.
         let mut words = unsafe { self.stored(simd, step) };
-        for stored in &mut words {
-            *stored = match (Self::FORMAT, word) {
-                (Format::F32, _) | (_, Word::Bf16 | Word::Quad) => *stored,
-                (Format::Bf16, _) if part == 0 => *stored << 16,
-                (Format::Bf16, _) => *stored & simd.splat_int(!0xffff),
-                (Format::F16, _) if part == 0 => widen_f16(simd, *stored & simd.splat_int(0xffff)).to_bits(),
-                (Format::F16, _) => widen_f16(simd, *stored >> 16).to_bits(),
-                (_, Word::Pair) => (*stored >> (8 * part as u32)) & simd.splat_int(0x00ff_00ff),
-                (_, Word::F32) => (*stored >> (8 * part as u32)) & simd.splat_int(0xff),
-            };
-        }
+        unrolled!(v < V => words[v] = match (Format::ALL[FORMAT], word) {
+            (Format::F32, _) | (_, Word::Bf16 | Word::Quad) => words[v],
+            (Format::Bf16, _) if part == 0 => words[v] << 16,
+            (Format::Bf16, _) => words[v] & simd.splat_int(!0xffff),
+            (Format::F16, _) => {
+                let mut rows = [0; 2 * MAX_LANES];
+                // SAFETY: the array holds both rows.
+                unsafe {
+                    simd.store_unzipped_u16(rows.as_mut_ptr(), words[v]);
+                    simd.load_f16(rows.as_ptr().add(part * S::LANES)).to_bits()
+                }
+            }
+            _ => part_of_codes(simd, words[v], word, part),
+        }; 0 1);
         words
     }
 
     #[inline(always)]
     fn scales(&self) -> Option<[S::I32; V]> {
-        if self.is_ggml { Some(self.scales) } else { None }
+        None
     }
-}
-
-/// Swaps the odd fields of `a` with the even ones of `b`. Fields have so many bits, and `even` masks the even ones.
-#[inline(always)]
-fn exchange<S: Simd>(simd: S, [a, b]: [S::I32; 2], bits: u32, even: i32) -> [S::I32; 2] {
-    let (even, odd) = (simd.splat_int(even), simd.splat_int(!even));
-    [(a & even) | ((b << bits) & odd), ((a >> bits) & even) | (b & odd)]
 }

@@ -1,9 +1,10 @@
 //! Reading a caller's weights as the words of a packed panel: a column of B in each lane.
 //!
 //! Packing stores those words, and the [in-place](super::in_place) micro-kernels multiply them at once.
-//! Either way B is read a *block* at a time: [`BLOCK_STEPS`] words of `V` vectors of columns.
+//! Either way B is read a *block* at a time: a few words of each of `V` vectors of columns.
 
 mod columns;
+mod quants;
 mod rows;
 
 use std::mem::MaybeUninit;
@@ -13,28 +14,28 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{MAX_LANES, Simd};
 
 pub use self::columns::Columns;
+pub use self::quants::Quants;
 pub use self::rows::Rows;
 use super::arithmetic::Word;
 use super::panels::{Format, WORD};
 use crate::codes;
 
-/// The 32-bit words of each column in a block. For integers that is 32 values of K, as in a block of GGML.
+/// The 32-bit words of each column in the shortest block. For integers that is 32 values of K, as in a block of GGML.
 pub const BLOCK_STEPS: usize = 8;
+
+/// The values of K in the longest block.
+pub const MAX_BLOCK_DEPTH: usize = columns::LINE_WORDS * step_depth(Format::Bytes);
 
 /// The most vectors of columns that are read together.
 pub const MAX_VECTORS: usize = 4;
 
-/// The values of K in a block.
+/// The values of K in a word that a reader gives.
 #[inline]
-pub const fn block_depth(format: Format) -> usize {
-    match format {
-        Format::F32 => BLOCK_STEPS,
-        Format::Bf16 | Format::F16 => 2 * BLOCK_STEPS,
-        Format::Bytes | Format::Nibbles => 4 * BLOCK_STEPS,
-    }
+pub const fn step_depth(format: Format) -> usize {
+    if matches!(format, Format::F16) { 2 } else { format.depth() }
 }
 
-/// Whether a matrix is to be read by [`Rows`], and not by [`Columns`].
+/// Whether a matrix is to be read by [`Rows`], and not by [`Columns`] or [`Quants`].
 #[inline]
 pub fn is_by_rows(b: &RawMatrix) -> bool {
     b.col_stride == 1 && (b.cols > 1 || b.row_stride != 1)
@@ -50,14 +51,18 @@ pub fn starts_on_bytes(b: &RawMatrix) -> bool {
 /// The working memory of a reader.
 #[repr(C, align(64))]
 pub struct Buffer {
-    ring: MaybeUninit<[[f32; MAX_VECTORS * MAX_LANES]; columns::RING_SLOTS]>,
-    /// A padded copy of what cannot be read where it lies: a square, or a block of rows.
+    ring: MaybeUninit<[[f32; MAX_VECTORS * MAX_LANES]; quants::RING_SLOTS]>,
+    /// A padded copy of what cannot be read where it lies: a line of each column, or a block of rows.
     edge: MaybeUninit<[[u8; MAX_VECTORS * MAX_LANES * WORD]; BLOCK_STEPS]>,
 }
 
 /// Walks down up to `V` vectors of columns. Past the last row, floats are zeros and so are the codes of integers.
 pub trait Reader<S: Simd, const V: usize> {
     const FORMAT: Format;
+    /// The words of each column in a block.
+    const STEPS: usize;
+    /// The values of K in a block.
+    const DEPTH: usize = Self::STEPS * step_depth(Self::FORMAT);
     type Block: Block<S, V>;
 
     /// # Safety
@@ -65,16 +70,19 @@ pub trait Reader<S: Simd, const V: usize> {
     /// unmoved, and the buffer unshared, for as long as the reader is used.
     unsafe fn new(simd: S, b: &RawMatrix, buffer: *mut Buffer) -> Self;
 
-    /// Unless it `keeps_order`, a block of s4 or u4 from [`Columns`] has its even rows first, which saves half
+    /// Goes to the top of `count` columns, from one that is a multiple of `V` vectors.
+    fn start_at(&mut self, col: usize, count: usize);
+
+    /// Unless it `keeps_order`, a block of s4 or u4 from [`Quants`] has its even rows first, which saves half
     /// of the work. Integer sums do not mind, if A is in the same order.
     ///
     /// # Safety
-    /// The block has at least one row of the matrix.
+    /// The block has at least one row of the matrix, whose columns the reader was started at.
     unsafe fn next_block(&mut self, keeps_order: bool) -> Self::Block;
 }
 
 /// # Safety
-/// For all the methods: the reader has not moved on, and `step` is below [`BLOCK_STEPS`].
+/// For all the methods: the reader has not moved on, and `step` is one of the block's.
 pub trait Block<S: Simd, const V: usize> {
     /// One f32, two 16-bit floats, or four codes of a byte each.
     unsafe fn stored(&self, simd: S, step: usize) -> [S::I32; V];
@@ -84,6 +92,12 @@ pub trait Block<S: Simd, const V: usize> {
 
     /// The bits of the f16 scales, if the weights are GGML's.
     fn scales(&self) -> Option<[S::I32; V]>;
+}
+
+/// Two of four codes as a [`Word::Pair`], or else one of them.
+#[inline(always)]
+fn part_of_codes<S: Simd>(simd: S, codes: S::I32, word: Word, part: usize) -> S::I32 {
+    (codes >> (8 * part as u32)) & simd.splat_int(if word == Word::Pair { 0x00ff_00ff } else { 0xff })
 }
 
 /// What turns each byte of a matrix into codes.

@@ -5,7 +5,9 @@ use zendnnl_base::DataType::{Bf16, F16, F32, U8};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Floats, Simd};
 
-use super::{BLOCK_STEPS, Block, Buffer, Reader, block_depth, copy_padded, flip, starts_on_bytes};
+use super::{
+    BLOCK_STEPS, Block, Buffer, Reader, copy_padded, flip, part_of_codes, starts_on_bytes, step_depth,
+};
 use crate::elements::{load_bits, load_floats};
 use crate::gemm::arithmetic::Word;
 use crate::gemm::panels::{Format, WORD};
@@ -13,6 +15,8 @@ use crate::gemm::panels::{Format, WORD};
 /// With 4 bits, `V` is even: a vector of bytes holds two vectors of columns.
 pub struct Rows<const FORMAT: usize, const V: usize> {
     b: *const RawMatrix,
+    start: *const u8,
+    first_col: usize,
     next: RowBlock<FORMAT, V>,
     /// The rows that can be read where they lie, and those that were taken.
     readable: usize,
@@ -22,30 +26,59 @@ pub struct Rows<const FORMAT: usize, const V: usize> {
 
 impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Rows<FORMAT, V> {
     const FORMAT: Format = Format::ALL[FORMAT];
+    const STEPS: usize = BLOCK_STEPS;
     type Block = RowBlock<FORMAT, V>;
 
     #[inline(always)]
     unsafe fn new(_: S, b: &RawMatrix, buffer: *mut Buffer) -> Self {
         let (stride, flip) = (b.data_type.bytes_for(b.row_stride), flip(b.data_type));
-        let next = RowBlock { start: b.at(0, 0), stride, cols: b.cols, flip };
-        Self { b, next, readable: if starts_on_bytes(b) { b.rows } else { 0 }, taken: 0, buffer }
+        let next = RowBlock { start: b.at(0, 0), stride, cols: 0, flip };
+        Self {
+            b,
+            start: next.start,
+            first_col: 0,
+            next,
+            readable: if starts_on_bytes(b) { b.rows } else { 0 },
+            taken: 0,
+            buffer,
+        }
+    }
+
+    #[inline(always)]
+    fn start_at(&mut self, col: usize, count: usize) {
+        self.next.start = self.start.wrapping_add(bytes_for(Format::ALL[FORMAT], col));
+        (self.first_col, self.next.cols, self.taken) = (col, count, 0);
     }
 
     #[inline(always)]
     unsafe fn next_block(&mut self, _: bool) -> Self::Block {
-        let (mut block, first, depth) = (self.next, self.taken, block_depth(Format::ALL[FORMAT]));
+        let (mut block, first, depth) = (self.next, self.taken, <Self as Reader<S, V>>::DEPTH);
         self.next.start = block.start.wrapping_add(depth * block.stride);
         self.taken += depth;
         if self.taken > self.readable {
             // SAFETY: the edge has room for a block of the most vectors.
             unsafe {
                 let (edge, stride) =
-                    ((&raw mut (*self.buffer).edge).cast(), V * S::LANES * WORD * BLOCK_STEPS / depth);
-                copy_padded(&*self.b, [first, 0], [depth, stride], edge);
+                    ((&raw mut (*self.buffer).edge).cast(), bytes_for(Format::ALL[FORMAT], V * S::LANES));
+                copy_padded(
+                    &*self.b,
+                    [first, bytes_for(Format::ALL[FORMAT], self.first_col)],
+                    [depth, stride],
+                    edge,
+                );
                 (block.start, block.stride) = (edge, stride);
             }
         }
         block
+    }
+}
+
+/// The bytes of an even number of columns in one row.
+#[inline(always)]
+const fn bytes_for(format: Format, cols: usize) -> usize {
+    match format {
+        Format::Nibbles => cols / 2,
+        _ => cols * WORD / step_depth(format),
     }
 }
 
@@ -97,7 +130,7 @@ impl<const FORMAT: usize, const V: usize> RowBlock<FORMAT, V> {
 impl<S: Simd, const FORMAT: usize, const V: usize> Block<S, V> for RowBlock<FORMAT, V> {
     #[inline(always)]
     unsafe fn stored(&self, simd: S, step: usize) -> [S::I32; V] {
-        let rows = block_depth(Self::FORMAT) / BLOCK_STEPS;
+        let rows = step_depth(Self::FORMAT);
         // SAFETY: those are the rows of the step.
         unsafe { self.gather(simd, step * rows, rows, 1) }
     }
@@ -116,6 +149,12 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Block<S, V> for RowBlock<FORM
                         let (col, lanes) = (v * S::LANES, self.cols.saturating_sub(v * S::LANES).min(S::LANES));
                         words[v] = load_floats(simd, data_type, row.wrapping_add(2 * col), lanes).to_bits();
                     }; 0 1 2 3);
+                    words
+                }
+                // Parting the nibbles once for all four rows is cheaper than gathering each part.
+                (Format::Nibbles, _) => {
+                    let mut words = self.stored(simd, step);
+                    unrolled!(v < V => words[v] = part_of_codes(simd, words[v], word, part); 0 1 2 3);
                     words
                 }
                 (_, Word::Pair) => self.gather(simd, 4 * step + part, 2, 2),
