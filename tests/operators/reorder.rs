@@ -194,7 +194,7 @@ fn round_trip(rows: &[Vec<f32>], to: DataType, scale_type: DataType) -> Vec<(Vec
         let source = Stored::of(F32, &rows.concat(), (1, m, k), Storage { transposed, gap: 1 });
         let (integers, scales, zero_points) = quantize(context, source.view(), to, scale_type, (1, m, 1));
         let zero_points = zero_points.as_ref().map(Stored::view);
-        verify_tables(&source.view(), to, &scales.view(), zero_points.as_ref()).unwrap();
+        verify_tables(&source.view(), to, &scales.view(), zero_points.as_ref(), None).unwrap();
         let tables =
             zero_points.into_iter().fold(Quantization::new(scales.view()), Quantization::zero_points);
         let restored = convert(context, Reorder::new(integers.view()).dequantize(tables), F32, (1, m, k));
@@ -276,7 +276,7 @@ fn random_dynamic_quantisations_match_the_reference() {
                 let (integers, scales, zero_points) =
                     quantize(context, source.view(), to, scale_type, blocks);
                 let (scales, zero_points) = (scales.view(), zero_points.as_ref().map(Stored::view));
-                verify_tables(&source.view(), to, &scales, zero_points.as_ref()).unwrap();
+                verify_tables(&source.view(), to, &scales, zero_points.as_ref(), None).unwrap();
                 let tables = zendnnl_base::quantization::Tables {
                     scales: Some(scales),
                     zero_points,
@@ -287,6 +287,54 @@ fn random_dynamic_quantisations_match_the_reference() {
             }
         },
     );
+}
+
+const GROUP: usize = 128;
+
+/// Three lines of K values, in rows or in columns. Each value is the number of its group, from 1, times `factor`.
+fn numbered_groups(k: usize, in_rows: bool, factor: f32) -> (Vec<f32>, Shape) {
+    let place = |i: usize| if in_rows { i % k } else { i / 3 };
+    let values = (0..3 * k).map(|i| (1 + place(i) / GROUP) as f32 * factor).collect();
+    (values, if in_rows { (1, 3, k) } else { (1, k, 3) })
+}
+
+#[test]
+fn groups_of_a_stated_size_end_in_a_short_one() {
+    let layouts = [(true, false), (true, true), (false, false), (false, true)];
+    for (context, k) in contexts().flat_map(|context| [576usize, 960, 2880, 129].map(|k| (context, k))) {
+        for (in_rows, transposed) in layouts {
+            let ((values, shape), groups) = (numbered_groups(k, in_rows, 7.0), k.div_ceil(GROUP));
+            let source = Stored::of(F32, &values, shape, Storage { transposed, gap: 1 });
+            let mut codes = output(S4, shape);
+            let mut scales = output(F32, if in_rows { (1, 3, groups) } else { (1, groups, 3) });
+            DynamicQuantize::new(source.view(), codes.view_mut(), scales.view_mut())
+                .group_size(GROUP)
+                .run(context)
+                .unwrap();
+            let numbers = (0..3 * groups).map(|i| (1 + if in_rows { i % groups } else { i / 3 }) as f32);
+            assert_eq!(scales.values(), numbers.collect::<Vec<_>>());
+            assert_eq!(codes.values(), vec![7.0; 3 * k]);
+            verify_tables(&source.view(), S4, &scales.view(), None, Some(GROUP)).unwrap();
+
+            let tables = Quantization::new(scales.view()).group_size(GROUP);
+            let quantized = convert(context, Reorder::new(source.view()).quantize(tables), S8, shape);
+            assert_eq!(quantized.values(), codes.values());
+            let restored = convert(context, Reorder::new(codes.view()).dequantize(tables), F32, shape);
+            assert_eq!(restored.values(), values);
+            verify(&codes.view(), &tables.into(), &restored.view(), &Default::default()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn scales_that_do_not_fit_the_stated_size_are_refused() {
+    let (values, mut scales) = ([1.0f32; 960], output(F32, (1, 1, 15)));
+    let errors = [GROUP, 0].map(|size| {
+        let survey = DynamicQuantize::scales_only(Matrix::row(&values), S8, scales.view_mut());
+        survey.group_size(size).run(&LEVELS[0][0]).unwrap_err().to_string()
+    });
+    assert!(errors[0].ends_with("or one for each group of 128, found 1x15"), "{}", errors[0]);
+    assert_eq!(errors[1], "invalid group size: expected 1 or more, found 0");
 }
 
 #[test]
@@ -304,7 +352,7 @@ fn a_group_of_matrices_is_quantised_as_each_would_be() {
         DynamicQuantize::run_all(context, &mut all).unwrap();
 
         for (source, (integers, scales)) in sources.iter().zip(&results) {
-            verify_tables(&source.view(), S8, &scales.view(), None).unwrap();
+            verify_tables(&source.view(), S8, &scales.view(), None, None).unwrap();
             verify(
                 &source.view(),
                 &Default::default(),

@@ -10,7 +10,8 @@ use crate::{Context, DataType, Execution, Matrix, MatrixMut, Quantization, Resul
 ///
 /// Values pass through f32, and are rounded to the nearest, with ties to even. For an integer output that
 /// comes before the zero point is added; then the sum saturates, and NaN gives the zero point. The sides
-/// of a table of scales may be any divisors of the matrix's.
+/// of a table of scales may be any divisors of the matrix's, or count groups of a
+/// [stated size](Quantization::group_size).
 ///
 /// ```
 /// use zendnnl::{Context, Matrix, MatrixMut, Quantization, Reorder};
@@ -78,17 +79,36 @@ impl<'a> DynamicQuantize<'a> {
     /// The shape of `scales`, whose sides divide those of `source`, says which elements share a scale.
     pub fn new(source: Matrix<'a>, output: MatrixMut<'a>, scales: MatrixMut<'a>) -> Self {
         let data_type = output.as_matrix().data_type();
-        Self(reorder::Dynamic { source, data_type, output: Some(output), scales, zero_points: None })
+        Self(reorder::Dynamic {
+            source,
+            data_type,
+            output: Some(output),
+            scales,
+            zero_points: None,
+            group_size: None,
+        })
     }
 
     /// Computes only the scales and zero points that quantising to `data_type` would use.
     pub fn scales_only(source: Matrix<'a>, data_type: DataType, scales: MatrixMut<'a>) -> Self {
-        Self(reorder::Dynamic { source, data_type, output: None, scales, zero_points: None })
+        Self(reorder::Dynamic {
+            source,
+            data_type,
+            output: None,
+            scales,
+            zero_points: None,
+            group_size: None,
+        })
     }
 
     /// Where the zero points of an unsigned output go. It has the shape of the scales.
     pub fn zero_points(self, zero_points: MatrixMut<'a>) -> Self {
         Self(reorder::Dynamic { zero_points: Some(zero_points), ..self.0 })
+    }
+
+    /// States how many elements are in a group, so that the last may be shorter: see [`Quantization::group_size`].
+    pub fn group_size(self, size: usize) -> Self {
+        Self(reorder::Dynamic { group_size: Some(size), ..self.0 })
     }
 
     /// Fills the scales, the zero points and the output.

@@ -42,6 +42,8 @@ static CONTEXTS: LazyLock<[usize; 5]> = LazyLock::new(|| {
     })
 });
 
+const GROUP_SIZES: [i64; 8] = [0, 0, 0, 2, 3, 32, i64::MAX, -1];
+
 type Case = unsafe fn(&mut Caller<'_>, &zendnnl_call);
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -73,6 +75,7 @@ fn product(c: &mut Caller<'_>, [m, k, n]: [i64; 3], output_cols: i64) -> zendnnl
         a_quantization: c.quantization([m, k]),
         b_quantization: c.quantization([k, n]),
         c_quantization: c.quantization([m, n]),
+        group_size: c.pick(&GROUP_SIZES),
     })
 }
 
@@ -87,7 +90,9 @@ unsafe fn matmul(c: &mut Caller<'_>, call: &zendnnl_call) {
 unsafe fn packing(c: &mut Caller<'_>, call: &zendnnl_call) {
     let shape = [c.size(), c.size(), c.size()];
     let (desc, mut weights, mut bytes) = (product(c, shape, shape[2]), null_mut(), 0);
-    if c.check(|| zendnnl_weights_create(call, &desc.b, desc.b_quantization, &mut weights)) {
+    if c.check(|| {
+        zendnnl_weights_create_grouped(call, &desc.b, desc.b_quantization, desc.group_size, &mut weights)
+    }) {
         let packed = zendnnl_matmul_desc { packed_b: weights, b: blank(), b_quantization: null(), ..desc };
         c.check(|| zendnnl_matmul(call, &packed));
         zendnnl_weights_destroy(weights);
@@ -210,11 +215,13 @@ unsafe fn reorder(c: &mut Caller<'_>, call: &zendnnl_call) {
     let (batch, sides) = (c.pick(&[1, 2, 0]), [c.size(), c.size()]);
     let [source, output] = [(); 2].map(|()| c.tensor(&[batch, sides[0], sides[1]]));
     let [source_quantization, output_quantization] = [(); 2].map(|()| c.quantization(sides));
-    let desc = desc!(zendnnl_reorder_desc { source, output, source_quantization, output_quantization });
+    let group_size = c.pick(&GROUP_SIZES);
+    let desc =
+        desc!(zendnnl_reorder_desc { source, output, source_quantization, output_quantization, group_size });
     c.check(|| zendnnl_reorder(call, &desc));
     let table = c.table(sides);
     let (scales, zero_points) = (c.tensor(&table), c.optional(&table));
-    let desc = desc!(zendnnl_dynamic_quantize_desc { source, output, scales, zero_points });
+    let desc = desc!(zendnnl_dynamic_quantize_desc { source, output, scales, zero_points, group_size });
     c.check(|| zendnnl_dynamic_quantize(call, &desc, 1));
 }
 

@@ -40,6 +40,32 @@ TEST(CContext, CapsTheLevelAndRefusesWeightsFromAnother) {
   zendnnl_context_destroy(context);
 }
 
+TEST(CWeights, KeepAGroupSizeInAHandleAndTakeOneWhenPrepacked) {
+  for (const int k : ShortGroups::kDepths) {
+    const ShortGroups data(k), other(k);
+    const zendnnl_quantization tables{data.scales.view({data.groups, data.n}), {}, {}};
+    zendnnl_matmul_desc desc = Describe(data);
+    zendnnl_weights* weights = nullptr;
+    EXPECT_TRUE(Fails(zendnnl_weights_create_grouped(nullptr, &desc.b, &tables, -1, &weights), "group_size"));
+    ASSERT_TRUE(
+        Succeeds(zendnnl_weights_create_grouped(nullptr, &desc.b, &tables, ShortGroups::kSize, &weights)));
+    desc.packed_b = weights, desc.b = {};
+    EXPECT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));
+    EXPECT_TRUE(Near(data.c, data.Expected(), 0));
+    zendnnl_weights_destroy(weights);
+
+    desc = Describe(other);
+    size_t bytes = 0;
+    ASSERT_TRUE(Succeeds(zendnnl_prepack_size(nullptr, &desc.b, &bytes)));
+    std::vector<uint8_t> packed(bytes);
+    ASSERT_TRUE(Succeeds(zendnnl_prepack(nullptr, &desc.b, packed.data(), bytes)));
+    desc.b.data = packed.data(), desc.b_storage = ZENDNNL_STORAGE_PREPACKED;
+    desc.b_quantization = &tables, desc.group_size = ShortGroups::kSize;
+    ASSERT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));
+    EXPECT_TRUE(Near(other.c, other.Expected(), 0));
+  }
+}
+
 TEST(CCall, RunsOnANamedBackEndOrFailsButTakesAnyHint) {
   for (const auto& [backend, has_matmul] : {std::pair{ZENDNNL_BACKEND_NATIVE, 1},
                                             {ZENDNNL_BACKEND_AUTO, 1},

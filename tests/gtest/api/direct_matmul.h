@@ -65,6 +65,25 @@ struct Blocks {
   std::vector<uint8_t> bytes;
 };
 
+// 4-bit weights in groups of 128, of which the last is short. Every sum is exact in f32.
+struct ShortGroups : DirectMatmul {
+  static constexpr int kSize = 128, kDepths[] = {576, 960, 2880};
+
+  explicit ShortGroups(int depth) : DirectMatmul(3, depth, 20, Type::f32, Type::s4) {
+    a = Buffer(Type::f32,
+               Tabulate(m, k, [](int i, int j) { return j % kSize == 5 ? 127 : (i + j) % 9 - 4; }));
+    params.quant_params.wei_scale = {scales.data(), Type::f32, {groups, n}};
+    params.group_size = kSize;
+  }
+
+  Doubles Expected() const {
+    return Product(m, k, n, A(), [this](int i, int j) { return B()(i, j) * scales[i / kSize * n + j]; });
+  }
+
+  int groups = (k + kSize - 1) / kSize;
+  Buffer scales{Type::f32, Tabulate(groups, n, [](int i, int j) { return 1 + (i + j) % 5; })};
+};
+
 // Floats that dynamic quantisation to s8 keeps exactly, in groups of any multiple of 32.
 inline Buffer Quantizable(unsigned seed, Type type, size_t count) {
   const Buffer codes = Buffer::Random(seed, Type::s8, count);

@@ -77,6 +77,63 @@ TEST(GroupMatmul, UsesTheDynamicScalesThatItHandsBack) {
   }
 }
 
+TEST(GroupMatmul, HandsBackTheScalesThatEachStepOfAChainUsed) {
+  constexpr int kRows = 3, kWidth = 32;
+  Group group;
+  std::deque<Buffer> scales;
+  for (int step = 0; step < 3; ++step) {
+    DirectMatmul& call = group.Add(kRows, kWidth, kWidth);
+    group.weights.back() = (call.b = Buffer::Random(step, Type::s8, kWidth * kWidth)).data();
+    matmul_params& params = group.params.back();
+    params.dtypes.wei = Type::s8, params.dynamic_quant = true;
+    params.quant_params.src_scale = {scales.emplace_back(Type::bf16, kRows).data(), Type::bf16, {kRows, 1}};
+  }
+  group.src.resize(1);
+  ASSERT_TRUE(Succeeds(group.Run()));
+  const Element quantized = [&](int i, int j) {
+    const auto scale = static_cast<float>(scales[1][i]);
+    return std::nearbyint(static_cast<float>(group.calls[0].c[i * kWidth + j]) / scale) * double{scale};
+  };
+  // The sums of integers are exact, so only the product with the scale rounds.
+  const Buffer expected(Type::f32, Product(kRows, kWidth, kWidth, quantized, group.calls[1].B()));
+  EXPECT_EQ(group.calls[1].c.values(), expected.values());
+
+  // The last step overwrites the source of the second.
+  const Doubles used = scales[1].values();
+  group.dst[2] = group.dst[0];
+  ASSERT_TRUE(Succeeds(group.Run()));
+  EXPECT_EQ(scales[1].values(), used);
+}
+
+TEST(GroupMatmul, TakesAGroupSizeForBothProjections) {
+  for (const int k : ShortGroups::kDepths) {
+    // The up projection is the identity, so the down projection sees the source.
+    ShortGroups down(k);
+    Group group;
+    DirectMatmul& up = group.Add(down.m, k, k);
+    std::vector<uint8_t> identity(k * k / 2), transposed(k * down.n / 2);
+    for (int i = 0; i < k; ++i) {
+      identity[(i * k + i) / 2] = static_cast<uint8_t>(1 << (4 * (i % 2)));
+      for (int j = 0; j < down.n; ++j)
+        transposed[(j * k + i) / 2] |=
+            static_cast<uint8_t>((static_cast<int>(down.B()(i, j)) & 15) << (4 * (i % 2)));
+    }
+    const Buffer ones(Type::f32, Doubles(down.groups * k, 1));
+    group.src[0] = down.a.data(), group.weights[0] = identity.data();
+    matmul_params& params = group.params[0];
+    params.dtypes.wei = Type::s4, params.dynamic_quant = true, params.group_size = ShortGroups::kSize;
+    params.quant_params.src_scale = {nullptr, Type::f32, {down.m, down.groups}};
+    params.quant_params.wei_scale = {ones.data(), Type::f32, {down.groups, k}};
+    grp_matmul_fused_moe_params moe;
+    moe.down_weight = {transposed.data()}, moe.N_down = {down.n}, moe.ldb_down = {k};
+    moe.dst_down = {down.c.data()}, moe.ldc_down = {down.n};
+    moe.down_scale = {{down.scales.data(), Type::f32, {down.groups, down.n}}};
+    ASSERT_TRUE(Succeeds(group.Run(nullptr, nullptr, &moe)));
+    EXPECT_EQ(up.c.values(), down.a.values());
+    EXPECT_TRUE(Near(down.c, down.Expected(), 0));
+  }
+}
+
 TEST(GroupMatmul, ReadsGgmlBlocksForOneExpertAsForSeveral) {
   for (const int experts : {1, 3}) {
     Group group;

@@ -164,6 +164,19 @@ TEST(MatmulOperator, MultipliesABatchByOneMatrix) {
   EXPECT_TRUE(Near(data.c, data.PlainProduct()));
 }
 
+TEST(MatmulOperator, TakesAGroupSizeThatDoesNotDivideK) {
+  for (const int depth : ShortGroups::kDepths) {
+    ShortGroups data(depth);
+    const uint64_t m = data.m, k = data.k, n = data.n, groups = data.groups;
+    const tensor_t weights =
+        data.b.borrow({k, n}).set_quant_scale(data.scales.borrow({groups, n}).create()).create();
+    const auto context = matmul_context_t().set_param("weights", weights).set_group_size(ShortGroups::kSize);
+    EXPECT_EQ(context.get_group_size(), ShortGroups::kSize);
+    ASSERT_TRUE(Succeeds(Multiply(context, data.a.borrow({m, k}).create(), data.c.borrow({m, n}).create())));
+    EXPECT_TRUE(Near(data.c, data.Expected(), 0));
+  }
+}
+
 TEST(MatmulOperator, TakesFactorsWithAnyStrides) {
   const std::vector<uint64_t> strides[] = {{0, 1}, {1, 0}, {0, 0}, {2, 64}};
   for (const Type type : {Type::f32, Type::s4}) {

@@ -60,6 +60,27 @@ TEST(QuantizedMatmul, TakesScalesForTokensAndGroups) {
   }
 }
 
+TEST(QuantizedMatmul, TakesAGroupSizeThatDoesNotDivideK) {
+  for (const int k : ShortGroups::kDepths) {
+    ShortGroups call(k);
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, call.Expected(), 0));
+
+    Buffer found(Type::bf16, call.m * call.groups);
+    call.c = Buffer(Type::f32, call.m * call.n);
+    call.params.dynamic_quant = true;
+    call.params.quant_params.src_scale = {found.data(), Type::bf16, {call.m, call.groups}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_TRUE(Near(call.c, call.Expected(), 0));
+    EXPECT_TRUE(Near(found, Doubles(found.size(), 1), 0));
+
+    call.params.group_size = 64;
+    EXPECT_TRUE(Fails(call.Run(), "groups of 64"));
+    call.params.group_size = -1;
+    EXPECT_TRUE(Fails(call.Run(), "group_size"));
+  }
+}
+
 TEST(QuantizedMatmul, TakesScalesWhoseDimsSplitTheRows) {
   for (const int groups : {1, 2}) {
     DirectMatmul call(6, kK, kN, Type::s8, Type::s8);
@@ -184,6 +205,48 @@ TEST(QuantizedMatmul, HandsBackNarrowScalesInEveryLayout) {
                          return call.B()(i, j) * wei_scale[i / 32 * kN + j];
                        })));
     }
+  }
+}
+
+TEST(QuantizedMatmul, UsesTheNarrowScalesOfATensorAndOfGroups) {
+  for (const std::vector<int64_t>& dims : {std::vector<int64_t>{1, 1}, {kM, 2}}) {
+    DirectMatmul call(kM, kK, kN, Type::f32, Type::s8);
+    Buffer found(Type::bf16, memory::compute_product(dims));
+    call.params.dynamic_quant = true;
+    call.params.quant_params.src_scale = {found.data(), Type::bf16, dims};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    const Element quantized = [&](int i, int j) {
+      const auto scale = static_cast<float>(found[dims[0] == 1 ? 0 : 2 * i + j / 32]);
+      return std::nearbyint(static_cast<float>(call.A()(i, j)) / scale) * double{scale};
+    };
+    EXPECT_TRUE(Near(call.c, Product(kM, kK, kN, quantized, call.B()), 1e-3));
+  }
+}
+
+TEST(QuantizedMatmul, HandsBackZeroPointsWithoutScales) {
+  DirectMatmul call(1, 2, 1, Type::f32, Type::s8);
+  call.a = Buffer(Type::f32, {-55, 200}), call.b = Buffer(Type::s8, {1, 1});
+  int32_t zero_point = 0;
+  call.params.dynamic_quant = true;
+  call.params.quant_params.src_scale = {nullptr, Type::f32, {1, 1}};
+  call.params.quant_params.src_zp = {&zero_point, Type::s32, {1, 1}};
+  ASSERT_TRUE(Succeeds(call.Run()));
+  EXPECT_EQ(zero_point, 55);
+  EXPECT_EQ(call.c[0], 145);
+}
+
+TEST(QuantizedMatmul, UsesOneTableOfWantedScalesForAWholeBatch) {
+  for (const Type compute : {Type::s8, Type::u8}) {
+    const double most = compute == Type::s8 ? 127 : 255;
+    DirectMatmul call(4, 2, 1, Type::f32, Type::s8);
+    call.m = 2, call.batch.Batch_A = 2;
+    call.a = Buffer(Type::f32, {0, most, 0, 2.5, 0, 1.25, 0, 2 * most}), call.b = Buffer(Type::s8, {1, 1});
+    Buffer found(Type::f32, 2);
+    call.params.dynamic_quant = true, call.params.dtypes.compute = compute;
+    call.params.quant_params.src_scale = {found.data(), Type::f32, {2, 1}};
+    ASSERT_TRUE(Succeeds(call.Run()));
+    EXPECT_EQ(found.values(), (Doubles{1, 2}));
+    EXPECT_EQ(call.c.values(), (Doubles{most, 2, 1, 2 * most}));
   }
 }
 

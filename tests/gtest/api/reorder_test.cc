@@ -143,6 +143,29 @@ TEST(GroupDynamicQuant, QuantisesEachMatrixByRowsOrGroups) {
   }
 }
 
+TEST(ReorderDirect, TakesAGroupSizeThatDoesNotDivideTheRow) {
+  for (const int k : ShortGroups::kDepths) {
+    const int groups = k / 128 + 1;
+    const Doubles numbers = Tabulate(2, groups, [](int i, int j) { return 1 + i + j; });
+    const Buffer source(Type::f32, Tabulate(2, k, [](int i, int j) { return 127 * (1 + i + j / 128); }));
+    Buffer scales(Type::f32, 2 * groups), codes(Type::s8, 2 * k), back(Type::f32, 2 * k);
+    reorder_params_t params = Between(source, codes, {2, k});
+    params.quant_params.scale = {scales.data(), Type::f32, {2, groups}};
+    params.dynamic_quant = true, params.group_size = 128;
+    ASSERT_TRUE(Succeeds(reorder_direct(source.data(), codes.data(), params)));
+    EXPECT_EQ(scales.values(), numbers);
+
+    params.src_dtype = Type::s8, params.dst_dtype = Type::f32, params.dynamic_quant = false;
+    ASSERT_TRUE(Succeeds(reorder_direct(codes.data(), back.data(), params)));
+    EXPECT_EQ(back.values(), source.values());
+
+    Buffer found(Type::f32, 2 * groups);
+    ASSERT_TRUE(Succeeds(group_dynamic_quant({source.data()}, {2}, {k}, {}, {codes.data()}, {},
+                                             {found.data()}, {Type::f32, Type::s8, Type::f32, 0, 0, 128})));
+    EXPECT_EQ(found.values(), numbers);
+  }
+}
+
 TEST(Prepacking, ServesMatmulFromEitherApiAndCanBeUndone) {
   constexpr int kK = 64, kN = 70;
   const std::pair<Type, Type> types[] = {{Type::f32, Type::f32}, {Type::bf16, Type::bf16},

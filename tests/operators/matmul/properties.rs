@@ -38,6 +38,7 @@ fn check_forms<'a>(case: &Case, variants: impl IntoIterator<Item = (&'a Context,
             Encoding::AsStored => a.quantized(quantization(operands.a.tables)),
             Encoding::Static(to) => a.quantize_statically(to, quantization(operands.a.tables)),
             Encoding::Dynamic(to, granularity) => a.quantize_dynamically(to, granularity),
+            Encoding::Rounded(..) => unreachable!("only the C API hands back its scales"),
         };
         let b = Weights::quantized(operands.b.matrix, quantization(operands.b.tables));
         let packed = (form == Form::Packed).then(|| PackedWeights::new(context, b).unwrap());

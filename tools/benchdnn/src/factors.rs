@@ -57,6 +57,10 @@ impl Scales {
         Self { granularity, group_size: 0, data_type: F32 }
     }
 
+    fn stated_size(&self) -> Option<usize> {
+        (self.granularity == Granularity::Group).then_some(self.group_size)
+    }
+
     /// The lines and the groups in each, for `lines` rows of A or columns of B.
     fn counts(&self, lines: usize, k: usize) -> Result<Option<(usize, usize)>> {
         let size = self.group_size;
@@ -65,8 +69,8 @@ impl Scales {
             Granularity::Tensor => Some((1, 1)),
             Granularity::Channel | Granularity::Token => Some((lines, 1)),
             Granularity::Group => {
-                ensure!(size > 0 && k.is_multiple_of(size), "the group size, {size}, does not divide K, {k}");
-                Some((lines, k / size))
+                ensure!(size > 0, "scales for groups need a group size");
+                Some((lines, k.div_ceil(size)))
             }
         })
     }
@@ -77,6 +81,7 @@ impl Scales {
 pub struct Tables {
     scales: Option<Operand>,
     zero_points: Option<Operand>,
+    group_size: Option<usize>,
 }
 
 impl Tables {
@@ -94,11 +99,17 @@ impl Tables {
         Ok(Self {
             zero_points: zero_points.transpose()?,
             scales: Some(Operand::scales(rng, scale_type, shape, numbers, scale)?),
+            group_size: None,
         })
+    }
+
+    pub fn in_groups_of(self, group_size: Option<usize>) -> Self {
+        Self { group_size, ..self }
     }
 
     pub fn view(&self) -> Quantization<'_> {
         let scaled = self.scales.as_ref().map(|scales| Quantization::new(scales.view())).unwrap_or_default();
+        let scaled = self.group_size.into_iter().fold(scaled, Quantization::group_size);
         self.zero_points.as_ref().map_or(scaled, |zero_points| scaled.zero_points(zero_points.view()))
     }
 
@@ -143,7 +154,7 @@ impl Activations {
         let (encoding, compute_type) =
             if stored.is_float() { (Encoding::Static(S8), S8) } else { (Encoding::AsStored, stored) };
         let tables = Tables::random(rng, scales.data_type, (1, rows, groups), compute_type, 1.0)?;
-        Ok(Self { encoding, tables, compute_type })
+        Ok(Self { encoding, tables: tables.in_groups_of(scales.stated_size()), compute_type })
     }
 
     pub fn of<'a>(&'a self, source: Source<'a>) -> Source<'a> {
@@ -151,6 +162,7 @@ impl Activations {
             Encoding::AsStored => source.quantized(self.tables.view()),
             Encoding::Static(to) => source.quantize_statically(to, self.tables.view()),
             Encoding::Dynamic(to, granularity) => source.quantize_dynamically(to, granularity),
+            Encoding::Rounded(..) => unreachable!("no case asks for its scales"),
         }
     }
 
@@ -201,6 +213,7 @@ impl Weights {
         let counts = if data_type.is_float() || is_ggml { None } else { storage.scales.counts(n, k)? };
         let tables = counts.map(|(cols, groups)| {
             Tables::random(rng, storage.scales.data_type, (1, groups, cols), data_type, scale)
+                .map(|tables| tables.in_groups_of(storage.scales.stated_size()))
         });
         let mut weights =
             Self { plain: vec![first], tables: tables.transpose()?.unwrap_or_default(), packed: Vec::new() };

@@ -71,6 +71,26 @@ impl Drop for Folder {
 }
 
 #[test]
+fn a_group_size_need_not_divide_k() {
+    for k in [576, 960, 2880] {
+        for source in ["--sdt=f32", "--sdt=s8 --src_scale_granularity=group"] {
+            let folder = Folder::new();
+            let run = folder.run(&format!(
+                "--m=2 --k={k} --n=20 --iters=1 {source} --wdt=s4 --scale_granularity=group --group_size=128"
+            ));
+            assert!(run.succeeded, "{}", run.err);
+            assert_eq!(folder.column("Weight Group Size"), ["128"]);
+        }
+        let folder = Folder::new().with_file(format!(
+            "1,3,{k},1,f32,u4,DT,per_group_col,128,true\n1,{k},3,1,s8,f32,DT,per_group_row,128,false"
+        ));
+        let run = folder.run("--input_file=in.txt --op=reorder");
+        assert!(run.succeeded, "{}", run.err);
+        assert_eq!(folder.column("Group_size"), ["128", "128"]);
+    }
+}
+
+#[test]
 fn a_model_file_gives_a_checked_row_for_each_line() {
     let folder = Folder::new().with_file(MODELS);
     let run = folder.run("--op=matmul --input_model_file=in.txt --m=16 --iters=5");
@@ -362,15 +382,11 @@ fn what_cannot_run_at_all_names_its_cause() {
             "field 4 (n): expected an even size",
         ),
         (
-            b"1,4,6,1,f32,s8,DT,per_group_col,4,0",
+            b"1,4,6,1,f32,s8,DT,per_group_col,0,0",
             "--input_file=in.txt --op=reorder",
-            "a divisor of the 6 columns",
+            "field 9 (group size): expected 1 or more",
         ),
-        (
-            b"",
-            "--m=1 --k=6 --n=2 --wdt=s4 --scale_granularity=group --group_size=4",
-            "4, does not divide K, 6",
-        ),
+        (b"", "--m=1 --k=6 --n=2 --wdt=s4 --scale_granularity=group", "need a group size"),
         (b"", "--m=1 --k=6 --n=2 --sdt=u8", "unsupported type of b under u8 activations"),
         (b"", "--m=1 --k=2", "all of --m, --k and --n"),
         (b"", "--colour=red", "unexpected argument '--colour'"),

@@ -33,6 +33,20 @@ pub enum Encoding {
     /// They are quantised to this type with scales from their own range: symmetric for s8, and with
     /// zero points for u8.
     Dynamic(DataType, Granularity),
+    /// Likewise, with scales that are first rounded to the last type, as a caller will be given them in it.
+    Rounded(DataType, Granularity, DataType),
+}
+
+impl Encoding {
+    /// If it finds its own scales: which values share one, and the type that holds them exactly.
+    #[inline(always)]
+    pub fn own_scales(self) -> Option<(Granularity, DataType)> {
+        match self {
+            Self::AsStored | Self::Static(_) => None,
+            Self::Dynamic(_, granularity) => Some((granularity, F32)),
+            Self::Rounded(_, granularity, scale_type) => Some((granularity, scale_type)),
+        }
+    }
 }
 
 #[doc(hidden)]
@@ -49,7 +63,7 @@ impl Source<'_> {
     pub fn compute_type(&self) -> DataType {
         match self.encoding {
             Encoding::AsStored => self.matrix.data_type(),
-            Encoding::Static(data_type) | Encoding::Dynamic(data_type, _) => data_type,
+            Encoding::Static(to) | Encoding::Dynamic(to, _) | Encoding::Rounded(to, ..) => to,
         }
     }
 
@@ -62,7 +76,7 @@ impl Source<'_> {
     /// Whether those numbers have scales.
     #[inline]
     pub fn is_scaled(&self) -> bool {
-        self.tables.scales.is_some() || matches!(self.encoding, Encoding::Dynamic(..))
+        self.tables.scales.is_some() || self.encoding.own_scales().is_some()
     }
 
     /// Checks it, and returns the size of the groups in a row.
@@ -73,15 +87,17 @@ impl Source<'_> {
                 return data_type::check("a", stored, &[F32, Bf16, F16, S8, U8]).map(|()| k.max(1));
             }
             Encoding::AsStored => data_type::check("a with scales or zero points", stored, &[S8, U8])?,
-            Encoding::Static(to) | Encoding::Dynamic(to, _) => {
+            Encoding::Static(to) | Encoding::Dynamic(to, _) | Encoding::Rounded(to, ..) => {
                 data_type::check("a to be quantised", stored, FLOATS)?;
                 data_type::check("a once quantised", to, &[S8, U8])?;
             }
         }
         match self.encoding {
-            Encoding::Dynamic(_, Granularity::Group(0)) => Err(invalid("a's group size", "1 or more", 0)),
-            Encoding::Dynamic(_, Granularity::Group(size)) => Ok(size.min(k).max(1)),
-            Encoding::Dynamic(..) => Ok(k.max(1)),
+            Encoding::Dynamic(_, granularity) | Encoding::Rounded(_, granularity, _) => match granularity {
+                Granularity::Group(0) => Err(invalid("a's group size", "1 or more", 0)),
+                Granularity::Group(size) => Ok(size.min(k).max(1)),
+                Granularity::Tensor | Granularity::Token => Ok(k.max(1)),
+            },
             Encoding::Static(_) => {
                 let (_, groups) = self.tables.check("a", &self.matrix, Shapes::AlongRows)?;
                 self.tables.check_as_target("a").map(|()| self.tables.span(k, groups))

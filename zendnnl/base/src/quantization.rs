@@ -9,7 +9,8 @@ use crate::{DataType, Matrix};
 /// Each of the three is a matrix whose shape says how many elements share a value. For K×N weights,
 /// 1×1 is one for the tensor, 1×N one for each channel, and G×N one for each group of K/G values in a
 /// column, however the weights lie in memory. For M×K activations, M×1 is one for each token, and M×G
-/// one for each group. Where the groups do not divide K, [state their size](Self::group_size). Those of a batch have a batch of one, or of the same size.
+/// one for each group. Where the groups do not divide K, [state their size](Self::group_size).
+/// The tables of a batch have a batch of one, or of the same size.
 ///
 /// The default is a scale of 1, and no zero point or offset.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,7 +37,8 @@ impl<'a> Quantization<'a> {
     }
 
     /// States how many elements are in a group, so that the last group may be shorter. A side of K then has
-    /// K/`size` groups, rounded up. Without this, the groups divide it evenly.
+    /// K/`size` groups, rounded up. Without this, the groups divide it evenly. A table may still have one entry
+    /// for a whole side, or one for each element of it.
     #[inline]
     pub fn group_size(self, size: usize) -> Self {
         Self(Tables { group_size: Some(size), ..self.0 })
@@ -85,7 +87,7 @@ pub enum Shapes {
     AlongCols,
     /// One value, one for each row, one for each column, or one for each element.
     Broadcast,
-    /// Any whose sides divide the operand's.
+    /// Any whose sides divide the operand's, or count its groups of a stated size.
     Blocks,
 }
 
@@ -115,9 +117,7 @@ impl<'a> Tables<'a> {
     /// Checks the tables of `operand`, and returns their greatest number of rows and of columns.
     pub fn check(&self, name: &str, operand: &Matrix<'_>, shapes: Shapes) -> Result<(usize, usize)> {
         let kinds = [("scales", FLOATS), ("zero points", INTEGERS), ("offsets", FLOATS)];
-        if self.group_size == Some(0) {
-            return Err(invalid(format_args!("{name}'s group size"), "1 or more", 0));
-        }
+        check_group_size(format_args!("{name}'s group size"), self.group_size)?;
         let mut finest = (1, 1);
         for (table, (kind, types)) in self.each().into_iter().zip(kinds) {
             let Some(table) = table else { continue };
@@ -163,6 +163,10 @@ impl<'a> Tables<'a> {
         }
         self.check_no_offsets(name)
     }
+}
+
+pub(crate) fn check_group_size(argument: std::fmt::Arguments<'_>, size: Option<usize>) -> Result<()> {
+    if size == Some(0) { Err(invalid(argument, "1 or more", 0)) } else { Ok(()) }
 }
 
 /// Checks the type and the shape of one table.

@@ -4,7 +4,7 @@ use crate::DataType::{self, *};
 use crate::Matrix;
 use crate::data_type::{self, FLOATS};
 use crate::error::{Result, invalid};
-use crate::quantization::{Shapes, Tables, check_table};
+use crate::quantization::{Shapes, Tables, check_group_size, check_table};
 
 /// Checks a conversion whose scales, if it has any, are given.
 pub fn check(source: &Matrix<'_>, from: &Tables<'_>, output: &Matrix<'_>, to: &Tables<'_>) -> Result<()> {
@@ -26,9 +26,11 @@ pub fn check_dynamic(
     data_type: DataType,
     scales: &Matrix<'_>,
     zero_points: Option<&Matrix<'_>>,
+    group_size: Option<usize>,
 ) -> Result<()> {
     data_type::check("source", source.data_type(), FLOATS)?;
-    check_table(format_args!("scales"), scales, FLOATS, source, Shapes::Blocks, None)?;
+    check_group_size(format_args!("group size"), group_size)?;
+    check_table(format_args!("scales"), scales, FLOATS, source, Shapes::Blocks, group_size)?;
     let Some(zero_points) = zero_points else {
         return data_type::check("output without zero points", data_type, &[S8, S4]);
     };

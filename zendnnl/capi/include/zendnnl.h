@@ -321,7 +321,7 @@ typedef struct zendnnl_post_op {
 /// What the stored numbers q of a matrix stand for: (q - zero_point) * scale + offset. Each may be absent.
 ///
 /// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
-/// For M x K activations it is 1 x 1, M x 1 or M x G.
+/// For M x K activations it is 1 x 1, M x 1 or M x G. G divides K, unless the call states a group_size.
 typedef struct zendnnl_quantization {
   /// f32, bf16 or f16.
   struct zendnnl_tensor scales;
@@ -362,7 +362,8 @@ typedef struct zendnnl_matmul_desc {
   /// s8 or u8, to have the floats of A quantised in each call.
   zendnnl_data_type quantize_a_to;
   /// Whether that finds its own scales: by default one for each row, or as the shape of A's scales says. If those
-  /// have data, they receive the scales, as do the zero points of u8.
+  /// have data, they receive the scales, which are rounded to their type before they are used. So do the zero
+  /// points of u8, if they have data.
   bool is_dynamic;
   /// What the numbers of A stand for, or NULL.
   const struct zendnnl_quantization *a_quantization;
@@ -370,6 +371,9 @@ typedef struct zendnnl_matmul_desc {
   const struct zendnnl_quantization *b_quantization;
   /// Likewise: a result is divided by its scale after the post-ops.
   const struct zendnnl_quantization *c_quantization;
+  /// The values of K in a group, for the tables of A and of b, those of a dynamic quantisation included. G is then
+  /// K / group_size, rounded up, and the last group may be short. With 0, the groups divide K evenly.
+  int64_t group_size;
 } zendnnl_matmul_desc;
 
 /// How a row of 2d values becomes one of d: half of them gate the other half.
@@ -574,7 +578,7 @@ typedef struct zendnnl_ukernel_args {
 } zendnnl_ukernel_args;
 
 /// output = value / scale + zero_point, where the value is what the source stands for. The sides of a table may be
-/// any divisors of the matrix's.
+/// any divisors of the matrix's, unless a group size is stated.
 typedef struct zendnnl_reorder_desc {
   /// Of this struct.
   size_t size;
@@ -586,6 +590,9 @@ typedef struct zendnnl_reorder_desc {
   const struct zendnnl_quantization *source_quantization;
   /// Likewise.
   const struct zendnnl_quantization *output_quantization;
+  /// The elements in a group, so that the last may be short. Along each side a table then has one entry, one for
+  /// each element, or one for each group. With 0, the groups divide each side evenly.
+  int64_t group_size;
 } zendnnl_reorder_desc;
 
 /// Quantises floats with scales that are computed from them: symmetric for s8 and s4, and with zero points for u8 and u4.
@@ -596,10 +603,12 @@ typedef struct zendnnl_dynamic_quantize_desc {
   struct zendnnl_tensor source;
   /// One of the same shape with dense rows. If its data is NULL, only the scales and zero points are computed.
   struct zendnnl_tensor output;
-  /// They are written. Their shape, whose sides divide the source's, says which elements share one.
+  /// They are written. Their shape says which elements share one.
   struct zendnnl_tensor scales;
   /// Likewise, in s32, for an unsigned output.
   struct zendnnl_tensor zero_points;
+  /// As in zendnnl_reorder_desc.
+  int64_t group_size;
 } zendnnl_dynamic_quantize_desc;
 
 /// A function of the elements in the same place of some operands, which are broadcast by NumPy's rule. Each is f32,
@@ -862,6 +871,13 @@ zendnnl_status zendnnl_weights_create(const struct zendnnl_call *call,
                                       const struct zendnnl_tensor *b,
                                       const struct zendnnl_quantization *quantization,
                                       struct zendnnl_weights **weights);
+
+/// The same, with a group size as in zendnnl_matmul_desc. The handle keeps it.
+zendnnl_status zendnnl_weights_create_grouped(const struct zendnnl_call *call,
+                                              const struct zendnnl_tensor *b,
+                                              const struct zendnnl_quantization *quantization,
+                                              int64_t group_size,
+                                              struct zendnnl_weights **weights);
 
 /// The memory that packed weights take.
 size_t zendnnl_weights_size(const struct zendnnl_weights *weights);

@@ -94,9 +94,11 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
     }
     let first_stage = || match activation {
         Some(_) => experts(context, &firsts, activation, &[]),
-        None => side_by_side(context, "product", &firsts, |matmuls, outputs| match desc.is_chain {
-            true => group::chain(context, matmuls, outputs),
-            false => group::parallel(context, matmuls, outputs),
+        None if desc.is_chain => with_products(context, "product", &firsts, |products, matmuls, outputs| {
+            chain(context, products, matmuls, outputs)
+        }),
+        None => side_by_side(context, "product", &firsts, |matmuls, outputs| {
+            group::parallel(context, matmuls, outputs)
         }),
     };
 
@@ -113,21 +115,53 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
     }
 }
 
-/// Has `run` compute products that each have an A and a C.
+/// A later step may overwrite the A of an earlier one, so scales are taken as soon as their step is done.
+unsafe fn chain(
+    context: &Context,
+    products: &[Product<'_>],
+    matmuls: &[Matmul<'_>],
+    outputs: &mut [MatrixMut<'_>],
+) -> Result<Execution> {
+    if !products.iter().any(Product::wants_scales) {
+        return group::chain(context, matmuls, outputs);
+    }
+    check_group(context, matmuls, outputs)?;
+    let mut step = |i: usize| {
+        let execution = group::chain(context, &matmuls[i..=i], &mut outputs[i..=i])?;
+        products[i].give_scales(context).map(|()| execution)
+    };
+    let first = step(0)?;
+    (1..products.len()).try_fold(first, |_, i| step(i))
+}
+
+/// Has `run` compute independent products, and then stores the scales that are wanted.
 unsafe fn side_by_side(
     context: &Context,
     name: &str,
     descs: &[args::Desc<'_, zendnnl_matmul_desc>],
     run: impl FnOnce(&[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
 ) -> Result<Execution> {
+    with_products(context, name, descs, |products, matmuls, outputs| {
+        let execution = run(matmuls, outputs)?;
+        products.iter().try_for_each(|product| product.give_scales(context)).map(|()| execution)
+    })
+}
+
+/// Has `run` compute products that each have an A and a C.
+unsafe fn with_products(
+    context: &Context,
+    name: &str,
+    descs: &[args::Desc<'_, zendnnl_matmul_desc>],
+    run: impl FnOnce(&[Product<'_>], &[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
+) -> Result<Execution> {
     let outputs = each(name, descs, |desc| desc.c.view("c"))?;
     let products =
         each(name, descs.iter().zip(&outputs), |(desc, output)| Product::new(context, desc, output))?;
-    let execution = run(
+    run(
+        &products,
         &each(name, &products, |product| product.matmul())?,
         &mut each(name, &outputs, |output| output.as_matrix_mut())?,
-    )?;
-    products.iter().try_for_each(|product| product.give_scales(context)).map(|()| execution)
+    )
 }
 
 /// Computes products with the stages that follow them. There is a down projection for each, or for none.

@@ -68,7 +68,8 @@ pub struct zendnnl_matmul_desc {
     /// s8 or u8, to have the floats of A quantised in each call.
     pub quantize_a_to: zendnnl_data_type,
     /// Whether that finds its own scales: by default one for each row, or as the shape of A's scales says. If those
-    /// have data, they receive the scales, as do the zero points of u8.
+    /// have data, they receive the scales, which are rounded to their type before they are used. So do the zero
+    /// points of u8, if they have data.
     pub is_dynamic: bool,
     /// What the numbers of A stand for, or NULL.
     pub a_quantization: *const zendnnl_quantization,
@@ -76,6 +77,9 @@ pub struct zendnnl_matmul_desc {
     pub b_quantization: *const zendnnl_quantization,
     /// Likewise: a result is divided by its scale after the post-ops.
     pub c_quantization: *const zendnnl_quantization,
+    /// The values of K in a group, for the tables of A and of b, those of a dynamic quantisation included. G is then
+    /// K / group_size, rounded up, and the last group may be short. With 0, the groups divide K evenly.
+    pub group_size: i64,
 }
 
 /// Computes a product.
@@ -106,10 +110,13 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Exec
     let output = desc.c.view("c")?;
     let product = Product::new(context, desc, &output)?;
     // The steps of `Product::matmul`, without the copies that returning so large a value costs.
-    let a = Some(output.matrix("a", &desc.a)?);
-    let mut matmul = product.begin(a);
-    product.complete(&mut matmul, a)?;
-    let execution = matmul.run(context, output.as_matrix_mut()?)?;
+    let a = output.matrix("a", &desc.a)?;
+    let mut matmul = product.begin(Some(a));
+    product.complete(&mut matmul, Some(a))?;
+    let execution = match product.shares_scales(&a)? {
+        false => matmul.run(context, output.as_matrix_mut()?)?,
+        true => product.quantize_first(context, |desc| multiply(context, desc))?,
+    };
     product.give_scales(context).map(|()| execution)
 }
 
@@ -139,7 +146,7 @@ unsafe fn multiply_with_softmax(
         strides: [0; _],
         ..desc.c
     };
-    let quantization = tables(&output, desc.c_quantization, "c")?;
+    let quantization = tables(&output, desc.c_quantization, None, "c")?;
     let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
     let (a, b) = (Matrix::with_layout::<f32>(&[], layout(m, 0))?, Matrix::new::<f32>(&[], 0, n)?);
 

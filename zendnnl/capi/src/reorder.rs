@@ -7,10 +7,10 @@ use crate::args;
 use crate::call;
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
-use crate::tensor::{data_type, zendnnl_quantization, zendnnl_tensor};
+use crate::tensor::{data_type, group_size, zendnnl_quantization, zendnnl_tensor};
 
 /// output = value / scale + zero_point, where the value is what the source stands for. The sides of a table may be
-/// any divisors of the matrix's.
+/// any divisors of the matrix's, unless a group size is stated.
 #[repr(C)]
 pub struct zendnnl_reorder_desc {
     /// Of this struct.
@@ -23,6 +23,9 @@ pub struct zendnnl_reorder_desc {
     pub source_quantization: *const zendnnl_quantization,
     /// Likewise.
     pub output_quantization: *const zendnnl_quantization,
+    /// The elements in a group, so that the last may be short. Along each side a table then has one entry, one for
+    /// each element, or one for each group. With 0, the groups divide each side evenly.
+    pub group_size: i64,
 }
 
 /// Quantises floats with scales that are computed from them: symmetric for s8 and s4, and with zero points for u8 and u4.
@@ -34,10 +37,12 @@ pub struct zendnnl_dynamic_quantize_desc {
     pub source: zendnnl_tensor,
     /// One of the same shape with dense rows. If its data is NULL, only the scales and zero points are computed.
     pub output: zendnnl_tensor,
-    /// They are written. Their shape, whose sides divide the source's, says which elements share one.
+    /// They are written. Their shape says which elements share one.
     pub scales: zendnnl_tensor,
     /// Likewise, in s32, for an unsigned output.
     pub zero_points: zendnnl_tensor,
+    /// As in zendnnl_reorder_desc.
+    pub group_size: i64,
 }
 
 /// Converts a matrix.
@@ -48,10 +53,11 @@ pub unsafe extern "C" fn zendnnl_reorder(
 ) -> zendnnl_status {
     call::run("zendnnl_reorder", call, |context| {
         let desc = &*args::desc(desc)?;
-        let output = desc.output.view("output")?;
+        let (output, group_size) = (desc.output.view("output")?, group_size(desc.group_size)?);
         let [from, to] = [(desc.source_quantization, "source"), (desc.output_quantization, "output")].map(
             |(tables, name)| {
-                let tables = tables.as_ref().map(|tables| output.quantization(tables)).transpose();
+                let tables =
+                    tables.as_ref().map(|tables| output.quantization(tables, group_size)).transpose();
                 tables.map(Option::unwrap_or_default).map_err(|error| within(name, error))
             },
         );
@@ -88,6 +94,8 @@ pub unsafe extern "C" fn zendnnl_dynamic_quantize(
                     scales.as_matrix_mut()?,
                 )
             };
+            let quantize =
+                group_size(desc.group_size)?.into_iter().fold(quantize, DynamicQuantize::group_size);
             let zero_points = desc
                 .zero_points
                 .is_present()

@@ -68,7 +68,7 @@ pub struct zendnnl_tensor {
 /// What the stored numbers q of a matrix stand for: (q - zero_point) * scale + offset. Each may be absent.
 ///
 /// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
-/// For M x K activations it is 1 x 1, M x 1 or M x G.
+/// For M x K activations it is 1 x 1, M x 1 or M x G. G divides K, unless the call states a group_size.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct zendnnl_quantization {
@@ -78,6 +78,12 @@ pub struct zendnnl_quantization {
     pub zero_points: zendnnl_tensor,
     /// f32, bf16 or f16. Only weights and the source of a reorder can have them.
     pub offsets: zendnnl_tensor,
+}
+
+/// Zero states none.
+#[inline]
+pub(crate) fn group_size(size: i64) -> Result<Option<usize>> {
+    crate::args::size("group_size", size).map(|size| (size > 0).then_some(size))
 }
 
 #[inline]

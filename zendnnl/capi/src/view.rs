@@ -214,7 +214,11 @@ impl View<'_> {
     }
 
     #[inline]
-    pub unsafe fn quantization<'a>(&self, tables: &zendnnl_quantization) -> Result<Quantization<'a>> {
+    pub unsafe fn quantization<'a>(
+        &self,
+        tables: &zendnnl_quantization,
+        group_size: Option<usize>,
+    ) -> Result<Quantization<'a>> {
         let mut quantization = Quantization::default();
         if let Some(scales) = self.optional_matrix("scales", &tables.scales)? {
             quantization = Quantization::new(scales);
@@ -225,7 +229,7 @@ impl View<'_> {
         if let Some(offsets) = self.optional_matrix("offsets", &tables.offsets)? {
             quantization = quantization.offsets(offsets);
         }
-        Ok(quantization)
+        Ok(group_size.map_or(quantization, |size| quantization.group_size(size)))
     }
 
     /// An operand that is broadcast. An axis along which it repeats, by a stride of zero, counts as one of length 1.

@@ -11,7 +11,7 @@ use crate::args::{self, required};
 use crate::call::{self, Report};
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
-use crate::tensor::{zendnnl_quantization, zendnnl_tensor};
+use crate::tensor::{self, zendnnl_quantization, zendnnl_tensor};
 use crate::view::View;
 
 /// A copy of some weights with their scales, in the order in which the kernels read them. It never changes.
@@ -25,8 +25,33 @@ pub unsafe extern "C" fn zendnnl_weights_create(
     quantization: *const zendnnl_quantization,
     weights: *mut *mut zendnnl_weights,
 ) -> zendnnl_status {
-    call::run("zendnnl_weights_create", call, |context| {
-        let tables = quantization.as_ref().map(|tables| View::NOWHERE.quantization(tables)).transpose()?;
+    create("zendnnl_weights_create", call, b, quantization, 0, weights)
+}
+
+/// The same, with a group size as in zendnnl_matmul_desc. The handle keeps it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn zendnnl_weights_create_grouped(
+    call: *const zendnnl_call,
+    b: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+    group_size: i64,
+    weights: *mut *mut zendnnl_weights,
+) -> zendnnl_status {
+    create("zendnnl_weights_create_grouped", call, b, quantization, group_size, weights)
+}
+
+unsafe fn create(
+    function: &'static str,
+    call: *const zendnnl_call,
+    b: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+    group_size: i64,
+    weights: *mut *mut zendnnl_weights,
+) -> zendnnl_status {
+    call::run(function, call, |context| {
+        let group_size = tensor::group_size(group_size)?;
+        let tables =
+            quantization.as_ref().map(|tables| View::NOWHERE.quantization(tables, group_size)).transpose()?;
         let b = Weights::quantized(View::NOWHERE.matrix("b", required("b", b)?)?, tables.unwrap_or_default());
         args::create(weights, || PackedWeights::new(context, b).map(zendnnl_weights))
             .map(|()| Report::default())

@@ -48,9 +48,10 @@ impl Matmul<'_> {
     pub fn verify_within(&self, output: &Matrix<'_>, budget: usize) -> Result<usize, Mismatch> {
         let (batch, (m, k, n)) = (output.batch(), self.shape());
         let items = (budget / (m * n).saturating_mul(k).max(1)).max(2).min(batch);
-        let tensor_grid = match self.a.encoding {
-            Encoding::Dynamic(to, Granularity::Tensor) => {
-                Some(Grid::of_block(&self.a.matrix, [0..self.a.matrix.batch(), 0..m, 0..k], to, F32))
+        let tensor_grid = match self.a.encoding.own_scales() {
+            Some((Granularity::Tensor, scale_type)) => {
+                let whole = [0..self.a.matrix.batch(), 0..m, 0..k];
+                Some(Grid::of_block(&self.a.matrix, whole, self.a.compute_type(), scale_type))
             }
             _ => None,
         };
@@ -102,7 +103,7 @@ impl Matmul<'_> {
     fn has_integer_sums(&self) -> bool {
         let (a, b) = (&self.a, &self.b);
         let a_has_groups = a.tables.each().iter().flatten().any(|table| table.cols() > 1)
-            || matches!(a.encoding, Encoding::Dynamic(_, Granularity::Group(size)) if size < a.matrix.cols());
+            || matches!(a.encoding.own_scales(), Some((Granularity::Group(size), _)) if size < a.matrix.cols());
         let b_has_groups = b.tables.each().iter().flatten().any(|table| table.rows() > 1)
             || matches!(b.matrix.data_type(), Q8_0 | Q4_0);
         !a.compute_type().is_float() && !a_has_groups && !b_has_groups && b.tables.offsets.is_none()
@@ -124,14 +125,15 @@ impl Matmul<'_> {
                     Grid { scale: entry(tables.scales, 1.0), zero_point: entry(tables.zero_points, 0.0) }
                         .quantize(x, to)
                 }
-                Encoding::Dynamic(to, granularity) => {
+                Encoding::Dynamic(to, granularity) | Encoding::Rounded(to, granularity, _) => {
+                    let scale_type = encoding.own_scales().map_or(F32, |(_, scale_type)| scale_type);
                     let size = if let Granularity::Group(size) = granularity { size } else { k };
                     if tensor_grid.is_none() && col % size == 0 {
                         own_grid = Some(Grid::of_block(
                             matrix,
                             [item..item + 1, row..row + 1, col..k.min(col.saturating_add(size))],
                             to,
-                            F32,
+                            scale_type,
                         ));
                     }
                     own_grid.expect("the first column has set it").quantize(x, to)

@@ -33,14 +33,19 @@ pub fn verify_tables(
     to: DataType,
     scales: &Matrix<'_>,
     zero_points: Option<&Matrix<'_>>,
+    group_size: Option<usize>,
 ) -> Result<(), Mismatch> {
     places(scales).try_for_each(|place @ (item, row, col)| {
         let part =
             |index: usize, parts: usize, length: usize| index * length / parts..(index + 1) * length / parts;
+        let group = |index: usize, parts: usize, length: usize| match group_size {
+            Some(size) if parts != 1 && parts != length => index * size..length.min((index + 1) * size),
+            _ => part(index, parts, length),
+        };
         let block = [
             part(item, scales.batch(), source.batch()),
-            part(row, scales.rows(), source.rows()),
-            part(col, scales.cols(), source.cols()),
+            group(row, scales.rows(), source.rows()),
+            group(col, scales.cols(), source.cols()),
         ];
         let grid = Grid::of_block(source, block, to, scales.data_type());
         [(Some(scales), grid.scale), (zero_points, grid.zero_point)].into_iter().try_for_each(

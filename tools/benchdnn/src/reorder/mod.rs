@@ -31,6 +31,12 @@ enum Granularity {
     ColumnGroup,
 }
 
+impl Granularity {
+    fn has_groups(self) -> bool {
+        matches!(self, Self::RowGroup | Self::ColumnGroup)
+    }
+}
+
 const GRANULARITIES: [(&str, Granularity); 5] = [
     ("per_tensor", Granularity::Tensor),
     ("per_channel_row", Granularity::Row),
@@ -57,8 +63,8 @@ impl Case {
             Granularity::Tensor => (1, 1, 1),
             Granularity::Row => (1, rows, 1),
             Granularity::Column => (1, 1, cols),
-            Granularity::RowGroup => (1, rows / self.group_size, cols),
-            Granularity::ColumnGroup => (1, rows, cols / self.group_size),
+            Granularity::RowGroup => (1, rows.div_ceil(self.group_size), cols),
+            Granularity::ColumnGroup => (1, rows, cols.div_ceil(self.group_size)),
         }
     }
 
@@ -120,14 +126,10 @@ impl suite::Case for Case {
             fields.optional("granularity", |text| one_of(&text.replace('-', "_"), &GRANULARITIES))?;
         let (granularity, group_size) =
             (granularity.unwrap_or(Granularity::Tensor), fields.optional("group size", count)?.unwrap_or(0));
-        for (grouped, length, name) in
-            [(Granularity::RowGroup, rows, "rows"), (Granularity::ColumnGroup, cols, "columns")]
-        {
-            ensure!(
-                granularity != grouped || length.is_multiple_of(group_size),
-                "field 9 (group size): expected a divisor of the {length} {name}, found {group_size}"
-            );
-        }
+        ensure!(
+            group_size > 0 || !granularity.has_groups(),
+            "field 9 (group size): expected 1 or more, found 0"
+        );
         let is_dynamic = fields.required("dynamic_quant", boolean)?;
         let threads = fields.optional("threads", count)?.unwrap_or(0);
         let iterations = cli.iterations(timed, fields.optional("warmup", count)?);
@@ -175,6 +177,7 @@ struct Call {
     output: Output,
     /// Of the source and of the output. Only integers have any.
     given: [Tables; 2],
+    group_size: Option<usize>,
     /// The scales and zero points that a dynamic quantisation writes.
     computed: Option<(Operand, Option<Operand>)>,
 }
@@ -182,16 +185,18 @@ struct Call {
 impl Call {
     fn new(case: &Case) -> Result<Self> {
         let (rng, shape) = (&mut Rng::with_seed(1), case.scales_shape());
+        let group_size = case.granularity.has_groups().then_some(case.group_size);
         let mut tables = |numbers| match numbers {
             S8 | U8 | S4 | U4 | S32 if !case.is_dynamic => Tables::random(rng, F32, shape, numbers, 1.0),
             _ => Ok(Tables::default()),
         };
-        let given = [tables(case.from)?, tables(case.to)?];
+        let given = [tables(case.from)?, tables(case.to)?].map(|tables| tables.in_groups_of(group_size));
         let zero_points = matches!(case.to, U8 | U4).then(|| Operand::poisoned(S32, shape)).transpose()?;
         Ok(Self {
             source: Operand::random(rng, case.from, case.shape, 1.0)?,
             output: Output::poisoned(case.to, case.shape)?,
             given,
+            group_size,
             computed: case.is_dynamic.then_some((Operand::poisoned(F32, shape)?, zero_points)),
         })
     }
@@ -206,10 +211,15 @@ impl Step for Call {
         let (source, output, [from, to]) = (self.source.view(), self.output.view_mut(), &self.given);
         Ok(Some(match &mut self.computed {
             None => Reorder::new(source).dequantize(from.view()).quantize(to.view()).run(context, output),
-            Some((scales, None)) => DynamicQuantize::new(source, output, scales.view_mut()).run(context),
-            Some((scales, Some(zero_points))) => DynamicQuantize::new(source, output, scales.view_mut())
-                .zero_points(zero_points.view_mut())
-                .run(context),
+            Some((scales, zero_points)) => {
+                let quantize = DynamicQuantize::new(source, output, scales.view_mut());
+                let quantize = self.group_size.into_iter().fold(quantize, DynamicQuantize::group_size);
+                zero_points
+                    .iter_mut()
+                    .map(Operand::view_mut)
+                    .fold(quantize, DynamicQuantize::zero_points)
+                    .run(context)
+            }
         }?))
     }
 
@@ -218,8 +228,15 @@ impl Step for Call {
             let (source, [from, mut to]) = (self.source.view(), self.given.each_ref().map(Tables::view));
             if let Some((scales, zero_points)) = &self.computed {
                 let (scales, zero_points) = (scales.view(), zero_points.as_ref().map(Operand::view));
-                reorder::verify_tables(&source, output.data_type(), &scales, zero_points.as_ref())?;
+                reorder::verify_tables(
+                    &source,
+                    output.data_type(),
+                    &scales,
+                    zero_points.as_ref(),
+                    self.group_size,
+                )?;
                 to = zero_points.into_iter().fold(Quantization::new(scales), Quantization::zero_points);
+                to = self.group_size.into_iter().fold(to, Quantization::group_size);
             }
             Ok(reorder::verify(&source, &from.into(), &output, &to.into())?)
         })

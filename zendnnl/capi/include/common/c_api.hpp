@@ -181,4 +181,9 @@ class call_t {
   std::string label_;
 };
 
+/// The groups of `size` in `length` values, of which the last may be short. With no size there is one.
+inline int64_t groups_in(int64_t length, int64_t size) {
+  return length > 0 && size > 0 ? (length - 1) / size + 1 : 1;
+}
+
 }  // namespace zendnnl::detail

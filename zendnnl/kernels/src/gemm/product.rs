@@ -1,9 +1,9 @@
 //! Checked and planned products, and running any number of them in one parallel region.
 
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Encoding, Shape, WeightsInfo};
+use zendnnl_base::matmul::{self, Shape, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{DataType, Granularity, Matrix, Result};
+use zendnnl_base::{Granularity, Matrix, Result};
 
 use super::driver::{Job, Rhs};
 use super::epilogue::Extras;
@@ -106,12 +106,14 @@ impl<'a> Product<'a> {
     /// Finds the grid of a dynamic quantisation of the whole of A.
     #[inline]
     unsafe fn survey(&mut self) {
-        if let Encoding::Dynamic(data_type, Granularity::Tensor) = self.request.a.encoding {
+        if let Some((Granularity::Tensor, scale_type)) = self.request.a.encoding.own_scales() {
             let a = RawMatrix::from(&self.request.a.matrix);
             let items = if a.is_empty() || self.plan.tasks() == 0 { 0 } else { a.batch };
             // SAFETY: the caller vouches for A, and the family is that of the machine.
             let bounds = (0..items).map(|item| unsafe { (self.plan.family.bounds)(&a.item(item)) });
-            self.tensor_grid = Some(bounds.fold(Bounds::EMPTY, Bounds::union).grid(data_type, DataType::F32));
+            self.tensor_grid = Some(
+                bounds.fold(Bounds::EMPTY, Bounds::union).grid(self.request.a.compute_type(), scale_type),
+            );
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! One group at a time would spend longer on finding its scale than on its values.
 
-use zendnnl_base::DataType::{F32, S8};
+use zendnnl_base::DataType::{self, F32, S8};
 use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd};
 
 use super::source::Fold;
@@ -15,6 +15,8 @@ pub struct Groups {
     pub values: *const f32,
     pub count: usize,
     pub size: usize,
+    /// What their scales are rounded to.
+    pub scale_type: DataType,
 }
 
 impl Groups {
@@ -43,7 +45,7 @@ impl Groups {
                 for lane in 1..S::LANES {
                     most = most.max(square[lane]);
                 }
-                store_scales(simd, &mut scales, most);
+                store_scales(simd, &mut scales, most, self.scale_type);
 
                 for ((sum, &scale), group) in square.iter_mut().zip(&scales).zip(groups.clone()) {
                     let mut total = simd.splat_int(0);
@@ -74,22 +76,24 @@ impl Groups {
 
 /// Stores the scale that [`Bounds::grid`] gives for the greatest magnitude in each lane.
 #[inline(always)]
-fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32) {
+fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32, scale_type: DataType) {
     let quotients = magnitudes / simd.splat(i8::MAX.into());
     let usual = Floats::select(magnitudes.equals(simd.splat(0.0)), simd.splat(SCALE_OF_ZEROS), quotients);
     simd.store_slice(scales, usual);
 
     let is_subnormal = usual.less_than(simd.splat(f32::MIN_POSITIVE));
-    if Floats::select(is_subnormal, simd.splat(f32::INFINITY), usual).largest() == f32::INFINITY {
+    if scale_type != F32
+        || Floats::select(is_subnormal, simd.splat(f32::INFINITY), usual).largest() == f32::INFINITY
+    {
         simd.store_slice(scales, magnitudes);
-        magnitudes_to_scales(&mut scales[..S::LANES]);
+        magnitudes_to_scales(&mut scales[..S::LANES], scale_type);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn magnitudes_to_scales(values: &mut [f32]) {
+fn magnitudes_to_scales(values: &mut [f32], scale_type: DataType) {
     for value in values {
-        *value = Bounds { min: 0.0, max: *value }.grid(S8, F32).scale;
+        *value = Bounds { min: 0.0, max: *value }.grid(S8, scale_type).scale;
     }
 }

@@ -268,9 +268,11 @@ impl Row<'_> {
         let (mut done, mut fold, mut group) = (0, self.folds, self.depth.start / a.group);
         // SAFETY: as for `PrepareFn`.
         unsafe {
-            let finds_scales = matches!(a.encoding, Encoding::Dynamic(S8, _)) && a.tensor_grid.is_none();
-            if finds_scales && a.fold == a.group && a.group.is_multiple_of(S::LANES) {
-                let groups = Groups { values: self.values.cast(), count: len / a.group, size: a.group };
+            let own_scales = a.encoding.own_scales().filter(|_| a.tensor_grid.is_none());
+            let suits_lanes = a.compute_type == S8 && a.fold == a.group && a.group.is_multiple_of(S::LANES);
+            if let (Some((_, scale_type)), true) = (own_scales, suits_lanes) {
+                let groups =
+                    Groups { values: self.values.cast(), count: len / a.group, size: a.group, scale_type };
                 groups.quantize::<S>(self.target, self.folds, a.b_midpoint);
                 (done, fold, group) = (groups.count * a.group, fold.add(groups.count), group + groups.count);
             }
@@ -279,13 +281,13 @@ impl Row<'_> {
                 let (start, end) = (group * a.group, len.min((group + 1) * a.group - self.depth.start));
                 if start == self.depth.start + done {
                     let size = a.group.min(a.matrix.cols - start);
-                    state.grid = match a.encoding {
-                        Encoding::Dynamic(..) if a.tensor_grid.is_none() => match end - done == size {
+                    state.grid = match own_scales {
+                        Some((_, scale_type)) => match end - done == size {
                             true => Bounds::of_values(simd, self.values.cast::<f32>().add(done), size),
                             false => Bounds::of_matrix::<S>(&a.matrix.window(self.index, start, 1, size)),
                         }
-                        .grid(a.compute_type, F32),
-                        _ => a.given_grid(self.index, group),
+                        .grid(a.compute_type, scale_type),
+                        None => a.given_grid(self.index, group),
                     };
                 }
                 self.encode_run(simd, done..end, state.grid);

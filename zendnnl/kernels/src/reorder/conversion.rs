@@ -6,7 +6,7 @@ use zendnnl_base::DataType;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Floats, MAX_LANES, Routine, Simd};
 
-use super::{TASK_ELEMENTS, TILE_ROWS, Task, Tasks};
+use super::{TASK_ELEMENTS, TILE_ROWS, Table, Task, Tasks};
 use crate::elements;
 use crate::rows::{self, PIECE, Rows};
 use crate::split::{Split, chunks};
@@ -15,12 +15,12 @@ pub struct Conversion {
     pub source: RawMatrix,
     pub output: RawMatrix,
     /// In the order of their use: subtracted, multiplied, added, divided by, and added after rounding.
-    tables: [Option<RawMatrix>; 5],
+    tables: [Option<Table>; 5],
     tasks: Tasks,
 }
 
 impl Conversion {
-    pub fn new(source: RawMatrix, output: RawMatrix, tables: [Option<RawMatrix>; 5]) -> Self {
+    pub(super) fn new(source: RawMatrix, output: RawMatrix, tables: [Option<Table>; 5]) -> Self {
         let rows = Split::at_most(source.rows, tile_rows(&source), TASK_ELEMENTS / source.cols.max(1));
         let cols = Split::at_most(source.cols, PIECE, 4 * TASK_ELEMENTS / rows.longest().max(1));
         Self { source, output, tables, tasks: Tasks { batch: source.batch, rows, cols } }
@@ -44,7 +44,10 @@ impl Routine for Task<'_, Conversion> {
     fn run<S: Simd>(self, simd: S) {
         let (item, rows, cols) = self.job.tasks.part(self.task);
         let (source, output) = (self.job.source.item(item), self.job.output.item(item));
-        let tables = self.job.tables.map(|table| table.map(|table| table.item(item)));
+        let tables = self
+            .job
+            .tables
+            .map(|table| table.map(|table| Table { entries: table.entries.item(item), ..table }));
         // SAFETY: the views are checked, this task alone writes its part, and the buffers are its own.
         unsafe {
             let tile = Rows { start: (&raw mut (*self.buffers).tile).cast(), stride: PIECE };
@@ -56,14 +59,8 @@ impl Routine for Task<'_, Conversion> {
                         let mut values = [None; 5];
                         for i in 0..5 {
                             if let Some(table) = &tables[i] {
-                                values[i] = Some(spread_row(
-                                    simd,
-                                    table,
-                                    &source,
-                                    row,
-                                    cols.clone(),
-                                    spread.add(i).cast(),
-                                ));
+                                values[i] =
+                                    Some(spread_row(simd, table, row, cols.clone(), spread.add(i).cast()));
                             }
                         }
                         transform(simd, tile.at(row - rows.start, 0), cols.len(), values, output.data_type);
@@ -75,17 +72,16 @@ impl Routine for Task<'_, Conversion> {
     }
 }
 
-/// The value of `table` for each of some elements in a row of `matrix`.
+/// The value of `table` for each of some elements in a row.
 #[inline(always)]
 unsafe fn spread_row<S: Simd>(
     simd: S,
-    table: &RawMatrix,
-    matrix: &RawMatrix,
+    table: &Table,
     row: usize,
     cols: Range<usize>,
     spare: *mut f32,
 ) -> *const f32 {
-    let (row, run) = (row / (matrix.rows / table.rows), matrix.cols / table.cols);
+    let (table, row, run) = (&table.entries, row / table.height, table.width);
     // SAFETY: the table is a checked view, and `spare` has a vector more than the columns.
     unsafe {
         if run == 1 {

@@ -37,6 +37,28 @@ pub struct Dynamic<'a> {
     pub scales: MatrixMut<'a>,
     /// Of the same shape.
     pub zero_points: Option<MatrixMut<'a>>,
+    /// As [`Tables::group_size`].
+    pub group_size: Option<usize>,
+}
+
+/// Checked scales, zero points or offsets, and the block of elements that shares each. The last blocks along
+/// either side may be smaller.
+#[derive(Clone, Copy)]
+struct Table {
+    entries: RawMatrix,
+    height: usize,
+    width: usize,
+}
+
+impl Table {
+    fn new(entries: RawMatrix, matrix: &RawMatrix, group_size: Option<usize>) -> Self {
+        let rule = Tables { group_size, ..Tables::default() };
+        Self {
+            entries,
+            height: rule.span(matrix.rows, entries.rows),
+            width: rule.span(matrix.cols, entries.cols),
+        }
+    }
 }
 
 /// Checks and converts: what `source` stands for under `from` is stored in `output` under `to`.
@@ -48,10 +70,12 @@ pub fn convert(
     to: &Tables<'_>,
 ) -> Result<Ran> {
     reorder::check(source, from, &output.as_matrix(), to)?;
-    let ([scales, zero_points, offsets], [to_scales, to_zero_points, _]) = (from.each(), to.each());
-    let tables =
-        [zero_points, scales, offsets, to_scales, to_zero_points].map(|table| table.map(RawMatrix::from));
-    run_conversions(machine, &[Conversion::new(source.into(), (&*output).into(), tables)], "convert")
+    let source = RawMatrix::from(source);
+    let [[scales, zero_points, offsets], [to_scales, to_zero_points, _]] = [from, to].map(|tables| {
+        tables.each().map(|table| table.map(|table| Table::new(table.into(), &source, tables.group_size)))
+    });
+    let tables = [zero_points, scales, offsets, to_scales, to_zero_points];
+    run_conversions(machine, &[Conversion::new(source, (&*output).into(), tables)], "convert")
 }
 
 /// Checks and runs some dynamic quantisations, with all their tasks shared among the threads.
@@ -60,12 +84,13 @@ pub fn quantize_dynamically<'a, 'b: 'a>(
     all: &mut dyn ExactSizeIterator<Item = &'a mut Dynamic<'b>>,
 ) -> Result<Ran> {
     let (mut surveys, mut conversions, is_group) = (Vec::new(), Vec::new(), all.len() > 1);
-    for (index, Dynamic { source, data_type, output, scales, zero_points }) in all.enumerate() {
+    for (index, Dynamic { source, data_type, output, scales, zero_points, group_size }) in all.enumerate() {
         let checked = reorder::check_dynamic(
             source,
             *data_type,
             &scales.as_matrix(),
             zero_points.as_ref().map(MatrixMut::as_matrix).as_ref(),
+            *group_size,
         )
         .and(output.as_ref().map_or(Ok(()), |output| reorder::check_same_shape(source, &output.as_matrix())));
         checked
@@ -73,9 +98,14 @@ pub fn quantize_dynamically<'a, 'b: 'a>(
 
         let (source, scales, zero_points) =
             (RawMatrix::from(&*source), RawMatrix::from(&*scales), zero_points.as_ref().map(RawMatrix::from));
-        surveys.push(Survey::new(source, *data_type, scales, zero_points));
+        surveys.push(Survey::new(source, *data_type, scales, zero_points, *group_size));
+        let table = |entries| Table::new(entries, &source, *group_size);
         conversions.extend(output.as_ref().map(|output| {
-            Conversion::new(source, output.into(), [None, None, None, Some(scales), zero_points])
+            Conversion::new(
+                source,
+                output.into(),
+                [None, None, None, Some(table(scales)), zero_points.map(table)],
+            )
         }));
     }
 

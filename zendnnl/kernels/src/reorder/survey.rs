@@ -5,7 +5,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{bf16, f16};
 use zendnnl_simd::{MAX_LANES, Routine, Simd};
 
-use super::{TASK_ELEMENTS, Task, Tasks};
+use super::{TASK_ELEMENTS, Table, Task, Tasks};
 use crate::bounds::{self, Bounds};
 use crate::rows::{self, PIECE};
 use crate::split::{Split, chunks};
@@ -16,7 +16,7 @@ pub struct Survey {
     data_type: DataType,
     scales: RawMatrix,
     zero_points: Option<RawMatrix>,
-    /// The rows and columns of a block.
+    /// The rows and columns of a whole block.
     block: (usize, usize),
     /// Over the scales.
     tasks: Tasks,
@@ -28,19 +28,20 @@ impl Survey {
         data_type: DataType,
         scales: RawMatrix,
         zero_points: Option<RawMatrix>,
+        group_size: Option<usize>,
     ) -> Self {
         let turn = |matrix: RawMatrix| if source.col_stride == 1 { matrix } else { matrix.transposed() };
         let (source, scales, zero_points) = (turn(source), turn(scales), zero_points.map(turn));
-        let block = (source.rows / scales.rows.max(1), source.cols / scales.cols.max(1));
-        let blocks_per_task = TASK_ELEMENTS / block.0.saturating_mul(block.1).max(1);
-        let cols = Split::at_most(scales.cols, if block.1 == 1 { PIECE } else { 1 }, blocks_per_task);
+        let Table { height, width, .. } = Table::new(scales, &source, group_size);
+        let blocks_per_task = TASK_ELEMENTS / height.saturating_mul(width).max(1);
+        let cols = Split::at_most(scales.cols, if width == 1 { PIECE } else { 1 }, blocks_per_task);
         let rows = Split::at_most(scales.rows, 1, blocks_per_task / cols.longest().max(1));
         Self {
             source,
             data_type,
             scales,
             zero_points,
-            block,
+            block: (height, width),
             tasks: Tasks { batch: scales.batch, rows, cols },
         }
     }
@@ -89,9 +90,12 @@ impl Routine for Task<'_, Survey> {
             let tables = (&raw mut (*self.buffers).tables).cast::<[f32; PIECE + MAX_LANES]>();
             let [spare, least, greatest] = [0, 1, 2].map(|i| tables.add(i).cast::<f32>());
             for row in rows {
+                let lines = row * height..source.rows.min((row + 1) * height);
                 if width != 1 {
                     for col in cols.clone() {
-                        let block = |item| source.item(item).window(row * height, col * width, height, width);
+                        let len = width.min(source.cols - col * width);
+                        let block =
+                            |item| source.item(item).window(lines.start, col * width, lines.len(), len);
                         let bounds = items.clone().map(|item| Bounds::of_matrix::<S>(&block(item)));
                         self.job.record((item, row, col), bounds.fold(Bounds::EMPTY, Bounds::union));
                     }
@@ -103,9 +107,8 @@ impl Routine for Task<'_, Survey> {
                         least.add(i).write(Bounds::EMPTY.min);
                         greatest.add(i).write(Bounds::EMPTY.max);
                     }
-                    for (item, line) in items
-                        .clone()
-                        .flat_map(|item| (0..height).map(move |line| (item, row * height + line)))
+                    for (item, line) in
+                        items.clone().flat_map(|item| lines.clone().map(move |line| (item, line)))
                     {
                         let values = rows::view::<S>(
                             &source.item(item).window(line, cols.start, 1, cols.len()),

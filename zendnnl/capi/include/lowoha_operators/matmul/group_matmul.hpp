@@ -11,7 +11,6 @@
 
 #include "group_matmul/group_matmul_direct.hpp"
 #include "product.hpp"
-#include "wanted_scales.hpp"
 
 namespace zendnnl::detail {
 
@@ -44,6 +43,7 @@ inline status_t add_down(products_t& downs, size_t i, const operands_t& up, int 
                  params.dtypes.compute};
   down.mem_format_b = params.mem_format_b;
   down.packing = params.packing;
+  down.group_size = params.group_size;
   if (!moe.down_scale.empty())
     down.quant_params.wei_scale = {moe.down_scale[i].buff, moe.down_scale[i].dt, moe.down_scale[i].dims};
   if (!moe.down_zp.empty())
@@ -52,8 +52,10 @@ inline status_t add_down(products_t& downs, size_t i, const operands_t& up, int 
   if ((down.dynamic_quant = params.dynamic_quant)) {
     const int64_t count = count_of(view(nullptr, data_type_t::none, params.quant_params.src_scale.dims));
     const int64_t size = count > up.m ? up.k / (count / up.m) : 0;
-    down.quant_params.src_scale = {
-        nullptr, data_type_t::f32, {count == 1 ? 1 : up.m, size > 0 ? width / size : 1}};
+    const int64_t groups = size <= 0               ? 1
+                           : params.group_size > 0 ? groups_in(width, params.group_size)
+                                                   : width / size;
+    down.quant_params.src_scale = {nullptr, data_type_t::f32, {count == 1 ? 1 : up.m, groups}};
   }
   void* const output = has_outputs ? moe.dst_down[i] : const_cast<void*>(up.src);
   return downs.add({up.layout,
@@ -207,13 +209,7 @@ inline status_t group_matmul_direct(const std::vector<char>& layout, const std::
          {"fused_moe", fused_moe != nullptr},
          {"moe_postop", moe_postop != nullptr}});
   });
-  detail::wanted_scales_t scales;
-  for (zendnnl_matmul_desc& product : ups.descs) {
-    scales.add(product);
-    // The sources of the rest are not there yet.
-    if (is_chain) break;
-  }
-  return scales.around(params[0].num_threads, [&] { return call.run(zendnnl_group_matmul, &desc); });
+  return call.run(zendnnl_group_matmul, &desc);
 }
 
 }  // namespace zendnnl::lowoha::matmul

@@ -86,6 +86,9 @@ struct matmul_params {
   uint32_t active_matmul = 0;
   /// 0 to 2, which are all alike: no copy of the weights is kept.
   int32_t weight_cache_type = 2;
+  /// Not in ZenDNN: the values of K in a group of the source's and the weights' tables, so that the last
+  /// group may be short. With 0, the groups divide K evenly.
+  int64_t group_size = 0;
 };
 
 }  // namespace zendnnl::lowoha::matmul

@@ -9,7 +9,6 @@
 #include "group_matmul.hpp"
 #include "lowoha_matmul_utils.hpp"
 #include "product.hpp"
-#include "wanted_scales.hpp"
 
 namespace zendnnl::lowoha::matmul {
 
@@ -57,9 +56,7 @@ inline status_t matmul_direct(char layout, bool transA, bool transB, int M, int 
   const bool is_batch = batch_params.Batch_A > 1 || batch_params.Batch_B > 1;
   call.hint(params.lowoha_algo == matmul_algo_t::none ? matmul_config_t::instance().hint(is_batch)
                                                       : params.lowoha_algo);
-  detail::wanted_scales_t scales;
-  scales.add(product.desc);
-  return scales.around(params.num_threads, [&] { return call.run(zendnnl_matmul, &product.desc); });
+  return call.run(zendnnl_matmul, &product.desc);
 }
 
 }  // namespace zendnnl::lowoha::matmul

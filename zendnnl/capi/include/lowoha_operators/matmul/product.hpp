@@ -63,6 +63,7 @@ class product_t {
     if (params.mem_format_b == 'r') desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
     alpha = given.alpha;
     desc.beta = given.beta;
+    desc.group_size = params.group_size;
 
     for (const auto& post_op : params.postop_) {
       const float first = alpha_or_default(post_op.po_type, post_op.alpha);

@@ -72,12 +72,14 @@ inline status_t reorder_direct(const void* src, void* dst, reorder_params_t& par
   const zendnnl_tensor output =
       detail::view(dst, params.dst_dtype, params.dst_shape.empty() ? params.src_shape : params.dst_shape);
   if (params.dynamic_quant) {
-    const zendnnl_dynamic_quantize_desc desc{sizeof desc, source, output, tables.scales, tables.zero_points};
+    const zendnnl_dynamic_quantize_desc desc{sizeof desc,        source,           output, tables.scales,
+                                             tables.zero_points, params.group_size};
     return call.run(zendnnl_dynamic_quantize, &desc, 1);
   }
   const bool dequantizes = detail::dequantizes(params.src_dtype, params.dst_dtype);
-  const zendnnl_reorder_desc desc{sizeof desc, source, output, dequantizes ? &tables : nullptr,
-                                  dequantizes ? nullptr : &tables};
+  const zendnnl_reorder_desc desc{
+      sizeof desc,      source, output, dequantizes ? &tables : nullptr, dequantizes ? nullptr : &tables,
+      params.group_size};
   return call.run(zendnnl_reorder, &desc);
 }
 
@@ -115,13 +117,14 @@ inline status_t group_dynamic_quant(const std::vector<const void*>& src, const s
       return status_t::failure;
     if (M[i] == 0) continue;
     if (!dst[i]) return detail::invalid("dst", "a pointer to its elements", "NULL");
-    const auto scales = detail::view<detail::signed_sizes_t>(
-        scale[i], params.scale_dtype, {M[i], params.num_groups ? params.num_groups : 1});
+    const int64_t groups = params.num_groups ? params.num_groups : detail::groups_in(K[i], params.group_size);
+    const auto scales = detail::view<detail::signed_sizes_t>(scale[i], params.scale_dtype, {M[i], groups});
     descs.push_back({sizeof(zendnnl_dynamic_quantize_desc),
                      detail::view(src[i], params.src_dtype, shape, from),
                      detail::view(dst[i], params.dst_dtype, shape, to),
                      scales,
-                     {}});
+                     {},
+                     params.group_size});
   }
   const detail::call_t call("group_dynamic_quant", params.num_threads, [&](detail::fields_t& add) {
     add({{"num_ops", M.size()},

@@ -53,6 +53,9 @@ struct reorder_params_t {
   bool dynamic_quant = false;
   bool is_prepack = false;
   prepack_params_t prepack;
+  /// Not in ZenDNN: the elements in a group, so that the last may be short. With 0, the groups divide each
+  /// side evenly.
+  int64_t group_size = 0;
 
   bool is_1d() const { return src_shape.size() == 1; }
   bool is_2d() const { return src_shape.size() == 2; }
@@ -78,8 +81,10 @@ struct group_dynamic_quant_params_t {
   data_type_t dst_dtype = data_type_t::none;
   data_type_t scale_dtype = data_type_t::f32;
   int32_t num_threads = 0;
-  /// The scales in a row. Zero means 1.
+  /// The scales in a row. Zero means 1, or as many as `group_size` makes.
   int32_t num_groups = 0;
+  /// Not in ZenDNN: the values in a group, so that the last of a row may be short.
+  int64_t group_size = 0;
 };
 
 }  // namespace zendnnl::lowoha::reorder

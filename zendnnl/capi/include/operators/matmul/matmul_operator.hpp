@@ -38,6 +38,7 @@ class matmul_operator_t final : public operator_t<matmul_operator_t, matmul_cont
     product.desc.c = output.view();
     product.alpha = context().get_alpha();
     product.desc.beta = context().get_beta();
+    product.desc.group_size = context().get_group_size();
     if (weights.get_dim() == 2) product.desc.b_storage = ZENDNNL_STORAGE_CONSTANT;
     if (weights.is_blocked()) product.desc.b_storage |= ZENDNNL_STORAGE_PREPACKED;
 
