@@ -1,4 +1,4 @@
-// ZenDNN's direct API: a bf16 layer whose constant weights are packed and cached by the first call.
+// ZenDNN's direct API: a bf16 layer whose weights are read where they lie.
 
 #include <cstdlib>
 #include <iostream>

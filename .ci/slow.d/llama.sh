@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
-# An unchanged llama.cpp on the installed library: its own tests of back ends, and a real model.
+# An unchanged llama.cpp on the installed library: its own tests of back ends, weights that change, and a real model.
 
 # shellcheck source=tools/launcher/llama.sh
 source tools/launcher/llama.sh
@@ -27,6 +27,11 @@ mkdir -p "$work/control/bin"
 cp -a "$work"/with/bin/libggml-zendnn.so* "$work/control/bin"
 cp "$back_end.original" "$back_end"
 ninja --quiet -C "$work/with" ggml-zendnn
+
+g++ -std=c++17 -O1 -Wall -Werror tests/oracles/llama_logits.cc -o "$work/llama_logits" \
+  -isystem "$work/llama.cpp/include" -isystem "$work/llama.cpp/ggml/include" \
+  -L "$work/with/bin" "-Wl,-rpath,$work/with/bin" -lllama
+PYTHONPATH=$work/llama.cpp/gguf-py "$python/bin/python" tests/oracles/llama_changes.py "$work"
 
 tools/fetch_model HuggingFaceTB/SmolLM2-135M-Instruct "$work/model"
 for format in f32 bf16 q8_0; do

@@ -64,6 +64,7 @@ def compare_speeds(model):
     gains = [fast / slow for (slow, _), (fast, _) in pairs]
     (slow, small), (fast, large) = (map(median, zip(*runs)) for runs in zip(*pairs))
     spread = f"{median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f})"
+    assert large <= 1.1 * small, (model, small, large)
     return f"{slow:.0f} | {fast:.0f} | {spread} | {small:.0f} | {large:.0f}"
 
 
