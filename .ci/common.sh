@@ -63,4 +63,5 @@ runs_alone() {
 # The tests of //tests:operators that have large shapes of their own, too slow for an emulator.
 # shellcheck disable=SC2034 # the callers read it
 large_tests=(a_long_sequence a_sample_of_all_inputs in_any_company large_products no_earlier_call_leaks over_a_long_sum
-  parallel_products_may sums_of_16_bit_floats)
+  parallel_products_may sums_of_16_bit_floats a_very_long_sum a_sum_past_the_limit the_batch_of_a_micro_kernel
+  each_group_of_128)

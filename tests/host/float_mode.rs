@@ -74,7 +74,7 @@ fn gelu_stays_close_in_every_floating_point_mode() {
 }
 
 #[test]
-fn a_dynamic_scale_is_not_flushed_to_zero() {
+fn no_floating_point_mode_flushes_a_dynamic_scale_to_zero() {
     let (context, usual, values) = (context(1), mode(), [5.0 * f32::MIN_POSITIVE]);
     let (mut code, mut scale) = ([0i8], [0.0f32]);
     let outputs = (MatrixMut::new(&mut code, 1, 1).unwrap(), MatrixMut::new(&mut scale, 1, 1).unwrap());

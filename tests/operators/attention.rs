@@ -1,5 +1,5 @@
 use zendnnl::DataType::{self, Bf16, F16, F32, U8};
-use zendnnl::{Attention, Causal, Tensor};
+use zendnnl::{Attention, Causal, Tensor, bf16, f16};
 use zendnnl_base::attention;
 use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, StoredTensor, bits, random_values};
@@ -40,6 +40,26 @@ fn hidden_keys_take_no_weight_and_a_row_without_keys_gives_zeros() {
             &[0.0],
             "none",
         );
+    }
+}
+
+#[test]
+fn the_lowest_number_of_a_mask_keeps_nan_out_too() {
+    let (low_bf16, low_f16) = ([bf16::ZERO, bf16::ZERO, bf16::MIN], [f16::ZERO, f16::ZERO, f16::MIN]);
+    let masks: [Tensor<'_>; 3] = [(&[0.0, 0.0, f32::MIN]).into(), (&low_bf16).into(), (&low_f16).into()];
+    let (key, value) =
+        (tensor(&[1, 1, 3, 1], &[1.0, 1.0, f32::NAN]), tensor(&[1, 1, 3, 1], &[2.0, 4.0, INF]));
+    for (context, queries) in crate::contexts().flat_map(|context| [1, 17].map(|queries| (context, queries)))
+    {
+        let query = tensor(&[1, 1, queries, 1], &[1.0]);
+        for mask in masks {
+            let attention = Attention::new(query.view(), key.view(), value.view()).mask(mask);
+            assert_repeats(
+                &output_of(&[1, 1, queries, 1], |output| attention.run(context, output)),
+                &[3.0],
+                mask,
+            );
+        }
     }
 }
 

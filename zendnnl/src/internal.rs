@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use zendnnl_backends::Choice;
+use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_kernels::{Machine, gemm};
 pub use zendnnl_runtime::{available_memory, cpu_name};
 
@@ -23,6 +24,12 @@ pub fn choosing(context: &Context, choice: Choice) -> Context {
 /// Weights that were packed by other means.
 pub fn packed_weights(packed: gemm::Packed) -> PackedWeights {
     PackedWeights(Arc::new(packed))
+}
+
+/// The shape, the types and the groups of packed weights.
+#[inline]
+pub fn weights_info(weights: &PackedWeights) -> &WeightsInfo {
+    weights.0.info()
 }
 
 /// Finds what [`group::parallel`] would refuse.

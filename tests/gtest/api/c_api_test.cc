@@ -52,6 +52,10 @@ TEST(CWeights, KeepAGroupSizeInAHandleAndTakeOneWhenPrepacked) {
     desc.packed_b = weights, desc.b = {};
     EXPECT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));
     EXPECT_TRUE(Near(data.c, data.Expected(), 0));
+    desc.group_size = 120;
+    EXPECT_EQ(zendnnl_matmul(nullptr, &desc), ZENDNNL_INVALID);
+    EXPECT_NE(std::string(zendnnl_last_error()).find("128, which the weights were packed with"),
+              std::string::npos);
     zendnnl_weights_destroy(weights);
 
     desc = Describe(other);

@@ -2,7 +2,7 @@
 
 use zendnnl::DataType::{self, *};
 use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
-use zendnnl::{Layout, Matmul, Matrix, MatrixMut, Quantization, Source};
+use zendnnl::{Eltwise, Layout, Matmul, Matrix, MatrixMut, Quantization, Source};
 use zendnnl_test_support::{Storage, Stored};
 
 use super::{output_as, output_of, with_each_form_of};
@@ -33,6 +33,20 @@ fn a_very_long_sum_wraps_only_in_s32() {
                 }
             });
         }
+    }
+}
+
+#[test]
+fn a_very_long_sum_is_whole_when_it_meets_a_relu_or_a_zero_point() {
+    const K: usize = 100_000;
+    let (a, relu) = (filled(U8, 255.0, 1, K), [Eltwise::Relu.into()]);
+    let [negative, positive] = [-127.0, 127.0].map(|weight| filled(S8, weight, K, 2));
+    let lowered = Quantization::default().zero_points(Matrix::scalar(&-2_000_000_000i32));
+    for context in contexts() {
+        let rectified = Matmul::new(a.view(), negative.view()).post_ops(&relu);
+        assert_eq!(output_as(context, rectified, S32, 1, 2).numbers(), [0.0; 2]);
+        let moved = Matmul::new(a.view(), positive.view()).quantize_output(lowered);
+        assert_eq!(output_as(context, moved, S32, 1, 2).numbers(), [1_238_500_000.0; 2]);
     }
 }
 
@@ -90,6 +104,6 @@ fn a_sum_past_the_limit_is_refused() {
     let outcome = Matmul::new(a, a.transposed()).run(context, MatrixMut::new(&mut output, 1, 1).unwrap());
     assert_eq!(
         outcome.unwrap_err().to_string(),
-        "invalid a's columns: expected at most 16777216 integers in a sum that is stored as f32, found 16777217"
+        "invalid a's columns: expected at most 16777216 integers in a sum that is not stored in s32 as it is, found 16777217"
     );
 }

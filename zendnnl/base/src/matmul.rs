@@ -220,6 +220,15 @@ impl Default for Epilogue<'_> {
 }
 
 impl Epilogue<'_> {
+    #[inline]
+    fn only_adds_integers(&self) -> bool {
+        self.alpha == 1.0
+            && [0.0, 1.0].contains(&self.beta)
+            && self.bias.is_none_or(|bias| !bias.data_type().is_float())
+            && self.post_ops.is_empty()
+            && self.output.is_empty()
+    }
+
     /// Whether the output is just the sums.
     #[inline]
     pub fn is_identity(&self) -> bool {
@@ -272,7 +281,8 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
     }
 
     if !a.compute_type().is_float() && !has_groups && b.tables[2].is_none() {
-        check_integer_depth(k, output.data_type())?;
+        let only_adds = is_unscaled && epilogue.only_adds_integers();
+        check_integer_depth(k, only_adds && output.data_type() == S32)?;
     }
 
     let (fewer, batch) = (a.matrix.batch().min(b.batch), a.matrix.batch().max(b.batch));
@@ -295,12 +305,12 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
     Ok(Shape { batch, m, k, n, a_group_size })
 }
 
-/// Refuses a sum of so many integers that it could wrap, unless it goes to an output that may.
+/// Refuses a sum of too many integers to be exact, unless it `may_wrap`.
 #[inline]
-pub fn check_integer_depth(depth: usize, output: DataType) -> Result<()> {
-    if depth > MAX_INTEGER_DEPTH && output != S32 {
+pub fn check_integer_depth(depth: usize, may_wrap: bool) -> Result<()> {
+    if depth > MAX_INTEGER_DEPTH && !may_wrap {
         let expected =
-            format_args!("at most {MAX_INTEGER_DEPTH} integers in a sum that is stored as {output}");
+            format_args!("at most {MAX_INTEGER_DEPTH} integers in a sum that is not stored in s32 as it is");
         return Err(invalid("a's columns", expected, depth));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::ptr::null;
 
 use zendnnl::DataType::{Bf16, F16, S8, U8};
-use zendnnl::internal::{Op, machine, packed_weights, request};
+use zendnnl::internal::{Op, machine, packed_weights, request, weights_info};
 use zendnnl::{
     Context, DataType, DynamicQuantize, Execution, Granularity, Matmul, Matrix, PackedWeights, PostOp,
     Quantization, Result, Source, Weights,
@@ -125,6 +125,11 @@ impl<'a> Product<'a> {
         if !desc.packed_b.is_null() {
             if desc.b.is_present() || !desc.b_quantization.is_null() {
                 return Err(invalid("b", "none, and no quantization, as there are packed weights", "one"));
+            }
+            let info = weights_info(&(*desc.packed_b).0);
+            if let Some(size) = group_size.filter(|&size| info.has_groups() && size != info.group_size) {
+                let expected = format_args!("{}, which the weights were packed with", info.group_size);
+                return Err(invalid("group_size", expected, size));
             }
             return Ok(Self { desc, output, b: None, packed: None, post_ops, group_size, wanted });
         }

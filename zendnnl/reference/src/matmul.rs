@@ -156,7 +156,7 @@ impl Matmul<'_> {
     }
 
     /// The sum is exact, and so is all that follows for as long as it is done in integers. It wraps only if it
-    /// is still an integer when it reaches an s32 output.
+    /// reaches an s32 output through nothing but additions.
     fn integer_result(&self, a: &[Number], b: &[Number], output: &Matrix<'_>, place: Place) -> Estimate {
         let Epilogue { alpha, beta, mut bias, post_ops, output: tables, .. } = self.epilogue;
         let mut sum: i128 = a.iter().zip(b).map(|(a, b)| a.steps as i128 * b.steps as i128).sum();
@@ -174,9 +174,12 @@ impl Matmul<'_> {
                 && (beta == 0.0 || tables.zero_points.is_none())
                 && tables.scales.is_none()
             {
-                let sum =
-                    (sum + if beta == 0.0 { 0 } else { element(&self.old_output, place) as i128 }) as i32;
-                return Estimate::exact(if post_ops.is_empty() { sum } else { sum.max(0) }.into());
+                let sum = sum + if beta == 0.0 { 0 } else { element(&self.old_output, place) as i128 };
+                return Estimate::exact(match (post_ops.is_empty(), tables.is_empty()) {
+                    (true, true) => (sum as i32).into(),
+                    (true, false) => sum as f64,
+                    (false, _) => sum.max(0) as f64,
+                });
             }
         }
         let scales = [b, a].map(|numbers| numbers.first().map_or(1.0, |number| number.scale));

@@ -18,7 +18,7 @@ pub enum Lifetime {
     /// It comes from the allocator, which will have it at hand again for the next call.
     Brief,
     /// It has pages of its own. Among the host's brief allocations, lasting ones would leave holes that
-    /// no budget bounds.
+    /// the system never gets back.
     Lasting,
 }
 

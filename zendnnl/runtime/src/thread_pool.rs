@@ -14,7 +14,7 @@ use crate::slots::{self, Slot};
 /// How long a worker waits for more work: long enough to bridge the gaps between a model's operators.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
-/// Our kernels need 128 KiB. The rest is for back ends, and for the host's thread-locals, which glibc puts there.
+/// Our kernels need 128 KiB. The rest is for back ends.
 const STACK_BYTES: usize = 2 << 20;
 /// The address space of a worker: its stack, 4 MiB of scratch memory, and the slack that aligns it.
 const WORKER_BYTES: usize = STACK_BYTES + (4 << 20) + os::HUGE_PAGE;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <initializer_list>
 #include <sstream>
 #include <string>
@@ -161,19 +162,21 @@ class call_t {
 
  private:
 #if ZENDNNL_USES_OPENMP
+  /// Whoever comes first makes it. The guard of a static would be a lock, which a `fork` could leave held.
   static const zendnnl_context* openmp_context() {
-    static const zendnnl_context* const shared = [] {
-      auto desc = blank<zendnnl_context_desc>();
-      desc.executor = [](void*, int32_t count, void (*work)(void*), void* argument) {
+    static std::atomic<zendnnl_context*> shared{nullptr};
+    zendnnl_context *known = shared.load(std::memory_order_acquire), *made = nullptr;
+    if (known) return known;
+    auto desc = blank<zendnnl_context_desc>();
+    desc.executor = [](void*, int32_t count, void (*work)(void*), void* argument) {
 #pragma omp parallel num_threads(count)
-        work(argument);
-      };
-      desc.executor_is_openmp = true;
-      zendnnl_context* context = nullptr;
-      zendnnl_context_create(&desc, &context);
-      return context;
-    }();
-    return shared;
+      work(argument);
+    };
+    desc.executor_is_openmp = true;
+    zendnnl_context_create(&desc, &made);
+    if (shared.compare_exchange_strong(known, made)) return made;
+    zendnnl_context_destroy(made);
+    return known;
   }
 #endif
 

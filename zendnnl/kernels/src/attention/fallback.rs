@@ -6,6 +6,7 @@
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use zendnnl_base::attention::Checked;
+use zendnnl_base::{DataType, bf16, f16};
 use zendnnl_simd::{MAX_LANES, Simd};
 
 use super::{Group, bias_factor, hiding_value};
@@ -44,18 +45,19 @@ pub unsafe fn attend<S: Simd>(group: &Group<'_>, row: usize, output: *mut f32, m
         let mut mean = WeightedMean::new(from_raw_parts_mut(sums.start.cast(), value_size));
         group.load::<S>(&problem.query, &rows, &(0..size), query);
 
+        let hiding = hidden_up_to::<S>(group, row, masks);
         'keys: for piece in chunks(0..Group::visible(problem, row), PIECE) {
             if let Some(mask) = &problem.mask {
                 group.load::<S>(mask, &rows, &piece, masks);
                 // Rows that see no key are common in a padded batch. With no early exit, this is vectorised.
-                let (entries, hiding) = (from_raw_parts(masks.start, piece.len()), hiding_value(mask));
-                if entries.iter().fold(true, |all, &entry| all & (entry == hiding)) {
+                let entries = from_raw_parts(masks.start, piece.len());
+                if entries.iter().fold(true, |all, &entry| all & (entry <= hiding)) {
                     continue;
                 }
             }
             for (i, index) in piece.enumerate() {
                 let bias = match &problem.mask {
-                    Some(mask) if *masks.at(0, i) == hiding_value(mask) => continue,
+                    Some(_) if *masks.at(0, i) <= hiding => continue,
                     Some(mask) => *masks.at(0, i) * bias_factor(mask),
                     None => 0.0,
                 };
@@ -73,6 +75,29 @@ pub unsafe fn attend<S: Simd>(group: &Group<'_>, row: usize, output: *mut f32, m
         }
         mean.write(from_raw_parts_mut(output, value_size));
     }
+}
+
+/// The greatest entry of the mask that hides a key from a row.
+///
+/// Frameworks often mask with the lowest finite number of a type. That leaves a key no weight, but zero times NaN
+/// is NaN. So it counts as hiding, unless the row has nothing better, when its keys share the weight as ever.
+///
+/// # Safety
+/// As for [`attend`], with room for a piece of the mask.
+unsafe fn hidden_up_to<S: Simd>(group: &Group<'_>, row: usize, room: Rows) -> f32 {
+    let Some(mask) = &group.problem.mask else { return f32::NEG_INFINITY };
+    let lowest = match mask.data_type {
+        // Masks of f32 are also made from those of bf16, whose lowest number is a little higher.
+        DataType::F32 | DataType::Bf16 => bf16::MIN.to_f32(),
+        DataType::F16 => f16::MIN.to_f32(),
+        _ => return hiding_value(mask),
+    };
+    // SAFETY: each piece is read only after it is loaded.
+    let has_better = chunks(0..Group::visible(group.problem, row), PIECE).any(|piece| unsafe {
+        group.load::<S>(mask, &(row..row + 1), &piece, room);
+        from_raw_parts(room.start, piece.len()).iter().fold(false, |any, &entry| any | (entry > lowest))
+    });
+    if has_better { lowest } else { hiding_value(mask) }
 }
 
 /// The mean of some values, weighted by the softmax of their scores.

@@ -203,7 +203,9 @@ impl Brgemm {
         let Description { d_stride, d_type, adds_c, ref post_ops, accuracy, .. } = self.description;
         self.check_parameters(parameters)?;
         if self.c_type() == S32 {
-            check_integer_depth(self.description.k.saturating_mul(self.description.batch), d_type)?;
+            let Description { k, batch, has_a_scale, b_scales, has_d_scale, .. } = self.description;
+            let is_scaled = has_a_scale || b_scales > 0 || has_d_scale;
+            check_integer_depth(k.saturating_mul(batch), d_type == S32 && !is_scaled && post_ops.is_empty())?;
         }
         check_presence("c", adds_c, c.is_some())?;
         let d = self.matrix_within("d", &d.as_matrix(), d_type, d_stride)?;

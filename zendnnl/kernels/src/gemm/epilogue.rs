@@ -9,7 +9,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp};
 use zendnnl_simd::{Floats, Ints, Simd};
 
-use super::corrections::Corrections;
+use super::corrections::{ColumnTerms, Corrections};
 use super::wide;
 use crate::elements::{self, for_vectors};
 use crate::eltwise::{self, Block, map_rows};
@@ -104,50 +104,83 @@ impl<S: Simd> Work<'_, S> {
                 let integer_bias = bias.take_if(|bias| !is_scaled && !bias.data_type.is_float());
                 is_finished = !is_scaled && bias.is_none() && self.stays_integer();
                 let old_output = (is_finished && epilogue.beta != 0.0).then_some(*output);
-                self.correct(corrections, values, [extras.carried, integer_bias, old_output], is_finished);
+                let terms = [extras.carried, integer_bias, old_output];
+                // Additions give the same s32 whether or not they wrap on the way. Nothing else does.
+                let may_wrap = is_finished && epilogue.post_ops.is_empty() && epilogue.output.is_empty();
+                if !may_wrap && wide::may_wrap(self.bound(corrections, &terms)) {
+                    self.correct_widely(corrections, values, &terms, is_finished);
+                } else {
+                    for term in terms.iter().flatten() {
+                        self.add_integers(values, term, false);
+                    }
+                    corrections.apply(simd, self.place, values.as_mut_ptr(), is_finished);
+                    if is_finished {
+                        self.finish_integers(values);
+                    }
+                }
             } else if let Some(carried) = &extras.carried {
                 let block = Block::dense(values.as_mut_ptr(), self.place.rows, width);
                 eltwise::combine::<S>(Binary::Add, block, block.to, self.operand(carried));
             }
 
-            if is_finished {
-                self.finish_integers(values);
-            } else {
+            if !is_finished {
                 self.finish_floats(values, bias.as_ref());
             }
             rows::store(simd, Rows { start: values.as_mut_ptr(), stride: width }, &target);
         }
     }
 
-    /// Adds some integers to the sums and corrects them. They become floats, unless they are `finished` and may wrap.
+    /// The greatest magnitude that a corrected sum can have, once these integers are added to it.
     #[inline(always)]
-    unsafe fn correct(
-        &self,
-        corrections: &Corrections,
-        values: &mut [f32],
-        terms: [Option<RawMatrix>; 3],
-        is_finished: bool,
-    ) {
-        // SAFETY: the strip's terms are ready, and the second spare tile has room for the addends.
+    unsafe fn bound(&self, corrections: &Corrections, terms: &[Option<RawMatrix>; 3]) -> u64 {
+        // SAFETY: the strip's terms are ready, and the second spare tile has room for one of these.
         unsafe {
-            let (mut bound, mut addends) = ((*corrections.columns).strip.bound, None);
-            // Only an output that may wrap has more than one term.
-            if let (Some(term), false) = (terms.iter().flatten().next(), is_finished) {
+            let (mut bound, len) = ((*corrections.columns).strip.bound, self.place.rows * self.width);
+            for term in terms.iter().flatten() {
                 let start = self.spare.add(MAX_TILE_VALUES);
-                start.write_bytes(0, values.len());
-                let tile = std::slice::from_raw_parts_mut(start, values.len());
+                start.write_bytes(0, len);
+                let tile = std::slice::from_raw_parts_mut(start, len);
                 self.add_integers(tile, term, false);
                 let greatest =
                     tile.iter().map(|x| x.to_bits().cast_signed().unsigned_abs()).fold(0, u32::max);
-                (bound, addends) = (bound.saturating_add(greatest.into()), Some(&*tile));
+                bound = bound.saturating_add(greatest.into());
             }
-            if !is_finished && wide::may_wrap(bound) {
-                return wide::correct(corrections, self.place, values, addends, self.width);
+            bound
+        }
+    }
+
+    /// Makes floats of sums that may not fit 32 bits, or if they `stay_integers`, takes those to the end.
+    #[cold]
+    #[inline(never)]
+    unsafe fn correct_widely(
+        &self,
+        corrections: &Corrections,
+        values: &mut [f32],
+        terms: &[Option<RawMatrix>; 3],
+        stay_integers: bool,
+    ) {
+        let (Place { row: first_row, rows, cols, .. }, epilogue) = (self.place, self.finish.epilogue);
+        let [terms @ .., zero_points] =
+            [terms[0], terms[1], terms[2], epilogue.output.zero_points.map(|table| (&table).into())]
+                .map(|matrix| matrix.map(|matrix| self.part(&matrix)));
+        for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
+            // SAFETY: the parts have the tile's shape, and the states of its rows and the strip's terms are ready.
+            unsafe {
+                let (value, read) =
+                    (&mut values[row * self.width + col], |part| elements::read(part, row, col) as i128);
+                let accumulator = value.to_bits().cast_signed();
+                let sum = wide::sum(corrections, accumulator, first_row + row, col)
+                    + terms.iter().flatten().map(read).sum::<i128>();
+                *value = if stay_integers {
+                    let rectified = if epilogue.post_ops.is_empty() { sum } else { sum.max(0) };
+                    let moved = rectified + zero_points.as_ref().map_or(0, read);
+                    f32::from_bits(moved.clamp(i32::MIN.into(), i32::MAX.into()) as u32)
+                } else {
+                    sum as f32
+                        * ColumnTerms::scale(corrections.columns, col)
+                        * corrections.row(first_row + row).grid.scale
+                };
             }
-            for term in terms.iter().flatten() {
-                self.add_integers(values, term, false);
-            }
-            corrections.apply(self.simd, self.place, values.as_mut_ptr(), is_finished);
         }
     }
 

@@ -59,7 +59,7 @@ impl Unpacked {
 }
 
 /// Packs the rows from the panels' first up to a given one, and some columns, which start a panel and
-/// end one or the matrix. GGML's rows are whole blocks. With a flag, it also finds the column sums of those rows.
+/// end one or the matrix. GGML's rows are whole blocks. If the last argument is set, it also finds the column sums of those rows.
 ///
 /// # Safety
 /// The CPU has the function's level, the weights are readable, and those panels are writable.

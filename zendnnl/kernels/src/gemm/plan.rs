@@ -26,9 +26,8 @@ use crate::split::Split;
 
 /// Up to this many rows, packed weights are bound by memory more than by arithmetic.
 const STREAM_ROWS: usize = 24;
-/// Up to this many rows, dot products are the fastest way to read plain floats with dense columns. With too few
-/// columns for the other micro-kernels, so they are for twice as many.
-const DOTS_ROWS: usize = 4;
+/// Up to this many rows, dot products are the fastest way to read plain floats with dense columns.
+const MOST_ROWS_FOR_DOTS: usize = 4;
 /// The values of K in a block of dot products. It sets the order of their sums, so it depends on no cache's size.
 const DOTS_DEPTH: usize = 4096;
 /// A longer block of K, in words, gains nothing.
@@ -107,7 +106,7 @@ pub struct Plan {
     pub depth: Split,
     /// They, and slices, start at a multiple of this.
     pub depth_unit: usize,
-    /// For [`Route::InPlace`]. The tiles above then serve only its last few columns, which are packed.
+    /// For [`Route::InPlace`]. The tiles of packed weights then serve only its last few columns, which are packed.
     pub in_place: Option<in_place::Plan>,
     /// The columns in a block of B.
     pub block_cols: usize,
@@ -138,7 +137,6 @@ pub struct Plan {
     /// Whether integer accumulators can wrap, so that their true values are kept beside them.
     pub keeps_carries: bool,
     staging_bytes: usize,
-    b_group_size: usize,
     pub scratch: ScratchLayout,
 }
 
@@ -322,7 +320,6 @@ impl Plan {
             depth_unit,
             in_place,
             keeps_carries,
-            b_group_size: b.group_size,
             block_cols,
             slice_depth,
             tile_rows,
@@ -408,8 +405,8 @@ impl Plan {
             (depth.min(self.slice_depth) + DEPTH_UNIT) >> self.kernel.word.depth().trailing_zeros();
         let (folds, kernel_rows) =
             (Fold::count(depth, self.fold), self.in_place.map_or(0, |plan| plan.kernel.rows));
-        let table_entries =
-            self.in_place.map_or(0, |plan| 3 * (depth / self.b_group_size + 2) * plan.strip_cols);
+        let table_entries = self.in_place.map_or(0, |plan| plan.table_entries(depth));
+        let expands = self.kernel.decoder.is_some() && (self.in_place.is_none() || self.b_block.is_some());
         let mut bytes = size_of::<TileBuffer>();
         let mut section = |is_needed: bool, count: usize, size: usize| {
             let start = bytes;
@@ -429,7 +426,7 @@ impl Plan {
             row_states: section(self.staging_bytes > 0, rows, size_of::<RowState>()),
             folds: section(true, rows * folds, size_of::<Fold>()),
             b_block: section(true, self.b_block.as_ref().map_or(0, |block| block.bytes), 1),
-            expanded: section(self.kernel.decoder.is_some(), expanded_words, geometry.panel_cols * WORD),
+            expanded: section(expands, expanded_words, geometry.panel_cols * WORD),
             column_sums: section(self.sums_columns, cols, WORD),
             column_terms: section(self.has_integer_sums(), 1, size_of::<ColumnTerms>()),
             partial_sums: section(
@@ -455,8 +452,8 @@ impl Route {
     #[inline]
     fn choose(problem: &Problem<'_>, lanes: usize, b_is_small: bool) -> Self {
         let Shape { m, k, n, .. } = problem.shape;
-        // With a quarter of a vector of columns, most lanes of a tile would be padding.
-        let has_few_rows = m <= if n < 2 * lanes { 2 * DOTS_ROWS } else { DOTS_ROWS };
+        // Under two vectors of columns, the other routes pack B. With a quarter of one, a tile is mostly padding.
+        let has_few_rows = m <= MOST_ROWS_FOR_DOTS * if n < 2 * lanes { 2 } else { 1 };
         let takes_dots = !problem.is_batch_invariant && k >= 4 * lanes && (has_few_rows || n <= lanes / 4);
         match problem.plain_b {
             None if m <= STREAM_ROWS => Self::Stream,

@@ -47,14 +47,9 @@ pub fn size(b: &Matrix<'_>) -> Result<usize> {
 pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()> {
     let layout = PanelLayout::bare(geometry(), &check(&(*b).into())?);
     let packed = super::pack(machine, &(*b).into(), Lifetime::Brief)?;
+    // A plain copy would also hand out the padding, which holds whatever the allocator left there.
     // SAFETY: weights without tables are bare, and the copy is apart from the target.
-    unsafe {
-        if packed.layout.geometry == layout.geometry {
-            to.copy_from_nonoverlapping(packed.memory.start(), layout.bytes);
-        } else {
-            convert(&Panels::whole(&packed.layout, packed.memory.start()), &Panels::whole(&layout, to));
-        }
-    }
+    unsafe { convert(&Panels::whole(&packed.layout, packed.memory.start()), &Panels::whole(&layout, to)) };
     Ok(())
 }
 
@@ -170,7 +165,7 @@ impl Column {
     }
 }
 
-/// Copies bare weights into the panels of another level.
+/// Copies bare weights into the panels of any level, and pads those with zeros.
 ///
 /// # Safety
 /// Both have the bytes of their layouts, and do not overlap.

@@ -119,6 +119,7 @@ fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[
         (Encoding::AsStored, Bf16, false),
         (dynamic(U8, Granularity::Token), S8, false),
         (dynamic(S8, Granularity::Group(4)), S4, true),
+        (dynamic(S8, Granularity::Group(32)), S4, true),
     ];
     let machines = native_families()
         .chain(&MODELS)
@@ -161,7 +162,7 @@ fn imbalance(plans: &[&Plan], threads: usize) -> f64 {
 
 #[test]
 fn scratch_memory_is_a_few_mib_whatever_the_shape() {
-    const SIZES: [usize; 9] = [1, 2, 8, 24, 25, 500, 4096, 100_000, 1 << 24];
+    const SIZES: [usize; 11] = [1, 2, 8, 24, 25, 500, 4096, 16383, 16384, 100_000, 1 << 24];
     for shape in SIZES.into_iter().flat_map(|m| SIZES.into_iter().flat_map(move |k| SIZES.map(|n| (m, k, n))))
     {
         for threads in [1, 64] {

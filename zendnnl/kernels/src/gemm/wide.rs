@@ -1,12 +1,11 @@
 //! Integer sums that may not fit 32 bits.
 //!
-//! Accumulators wrap, which is right only for an s32 output. Where K is very long, or a zero point is far from
+//! Accumulators wrap, which is right only for an s32 output that takes nothing but additions. Where K is very long, or a zero point is far from
 //! its codes, a tile is finished in wider integers instead. The result is the same wherever both ways apply.
 
 use zendnnl_base::matmul::MAX_INTEGER_DEPTH;
 
 use super::corrections::{ColumnTerms, Corrections};
-use super::epilogue::Place;
 
 /// The greatest magnitude of an s8 times a code.
 const GREATEST_PRODUCT: usize = 128 * 255;
@@ -35,7 +34,7 @@ pub fn unwrapped(before: i64, accumulator: i32) -> i64 {
     before + i64::from(accumulator.wrapping_sub(before as i32))
 }
 
-/// What [`correct`] needs of a strip of B, beyond its [terms](super::corrections::ColumnTerms).
+/// What [`sum`] needs of a strip of B, beyond its [terms](super::corrections::ColumnTerms).
 #[derive(Clone, Copy)]
 pub struct Strip {
     /// No sum of the task's rows by these columns has a greater magnitude.
@@ -52,44 +51,30 @@ pub struct Strip {
     pub carry_stride: usize,
 }
 
-/// As [`Corrections::apply`], for dense rows of `width` sums, to which it also adds the integers in `addends`.
+/// The true sum, without the zero points, of the accumulator for a row of the output and a column of the strip.
 ///
 /// # Safety
-/// The states of the rows and the terms of the strip are ready, and both arrays have the tile's rows.
-#[cold]
-#[inline(never)]
-pub unsafe fn correct(
-    corrections: &Corrections,
-    place: Place,
-    sums: &mut [f32],
-    addends: Option<&[f32]>,
-    width: usize,
-) {
-    // SAFETY: every index is a row of the task or a column of the strip.
+/// The state of the row and the terms of the strip are ready.
+#[inline]
+pub unsafe fn sum(corrections: &Corrections, accumulator: i32, row: usize, col: usize) -> i128 {
+    // SAFETY: the carries and the sums of codes have the task's rows and the strip's columns.
     unsafe {
-        let terms = corrections.columns;
-        let Strip { code_sums, midpoint, code_offset, depth, carries, carry_stride, .. } = (*terms).strip;
-        for (line, row) in (place.row..place.row + place.rows).enumerate() {
-            let (state, a_zero) = (corrections.row(row), i128::from(corrections.a_zero(row)));
-            for col in 0..place.cols {
-                let index = line * width + col;
-                let integer = |values: &[f32]| values[index].to_bits().cast_signed();
-                let before = if carries.is_null() {
-                    0
-                } else {
-                    *carries.add((row - corrections.first_row) * carry_stride + col)
-                };
-                let b_zero = i128::from(ColumnTerms::zero_point(terms, col, midpoint - code_offset))
-                    + i128::from(midpoint);
-                let mut sum = i128::from(unwrapped(before, integer(sums)))
-                    - (b_zero - i128::from(code_offset)) * i128::from(state.sum)
-                    + i128::from(addends.map_or(0, integer));
-                if !code_sums.is_null() {
-                    sum -=
-                        a_zero * (i128::from((*code_sums.add(col)).cast_unsigned()) - b_zero * depth as i128);
-                }
-                sums[index] = sum as f32 * ColumnTerms::scale(terms, col) * state.grid.scale;
-            }
-        }
+        let Strip { code_sums, midpoint, code_offset, depth, carries, carry_stride, .. } =
+            (*corrections.columns).strip;
+        let before = if carries.is_null() {
+            0
+        } else {
+            *carries.add((row - corrections.first_row) * carry_stride + col)
+        };
+        let b_zero = i128::from(ColumnTerms::zero_point(corrections.columns, col, midpoint - code_offset))
+            + i128::from(midpoint);
+        let b_zero_term = (b_zero - i128::from(code_offset)) * i128::from(corrections.row(row).sum);
+        let a_zero_term = if code_sums.is_null() {
+            0
+        } else {
+            i128::from(corrections.a_zero(row))
+                * (i128::from((*code_sums.add(col)).cast_unsigned()) - b_zero * depth as i128)
+        };
+        i128::from(unwrapped(before, accumulator)) - b_zero_term - a_zero_term
     }
 }

@@ -19,10 +19,11 @@ use crate::gemm::source::Fold;
 use crate::gemm::tables::{self, Groups, Table};
 use crate::split::chunks;
 
-/// Dense columns of more bytes than this are fetched side by side, so many bytes ahead, if one cache line of each
-/// makes a block and so few rows leave the time to memory.
+/// Dense columns of more bytes than this are fetched side by side, as the next ones are too far away.
 const LONG_COLUMN: usize = 4 << 10;
+/// How many bytes ahead that is.
 const COLUMN_LEAD: usize = 768;
+/// With more rows than this, there is time enough to fetch even long columns one after another.
 const FEW_ROWS: usize = 4;
 
 /// The unsafe methods rely on the conditions of [`Job::run`](super::Job::run), and on a pass whose A is ready.
@@ -168,8 +169,9 @@ impl Task<'_> {
             (b.window(depth.start, cols.start, depth.len(), cols.len()).transposed(), kernel.cols)
         };
         let bytes = |count| b.data_type.bytes_for(count);
-        let is_square = !in_place.by_rows && kernel.cols == MAX_LANES && bytes(kernel.depth) == CACHE_LINE;
-        if is_square && kernel.rows <= FEW_ROWS && bytes(depth.len()) > LONG_COLUMN {
+        let takes_a_line_of_each =
+            !in_place.by_rows && kernel.cols == MAX_LANES && bytes(kernel.depth) == CACHE_LINE;
+        if takes_a_line_of_each && kernel.rows <= FEW_ROWS && bytes(depth.len()) > LONG_COLUMN {
             return Prefetcher::side_by_side(&lines, kernel.cols, COLUMN_LEAD, self.scratch);
         }
         let first = if self.plan.prefetches { lead } else { lines.rows };

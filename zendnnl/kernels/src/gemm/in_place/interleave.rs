@@ -41,7 +41,7 @@ pub unsafe fn interleave(
         Word::Bf16 => 0x8000_8000,
         Word::Pair | Word::Quad => 0,
     };
-    let parts_rows = matches!(b.data_type, S4 | U4) && a.word.is_integer() && !reader::is_by_rows(b);
+    let has_even_rows_first = matches!(b.data_type, S4 | U4) && a.word.is_integer() && !reader::is_by_rows(b);
     for row in 0..rows {
         let source = row.min(a.rows - 1);
         // SAFETY: the indices are within a row of A, and within the targets.
@@ -62,7 +62,7 @@ pub unsafe fn interleave(
                         .cast::<u8>()
                         .copy_from_nonoverlapping(from.cast(), (words - first) * WORD);
                 }
-                if parts_rows {
+                if has_even_rows_first {
                     put_even_rows_first(a.word, block);
                 }
             }

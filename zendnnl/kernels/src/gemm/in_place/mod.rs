@@ -19,8 +19,8 @@ use super::arithmetic::Arithmetic;
 use super::panels::Format;
 use super::reader::{Columns, Quants, Reader, Rows};
 
-/// The numbers of rows that have a micro-kernel. Any other takes the next.
-const ROW_COUNTS: [usize; 7] = [1, 2, 4, 6, 8, 12, 16];
+/// How many numbers of rows may have a micro-kernel. Any other takes the next.
+const SIZES: usize = 7;
 
 #[derive(Clone, Copy, Debug)]
 pub struct MicroKernel {
@@ -31,11 +31,11 @@ pub struct MicroKernel {
     pub depth: usize,
 }
 
-/// Those of one arithmetic and format, as far as the registers allow. Both lists follow [`ROW_COUNTS`].
+/// Those of one arithmetic and format, as far as the registers allow. Both lists are in the order of their rows.
 #[derive(Debug)]
 pub struct MicroKernels {
-    by_columns: [Option<MicroKernel>; ROW_COUNTS.len()],
-    by_rows: [Option<MicroKernel>; ROW_COUNTS.len()],
+    by_columns: [Option<MicroKernel>; SIZES],
+    by_rows: [Option<MicroKernel>; SIZES],
 }
 
 impl MicroKernels {
@@ -77,7 +77,7 @@ impl MicroKernels {
     #[inline]
     fn for_rows(&self, m: usize, by_rows: bool) -> Option<MicroKernel> {
         let list = if by_rows { &self.by_rows } else { &self.by_columns };
-        list[ROW_COUNTS.iter().position(|&rows| rows >= m)?]
+        list.iter().flatten().find(|kernel| kernel.rows >= m).copied()
     }
 }
 

@@ -19,9 +19,14 @@ pub fn unbound(mask: Mask, is_main_thread: bool) -> Mask {
     }
     // A runtime gives the main thread its first place. If it is on another, someone else put it there.
     let candidates = if is_main_thread { 1 } else { usize::MAX };
-    let linked = std::iter::once_with(|| Runtime::linked().map(|runtime| runtime.places()));
-    let loaded = std::iter::once_with(loaded_runtimes).flatten().map(|path| places_of_library(&path));
-    let mut lists = linked.chain(loaded).flatten();
+    let [gnu, llvm] = loaded_runtimes();
+    // A question initialises LLVM's or Intel's runtime, which ends the process if another copy was initialised first.
+    // The linked runtime may be one of those.
+    let may_ask_all = llvm.len() <= 1;
+    let linked = Runtime::linked().filter(|_| may_ask_all).into_iter().map(|runtime| runtime.places());
+    let loaded =
+        gnu.iter().chain(llvm.iter().filter(|_| may_ask_all)).filter_map(|path| places_of_library(path));
+    let mut lists = linked.chain(loaded);
     let places = lists.find(|places| places.iter().take(candidates).any(|place| *place == mask));
     places.into_iter().flatten().fold(mask, Mask::or)
 }
@@ -97,8 +102,9 @@ impl Runtime {
     }
 }
 
-/// The runtimes among the loaded libraries. Python's wheels each bring one, as `libgomp-HASH.so`, and load it locally.
-fn loaded_runtimes() -> Vec<String> {
+/// The copies of GCC's runtime among the loaded libraries, and those of LLVM's or Intel's.
+/// Python's wheels each bring one, as `libgomp-HASH.so`, and load it locally.
+fn loaded_runtimes() -> [Vec<String>; 2] {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     let paths: BTreeSet<_> = maps.lines().filter_map(|line| Some(&line[line.find('/')?..])).collect();
@@ -111,9 +117,7 @@ fn loaded_runtimes() -> Vec<String> {
         };
         paths.iter().filter(is_named).map(|&path| path.into()).collect()
     };
-    // A question initialises LLVM's or Intel's runtime, which ends the process if another copy was initialised first.
-    let llvm = Some(named(&["libomp", "libiomp5"])).filter(|copies| copies.len() == 1);
-    [named(&["libgomp"]), llvm.unwrap_or_default()].concat()
+    [named(&["libgomp"]), named(&["libomp", "libiomp5"])]
 }
 
 fn places_of_library(path: &str) -> Option<Vec<Mask>> {

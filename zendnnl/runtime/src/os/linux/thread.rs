@@ -47,7 +47,7 @@ impl Thread {
         // as `drop` joins it first.
         let id = unsafe {
             libc::pthread_attr_init(attributes);
-            libc::pthread_attr_setstacksize(attributes, stack);
+            libc::pthread_attr_setstacksize(attributes, stack + reserved_stack(attributes));
             // A thread inherits its mask, so there is no moment at which it could take a signal.
             libc::pthread_sigmask(libc::SIG_SETMASK, &all_signals_but(&[]), &mut own_mask);
             let error = libc::pthread_create(
@@ -97,5 +97,19 @@ fn all_signals_but(exceptions: &[i32]) -> libc::sigset_t {
             libc::sigdelset(&mut set, signal);
         }
         set
+    }
+}
+
+/// What glibc takes out of a thread's stack, above all for the host's thread-locals. Other C libraries add that.
+///
+/// # Safety
+/// The attributes are initialised.
+unsafe fn reserved_stack(attributes: *const libc::pthread_attr_t) -> usize {
+    type MinStack = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    // SAFETY: that is the function's type in glibc, and null is `None`.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<MinStack>>(symbol)
+            .map_or(0, |function| function(attributes))
     }
 }
