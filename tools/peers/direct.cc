@@ -1,4 +1,4 @@
-// zendnnl through `matmul_direct`, with weights that are called constant or not. They are N x K, or K x N
+// zendnnl through `matmul_direct`, with constant weights. They are N x K, or K x N
 // in the variant "by rows".
 
 #include <cstdlib>
@@ -34,12 +34,11 @@ Call Prepare(const Problem& problem) {
     params.quant_params.src_scale = {nullptr, Type::f32, {m, k / 32}};
   }
 
-  const bool is_constant = problem.variant != std::string("changing"),
-             by_rows = problem.variant == std::string("by rows");
+  const bool by_rows = problem.variant == std::string("by rows");
   const void *a = problem.operands[0].data, *b = problem.operands[1].data, *bias = problem.operands[2].data;
   return [=, c = problem.output.data] {
     const auto status = matmul::matmul_direct('r', false, !by_rows, m, n, k, 1, a, k, b, by_rows ? n : k,
-                                              bias, 0, c, n, is_constant, {}, params);
+                                              bias, 0, c, n, true, {}, params);
     if (status != zendnnl::error_handling::status_t::success) std::abort();
   };
 }

@@ -15,7 +15,9 @@ fn filled(data_type: DataType, value: f32, rows: usize, cols: usize) -> Stored {
 #[test]
 fn a_very_long_sum_wraps_only_in_s32() {
     const K: usize = 140_000;
-    for (context, (m, n)) in contexts().zip([(1, 65), (17, 3), (5, 17)].into_iter().cycle()) {
+    // Each level takes one of these, on two threads.
+    let shapes = [(17, 3), (1, 33), (5, 17)].into_iter().cycle();
+    for ([_, context, _], (m, n)) in crate::LEVELS.iter().zip(shapes) {
         for (a_type, x, b_type, y) in [(U8, 255.0, S8, 127.0), (S8, -128.0, U8, 255.0), (U8, 255.0, S4, -8.0)]
         {
             let (a, exact) = (filled(a_type, x, m, K), K as f64 * f64::from(x * y));

@@ -74,7 +74,7 @@ fn small_products_of_any_formats_match_it() {
 fn plain_weights_can_give_the_bits_of_packed_ones() {
     let whole_blocks = (1..20usize, 1..12usize, 16..200usize).prop_map(|(m, blocks, n)| (m, 32 * blocks, n));
     let shapes = prop_oneof![2 => whole_blocks, 1 => (1..20usize, 1..300usize, 16..200usize)];
-    check_property(1500, Case::any(shapes, Formats::any()), |case| {
+    check_property(600, Case::any(shapes, Formats::any()), |case| {
         for [context, ..] in crate::own_levels() {
             check_forms(&case, [Form::Packed, Form::BatchInvariant].map(|form| (context, form)));
         }

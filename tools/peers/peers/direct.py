@@ -5,13 +5,13 @@ from statistics import geometric_mean
 
 from . import native, pytorch, work
 from .contender import Call, Problem
-from .field import CONSTANT, OURS, PACKED
+from .field import BY_COLUMNS, BY_ROWS, OURS, PACKED
 from .race import race
 from .report import line, milliseconds
 from .suites import FORMATS
 
 ROWS, SIDE = (1, 4, 16, 128), 4096
-BY_ROWS, ZENDNN = "K×N weights", "ZenDNN"
+ZENDNN = "ZenDNN"
 
 
 def by_rows(problem: Problem) -> Call | None:
@@ -24,7 +24,12 @@ def by_rows(problem: Problem) -> Call | None:
 
 
 def compare(seconds: float) -> None:
-    contenders = {PACKED: OURS[PACKED], CONSTANT: OURS[CONSTANT], BY_ROWS: by_rows, ZENDNN: pytorch.zendnn}
+    contenders = {
+        PACKED: OURS[PACKED],
+        BY_COLUMNS: native.contender("libdirect.so"),
+        BY_ROWS: by_rows,
+        ZENDNN: pytorch.zendnn,
+    }
     ratios: dict[str, list[float]] = {"N×K": [], "K×N": [], "N×K over ZenDNN": []}
     print("\n" + line("Work", "ms, packed", *ratios) + "\n" + "|---" * 5 + "|")
     for kind, rows in ((kind, rows) for kind in FORMATS for rows in ROWS):
@@ -32,7 +37,7 @@ def compare(seconds: float) -> None:
         times = {name: time for name, time in result.times.items() if name not in result.wrong}
         cells = []
         for column, (rival, way) in zip(
-            ratios.values(), [(PACKED, CONSTANT), (PACKED, BY_ROWS), (ZENDNN, CONSTANT)]
+            ratios.values(), [(PACKED, BY_COLUMNS), (PACKED, BY_ROWS), (ZENDNN, BY_COLUMNS)]
         ):
             if rival in times and way in times:
                 column.append(times[rival] / times[way])

@@ -9,7 +9,7 @@ from .contender import Call, Prepare, Problem, repeating
 from .work import ROWS
 
 # zendnnl's ways.
-PACKED, TWO_THREADS, CONSTANT, CHANGING = "zendnnl", "two threads", "constant weights", "changing weights"
+PACKED, TWO_THREADS, BY_COLUMNS, BY_ROWS = "zendnnl", "two threads", "N×K weights", "K×N weights"
 # No peer, but a bound for the operators that read each value and write another.
 COPY = "a copy"
 
@@ -32,8 +32,6 @@ def copy(problem: Problem) -> Call | None:
 OURS: dict[str, Prepare] = {
     PACKED: native.contender(native.OURS, "1"),
     TWO_THREADS: native.contender(native.OURS, "2"),
-    CONSTANT: native.contender("libdirect.so", "constant"),
-    CHANGING: native.contender("libdirect.so", "changing"),
 }
 
 # What follows a comma tells the ways of one peer apart.

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import native, pytorch
 from .contender import Call, Prepare, Problem
-from .field import COPY, OURS, PEERS, copy
+from .field import BY_COLUMNS, BY_ROWS, COPY, OURS, PEERS, copy
 from .work import Array, Work, aligned
 
 # More than any last-level cache that one core can fill.
@@ -67,7 +67,7 @@ class Runner:
                 answer = call(times)
                 seconds += perf_counter() - start
                 if self.name != COPY and not self.is_right(work, answer):
-                    if self.name in OURS:
+                    if self.name in (*OURS, BY_COLUMNS, BY_ROWS):
                         raise AssertionError(f"{self.name} is wrong in {work.kind} of {work.sizes}")
                     wrong.add(self.name)
             self.best = min(self.best, seconds / times / len(self.calls))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import geometric_mean
 
-from .field import CHANGING, CONSTANT, PACKED, TWO_THREADS
+from .field import PACKED, TWO_THREADS
 from .race import Result
 from .targets import attainment, scaling, target_of
 
@@ -16,8 +16,6 @@ COLUMNS = (
     "Of the limit",
     "Target",
     "Reached",
-    "Constant",
-    "Changing",
     "2 threads",
 )
 
@@ -46,7 +44,6 @@ def row(result: Result, isa: str) -> str:
         if result.limit
         else ""
     )
-    direct = (f"{ours / times[way]:.2f}x" if way in times else "" for way in (CONSTANT, CHANGING))
     threads = f"{ours / times[TWO_THREADS]:.2f}x ({scaling(result):.2f})" if TWO_THREADS in times else ""
     verdict = "" if reached is None else f"{reached:.2f}" if reached >= 1 else f"**{min(reached, 0.99):.2f}**"
     rival = (peer.split(",")[0], milliseconds(peer_time), f"{ratio(result):.2f}x")
@@ -57,7 +54,6 @@ def row(result: Result, isa: str) -> str:
         share,
         str(target),
         verdict,
-        *direct,
         threads,
     )
 

@@ -176,7 +176,11 @@ unsafe fn convert(from: &Panels<'_>, to: &Panels<'_>) {
     // SAFETY: both layouts have every step of every run, as they pad to whole vectors.
     unsafe {
         to.start.write_bytes(0, to.layout.bytes);
-        for cols in chunks(0..info.n, geometry.panel_cols.max(to.layout.geometry.panel_cols)) {
+        // With no rows there may be more columns than could ever be walked.
+        for cols in chunks(
+            0..if info.k == 0 { 0 } else { info.n },
+            geometry.panel_cols.max(to.layout.geometry.panel_cols),
+        ) {
             let runs: Vec<_> =
                 cols.step_by(RUN).map(|col| [from, to].map(|panels| Column::of(panels, col))).collect();
             for step in 0..format.steps(info.k) {

@@ -15,7 +15,7 @@ pub use self::interleave::{Activations, interleave};
 pub use self::plan::Plan;
 pub use self::prefetch::Prefetcher;
 pub use self::tile::{Tile, TileFn};
-use super::arithmetic::Arithmetic;
+use super::arithmetic::{Arithmetic, Word};
 use super::panels::Format;
 use super::reader::{Columns, Quants, Reader, Rows};
 
@@ -81,9 +81,17 @@ impl MicroKernels {
     }
 }
 
-/// Without fused multiply-adds, a level is bound by arithmetic sooner, and packing costs it less in comparison.
-const fn most_rows<A: Arithmetic>() -> usize {
-    if A::Simd::FUSES { A::Simd::REGISTERS / 2 } else { 4 }
+/// Whether a micro-kernel for so many rows is worth having. The more arithmetic each weight takes, the sooner
+/// packing costs little beside it.
+const fn is_built<A: Arithmetic>(format: Format, rows: usize) -> bool {
+    let most = match A::WORD {
+        _ if !A::Simd::FUSES => 4,
+        Word::Pair => 8,
+        Word::F32 if format.has_codes() => 8,
+        _ => A::Simd::REGISTERS / 2,
+    };
+    // All sizes would double the time to compile this crate's own tests. Those of the public API have them all.
+    rows <= most && (!cfg!(test) || matches!(rows, 2 | 6))
 }
 
 /// The vectors that a micro-kernel takes of dense columns, or zero if it does not exist.
@@ -92,7 +100,7 @@ const fn most_rows<A: Arithmetic>() -> usize {
 /// multiple of 4 KiB apart, and so meet in one set of the cache, which more than 16 of them overload. Only
 /// 4-bit weights have enough arithmetic for each line to be worth that.
 const fn vectors_by_columns<A: Arithmetic>(format: Format, rows: usize) -> usize {
-    if rows > most_rows::<A>() {
+    if !is_built::<A>(format, rows) {
         return 0;
     }
     let dequantizes = format.has_codes() && !A::WORD.is_integer();
@@ -103,7 +111,7 @@ const fn vectors_by_columns<A: Arithmetic>(format: Format, rows: usize) -> usize
 /// The same for dense rows: as many as the sums leave room for. Narrow weights need several to fill a cache line.
 const fn vectors_by_rows<A: Arithmetic>(format: Format, rows: usize) -> usize {
     match (A::Simd::REGISTERS - 8) / rows {
-        _ if rows > most_rows::<A>() => 0,
+        _ if !is_built::<A>(format, rows) => 0,
         // Dequantisers leave little room.
         _ if rows > 2 && format.has_codes() && !A::WORD.is_integer() => 0,
         4.. => 4,
