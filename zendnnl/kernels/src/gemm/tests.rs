@@ -216,7 +216,9 @@ fn decoding_shares_whole_panels_evenly_and_reads_the_weights_once() {
     for (m, (k, n)) in [1, 2, 4].into_iter().flat_map(|m| LAYERS.map(|layer| (m, layer))) {
         for cores in CORES {
             with_plans(&[(m, k, n)], cores, |plans, threads| {
-                let (plan, panels) = (plans[0], n.div_ceil(plans[0].family.geometry.panel_cols));
+                // Dense rows are read in place by micro-kernels that may be wider than a panel, and cannot be cut.
+                let (plan, kernel_cols) = (plans[0], plans[0].in_place.map_or(0, |plan| plan.kernel.cols));
+                let panels = n.div_ceil(plan.family.geometry.panel_cols.max(kernel_cols));
                 let case = format!("{m}x{k}x{n} on {cores}: {:?} by {:?}", plan.rows, plan.cols);
                 let least = (panels.div_ceil(threads) * threads) as f64 / panels as f64;
                 assert!(plan.rows.count() == 1 && imbalance(plans, threads) <= 1.1 * least, "{case}");
