@@ -36,12 +36,11 @@ expect() {
 
 # Sets $prebuilt to a folder with conda-forge's oneDNN and BLIS, and $prebuilt_xsmm to one with Debian's libxsmm.
 install_prebuilt_backends() {
-  local debs
-  prebuilt=$(conda_folder injected) debs=$cache/injected-debian-$(pins injected-debian | digest)
+  prebuilt=$(conda_folder injected)
   ensure "$prebuilt" "installing oneDNN and BLIS from conda-forge" install_conda_packages injected
-  ensure "$debs" "unpacking libxsmm from Debian" unpack_debian_packages injected-debian bookworm
+  use_debian_packages libxsmm "unpacking libxsmm from Debian"
   # shellcheck disable=SC2034 # the callers read it
-  prebuilt_xsmm=$debs/usr
+  prebuilt_xsmm=$(debian_folder libxsmm)/usr
 }
 
 # test_backends FLAG...: every suite that reaches a back end. Each fails if one that the flags add ran nothing.

@@ -24,6 +24,6 @@ def cxx_bridge(name, src, library, **attributes):
         srcs = [name + ".cc"],
         hdrs = [name + ".h"],
         linkstatic = True,
-        deps = [library, "@zendnnl_crates//:cxx_runtime"],
+        deps = [library, "@zendnnl_dev_crates//:cxx_runtime"],
         **attributes
     )

@@ -180,7 +180,10 @@ cd "$root"
 for part in library gtests examples benchdnn doxygen; do
   [[ " ${parts[*]} " != *" $part "* ]] || run tools/bazel run "${flags[@]}" "//tools/install:$part" -- "$prefix"
 done
-! $has_coverage || run tools/coverage/report "${flags[@]}"
+if $has_coverage; then
+  run tools/bazel coverage "${flags[@]}" //tests/...
+  run tools/coverage/html
+fi
 for format in "${formats[@]}"; do
   run tools/packaging/package "$format" "${flags[@]}"
 done

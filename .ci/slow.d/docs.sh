@@ -31,7 +31,7 @@ tools/bazel run //tools/benches:matmul -- f32_f32/32x32x32
 
 (
   export ZENDNNL_CACHE_DIR=$cache HOME=$work
-  tools/bazel run //:install -- --library-only ~/zendnnl-install
+  tools/bazel run //:install_library -- ~/zendnnl-install
   tools/zendnnl_build.sh --zendnnl --benchdnn --install-prefix ~/zendnnl-install
 )
 tools/zendnnl_build.sh --packaging deb

@@ -4,7 +4,7 @@
 compiled=(--config=amdblis --config=libxsmm --config=onednn)
 tools/bazel build "${compiled[@]}" //third_party:deps
 test_backends "${compiled[@]}"
-tools/bazel run "${compiled[@]}" //:install -- --library-only "$work/tree"
+tools/bazel run "${compiled[@]}" //:install_library -- "$work/tree"
 expect passes "3 back ends ran" runs_alone "$work/tree"
 ls "$work"/tree/deps/{amdblis,libxsmm,onednn}/licenses/LICENSE*
 
@@ -18,5 +18,5 @@ expect fails "found no licence for onednn" tools/zendnnl_build.sh --packaging ta
 
 copy_checkout "$work/copy"
 cd "$work/copy" || exit
-sed -i -E 's/^(amdblis +crate .* )[0-9a-f]{4}([0-9a-f]{60})$/\10000\2/' third_party/pins.txt
+sed -i -E 's/^(amdblis +crate .* )[0-9a-f]{4}([0-9a-f]{60})$/\10000\2/' third_party/pins.lock
 expect fails "but its pin says 0000" tools/bazel --batch build --config=amdblis //third_party:deps

@@ -17,7 +17,7 @@ injected=("${onednn[@]}" --config=amdblis-inject --config=libxsmm-inject)
 # PyTorch would load the machine's libstdc++, which may be too old for this oneDNN.
 test_backends "${injected[@]}" --config=fbgemm-inject --test_env=LD_PRELOAD="$prebuilt/lib/libstdc++.so.6"
 export ZENDNNL_AMDBLIS_INJECT_DIR=$prebuilt
-tools/bazel run "${injected[@]}" //:install -- --library-only "$work/tree"
+tools/bazel run "${injected[@]}" //:install_library -- "$work/tree"
 expect passes "3 back ends ran" runs_alone "$work/tree"
 
 build() { tools/bazel build --config=onednn-inject "--repo_env=ZENDNNL_ONEDNN_INJECT_DIR=$1" //zendnnl:all; }

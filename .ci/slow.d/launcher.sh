@@ -15,10 +15,10 @@ expect fails "1/6" timeout --signal=KILL 8 tools/bazel version
 mkdir "$work/mirror"
 expect fails "cannot read a signed index" env ZENDNNL_DEBIAN_MIRROR="file:$work/mirror" tools/bazel version
 
-sed -i -E 's/^(bazel-skylib +[^ ]+ +)./\1x/' third_party/pins.txt
+sed -i -E 's/^(bazel-skylib +[^ ]+ +)./\1x/' third_party/pins.lock
 expect fails "but its pin says" tools/bazel version
 
-sed -i -E 's/^(bazel-skylib +)[^ ]+/\10.1-1/' third_party/pins.txt
+sed -i -E 's/^(bazel-skylib +)[^ ]+/\10.1-1/' third_party/pins.lock
 expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
 
 tools/bazel version >"$work/first" 2>&1 &

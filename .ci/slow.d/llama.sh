@@ -10,7 +10,7 @@ ensure "$consumers" "installing CMake, Ninja and pkg-config from conda-forge" in
 PATH=$consumers/bin:$PATH
 
 unpack_llama "$work" "$python"
-tools/bazel run //:install -- --library-only "$work/prefix"
+tools/bazel run //:install_library -- "$work/prefix"
 
 configure_llama "$work/llama.cpp" "$work/with" -DGGML_ZENDNN=ON -DZENDNN_ROOT="$work/prefix"
 ninja --quiet -C "$work/with" test-backend-ops llama-perplexity llama-bench

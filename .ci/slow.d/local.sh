@@ -3,9 +3,9 @@
 
 tools/bazel build --nobuild --config=amdblis --config=libxsmm --config=onednn //third_party:deps
 fetched=$(tools/bazel info output_base)/external/_main~backends~
-cp -r "${fetched}amdblis_download/upstream/upstream" "$work/blis"
-cp -r "${fetched}libxsmm_download/upstream" "$work/xsmm"
-cp -r "${fetched}onednn_download/upstream/oneDNN" "$work/one dnn"
+cp -r "${fetched}amdblis_download"/blis-src@*/upstream "$work/blis"
+cp -r "${fetched}libxsmm_download"/libxsmm@* "$work/xsmm"
+cp -r "${fetched}onednn_download"/onednn-src@*/oneDNN "$work/one dnn"
 export AMDBLIS_ROOT_DIR=$work/blis LIBXSMM_ROOT_DIR=$work/xsmm ONEDNN_ROOT_DIR="$work/one dnn"
 folders=(--config=amdblis-local --config=libxsmm-local --config=onednn-local)
 test_backends "${folders[@]}"

@@ -10,8 +10,8 @@ debian_program() {
 # under_bochs FOLDER MODEL COMMAND...: runs the commands with the folder as the root, and prints what they print.
 under_bochs() {
   local debs machine=$work/bochs
-  debs=$cache/bochs-$(pins bochs | digest)
-  ensure "$debs" "unpacking Bochs and a kernel from Debian" unpack_debian_programs bochs trixie
+  debs=$(debian_folder bochs)
+  use_debian_packages bochs "unpacking Bochs and a kernel from Debian"
   rm -rf "$machine"
   mkdir -p "$machine"/{disc,root/proc}
 

@@ -109,7 +109,7 @@ fn one_that_the_build_lacks_is_refused_by_name() {
             }
         }
     }
-    let names = "native, auto, onednn, amdblis, libxsmm, fbgemm";
+    let names = "native, auto, onednn, amdblis, libxsmm, fbgemm, aocldlp";
     assert_eq!(
         "mkl".parse::<Backend>().unwrap_err().to_string(),
         format!("invalid back end: expected one of {names}, found \"mkl\"")

@@ -17,13 +17,13 @@ die() {
 
 digest() { sha256sum | cut -c1-12; }
 
-# pins SECTION: the lines of that section, without comments.
+# pins SECTION: the lines of that section of the lock file, each with a hash.
 pins() {
-  awk -v wanted="[$1]" '
-    { sub(/#.*/, ""); sub(/\r$/, ""); $1 = $1 }
-    /^\[/ { section = $0; next }
-    section == wanted && /./' "$root/third_party/pins.txt"
+  awk -v wanted="[$1]" '{ sub(/\r$/, "") } /^\[/ { section = $1; next } section == wanted && /./' "$root/third_party/pins.lock"
 }
+
+# pinned_suite SECTION: the Debian suite that its heading names.
+pinned_suite() { awk -v wanted="[$1]" '$1 == wanted { print $3 }' "$root/third_party/pins.lock"; }
 
 missing_commands() {
   local name missing=()
@@ -41,6 +41,7 @@ is_ready() { [[ -e $1/.ready ]]; }
 ensure() {
   local folder=$1 title=$2 fill=$3
   is_ready "$folder" && return
+  [[ -z ${ZENDNNL_NO_FETCH:-} || $fill == lay_out_* ]] || die "ZENDNNL_NO_FETCH is set, but $folder has yet to be fetched"
   mkdir -p "$cache"
   (
     if ! flock --nonblock 9; then
@@ -58,21 +59,25 @@ ensure() {
 
 conda_folder() { echo "$cache/$1-$(pins "$1" | digest)"; }
 
-# install_conda_packages FOLDER SECTION
+# install_conda_packages FOLDER SECTION: exactly those files, with no solver. micromamba checks each hash.
 install_conda_packages() {
-  local packages downloads=$cache/downloads
-  mapfile -t packages < <(pins "$2")
+  local channel downloads=$cache/downloads
+  channel=$(CONDA_CHANNELS=conda-forge micromamba info --json | grep -oP -m1 '"\K[^"]*conda-forge(?=/noarch")') ||
+    die "micromamba's settings give no address for conda-forge"
   # A killed micromamba leaves half-unpacked packages that it would trust, so it always starts empty.
   rm -rf "$downloads"
+  mkdir "$downloads"
+  pins "$2" | awk -v channel="$channel" 'BEGIN { print "@EXPLICIT" } { print channel "/" $1 "#" $2 }' >"$downloads/list.txt"
   CONDA_PKGS_DIRS=$downloads/pkgs micromamba create --quiet --yes --root-prefix "$downloads" --prefix "$1" \
-    --override-channels --channel conda-forge "${packages[@]}"
+    --file "$downloads/list.txt"
   rm -rf "$downloads"
 }
 
-python_folder() { echo "$cache/$1-$({ pins "$1" && python3 --version; } | digest)"; }
+python_folder() { echo "$cache/$1-$({ pins "$1" && pins python; } | digest)"; }
 
-# install_python_packages FOLDER SECTION
+# install_python_packages FOLDER SECTION: on a pinned Python, as each wheel is for one version of it.
 install_python_packages() {
-  python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --requirement <(pins "$2")
+  install_conda_packages "$1" python
+  "$1/bin/python" -I -m pip install --quiet --root-user-action=ignore --no-warn-script-location --no-deps \
+    --require-hashes --requirement <(pins "$2")
 }

@@ -48,9 +48,18 @@ read_debian_index() {
     die "cannot read a signed index of Debian $3 from $mirror. ZENDNNL_DEBIAN_MIRROR chooses another mirror."
 }
 
-# unpack_debian_packages FOLDER SECTION SUITE
+debian_folder() { echo "$cache/$1-$(pins "$1" | digest)"; }
+
+# use_debian_packages SECTION TITLE: fills the section's folder, and says which pins Debian has moved on from.
+use_debian_packages() {
+  ensure "$(debian_folder "$1")" "$2" unpack_debian_packages "$1"
+  report_replaced_pins "$(debian_folder "$1")"
+}
+
+# unpack_debian_packages FOLDER SECTION
 unpack_debian_packages() {
-  local folder=$1 state=$1/apt suite=$3 name version sha256 offered found
+  local folder=$1 state=$1/apt suite name version sha256 offered found
+  suite=$(pinned_suite "$2")
   read_debian_index "$state" deb "$suite"
 
   while read -r name version sha256; do
@@ -70,25 +79,13 @@ unpack_debian_packages() {
   rm -rf "$state"
 }
 
-# unpack_debian_programs FOLDER SECTION SUITE: likewise, over all that the packages depend on.
-unpack_debian_programs() {
-  local state=$1/apt names archive
-  mapfile -t names < <(pins "$2" | cut -d ' ' -f 1)
-  read_debian_index "$state" deb "$3"
-  private_apt "$state" apt-get install --download-only --yes --no-install-recommends -o Debug::NoLocking=1 "${names[@]}"
-  for archive in "$state"/cache/archives/*.deb; do
-    dpkg-deb --extract "$archive" "$1"
-  done
-  unpack_debian_packages "$@"
-}
-
 # report_replaced_pins FOLDER: runs at every start, as an earlier and laxer one may have filled the folder.
 report_replaced_pins() {
   local line strict=false
   if pins_are_strict; then strict=true; fi
   [[ -e $1/replaced ]] || return 0
   while read -r line; do
-    if $strict; then die "$line, and ZENDNNL_STRICT_PINS=1 refuses it. Update third_party/pins.txt."; fi
-    say "warning: $line; using that, as signed by Debian"
+    if $strict; then die "$line, and ZENDNNL_STRICT_PINS=1 refuses it. tools/pins moves the pins."; fi
+    say "WARNING: $line. This build uses that, as signed by Debian. tools/pins moves the pins."
   done <"$1/replaced"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Stands in for the central registry: a folder for each module, and the flags that point Bazel at them.
+# Stands in for the central registry: a folder for each module and toolchain.
 # shellcheck disable=SC2154 # cache.sh sets $root and $cache
 
 empty_module() {
@@ -8,17 +8,17 @@ empty_module() {
   touch "$1/BUILD.bazel"
 }
 
-# lay_out_modules FOLDER TOOLS DEBS GENERATOR CLANG
+# lay_out_modules FOLDER TOOLS GOOGLETEST
 lay_out_modules() {
-  local folder=$1 tools=$2 debs=$3 name
+  local folder=$1 tools=$2 name
 
   # The rule sets depend on these, but no target here loads them.
   for name in apple_support aspect_rules_js buildozer protobuf zlib; do
-    empty_module "$folder/modules/$name"
+    empty_module "$folder/empty/$name"
   done
 
   empty_module "$folder/googletest"
-  ln -s "$debs/usr/src/googletest/googletest" "$folder/googletest/googletest"
+  ln -s "$3/usr/src/googletest/googletest" "$folder/googletest/googletest"
   cp "$root/third_party/googletest/googletest.BUILD" "$folder/googletest/BUILD.bazel"
 
   lay_out_rust "$folder/rust" "$tools"
@@ -27,8 +27,6 @@ lay_out_modules() {
   touch "$folder/gcc/REPO.bazel"
 
   echo "block *" >"$folder/no_downloads.cfg"
-  print_bazelrc "$@" >"$folder/bazelrc"
-  echo "common --override_module=googletest=$folder/googletest" >"$folder/googletest.bazelrc"
 }
 
 # lay_out_arm64 FOLDER TOOLS CROSS: what the folder of the modules leaves out until a build is for Arm.
@@ -62,37 +60,4 @@ lay_out_gcc() {
   ln -sr "$1/bin/ld.lld" "$1/libexec/gcc/$triple"/*/
   ln -sr "$1/bin/ld.lld" "$1/$triple/bin/ld"
   cp "$root/third_party/gcc/toolchain.BUILD" "$1/BUILD.bazel"
-}
-
-print_bazelrc() {
-  local folder=$1 tools=$2 rules=$3/usr/share/bazel generator=$4 clang=$5 name
-  cat <<EOF
-# conda-forge's Bazel finds its own libraries only from this folder.
-startup --output_user_root=$tools/share/bazel
-startup --server_javabase=$tools/lib/jvm
-
-common --registry=file://$folder/no-registry --lockfile_mode=off --check_direct_dependencies=off
-common --experimental_downloader_config=$folder/no_downloads.cfg
-common --repository_cache=$cache/repository-cache
-common --repo_env=BAZEL_HTTP_RULES_URLS_AS_DEFAULT_CANONICAL_ID=0
-common --repo_env=CARGO_BAZEL_GENERATOR_URL=file://$generator/cargo-bazel
-common --repo_env=CARGO_HOME=$cache/cargo --repo_env=CARGO_NET_OFFLINE=true
-common --repo_env=LIBCLANG_PATH=$clang/lib --repo_env=DOXYGEN=$clang/bin/doxygen
-common --repo_env=PATH=$tools/bin:/usr/bin:/bin
-
-common --override_repository=rules_cc~~cc_configure_extension~local_config_cc_toolchains=$folder/gcc
-common --override_repository=rules_rust~~rust_host_tools~rust_host_tools=$folder/rust
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__stable_tools=$folder/rust
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__stable_tools=$folder-arm64/rust
-common --override_module=platforms=$rules/tools/platforms
-EOF
-  for name in features skylib; do
-    echo "common --override_module=bazel_$name=$rules/tools/$name"
-  done
-  for name in cc java license proto python rust; do
-    echo "common --override_module=rules_$name=$rules/rules/$name"
-  done
-  for name in "$folder"/modules/*; do
-    echo "common --override_module=${name##*/}=$name"
-  done
 }

@@ -22,12 +22,14 @@ pub enum Backend {
     Libxsmm,
     /// FBGEMM: embedding and embedding bag.
     Fbgemm,
+    /// AOCL-DLP: matmul.
+    AoclDlp,
 }
 
 impl Backend {
     /// Every choice, whether or not this build has it.
     pub const ALL: &[Self] =
-        &[Self::Native, Self::Auto, Self::OneDnn, Self::AmdBlis, Self::Libxsmm, Self::Fbgemm];
+        &[Self::Native, Self::Auto, Self::OneDnn, Self::AmdBlis, Self::Libxsmm, Self::Fbgemm, Self::AoclDlp];
 }
 
 impl fmt::Display for Backend {
@@ -39,6 +41,7 @@ impl fmt::Display for Backend {
             Self::AmdBlis => "amdblis",
             Self::Libxsmm => "libxsmm",
             Self::Fbgemm => "fbgemm",
+            Self::AoclDlp => "aocldlp",
         })
     }
 }

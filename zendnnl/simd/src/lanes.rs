@@ -1,11 +1,20 @@
 //! Vectors as plain arrays: a model of every level for tests, and the portable level on other CPUs.
-//!
-//! Long operations are not forced inline: tiles of 16 lanes would take many minutes to compile.
-
-use std::array::from_fn;
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
 use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
+
+/// Every operation on lanes goes through this. Where it is only a model, it stays out of line: tiles of 16 lanes
+/// would take many minutes to compile.
+#[cfg_attr(any(target_arch = "aarch64", target_arch = "x86_64"), inline(never))]
+#[cfg_attr(not(any(target_arch = "aarch64", target_arch = "x86_64")), inline(always))]
+fn from_fn<T, const N: usize>(lane: impl FnMut(usize) -> T) -> [T; N] {
+    std::array::from_fn(lane)
+}
+
+#[inline(always)]
+fn map<T: Copy, U, const N: usize>(lanes: &[T; N], function: impl Fn(T) -> U) -> [U; N] {
+    from_fn(|i| function(lanes[i]))
+}
 
 /// `N` lanes in plain Rust, on any CPU. `FUSED` says whether a multiply-add rounds once.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +56,7 @@ impl<const N: usize, const FUSED: bool> Vectors for Lanes<N, FUSED> {
     }
 
     fn look_up(self, table: &[f32; MAX_LANES], indices: Self::I32) -> Self::F32 {
-        F32xN(indices.0.map(|index| table[index as usize % MAX_LANES]))
+        F32xN(map(&indices.0, |index| table[index as usize % MAX_LANES]))
     }
 }
 
@@ -70,28 +79,27 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> Self::I32 {
         // SAFETY: the caller vouches for the memory.
-        I32xN(unsafe { from.cast::<[u8; N]>().read_unaligned() }.map(i32::from))
+        I32xN(map(&unsafe { from.cast::<[u8; N]>().read_unaligned() }, i32::from))
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: Self::I32) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[u8; N]>().write_unaligned(vector.0.map(|lane| lane as u8)) }
+        unsafe { to.cast::<[u8; N]>().write_unaligned(map(&vector.0, |lane| lane as u8)) }
     }
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> Self::I32 {
         // SAFETY: the caller vouches for the memory.
-        I32xN(unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(i32::from))
+        I32xN(map(&unsafe { from.cast::<[u16; N]>().read_unaligned() }, i32::from))
     }
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: Self::I32) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[u16; N]>().write_unaligned(vector.0.map(|lane| lane as u16)) }
+        unsafe { to.cast::<[u16; N]>().write_unaligned(map(&vector.0, |lane| lane as u16)) }
     }
 
-    #[inline(always)]
     fn transpose(self, square: &mut [Self::F32; MAX_LANES]) {
         let rows = *square;
         for (i, column) in square.iter_mut().enumerate().take(N) {
@@ -107,21 +115,13 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
 
 impl<const N: usize, const FUSED: bool> F32xN<N, FUSED> {
     #[inline(always)]
-    fn zip(mut self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
-        for i in 0..N {
-            self.0[i] = function(self.0[i], other.0[i]);
-        }
-        self
+    fn zip(self, other: Self, function: impl Fn(f32, f32) -> f32) -> Self {
+        Self(from_fn(|i| function(self.0[i], other.0[i])))
     }
 
     #[inline(always)]
     fn map(self, function: impl Fn(f32) -> f32) -> Self {
         self.zip(self, |x, _| function(x))
-    }
-
-    #[inline(never)]
-    fn fused(self, factor: Self, addend: Self) -> Self {
-        Self(from_fn(|i| self.0[i].mul_add(factor.0[i], addend.0[i])))
     }
 }
 
@@ -146,17 +146,17 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
 
     #[inline(always)]
     fn to_bits(self) -> Self::Bits {
-        I32xN(self.0.map(|x| x.to_bits().cast_signed()))
+        I32xN(map(&self.0, |x| x.to_bits().cast_signed()))
     }
 
     #[inline(always)]
     fn to_int(self) -> Self::Bits {
-        I32xN(self.0.map(|x| if x < -(i32::MIN as f32) { x.round_ties_even() as i32 } else { i32::MIN }))
+        I32xN(map(&self.0, |x| if x < -(i32::MIN as f32) { x.round_ties_even() as i32 } else { i32::MIN }))
     }
 
     #[inline(always)]
     fn is_nan(self) -> [bool; N] {
-        self.0.map(f32::is_nan)
+        map(&self.0, f32::is_nan)
     }
 
     #[inline(always)]
@@ -166,7 +166,11 @@ impl<const N: usize, const FUSED: bool> Floats for F32xN<N, FUSED> {
 
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        if FUSED { self.fused(factor, addend) } else { self * factor + addend }
+        if FUSED {
+            Self(from_fn(|i| self.0[i].mul_add(factor.0[i], addend.0[i])))
+        } else {
+            self * factor + addend
+        }
     }
 
     #[inline(always)]
@@ -263,7 +267,7 @@ impl<const N: usize, const FUSED: bool> std::ops::Shl<u32> for I32xN<N, FUSED> {
 
     #[inline(always)]
     fn shl(self, bits: u32) -> Self {
-        Self(self.0.map(|x| x << bits))
+        Self(map(&self.0, |x| x << bits))
     }
 }
 
@@ -272,7 +276,7 @@ impl<const N: usize, const FUSED: bool> std::ops::Shr<u32> for I32xN<N, FUSED> {
 
     #[inline(always)]
     fn shr(self, bits: u32) -> Self {
-        Self(self.0.map(|x| (x.cast_unsigned() >> bits).cast_signed()))
+        Self(map(&self.0, |x| (x.cast_unsigned() >> bits).cast_signed()))
     }
 }
 
@@ -296,17 +300,17 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
 
     #[inline(always)]
     fn as_floats(self) -> Self::Floats {
-        F32xN(self.0.map(|x| f32::from_bits(x.cast_unsigned())))
+        F32xN(map(&self.0, |x| f32::from_bits(x.cast_unsigned())))
     }
 
     #[inline(always)]
     fn to_float(self) -> Self::Floats {
-        F32xN(self.0.map(|x| x as f32))
+        F32xN(map(&self.0, |x| x as f32))
     }
 
     #[inline(always)]
     fn shr_signed(self, bits: u32) -> Self {
-        Self(self.0.map(|x| x >> bits))
+        Self(map(&self.0, |x| x >> bits))
     }
 
     #[inline(always)]
@@ -314,7 +318,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         self.0.into_iter().fold(0, i32::wrapping_add)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_pairs(self, other: Self) -> Self {
         Self(from_fn(|i| {
             let (a, b) = (halves(self.0[i]), halves(other.0[i]));
@@ -322,7 +326,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn dot_pairs(self, other: Self) -> Self {
         Self(from_fn(|i| {
             let (a, b) = (halves(self.0[i]), halves(other.0[i]));
@@ -330,7 +334,7 @@ impl<const N: usize, const FUSED: bool> Ints for I32xN<N, FUSED> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn dot_small_bytes(self, signed: Self) -> Self {
         Self(from_fn(|i| {
             let [a, b, c, d] = byte_products(self.0[i], signed.0[i]);

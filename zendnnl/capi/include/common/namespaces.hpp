@@ -3,6 +3,10 @@
 
 #pragma once
 
+#if __cplusplus < 201703L
+#error "zendnnl's C++ headers need -std=c++17 or later. zendnnl.h works with any C or C++."
+#endif
+
 namespace zendnnl {
 
 namespace common {}

@@ -204,19 +204,22 @@ unsafe fn tile<
                 decode: PhantomData,
             };
             let mut sums = cursor.load(tile.partial.cast());
-            let takes_runs = D::IS_WORDS && !A::WORD.is_integer() && PANELS == 1;
-            debug_assert!(takes_runs || tile.runs.is_none());
+            debug_assert!(Cursor::<A, D, ROWS, PANELS, VECTORS>::TAKES_RUNS || tile.runs.is_none());
             if FOLDS {
                 cursor.add_folds(&mut sums, tile);
             } else if D::NEEDS_SCALES {
                 cursor.add_groups(&mut sums, tile);
-            } else if let Some(runs) = tile.runs.filter(|_| takes_runs) {
+            } else if Cursor::<A, D, ROWS, PANELS, VECTORS>::TAKES_RUNS
+                && let Some(runs) = tile.runs
+            {
                 cursor.add_runs(&mut sums, tile, runs);
             } else {
                 cursor.add_products(&mut sums, tile.depth, &cursor.no_scales());
             }
             if let Some(shortcut) = tile.shortcut {
-                if let Some(&corrections) = tile.corrections.filter(|_| A::WORD.is_integer() && !FOLDS) {
+                if const { A::WORD.is_integer() && !FOLDS }
+                    && let Some(&corrections) = tile.corrections
+                {
                     cursor.correct(&mut sums, corrections, tile.corner.0, shortcut.keeps_integers);
                 }
                 cursor.finish(&mut sums, shortcut, tile.corner);
@@ -249,6 +252,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
 {
     const LANES: usize = <A::Simd as Simd>::LANES;
     const WIDTH: usize = PANELS * VECTORS;
+    const TAKES_RUNS: bool = D::IS_WORDS && !A::WORD.is_integer() && PANELS == 1;
 
     /// Sends `count` vectors to memory, unless they fit the registers beside the sums and the operands.
     /// The compiler would as soon spill a sum, which costs a load and a store in every step.
@@ -344,7 +348,7 @@ impl<A: Arithmetic, D: Decode, const ROWS: usize, const PANELS: usize, const VEC
         unsafe {
             for _ in 0..steps / steps_per_round {
                 self.lookahead.advance::<PANELS>(self.b.panel_stride);
-                unrolled!(_step < const { UNROLL / D::PARTS } => self.step(sums, scales); 0 1 2 3);
+                unrolled!(_step < UNROLL / D::PARTS => self.step(sums, scales); 0 1 2 3);
             }
             for _ in 0..steps % steps_per_round {
                 self.step(sums, scales);

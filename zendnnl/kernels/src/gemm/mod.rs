@@ -14,13 +14,15 @@
 
 /// A short loop, written out. One that the compiler leaves rolled keeps its sums in memory. It has up to
 /// [`micro::MAX_ROWS`] turns, or one for each of the values that are listed.
+///
+/// The count is a constant, so that rustc drops the turns past it. LLVM would first inline all that they call.
 macro_rules! unrolled {
     ($index:ident < $count:expr => $body:expr) => {
         unrolled!($index < $count => $body; 0 1 2 3 4 5)
     };
     ($index:ident < $count:expr => $body:expr; $($value:literal)+) => {{$(
-        let $index: usize = $value;
-        if $index < $count {
+        if const { $count > $value } {
+            let $index: usize = $value;
             $body;
         }
     )+}};

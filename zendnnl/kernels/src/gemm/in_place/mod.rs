@@ -85,7 +85,8 @@ impl MicroKernels {
 /// packing costs little beside it.
 const fn is_built<A: Arithmetic>(format: Format, rows: usize) -> bool {
     let most = match A::WORD {
-        _ if !A::Simd::FUSES => 4,
+        // CPUs without FMA are too rare to pay for the code, and pack as they go.
+        _ if !A::Simd::FUSES => 0,
         Word::Pair => 8,
         Word::F32 if format.has_codes() => 8,
         _ => A::Simd::REGISTERS / 2,

@@ -172,7 +172,7 @@ impl<A: Arithmetic, R: Reader<A::Simd, V>, const FOLDS: bool, const ROWS: usize,
         }; 0 1);
         // SAFETY: each is a step of the block.
         unsafe {
-            if R::STEPS > BLOCK_STEPS {
+            if const { R::STEPS > BLOCK_STEPS } {
                 // Written out, so that the block stays in registers.
                 unrolled!(step < R::STEPS => {
                     if (step * Self::STEP_BYTES).is_multiple_of(CACHE_LINE) {

@@ -8,6 +8,7 @@ use zendnnl_simd::{CACHE_LINE, Floats, MAX_LANES, Simd, opaque};
 
 use super::{Block, Buffer, Reader, copy_padded, flip, part_of_codes, starts_on_bytes, whole_bytes};
 use crate::gemm::arithmetic::Word;
+use crate::gemm::panels::format::{BF16, F16, F32};
 use crate::gemm::panels::{Format, WORD};
 
 /// The words in a cache line.
@@ -127,19 +128,20 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Block<S, V> for Lines<S, FORM
     unsafe fn part(&self, simd: S, word: Word, step: usize, part: usize) -> [S::I32; V] {
         // SAFETY: the conditions are the same.
         let mut words = unsafe { self.stored(simd, step) };
-        unrolled!(v < V => words[v] = match (Format::ALL[FORMAT], word) {
-            (Format::F32, _) | (_, Word::Bf16 | Word::Quad) => words[v],
-            (Format::Bf16, _) if part == 0 => words[v] << 16,
-            (Format::Bf16, _) => words[v] & simd.splat_int(!0xffff),
-            (Format::F16, _) => {
-                let mut rows = [0; 2 * MAX_LANES];
-                // SAFETY: the array holds both rows.
-                unsafe {
-                    simd.store_unzipped_u16(rows.as_mut_ptr(), words[v]);
-                    simd.load_f16(rows.as_ptr().add(part * S::LANES)).to_bits()
-                }
+        if const { FORMAT == F32 } || matches!(word, Word::Bf16 | Word::Quad) {
+            return words;
+        }
+        unrolled!(v < V => words[v] = if const { FORMAT == BF16 } {
+            if part == 0 { words[v] << 16 } else { words[v] & simd.splat_int(!0xffff) }
+        } else if const { FORMAT == F16 } {
+            let mut rows = [0; 2 * MAX_LANES];
+            // SAFETY: the array holds both rows.
+            unsafe {
+                simd.store_unzipped_u16(rows.as_mut_ptr(), words[v]);
+                simd.load_f16(rows.as_ptr().add(part * S::LANES)).to_bits()
             }
-            _ => part_of_codes(simd, words[v], word, part),
+        } else {
+            part_of_codes(simd, words[v], word, part)
         }; 0 1);
         words
     }

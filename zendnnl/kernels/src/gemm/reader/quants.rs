@@ -10,6 +10,7 @@ use zendnnl_simd::{CACHE_LINE, Simd};
 use super::columns::{LINE_WORDS, Transposer};
 use super::{BLOCK_STEPS, Block, Buffer, Reader, flip, part_of_codes};
 use crate::gemm::arithmetic::Word;
+use crate::gemm::panels::format::NIBBLES;
 use crate::gemm::panels::{Format, WORD};
 
 /// The words in the ring: a line, and what is left of the one before.
@@ -53,8 +54,7 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Quants<S, FO
     #[inline(always)]
     unsafe fn next_block(&mut self, keeps_order: bool) -> Self::Block {
         let (simd, first) = (self.simd, self.taken);
-        let words = if Self::FORMAT == Format::Nibbles { BLOCK_STEPS / 2 } else { BLOCK_STEPS };
-        self.taken += words * WORD + if self.is_ggml { SCALE_BYTES } else { 0 };
+        self.taken += Self::WORDS * WORD + if self.is_ggml { SCALE_BYTES } else { 0 };
         let zeros = [simd.splat_int(0); V];
         // SAFETY: a block is shorter than a line, so one more leaves it in the ring, from `slots` on without a break.
         unsafe {
@@ -65,7 +65,7 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Quants<S, FO
             let mut block = Codes { codes: [zeros; BLOCK_STEPS], scales: zeros, is_ggml: self.is_ggml };
             macro_rules! take {
                 (|$i:ident, $v:ident| $word:expr) => {
-                    unrolled!($i < words => unrolled!($v < V => {
+                    unrolled!($i < Self::WORDS => unrolled!($v < V => {
                         block.codes[$i][$v] = $word ^ simd.splat_int(self.flip)
                     }; 0 1 2 3); 0 1 2 3 4 5 6 7)
                 };
@@ -79,7 +79,7 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Quants<S, FO
                 unrolled!(v < V => block.scales[v] = (*slots)[v] >> 16; 0 1 2 3);
                 take!(|i, v| (*slots.add(i + 1))[v]);
             }
-            if Self::FORMAT == Format::Nibbles {
+            if const { FORMAT == NIBBLES } {
                 block.split_nibbles(simd, keeps_order && !self.is_ggml);
             }
             block
@@ -88,6 +88,9 @@ impl<S: Simd, const FORMAT: usize, const V: usize> Reader<S, V> for Quants<S, FO
 }
 
 impl<S: Simd, const FORMAT: usize, const V: usize> Quants<S, FORMAT, V> {
+    /// The words of codes in a block.
+    const WORDS: usize = if FORMAT == NIBBLES { BLOCK_STEPS / 2 } else { BLOCK_STEPS };
+
     #[inline(always)]
     fn ring(&self) -> *mut [S::I32; V] {
         // The ring is the buffer's first field.

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::elements::{load_bits, load_floats};
 use crate::gemm::arithmetic::Word;
+use crate::gemm::panels::format::NIBBLES;
 use crate::gemm::panels::{Format, WORD};
 
 /// With 4 bits, `V` is even: a vector of bytes holds two vectors of columns.
@@ -92,21 +93,23 @@ pub struct RowBlock<const FORMAT: usize, const V: usize> {
 
 impl<const FORMAT: usize, const V: usize> RowBlock<FORMAT, V> {
     const FORMAT: Format = Format::ALL[FORMAT];
+    /// The loads that a row takes.
+    const LOADS: usize = if FORMAT == NIBBLES { V / 2 } else { V };
 
     /// Words of `count` evenly spaced fields. They hold the rows from `first` on, `spacing` rows apart.
     #[inline(always)]
     unsafe fn gather<S: Simd>(&self, simd: S, first: usize, count: usize, spacing: usize) -> [S::I32; V] {
-        let (data_type, vectors, cols) = match Self::FORMAT {
-            Format::F32 => (F32, V, self.cols),
-            Format::Bf16 | Format::F16 => (Bf16, V, self.cols),
-            Format::Bytes => (U8, V, self.cols),
-            Format::Nibbles => (U8, V / 2, self.cols.div_ceil(2)),
+        let (data_type, cols) = match Self::FORMAT {
+            Format::F32 => (F32, self.cols),
+            Format::Bf16 | Format::F16 => (Bf16, self.cols),
+            Format::Bytes => (U8, self.cols),
+            Format::Nibbles => (U8, self.cols.div_ceil(2)),
         };
         let ones = [1, 0x0001_0001, 0x0101_0101][count / 2];
         let mut words = [simd.splat_int(0); V];
-        unrolled!(field < count => {
+        unrolled!(field < step_depth(Self::FORMAT) => if field < count {
             let row = self.start.wrapping_add((first + field * spacing) * self.stride);
-            unrolled!(v < vectors => {
+            unrolled!(v < Self::LOADS => {
                 let (col, size) = (v * S::LANES, data_type.bytes_for(1));
                 let lanes = cols.saturating_sub(col).min(S::LANES);
                 // SAFETY: the block has the row, and the row has these lanes.
@@ -115,11 +118,11 @@ impl<const FORMAT: usize, const V: usize> RowBlock<FORMAT, V> {
             }; 0 1 2 3)
         }; 0 1 2 3);
         if Self::FORMAT.has_codes() {
-            unrolled!(v < vectors => words[v] = words[v] ^ simd.splat_int(i32::from(self.flip).wrapping_mul(ones)); 0 1 2 3);
+            unrolled!(v < Self::LOADS => words[v] = words[v] ^ simd.splat_int(i32::from(self.flip).wrapping_mul(ones)); 0 1 2 3);
         }
-        if Self::FORMAT == Format::Nibbles {
+        if const { FORMAT == NIBBLES } {
             let (pairs, low) = (words, simd.splat_int(0xf * ones));
-            unrolled!(v < vectors => {
+            unrolled!(v < Self::LOADS => {
                 [words[2 * v], words[2 * v + 1]] = simd.zip(pairs[v] & low, (pairs[v] >> 4) & low)
             }; 0 1);
         }

@@ -1,0 +1,21 @@
+"""The program that `bazel coverage` calls to turn counts into lcov."""
+
+_TOOLCHAIN = "@rules_rust//rust:toolchain_type"
+
+def _merger(ctx):
+    rust, program = ctx.toolchains[_TOOLCHAIN], ctx.actions.declare_file(ctx.label.name)
+    tools = {"@LLVM_COV@": rust.llvm_cov, "@LLVM_PROFDATA@": rust.llvm_profdata}
+    ctx.actions.expand_template(
+        template = ctx.file.script,
+        output = program,
+        substitutions = {name: file.short_path.removeprefix("../") for name, file in tools.items()},
+        is_executable = True,
+    )
+    return [DefaultInfo(executable = program, runfiles = ctx.runfiles(tools.values(), transitive_files = rust.rustc_lib))]
+
+merger = rule(
+    implementation = _merger,
+    executable = True,
+    attrs = {"script": attr.label(allow_single_file = True)},
+    toolchains = [_TOOLCHAIN],
+)
