@@ -25,9 +25,8 @@ def version_problems(package: Package) -> Iterator[str]:
     for name, pattern in [
         ("MODULE.bazel", rf'versions = \["{rust}\.'),
         ("third_party/pins.txt", rf"\nrust={rust}\."),
-        ("third_party/pins.txt", rf"\nbazel={re.escape(Path('.bazelversion').read_text().strip())}="),
+        ("third_party/pins.txt", rf"\nbazel={re.escape(Path('.bazelversion').read_text().strip())}\n"),
         ("MODULE.bazel", rf'\n    version = "{version}"'),
-        ("tools/rust.bzl", rf'VERSION = "{version}"'),
         ("tools/install/lib/cmake/zendnnl/zendnnl-config-version.cmake", rf"VERSION {version}\)"),
         ("tools/install/zendnnl.pc.in", rf"Version: {version}\n"),
         ("tools/install/zendnnl_archive.pc.in", rf"Version: {version}\n"),

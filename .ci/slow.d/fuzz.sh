@@ -1,7 +1,14 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
 # Each fuzzer for $FUZZ_SECONDS, by default ten minutes. A find is left in tests/fuzz/artifacts.
 
-install_fuzzer() { cargo install --quiet --locked --debug --root "$1" --target-dir "$work/fuzzer" "$(pins fuzzer)"; }
+install_fuzzer() {
+  local origin name version sha256
+  read -r _ origin name version sha256 < <(pins fuzzer)
+  PATH=$(conda_folder conda)/bin:$PATH CARGO_HOME=$cache/cargo tools/launcher/fetch_source "$origin" "$name" "$version" "$work/fuzzer.tgz"
+  sha256sum --check --quiet <<<"$sha256 $work/fuzzer.tgz"
+  tar -xf "$work/fuzzer.tgz" -C "$work"
+  cargo install --quiet --locked --debug --root "$1" --path "$work/$name-$version"
+}
 fuzzer=$cache/fuzzer-$(pins fuzzer | digest)
 ensure "$fuzzer" "installing cargo-fuzz" install_fuzzer
 export PATH=$fuzzer/bin:$PATH RUSTC_BOOTSTRAP=1 TMPDIR=$work ZENDNNL_API_LOG_LEVEL=0

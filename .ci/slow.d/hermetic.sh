@@ -26,8 +26,7 @@ compiles_nothing() {
   [[ $summary == *"cache hit"* && $summary != *sandbox* && $summary != *local* ]] || die "it was built again"
 }
 
-# Debian's nginx with WebDAV, unpacked and not installed.
-(cd "$work/server" && apt-get download -qq nginx && dpkg-deb --extract nginx_*.deb .)
+use_debian_packages nginx "unpacking nginx from Debian"
 port=$((20000 + $$ % 10000))
 cat >"$work/server/nginx.conf" <<EOF
 daemon off; master_process off; pid pid; error_log stderr;
@@ -41,7 +40,7 @@ http {
   }
 }
 EOF
-"$work/server/usr/sbin/nginx" -e stderr -p "$work/server" -c nginx.conf &
+"$(debian_folder nginx)/usr/sbin/nginx" -e stderr -p "$work/server" -c nginx.conf &
 server=$!
 clean_up() {
   kill $server 2>/dev/null || true

@@ -12,11 +12,31 @@ expect fails "has yet to be fetched" tools/zendnnl_build.sh --zendnnl --no-deps
 # Killed in the middle of the first step.
 expect fails "1/6" timeout --signal=KILL 8 tools/bazel version
 
+# spoilt PATTERN COMMAND...: runs it while the hash on those lines of the lock file is wrong.
+spoilt() {
+  cp third_party/pins.lock "$work/pins.lock"
+  sed -i -E "\\|$1|s/[0-9a-f]{8}$/00000000/" third_party/pins.lock
+  "${@:2}"
+  cp "$work/pins.lock" third_party/pins.lock
+}
+spoilt /lcov- expect fails "SHA256" bash -c "source tools/launcher/cache.sh; install_conda_packages '$work/lcov' lcov"
+
 mkdir "$work/mirror"
 expect fails "cannot read a signed index" env ZENDNNL_DEBIAN_MIRROR="file:$work/mirror" tools/bazel version
 
-sed -i -E 's/^(bazel-skylib +[^ ]+ +)./\1x/' third_party/pins.lock
-expect fails "but its pin says" tools/bazel version
+spoilt ^bazel-skylib expect fails "but its pin says" tools/bazel version
+
+# .ci/run refuses pins that no longer match what they were made from.
+tools/pins --check
+sed -i 's/^lcov=.*/lcov=1.15/' third_party/pins.txt
+expect fails "Run: tools/pins lcov" tools/pins --check
+tools/pins lcov
+expect passes /lcov-1.15 cat third_party/pins.lock
+sed -i 's/^strsim.workspace = true/half.workspace = true\n&/' zendnnl/capi/Cargo.toml
+cargo update --workspace
+expect fails "Run: tools/pins crates" tools/pins --check
+tools/pins crates
+tools/pins --check
 
 sed -i -E 's/^(bazel-skylib +)[^ ]+/\10.1-1/' third_party/pins.lock
 expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
@@ -25,7 +45,7 @@ tools/bazel version >"$work/first" 2>&1 &
 sleep 2
 expect passes "waiting for another set-up" tools/bazel version
 wait $!
-expect passes "warning: bazel-skylib is pinned at 0.1-1" cat "$work/first"
+expect passes "WARNING: bazel-skylib is pinned at 0.1-1" cat "$work/first"
 expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
 
 tools/bazel shutdown

@@ -9,7 +9,7 @@ HOMES = {
     "cmake": ["tests/install/framework/CMakeLists.txt"],
     "nginx": [".ci/slow.d/hermetic.sh"],
     "rust": ["tests/docs/blocks.rs"],
-    "sh": [".ci/run", ".ci/slow.d/docs.sh"],
+    "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh"],
     "starlark": ["examples/monorepo/MODULE.bazel"],
 }
 

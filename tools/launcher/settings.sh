@@ -19,7 +19,10 @@ build:host-cc --extra_toolchains=@@bazel_tools~cc_configure_extension~local_conf
 common --override_repository=rules_rust~~rust_host_tools~rust_host_tools=$folder/rust
 common --override_module=platforms=$rules/tools/platforms
 EOF
+  # If a workspace names no Rust at all, this rules_rust picks the repository of its nightly one.
   [[ -n $(other_rust) ]] || cat <<EOF
+common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__nightly_tools=$folder/rust
+common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__nightly_tools=$folder-arm64/rust
 common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__stable_tools=$folder/rust
 common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__stable_tools=$folder-arm64/rust
 EOF

@@ -7,6 +7,7 @@ another Rust library in the same program, and take the place of the host's own m
 load("@rules_cc//cc:action_names.bzl", "CPP_LINK_EXECUTABLE_ACTION_NAME")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("//third_party:rules.bzl", "InjectedInfo")
 
 # Flags for the final link of a program: its libraries, its run-time support and its layout.
 _FINAL_PREFIXES = ("-l", "-Wl,", "-pie", "-static", "-rdynamic", "-pthread", "--coverage", "-fprofile", "-fsanitize")
@@ -53,7 +54,10 @@ def _prelinked_object(ctx):
     linked = ctx.actions.declare_file(ctx.label.name + ".linked.o")
     archives = [ctx.file.library] + ctx.files.archives
     arguments = ctx.actions.args().add_all(_choosing_flags(flags)).add_all(["-r", "-nostdlib", "-o", linked, "@" + roots.path])
-    arguments.add("-Wl,--start-group").add_all(archives + (["-l:libstdc++.a"] if takes_libstdcxx else [])).add("-Wl,--end-group")
+    whole = [file for dep in ctx.attr.archives for file in dep[InjectedInfo].whole_archives]
+    arguments.add_all(whole, format_each = "-Wl,--whole-archive,%s,--no-whole-archive")
+    searched = [file for file in archives if file not in whole] + (["-l:libstdc++.a"] if takes_libstdcxx else [])
+    arguments.add("-Wl,--start-group").add_all(searched).add("-Wl,--end-group")
     ctx.actions.run(
         executable = cc_common.get_tool_for_action(**link),
         arguments = [arguments],
@@ -69,7 +73,7 @@ def _prelinked_object(ctx):
 prelinked_object = rule(
     implementation = _prelinked_object,
     attrs = {
-        "archives": attr.label_list(doc = "More static libraries to take from."),
+        "archives": attr.label_list(providers = [InjectedInfo], doc = "More static libraries to take from."),
         "has_cpp": attr.bool(doc = "If so, it takes libstdc++ too, as the host's may be older than ours."),
         "library": attr.label(allow_single_file = [".a"], doc = "The Rust static library."),
         "out": attr.output(),

@@ -60,6 +60,8 @@ fn hide(mut object: Vec<u8>, strips_debug_info: bool) -> Result<Vec<u8>> {
         let is_bitcode = name == b".llvmbc" || name == b".llvmcmd";
         section.delete = name.is_empty() || is_bitcode || (strips_debug_info && name.starts_with(b".debug_"));
         section.sh_flags.0 &= !elf::SHF_GROUP.0;
+        // ELF lets 0 stand for 1, and gold writes that, but the builder would misplace what follows.
+        section.sh_addralign = section.sh_addralign.max(1);
     }
     for symbol in &mut file.symbols {
         if symbol.section.is_some() && !symbol.name.starts_with(PREFIX) {

@@ -1,0 +1,3 @@
+#include <cstdio>
+
+[[maybe_unused]] static const int written = std::puts("greetings from a further module");
