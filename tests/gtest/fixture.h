@@ -1,84 +1,76 @@
-// What the suites share: a context for each level and thread count, and matrices to hand to it.
+// What the bridge's suites share: a context for each level and thread count, arrays to hand to it, and
+// checks.
 
 #pragma once
 
 #include <gtest/gtest.h>
 
-#include <cstddef>
-#include <limits>
+#include <functional>
+#include <iterator>
 #include <optional>
-#include <random>
 #include <string>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "rust/cxx.h"
 #include "tests/gtest/bridge/bridge.h"
+#include "tests/gtest/bridge/operand.h"
+#include "tests/gtest/estimate.h"
+#include "tests/gtest/numbers.h"
 
 namespace zendnnl::test {
 
-// A matrix with a NaN after each of its stored rows.
-class Matrix {
+using Shape = std::vector<size_t>;
+
+// Sizes that reach both the bodies and the tails of vectors and tiles.
+constexpr size_t kWidths[] = {1, 7, 16, 17, 65};
+constexpr Type kFloats[] = {Type::f32, Type::bf16, Type::f16};
+
+// A dense tensor, which the bridge takes as an operand or as an output.
+class Array : public Numbers {
  public:
-  Matrix(size_t rows, size_t cols, bool transposed = false)
-      : rows_(rows),
-        cols_(cols),
-        transposed_(transposed),
-        values_((transposed ? cols : rows) * stride(), std::numeric_limits<float>::quiet_NaN()) {}
+  // Every bit is set, so floats start as NaN.
+  Array(Type type, const Shape& shape);
+  // Repeats `values` until it is full.
+  Array(Type type, const Shape& shape, const Doubles& values);
+  static Array Random(unsigned seed, Type type, const Shape& shape);
 
-  // Values between -1 and 1.
-  static Matrix Random(unsigned seed, size_t rows, size_t cols, bool transposed = false) {
-    std::minstd_rand engine(seed);
-    std::uniform_real_distribution<float> uniform(-1, 1);
-    Matrix matrix(rows, cols, transposed);
-    for (size_t row = 0; row < rows; ++row) {
-      for (size_t col = 0; col < cols; ++col) matrix.values_[matrix.Index(row, col)] = uniform(engine);
-    }
-    return matrix;
-  }
-
-  size_t rows() const { return rows_; }
-  size_t cols() const { return cols_; }
-  size_t stride() const { return (transposed_ ? rows_ : cols_) + 1; }
-  double at(size_t row, size_t col) const { return values_[Index(row, col)]; }
-
-  bridge::View view() const {
-    return {{values_.data(), values_.size()}, rows_, cols_, stride(), transposed_};
-  }
-  rust::Slice<const float> first_row() const { return {values_.data(), cols_}; }
-  rust::Slice<float> memory() { return {values_.data(), values_.size()}; }
+  operator bridge::Operand() const;
+  operator bridge::Output();
+  friend std::ostream& operator<<(std::ostream& stream, const Array& array);
 
  private:
-  size_t Index(size_t row, size_t col) const {
-    return transposed_ ? col * stride() + row : row * stride() + col;
-  }
-
-  size_t rows_;
-  size_t cols_;
-  bool transposed_;
-  std::vector<float> values_;
+  std::string type_name_;
+  Shape shape_;
 };
 
+// The bridge's view of a vector or an array.
+template <typename Values>
+auto SliceOf(Values& values) {
+  return rust::Slice<std::remove_pointer_t<decltype(std::data(values))>>(std::data(values),
+                                                                         std::size(values));
+}
+
+// Each of `values`, so many times in a row.
+Doubles Spread(const Doubles& values, size_t times);
+
+// Whether `actual` repeats `expected`, within the error of each and one rounding to a 16-bit type.
+testing::AssertionResult Matches(const Array& actual, const Estimates& expected);
+
+// Whether `call` throws a message that starts with `cause`, and leaves `output` as it was made.
+testing::AssertionResult Refuses(const std::string& cause, const Array& output,
+                                 const std::function<void()>& call);
+
+// An instruction set, and a number of threads.
+using Level = std::pair<std::string, size_t>;
+
+std::vector<Level> Levels();
+std::string LevelName(const testing::TestParamInfo<Level>& info);
+
 // Runs a test on each level that the CPU has, and reports the others as skipped.
-class OnEveryLevel : public testing::TestWithParam<std::tuple<std::string, size_t>> {
- public:
-  static auto Parameters() {
-    std::vector<std::string> names;
-    for (const rust::String& name : bridge::isa_names()) names.emplace_back(name);
-    return testing::Combine(testing::ValuesIn(names), testing::Values<size_t>(1, 2));
-  }
-
-  static std::string Name(const testing::TestParamInfo<ParamType>& info) {
-    return std::get<0>(info.param) + "_threads_" + std::to_string(std::get<1>(info.param));
-  }
-
+class OnEveryLevel : public testing::TestWithParam<Level> {
  protected:
-  void SetUp() override {
-    const auto& [isa, threads] = GetParam();
-    context_ = bridge::new_context(isa, threads);
-    if (std::string(context().isa()) != isa) GTEST_SKIP() << "this CPU lacks " << isa;
-  }
-
+  void SetUp() override;
   const bridge::Context& context() const { return **context_; }
 
  private:

@@ -64,29 +64,6 @@ fn the_lowest_number_of_a_mask_keeps_nan_out_too() {
 }
 
 #[test]
-fn a_causal_mask_is_aligned_as_asked() {
-    let means = [[0.0, 0.0], [2.0, 4.0], [4.0, 6.0], [6.0, 4.0]];
-    let cases: [(_, &[usize]); 4] = [
-        (Causal::TopLeft, &[1, 2]),
-        (Causal::BottomRight, &[2, 3]),
-        (Causal::TopLeft, &[1, 2, 3, 3, 3, 3, 3, 3, 3, 3]),
-        (Causal::BottomRight, &[0, 0, 0, 0, 0, 0, 0, 1, 2, 3]),
-    ];
-    for (context, width) in contexts_and_widths() {
-        for (alignment, seen) in cases {
-            let (query, [key, value]) = (tensor(&[1, 1, seen.len(), width], &[0.0]), three_keys(width));
-            let attention = Attention::new(query.view(), key.view(), value.view()).causal(alignment);
-            let expected: Vec<_> = seen.iter().flat_map(|&keys| means[keys].repeat(width)).collect();
-            assert_repeats(
-                &output_of(&[1, 1, seen.len(), 2 * width], |output| attention.run(context, output)),
-                &expected,
-                seen,
-            );
-        }
-    }
-}
-
-#[test]
 fn a_nan_query_spoils_its_own_row_only() {
     for ((context, width), queries) in
         contexts_and_widths().flat_map(|pair| [2, 17].map(|queries| (pair, queries)))

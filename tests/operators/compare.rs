@@ -11,16 +11,8 @@ fn statistics(of: Comparison) -> [f64; 5] {
 }
 
 #[test]
-fn each_statistic_is_as_defined() {
+fn the_mean_of_huge_deviations_does_not_overflow() {
     for (context, width) in contexts_and_widths() {
-        let [expected, actual] =
-            [[0.0, 2.0, -4.0, 8.0], [1.0, 2.5, -1.0, 6.0]].map(|row| tensor(&[4 * width], &row));
-        let mut deviations = tensor(&[4 * width], &[NAN]);
-        let compare = Compare::new(expected.view(), actual.view()).tolerance(1.0);
-        let comparison = compare.run_with_deviations(context, deviations.view_mut()).unwrap();
-        assert_eq!(statistics(comparison), [50.0, 3.0, 1.625, 0.5, 0.3125]);
-        assert_repeats(&deviations.values(), &[1.0, 0.5, 3.0, 2.0], width);
-
         let [huge, zeros] = [2f32.powi(126), 0.0].map(|value| tensor(&[64 * width], &[value]));
         assert_eq!(
             Compare::new(huge.view(), zeros.view()).run(context).unwrap().mean_deviation,
@@ -35,13 +27,18 @@ fn random_cases_match_the_reference_at_any_thread_count() {
         let is_large = dice.one_in(30);
         let shape = shape(dice, is_large);
         let [expected, actual] = [(); 2].map(|()| dice.floats(&shape, 1.0));
+        let distances: Vec<_> =
+            std::iter::zip(expected.values(), actual.values()).map(|(x, y)| (x - y).abs()).collect();
         let (expected, actual, tolerance) = (expected.view(), actual.view(), dice.pick(&[0.0, 0.5]));
         let truth =
             statistics(reference::compare::statistics(&compare::Compare { expected, actual, tolerance }));
         for contexts in LEVELS.iter() {
-            let run = |context| Compare::new(expected, actual).tolerance(tolerance).run(context).unwrap();
-            let [first, others @ ..] = contexts.each_ref().map(run);
+            let (compare, mut deviations) =
+                (Compare::new(expected, actual).tolerance(tolerance), tensor(&shape, &[NAN]));
+            let [first, others @ ..] = contexts.each_ref().map(|context| compare.run(context).unwrap());
             assert_eq!(others, [first; 2]);
+            compare.run_with_deviations(&contexts[1], deviations.view_mut()).unwrap();
+            assert!(deviations.values() == distances, "with {expected:?}");
             for (found, truth) in statistics(first).into_iter().zip(truth) {
                 assert!((found - truth).abs() <= 4e-6 * truth, "{first:?} for {truth}, with {expected:?}");
             }

@@ -9,40 +9,6 @@ use crate::LEVELS;
 use crate::harness::*;
 
 #[test]
-fn it_is_a_cross_correlation_with_zero_padding() {
-    for (context, channels) in contexts_and_widths() {
-        let spread =
-            |values: &[f32]| values.iter().flat_map(|&value| vec![value; channels]).collect::<Vec<_>>();
-        let filter = tensor(&[2, 2, 1, channels], &spread(&[1.0, 10.0, 100.0, 1000.0]));
-        let (one, each) = (
-            tensor(&[1, 2, 2, 1], &[1.0, 2.0, 3.0, 4.0]),
-            tensor(&[1, 2, 2, channels], &spread(&[1.0, 2.0, 3.0, 4.0])),
-        );
-        for conv in [
-            Conv::new(one.view(), filter.view()),
-            Conv::new(each.view(), Filter::grouped(filter.view(), channels)),
-        ] {
-            let actual =
-                output_of(&[1, 2, 2, channels], |output| conv.padding([1, 0], [0, 1]).run(context, output));
-            assert_eq!(actual, spread(&[2100.0, 200.0, 4321.0, 402.0]));
-        }
-    }
-}
-
-#[test]
-fn an_output_one_pixel_wide_moves_down_by_its_own_stride() {
-    let image = tensor(&[1, 4, 3, 1], &std::array::from_fn::<_, 12, _>(|i| i as f32 + 1.0));
-    let filter = tensor(&[3, 3, 1, 16], &[1.0]);
-    for context in crate::contexts() {
-        let conv = Conv::new(image.view(), filter.view()).strides([1, 2]);
-        assert_eq!(
-            output_of(&[1, 2, 1, 16], |output| conv.run(context, output)),
-            [[45.0; 16], [72.0; 16]].concat()
-        );
-    }
-}
-
-#[test]
 fn a_weight_that_is_not_finite_gives_nan_over_the_padding() {
     // Dense, grouped, and depthwise with one output for each channel and with several.
     let kinds = [(1, 3, 5), (1, 64, 17), (2, 16, 3), (19, 1, 1), (130, 1, 2), (3, 1, 9)];

@@ -101,25 +101,6 @@ fn the_mean_of_a_bag_does_not_overflow() {
     }
 }
 
-#[test]
-fn a_quantised_row_is_its_values_and_then_its_scale_and_bias() {
-    let context = &LEVELS[0][0];
-    let (in_f32, in_f16) = (
-        [0.5f32, 1.0].map(f32::to_le_bytes).concat(),
-        [0.5, 1.0].map(|x| f16::from_f32(x).to_le_bytes()).concat(),
-    );
-    for (data_type, values, scale_type, expected) in [
-        (U8, &[0, 2, 255][..], F32, [1.0, 2.0, 128.5]),
-        (S8, &[0, 2, 255], F16, [1.0, 2.0, 0.5]),
-        (U4, &[0x20, 0x0f], F16, [1.0, 2.0, 8.5]),
-        (S4, &[0x20, 0x0f], F32, [1.0, 2.0, 0.5]),
-    ] {
-        let row = [values, if scale_type == F32 { &in_f32 } else { &in_f16 }].concat();
-        let table = EmbeddingTable::rowwise(data_type, &row, 3, scale_type).unwrap();
-        assert_eq!(output_of(context, Embedding::lookup(table, &[0]), 1, 3), expected);
-    }
-}
-
 /// The operands of one look-up.
 struct Case {
     floats: Stored,

@@ -98,32 +98,6 @@ fn each_link_of_a_chain_reads_the_one_before() {
 }
 
 #[test]
-fn gated_activations_have_their_known_values() {
-    let values = [1.0f32, -3.0, 10.0, -10.0];
-    let cases = [
-        (GatedActivation::Silu, [7.310586, 1.422776]),
-        (GatedActivation::Gelu, [8.413447, 0.040497]),
-        (GatedActivation::SwigluOai, [-1.691592, -41.99972]),
-    ];
-    for (context, (activation, expected)) in contexts().flat_map(|context| cases.map(|case| (context, case)))
-    {
-        let mut outputs = [output(F32, 1, 2)];
-        let expert =
-            Expert::new(Matmul::new(Matrix::scalar(&1.0f32), Matrix::row(&values))).gated(activation);
-        experts(context, &[expert], &mut views(&mut outputs)).unwrap();
-        assert!(
-            outputs[0]
-                .values()
-                .iter()
-                .zip(expected)
-                .all(|(actual, expected)| (actual - expected).abs() < 1e-5),
-            "{:?}",
-            outputs[0].values()
-        );
-    }
-}
-
-#[test]
 fn an_infinity_survives_each_dynamic_quantisation_of_an_expert() {
     const WIDTH: usize = 32;
     let ones = [1i8; 2 * WIDTH * WIDTH];

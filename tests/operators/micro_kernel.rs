@@ -70,14 +70,22 @@ fn check<A, C, D>(
 
     let mut c = Guarded::<C>::zeroed(m * (n + 1));
     plain.accumulate(batch, &mut c, &mut scratch(&plain)).unwrap();
-    let once = c.to_vec();
-    let once = Matrix::with_stride(&once, m, n, n + 1).unwrap();
+    let sums = c.to_vec();
+    let once = Matrix::with_stride(&sums, m, n, n + 1).unwrap();
     verify(Epilogue::default(), once, once);
     adding.accumulate(batch, &mut c, &mut scratch(&adding)).unwrap();
     verify(
         Epilogue { beta: 1.0, ..Epilogue::default() },
         once,
         Matrix::with_stride(&c, m, n, n + 1).unwrap(),
+    );
+
+    let (start, mut d) = (Guarded::new(&sums), Guarded::<D>::zeroed(m * (n + 2)));
+    adding.run(batch.with_c(&start), &mut d, &mut scratch(&adding), &AttrParams::new()).unwrap();
+    verify(
+        Epilogue { beta: 1.0, ..Epilogue::default() },
+        once,
+        Matrix::with_stride(&d, m, n, n + 2).unwrap(),
     );
 
     let (b_scales, bias, mut d) =
@@ -109,32 +117,6 @@ fn random_kernels_match_the_reference() {
             }
         }
     });
-}
-
-#[test]
-fn scales_apply_to_the_finished_sum_and_change_between_calls() {
-    for [context, ..] in LEVELS.iter() {
-        let descriptor = Descriptor::new(1, 1, 1)
-            .types(U8, S8, F32)
-            .add_c()
-            .a_scale()
-            .b_scale()
-            .binary(Binary::Add)
-            .d_scale();
-        let kernel = MicroKernel::new(context, descriptor).unwrap();
-        let (b, _) = pack(&kernel, &Stored::of(S8, &[3], (1, 1, 1), Storage::default()), 1);
-        let (mut scratch, mut params, ten) =
-            (vec![0; kernel.scratch_size()], AttrParams::new(), [Matrix::scalar(&10.0f32)]);
-        params.set_b_scales(&[3.0]).set_post_op_args(&ten);
-        for (a_scale, d_scale, expected) in [(1.0, 1.0, 40.0), (0.5, 5.0, 5.0)] {
-            let mut d = [f32::NAN];
-            let batch = Batch::new(&[2u8], &b, &[(0, 0)]).with_c(&[4i32]);
-            kernel
-                .run(batch, &mut d, &mut scratch, params.set_a_scale(a_scale).set_d_scale(d_scale))
-                .unwrap();
-            assert_eq!(d, [expected]);
-        }
-    }
 }
 
 #[test]

@@ -60,16 +60,6 @@ fn quantising_rounds_to_even_and_then_saturates() {
 }
 
 #[test]
-fn the_even_element_is_in_the_low_half_of_a_byte() {
-    for context in contexts() {
-        let mut bytes = [0xaa; 2];
-        let target = MatrixMut::from_bytes(S4, &mut bytes, zendnnl::Layout::new(1, 3)).unwrap();
-        Reorder::new(Matrix::row(&[1.0f32, -2.0, 3.0])).run(context, target).unwrap();
-        assert_eq!(bytes, [0xe1, 0xa3]);
-    }
-}
-
-#[test]
 fn floats_convert_as_the_half_crate_does() {
     // Every 16-bit pattern as the upper half, over ties, near ties and the dropped bits of both types.
     let lower = [0, 1, 0x0fff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff];

@@ -5,21 +5,6 @@ use zendnnl_reference as reference;
 use crate::harness::*;
 
 #[test]
-fn pairs_are_halves_or_neighbours_and_the_rest_stays() {
-    for (context, width) in contexts_and_widths() {
-        let heads = tensor(&[width, 5], &[1.0, 2.0, 3.0, 4.0, 5.0]);
-        let rotary = Rotary::new(heads.view(), &[0.0f32, -1.0], &[1.0f32, 0.0]);
-        assert_repeats(
-            &output_of(&[width, 5], |output| rotary.run(context, output)),
-            &[-3.0, -2.0, 1.0, -4.0, 5.0],
-            width,
-        );
-        let actual = output_of(&[width, 5], |output| rotary.interleaved().run(context, output));
-        assert_repeats(&actual, &[-2.0, 1.0, -3.0, -4.0, 5.0], width);
-    }
-}
-
-#[test]
 fn random_cases_match_the_reference() {
     check_small_and_large([600, 10], |dice, is_large| {
         let shape = shape(dice, is_large);

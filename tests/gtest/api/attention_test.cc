@@ -1,6 +1,7 @@
 // Attention in all three APIs, and the rotary embedding.
 
 #include "tests/gtest/api/support.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -21,13 +22,12 @@ struct Heads {
   Doubles Attend(double scale, const Element& added) const {
     Doubles results;
     for (int head = 0; head < kBatch * kHeads; ++head) {
-      Doubles weights = Product(kQueries, kSize, kKeys, Stored(q, kSize, false, head * kQueries * kSize),
-                                Stored(k, kSize, true, head * kKeys * kSize));
-      for (size_t i = 0; i < weights.size(); ++i) weights[i] = std::exp(scale * weights[i] + added(head, i));
-      const Doubles totals = Product(kQueries, kKeys, 1, Stored(weights, kKeys), [](int, int) { return 1; });
-      const Doubles sums = Product(kQueries, kKeys, kSize, Stored(weights, kKeys),
-                                   Stored(v, kSize, false, head * kKeys * kSize));
-      for (size_t i = 0; i < sums.size(); ++i) results.push_back(sums[i] / totals[i / kSize]);
+      const size_t cache = head * kKeys * kSize;
+      const Doubles rows =
+          Values(test::Attend(kQueries, kKeys, kSize, scale, Stored(q, kSize, false, head * kQueries * kSize),
+                              Stored(k, kSize, false, cache), Stored(v, kSize, false, cache),
+                              [&](int query, int key) { return added(head, query * kKeys + key); }));
+      results.insert(results.end(), rows.begin(), rows.end());
     }
     return results;
   }

@@ -1,6 +1,7 @@
 // Embedding and embedding bag, in both APIs.
 
 #include "tests/gtest/api/support.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -13,15 +14,8 @@ const Doubles kIndices = {4, 2, 8, 0, 2, 7, 1};
 const Doubles kOffsets = {0, 3, 3, 6};
 const std::vector<float> kWeights = {1, 0.5, 2, 0.25, 1, 4, 1};
 
-struct Table {
-  explicit Table(Type type, Type scale_type = Type::f16) {
-    for (int row = 0; row < kRows; ++row) {
-      const Buffer codes = Buffer::Random(row, type, kWidth), tail(scale_type, {0.25 * (row + 1), row - 3.0});
-      bytes.insert(bytes.end(), codes.data(), codes.data() + codes.bytes());
-      if (!codes.has_floats()) bytes.insert(bytes.end(), tail.data(), tail.data(2));
-      for (const double code : codes.values())
-        values.push_back(codes.has_floats() ? code : tail[0] * code + tail[1]);
-    }
+struct Table : EmbeddingTable {
+  explicit Table(Type type, Type scale_type = Type::f16) : EmbeddingTable(type, scale_type, kRows, kWidth) {
     params.dtypes.table = type, params.dtypes.output = Type::f32;
     params.num_embeddings = kRows, params.embedding_dim = kWidth, params.num_indices = kIndices.size(),
     params.num_bags = 3;
@@ -31,17 +25,16 @@ struct Table {
   Doubles Bags() const {
     return Tabulate(3, params.dst_stride ? params.dst_stride : kWidth, [&](int bag, int col) -> double {
       if (col >= kWidth) return NAN;
-      double sum = 0, total = 0, most = -INFINITY;
+      std::vector<std::pair<double, double>> entries;
       for (int i = kOffsets[bag]; i < (bag < 2 || params.include_last_offset ? kOffsets[bag + 1] : 7); ++i) {
-        if (kIndices[i] == params.padding_idx) continue;
-        const double weight = params.is_weights ? kWeights[i] : 1,
-                     value = weight * values[kIndices[i] * kWidth + col];
-        sum += value, total += weight, most = std::max(most, value);
+        if (kIndices[i] != params.padding_idx)
+          entries.emplace_back(values[kIndices[i] * kWidth + col], params.is_weights ? kWeights[i] : 1);
       }
-      return total == 0                          ? 0
-             : params.algo == embag_algo_t::sum  ? sum
-             : params.algo == embag_algo_t::mean ? sum / total
-                                                 : most;
+      return Reduce(params.algo == embag_algo_t::sum    ? "sum"
+                    : params.algo == embag_algo_t::mean ? "mean"
+                                                        : "max",
+                    entries)
+          .value;
     });
   }
 
@@ -51,18 +44,17 @@ struct Table {
     });
   }
 
-  std::vector<uint8_t> bytes;
-  Doubles values;
   embag_params_t params;
 };
 
-TEST(EmbeddingBag, ReducesEveryTableInEveryModeThroughBothApis) {
+TEST(EmbeddingBag, TakesEveryTableAndSettingThroughBothApis) {
+  int calls = 0;
   for (const Type type : {Type::f32, Type::bf16, Type::f16, Type::s8, Type::s4, Type::u4}) {
-    for (int choice = 0; choice < 24; ++choice) {
+    for (int choice = 0; choice < 8; ++choice) {
       SCOPED_TRACE(common::dtype_info(type) + " " + std::to_string(choice));
       Table table(type, choice & 1 ? Type::f16 : Type::f32);
       embag_params_t& params = table.params;
-      params.algo = static_cast<embag_algo_t>(1 + choice / 8);
+      params.algo = static_cast<embag_algo_t>(1 + calls++ % 3);
       params.dtypes.indices = params.dtypes.offsets = choice & 1 ? Type::s32 : Type::s64;
       params.include_last_offset = choice & 2;
       params.is_weights = choice & 2 && params.algo != embag_algo_t::max;

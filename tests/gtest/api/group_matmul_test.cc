@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "tests/gtest/api/direct_matmul.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -36,15 +37,9 @@ struct Group {
   std::vector<matmul_params> params;
 };
 
-Doubles Gated(Gate gate, const Doubles& values, int rows, int cols) {
-  if (gate == Gate::none) return values;
-  return Tabulate(rows, cols / 2, [&](int row, int col) {
-    const double* const line = &values[row * cols];
-    if (gate == Gate::silu_and_mul) return line[col] * Sigmoid(line[col]) * line[cols / 2 + col];
-    if (gate == Gate::gelu_and_mul) return Gelu(line[col]) * line[cols / 2 + col];
-    const double g = std::clamp(line[2 * col], -7.0, 7.0), up = std::clamp(line[2 * col + 1], -7.0, 7.0);
-    return (1 + up) * g * Sigmoid(1.702 * g);
-  });
+Doubles Gated(Gate gate, const Doubles& values, int cols) {
+  const char* const names[] = {"", "silu", "gelu", "swiglu_oai"};
+  return Values(Activate(names[static_cast<int>(gate)], values, cols));
 }
 
 TEST(GroupMatmul, RunsIndependentProductsAndSkipsEmptyOnes) {
@@ -174,7 +169,7 @@ TEST(GroupMatmul, GatesIntoTheFirstHalfOfEachRow) {
     const grp_matmul_gated_act_params activation{gate};
     ASSERT_TRUE(Succeeds(group.Run(nullptr, &activation)));
     EXPECT_TRUE(Near(Buffer(Type::f32, Tabulate(5, 35, Stored(call.c, 70))),
-                     Gated(gate, call.PlainProduct(), 5, 70), 2e-5));
+                     Gated(gate, call.PlainProduct(), 70), 2e-5));
   }
 }
 
@@ -201,8 +196,7 @@ TEST(GroupMatmul, FusesAMixtureOfExperts) {
       moe.N_down.push_back(kWidth), moe.ldb_down.push_back(inner);
       if (has_dst_down) moe.dst_down.push_back(down.c.data()), moe.ldc_down.push_back(kWidth);
       expected.push_back(Product(kTokens, inner, kWidth,
-                                 Stored(Gated(activation.act, up.PlainProduct(), kTokens, kHidden), inner),
-                                 down.B()));
+                                 Stored(Gated(activation.act, up.PlainProduct(), kHidden), inner), down.B()));
       for (int j = 0; j < kTokens * kWidth; ++j) expected[i][j] += down.bias[j % kWidth];
     }
     group.params[0].active_matmul = 2, group.params[0].total_matmul = 3;

@@ -1,6 +1,7 @@
 // Convolution and pooling.
 
 #include "tests/gtest/api/support.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -22,19 +23,15 @@ struct Convolution {
 
   Doubles Expected() const {
     const int groups = params.depthwise.groups, ins = 6 / groups, outs = 12 / groups;
-    return Tabulate(2 * 4 * 9, 12, [&](int pixel, int out) {
-      double sum = bias[out];
-      for (int tap = 0; tap < 6; ++tap) {
-        const int y = pixel / 9 % 4 * 2 - 2 + tap / 2, x = pixel % 9 + tap % 2 * 2, group = out / outs;
-        for (int in = 0; in < ins && y >= 0 && y < 7 && x < 9; ++in) {
-          const int weight = params.depthwise.is_depthwise
-                                 ? tap * 12 + out
-                                 : ((group * 6 + tap) * ins + in) * outs + out % outs;
-          sum += input[((pixel / 36 * 7 + y) * 9 + x) * 6 + group * ins + in] * filter[weight];
-        }
-      }
-      return sum;
-    });
+    // Unless the filter is depthwise, ZenDNN has one group's weights after another's.
+    const Element weight = [&](int row, int out) {
+      return filter[params.depthwise.is_depthwise ? row * 12 + out
+                                                  : (out / outs * 6 * ins + row) * outs + out % outs];
+    };
+    const Windows windows{2, {7, 9}, {3, 2}, {2, 1}, {1, 2}, {2, 0, 0, 2}};
+    Doubles sums = Values(Convolve(windows, groups, ins, outs, Stored(input, 6), weight));
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += bias[i % 12];
+    return sums;
   }
 
   status_t Run(bool is_const = true) {

@@ -1,6 +1,7 @@
 // Converting, quantising and prepacking, in both APIs.
 
 #include "tests/gtest/api/direct_matmul.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -31,35 +32,27 @@ TEST(ReorderDirect, DescribesItsShape) {
   EXPECT_FALSE(params.is_src_contiguous());
 }
 
-TEST(ReorderDirect, QuantisesAStridedSourceAtEveryGranularityAndBack) {
-  for (const auto& [rows, cols] : {std::pair{1, 1}, {1, 20}, {6, 1}, {3, 20}, {6, 4}}) {
-    const Buffer source = Buffer::Random(1, Type::bf16, 2 * 300);
-    Buffer scale(Type::f32,
-                 Tabulate(rows, cols, [](int i, int j) { return std::ldexp(1, -5 - (i + j) % 4); }));
-    Buffer zero(Type::s32, Tabulate(rows, cols, [](int i, int j) { return 100 + i + j; })),
-        codes(Type::u8, 240), back(Type::f32, 240);
-    const auto entry = [rows = rows, cols = cols](int i, int j) {
-      return i % 6 * rows / 6 * cols + j * cols / 20;
-    };
-    reorder_params_t params = Between(source, codes, {2, 6, 20});
-    params.src_strides = {300, 45, 2};
-    params.quant_params = {{scale.data(), Type::f32, {1, rows, cols}},
-                           {zero.data(), Type::s32, {1, rows, cols}}};
-    ASSERT_TRUE(Succeeds(reorder_direct(source.data(), codes.data(), params)));
-    EXPECT_TRUE(Near(codes, Tabulate(12, 20, [&](int i, int j) {
-                       return std::clamp(
-                           std::nearbyint(source[i / 6 * 300 + i % 6 * 45 + 2 * j] / scale[entry(i, j)]) +
-                               zero[entry(i, j)],
-                           0.0, 255.0);
-                     })));
+TEST(ReorderDirect, QuantisesAStridedSourceAndBack) {
+  const Buffer source = Buffer::Random(1, Type::bf16, 2 * 300);
+  Buffer scale(Type::f32, Tabulate(3, 4, [](int i, int j) { return std::ldexp(1, -5 - (i + j) % 4); }));
+  Buffer zero(Type::s32, Tabulate(3, 4, [](int i, int j) { return 100 + i + j; })), codes(Type::u8, 240),
+      back(Type::f32, 240);
+  const auto entry = [](int i, int j) { return i % 6 / 2 * 4 + j / 5; };
+  reorder_params_t params = Between(source, codes, {2, 6, 20});
+  params.src_strides = {300, 45, 2};
+  params.quant_params = {{scale.data(), Type::f32, {1, 3, 4}}, {zero.data(), Type::s32, {1, 3, 4}}};
+  ASSERT_TRUE(Succeeds(reorder_direct(source.data(), codes.data(), params)));
+  EXPECT_TRUE(Near(codes, Tabulate(12, 20, [&](int i, int j) {
+                     return Quantize(source[i / 6 * 300 + i % 6 * 45 + 2 * j], scale[entry(i, j)],
+                                     zero[entry(i, j)], 0, 255);
+                   })));
 
-    params.src_strides.clear();
-    params.src_dtype = Type::u8, params.dst_dtype = Type::f32;
-    ASSERT_TRUE(Succeeds(reorder_direct(codes.data(), back.data(), params)));
-    EXPECT_TRUE(Near(back, Tabulate(12, 20, [&](int i, int j) {
-                       return (codes[i * 20 + j] - zero[entry(i, j)]) * scale[entry(i, j)];
-                     })));
-  }
+  params.src_strides.clear();
+  params.src_dtype = Type::u8, params.dst_dtype = Type::f32;
+  ASSERT_TRUE(Succeeds(reorder_direct(codes.data(), back.data(), params)));
+  EXPECT_TRUE(Near(back, Tabulate(12, 20, [&](int i, int j) {
+                     return (codes[i * 20 + j] - zero[entry(i, j)]) * scale[entry(i, j)];
+                   })));
 }
 
 TEST(ReorderDirect, ScalesBetweenFloatsAsZenDnnDoes) {

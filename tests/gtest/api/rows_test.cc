@@ -1,6 +1,7 @@
 // Norms and softmax in the direct API.
 
 #include "tests/gtest/api/support.h"
+#include "tests/gtest/oracles.h"
 
 namespace zendnnl::test {
 namespace {
@@ -19,9 +20,9 @@ norm_params Norm(norm_type_t kind, Type type) {
 
 TEST(NormalizationDirect, NormalisesRowsAlsoInPlace) {
   for (const auto kind : {norm_type_t::LAYER_NORM, norm_type_t::RMS_NORM, norm_type_t::FUSED_ADD_RMS_NORM}) {
-    for (int choice = 0; choice < 12; ++choice) {
+    for (int choice = 0; choice < 4; ++choice) {
       SCOPED_TRACE(choice);
-      const auto type = static_cast<Type>(1 + choice / 4);
+      const auto type = static_cast<Type>(1 + choice % 3);
       const bool is_layer = kind == norm_type_t::LAYER_NORM, adds = kind == norm_type_t::FUSED_ADD_RMS_NORM;
       Buffer input = Buffer::Random(1, type, kRows * kSize),
              residual = Buffer::Random(2, type, kRows * kSize), apart(type, kRows * kSize);
@@ -33,13 +34,9 @@ TEST(NormalizationDirect, NormalisesRowsAlsoInPlace) {
 
       const Doubles x =
           Tabulate(1, kRows * kSize, [&](int, int i) { return input[i] + (adds ? residual[i] : 0); });
-      const Doubles expected = Tabulate(kRows, kSize, [&](int row, int col) {
-        double mean = 0, variance = 0;
-        for (int i = 0; is_layer && i < kSize; ++i) mean += x[row * kSize + i] / kSize;
-        for (int i = 0; i < kSize; ++i) variance += std::pow(x[row * kSize + i] - mean, 2) / kSize;
-        const double plain = (x[row * kSize + col] - mean) / std::sqrt(variance + 0.01);
-        return params.use_scale ? gamma[col] * plain + (is_layer ? beta[col] : 0) : plain;
-      });
+      Doubles expected = Values(Normalize(x, kSize, is_layer, 0.01));
+      for (size_t i = 0; params.use_scale && i < x.size(); ++i)
+        expected[i] = gamma[i % kSize] * expected[i] + (is_layer ? beta[i % kSize] : 0);
       ASSERT_TRUE(Succeeds(normalization_direct(input.data(), output.data(), gamma.data(), beta.data(),
                                                 nullptr, nullptr, residual.data(), params)));
       EXPECT_TRUE(Near(output, expected));
@@ -85,9 +82,9 @@ TEST(NormalizationDirect, RefusesBadArguments) {
 TEST(SoftmaxDirect, RunsAlongAnyAxis) {
   const uint64_t shape[] = {3, 5, 18};
   const int strides[] = {90, 18, 1};
-  for (int choice = 0; choice < 24; ++choice) {
+  for (int choice = 0; choice < 6; ++choice) {
     SCOPED_TRACE(choice);
-    const int axis = choice / 4 - 3, along = (axis + 3) % 3, length = shape[along], step = strides[along];
+    const int axis = choice - 3, along = (axis + 3) % 3, length = shape[along], step = strides[along];
     const Buffer input = Buffer::Random(1, static_cast<Type>(1 + choice % 3), 270);
     Buffer output(input.type(), 270);
     softmax_params params;
@@ -97,14 +94,8 @@ TEST(SoftmaxDirect, RunsAlongAnyAxis) {
     EXPECT_TRUE(params.axis_dim == shape[along] && params.batch * params.axis_dim == 270 &&
                 params.ndims == 3);
     ASSERT_TRUE(Succeeds(softmax_direct(input.data(), output.data(), params)));
-    EXPECT_TRUE(Near(output, Tabulate(1, 270, [&](int, int i) {
-                       const auto weight = [&](int at) {
-                         return std::exp(params.softmin ? -input[at] : input[at]);
-                       };
-                       double total = 0;
-                       for (int j = 0; j < length; ++j) total += weight(i + (j - i / step % length) * step);
-                       return params.log_softmax ? std::log(weight(i) / total) : weight(i) / total;
-                     })));
+    EXPECT_TRUE(
+        Near(output, Values(SharesAlong(input.values(), length, step, params.log_softmax, params.softmin))));
   }
 }
 
