@@ -27,6 +27,6 @@ def cxx_bridge(name, srcs, library, **attributes):
         srcs = [stem + ".cc" for stem in stems],
         hdrs = [stem + ".h" for stem in stems],
         linkstatic = True,
-        deps = [library, "@zendnnl_dev_crates//:cxx_runtime"],
+        deps = ["@zendnnl_dev_crates//:cxx_runtime", library],
         **attributes
     )
