@@ -4,12 +4,13 @@
 #   ZENDNNL_SOURCE_DIR          the checkout; by default the one that this file is in
 #   ZENDNNL_INSTALL_PREFIX      by default zendnnl-install in the current build folder
 #   ZENDNNL_BUILD_TYPE          Debug, or by default Release
-#   ZENDNNL_<DEP>_INJECT_DIR    the framework's own install folder of AMDBLIS, ONEDNN, LIBXSMM or FBGEMM
+#   ZENDNNL_<DEP>_INJECT_DIR    the framework's own install folder of AMDBLIS, AOCLDLP, ONEDNN, LIBXSMM or FBGEMM
 #   ZENDNNL_DEPENDS_<DEP>       ON compiles the pinned source into the archive, and OFF overrides a folder
 #   ZENDNNL_LOCAL_<DEP>         ON compiles dependencies/<dep>, or <DEP>_ROOT_DIR
 #   ZENDNNL_FWK_DEPENDS         the framework's targets that fill those folders
 #
-# What is injected is only compiled against: the framework links it, after the archive.
+# What is injected is only compiled against: the framework links it, after the archive. It must link a static
+# AOCL-DLP whole. That one has no source here, so without a folder our own kernels stand in its place.
 
 include_guard(GLOBAL)
 include(ExternalProject)
@@ -27,7 +28,7 @@ function(_zendnnl_add_project)
   if(build_type STREQUAL "debug")
     list(APPEND flags --debug)
   endif()
-  foreach(name AMDBLIS ONEDNN LIBXSMM FBGEMM)
+  foreach(name AMDBLIS AOCLDLP ONEDNN LIBXSMM FBGEMM)
     string(TOLOWER ${name} dependency)
     if(DEFINED ZENDNNL_DEPENDS_${name} AND NOT ZENDNNL_DEPENDS_${name})
       continue()

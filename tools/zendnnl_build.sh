@@ -17,7 +17,7 @@ Targets, which are built and installed:
 Cleaning, which comes first:
   --clean                  what was built
   --clean-all              the dependencies too
-Back ends, where DEP is amdblis, onednn, libxsmm or, by injection only, fbgemm:
+Back ends, where DEP is amdblis, onednn, libxsmm or, by injection only, aocldlp or fbgemm:
   --enable-DEP             compiles its pinned source
   --local-DEP              compiles the source in dependencies/DEP
   --local-DEP-dir PATH     or in that folder
@@ -48,8 +48,8 @@ Also:
   --dry-run                prints the commands, and runs none
   --help"
 
-declare -A replacements=([aocldlp]="zendnnl's own kernels" [aoclutils]="the raw-cpuid crate"
-  [json]="the serde_json crate" [parlooper]="zendnnl's own thread pool")
+declare -A replacements=([aocldlp]="zendnnl's own kernels, unless --inject-aocldlp names its install folder"
+  [aoclutils]="the raw-cpuid crate" [json]="the serde_json crate" [parlooper]="zendnnl's own thread pool")
 parts=() flags=() formats=() cleaning=() environment=()
 prefix="" cc="" cxx="" is_dry=false has_coverage=false
 platform=linux-x86_64 extension="" checks_code=false
@@ -109,7 +109,8 @@ while (($#)); do
       ;;
     --enable-* | --local-* | --inject-*)
       dependency=${flag#--*-} dependency=${dependency%-dir}
-      if [[ $dependency =~ ^(amdblis|onednn|libxsmm|fbgemm)$ && $flag != --[ei]*-dir ]]; then
+      # ZenDNN's users pass the other flags for AOCL-DLP as a matter of course, so those are not errors.
+      if [[ $flag == --inject-aocldlp || ($dependency =~ ^(amdblis|onednn|libxsmm|fbgemm)$ && $flag != --[ei]*-dir) ]]; then
         choose_mode
       else
         [[ -n $dependency && -v replacements[$dependency] ]] || die "unknown flag '$flag'; see --help"

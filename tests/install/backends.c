@@ -4,12 +4,12 @@
 #include <zendnnl.h>
 
 int main(void) {
-  const zendnnl_backend backends[] = {ZENDNNL_DEPENDS_ONEDNN * ZENDNNL_BACKEND_ONEDNN,
-                                      ZENDNNL_DEPENDS_AMDBLIS * ZENDNNL_BACKEND_AMDBLIS,
-                                      ZENDNNL_DEPENDS_LIBXSMM * ZENDNNL_BACKEND_LIBXSMM};
+  const zendnnl_backend backends[] = {
+      ZENDNNL_DEPENDS_ONEDNN * ZENDNNL_BACKEND_ONEDNN, ZENDNNL_DEPENDS_AMDBLIS * ZENDNNL_BACKEND_AMDBLIS,
+      ZENDNNL_DEPENDS_LIBXSMM * ZENDNNL_BACKEND_LIBXSMM, ZENDNNL_DEPENDS_AOCLDLP * ZENDNNL_BACKEND_AOCLDLP};
   const float a[] = {1, 2, 3, 4, 5, 6}, b[] = {1, -1, 2, 0, 3, 1};
   int runs = 0;
-  for (int i = 0; i < 3; ++i) {
+  for (size_t i = 0; i < sizeof backends / sizeof *backends; ++i) {
     if (!backends[i]) continue;
     float c[4] = {0};
     const zendnnl_call call = {.size = sizeof call, .backend = backends[i]};

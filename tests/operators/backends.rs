@@ -14,15 +14,16 @@ use zendnnl_test_support::{Storage, Stored, StoredTensor, random_values};
 
 use crate::harness::{ALL, INF, NAN, tensor};
 
-const OPTIONAL: [(Backend, bool); 4] = [
+const OPTIONAL: [(Backend, bool); 5] = [
     (OneDnn, cfg!(feature = "onednn")),
     (AmdBlis, cfg!(feature = "amdblis")),
     (Libxsmm, cfg!(feature = "libxsmm")),
     (Fbgemm, cfg!(feature = "fbgemm")),
+    (AoclDlp, cfg!(feature = "aocldlp")),
 ];
 
 /// Those that have matmul.
-pub const MATMUL: &[Backend] = &[OneDnn, AmdBlis, Libxsmm];
+pub const MATMUL: &[Backend] = &[OneDnn, AmdBlis, Libxsmm, AoclDlp];
 
 thread_local! {
     /// Who computed each call of this test.
@@ -129,6 +130,22 @@ fn each_takes_dense_f32_products_in_every_form() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn aocldlp_takes_bf16_too_and_long_sums_in_every_layout() {
+    for context in named(&[AoclDlp]) {
+        // Sums of over 1024 come in parts, and a side of 385 ends in a block of one column or row.
+        for shape in [[1, 20, 2050, 70], [1, 14, 58, 385], [1, 385, 10, 7], [1, 1, 1100, 33], [2, 5, 1026, 1]]
+        {
+            for form in (0..4).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)) {
+                for data_type in [F32, Bf16] {
+                    assert_eq!(multiply(&context, data_type, shape, form).unwrap().backend(), AoclDlp);
+                }
+            }
+        }
+        assert_declined(multiply(&context, Bf16, [1, 4, 5, 4], [false; 3]), "an even K");
     }
 }
 

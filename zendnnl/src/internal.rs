@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use zendnnl_backends::Choice;
+use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_kernels::{Machine, gemm};
 pub use zendnnl_runtime::{available_memory, cpu_name};
 
 pub use crate::config::MAX_THREADS;
 pub use crate::ops::Op;
-use crate::{Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
+use crate::{Backend, Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
 
 /// What a context's kernels run on.
 pub fn machine(context: &Context) -> &Machine {
@@ -19,6 +19,11 @@ pub fn machine(context: &Context) -> &Machine {
 /// A context that chooses its kernels otherwise.
 pub fn choosing(context: &Context, choice: Choice) -> Context {
     Context { machine: context.machine.clone(), choice }
+}
+
+/// One that gives a back end the calls that it takes, if the build has it, and our own kernels the rest.
+pub fn hinting(context: &Context, backend: Backend) -> Context {
+    choosing(context, Choice::hinted(backend, || Arc::new(Tuner::new(Tuning::default()))))
 }
 
 /// Weights that were packed by other means.

@@ -76,6 +76,7 @@ TEST(CCall, RunsOnANamedBackEndOrFailsButTakesAnyHint) {
                                             {ZENDNNL_BACKEND_ONEDNN, ZENDNNL_DEPENDS_ONEDNN},
                                             {ZENDNNL_BACKEND_AMDBLIS, ZENDNNL_DEPENDS_AMDBLIS},
                                             {ZENDNNL_BACKEND_LIBXSMM, ZENDNNL_DEPENDS_LIBXSMM},
+                                            {ZENDNNL_BACKEND_AOCLDLP, ZENDNNL_DEPENDS_AOCLDLP},
                                             {ZENDNNL_BACKEND_FBGEMM, 0}}) {
     for (const bool is_hint : {false, true}) {
       const DirectMatmul data(9, 30, 40);
@@ -88,7 +89,7 @@ TEST(CCall, RunsOnANamedBackEndOrFailsButTakesAnyHint) {
     }
   }
   auto call = Blank<zendnnl_call>();
-  call.backend = 7;
+  call.backend = 8;
   EXPECT_TRUE(Fails(zendnnl_matmul(&call, nullptr), "backend"));
 }
 

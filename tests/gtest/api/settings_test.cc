@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <filesystem>
 #include <fstream>
 #include <map>
 
@@ -80,11 +81,15 @@ TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
     ExpectLog(variables, pattern);
   };
   const std::string own = "(portable|(avx|neon)[a-z0-9_]*)", onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
-                    libxsmm = ZENDNNL_DEPENDS_LIBXSMM ? "libxsmm" : own;
+                    libxsmm = ZENDNNL_DEPENDS_LIBXSMM ? "libxsmm" : own,
+                    aocldlp = ZENDNNL_DEPENDS_AOCLDLP ? "aocldlp" : own;
   expect_kernels({{"ZENDNNL_MATMUL_ALGO", "2"}}, {onednn, onednn});
   expect_kernels({{"ZENDNNL_MATMUL_ALGO", "6"}}, {libxsmm, libxsmm});
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "1"}}, {aocldlp, aocldlp});
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "aocl_dlp"}}, {aocldlp, aocldlp});
+  expect_kernels({}, {own, own});
   expect_kernels({{"ZENDNNL_BMM_ALGO", "6"}}, {own, own});
-  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "auto"}, {"ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", "1, 6"}},
+  expect_kernels({{"ZENDNNL_MATMUL_ALGO", "auto"}, {"ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", "10, 6"}},
                  {own, libxsmm, own, libxsmm});
 }
 
@@ -97,6 +102,7 @@ TEST(Settings, SayWhenTheKernelsThatWereAskedForAreMissing) {
             unless(ZENDNNL_DEPENDS_AMDBLIS, "amdblis in .*"));
   ExpectLog({}, unless(ZENDNNL_DEPENDS_FBGEMM, "fbgemm in runtime_variables.embag.kernel"),
             R"({"runtime_variables": {"embag": {"kernel": "fbgemm"}}})");
+  ExpectLog({{"ZENDNNL_MATMUL_ALGO", "1"}, {"ZENDNNL_MATMUL_AUTO_ALGO_CANDIDATES", "1,4"}}, "^isa=");
   ExpectLog({{"ZENDNNL_BMM_ALGO", "9"}}, "^" + Warning("other than the reference") + "isa=");
 }
 
@@ -110,6 +116,22 @@ TEST(Logs, SayOnceThatACallHintsAtAMissingBackEnd) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(hint_twice(), testing::ExitedWithCode(0),
               "^" + (ZENDNNL_DEPENDS_ONEDNN ? "" : Warning("onednn in a call: this build lacks")) + "$");
+}
+
+TEST(Logs, AreSilentAboutAHintAtAoclDlpWhichStartsNoThread) {
+  const auto hint = [] {
+    clearenv();
+    DirectMatmul call(40, 200, 200);
+    call.params.lowoha_algo = decltype(call.params.lowoha_algo)::aocl_dlp_blocked;
+    call.params.num_threads = 1;
+    const auto threads = [] {
+      return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+    };
+    const auto before = threads();
+    _exit(!(Succeeds(call.Run()) && Near(call.c, call.PlainProduct()) && threads() == before));
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(hint(), testing::ExitedWithCode(0), "^$");
 }
 
 TEST(Settings, TheFileWinsOverTheEnvironment) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use zendnnl::{Backend, Config, Context, Execution, Matmul, Matrix, MatrixMut};
+use zendnnl::{Backend, Config, Context, Execution, Matmul, Matrix, MatrixMut, internal};
 use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
@@ -19,8 +19,8 @@ pub const CHECK_BUDGET: usize = 1 << 27;
 /// The most copies that `--cache_mode=warm` makes unasked, however small the weights are.
 const MAX_COPIES: usize = 4096;
 
-/// The calls after which the auto-tuner has settled: five for each of four candidates.
-const TUNER_TRIALS: usize = 20;
+/// The calls after which the auto-tuner has settled: five for each of five candidates.
+const TUNER_TRIALS: usize = 25;
 
 /// What the cases of one run share.
 pub struct Bench {
@@ -122,7 +122,13 @@ impl Bench {
 
     /// Takes the back end that a case names.
     pub fn use_backend(&mut self, backend: Backend) {
-        if !self.backend_is_fixed && backend != self.chosen.backend() {
+        if self.backend_is_fixed || backend == self.chosen.backend() {
+            return;
+        }
+        if backend == Backend::AoclDlp {
+            // ZenDNN's files name it as a matter of course, whatever their types.
+            self.chosen = internal::hinting(&self.context, backend);
+        } else {
             self.chosen = self.context.with_backend(backend).unwrap_or_else(|_| {
                 warn(format_args!("this build lacks {backend}, so our kernels run the cases that name it"));
                 self.context.clone()

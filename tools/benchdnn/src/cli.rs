@@ -63,7 +63,7 @@ pub struct Cli {
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub num_threads: usize,
 
-    /// Whose kernels run: native, auto for the fastest, or onednn, amdblis, libxsmm or fbgemm if the build has it
+    /// Whose kernels run: native, auto for the fastest, or onednn, amdblis, libxsmm, fbgemm or aocldlp if the build has it
     /// [default: the kernel that a case names, or native]
     #[arg(long, value_name = "NAME")]
     pub backend: Option<Backend>,

@@ -5,7 +5,7 @@ use zendnnl::Backend;
 use crate::fields::Parsed;
 use crate::warning::warn;
 
-/// Its own kernels and AOCL's, in whose place ours stand.
+/// Its own kernels and AOCL's, in whose place ours stand where no back end does.
 const OWN: [&str; 10] = [
     "none",
     "dt",
@@ -19,7 +19,9 @@ const OWN: [&str; 10] = [
     "aocl_dlp_blocked",
 ];
 
-pub const OF_BACKENDS: [(&str, Backend); 7] = [
+pub const OF_BACKENDS: [(&str, Backend); 9] = [
+    ("aocl_dlp", Backend::AoclDlp),
+    ("aocl_dlp_blocked", Backend::AoclDlp),
     ("onednn", Backend::OneDnn),
     ("onednn_blocked", Backend::OneDnn),
     ("libxsmm", Backend::Libxsmm),

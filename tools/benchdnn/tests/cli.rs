@@ -266,6 +266,17 @@ fn the_kernel_that_a_case_names_runs_or_a_warning_says_why_not() {
 }
 
 #[test]
+fn aocl_dlp_in_a_case_is_a_silent_hint() {
+    let folder = Folder::new();
+    for (flags, is_taken) in [("", cfg!(feature = "aocldlp")), ("--sdt=u8 --wdt=s8", false)] {
+        let run =
+            folder.run(&format!("--m=9 --k=20 --n=70 --iters=2 --kernel_name=aocl_dlp_blocked {flags}"));
+        assert!(run.succeeded && run.err.is_empty(), "{}", run.err);
+        assert_eq!(run.out.contains("aocldlp:matmul"), is_taken);
+    }
+}
+
+#[test]
 fn omp_num_threads_counts_unless_something_of_ours_does() {
     let folder = Folder::new();
     for (ours, flag, threads) in [("", "", "5"), ("3", "", "3"), ("3", "--num_threads=4", "4")] {
@@ -525,6 +536,7 @@ fn a_named_back_end_runs_or_the_run_fails() {
         ("onednn", cfg!(feature = "onednn")),
         ("amdblis", cfg!(feature = "amdblis")),
         ("libxsmm", cfg!(feature = "libxsmm")),
+        ("aocldlp", cfg!(feature = "aocldlp")),
     ] {
         let plain = run(&format!("--backend={name}"));
         assert_eq!((plain.succeeded, plain.out.contains(&format!("{name}:matmul"))), (is_built, is_built));

@@ -14,11 +14,12 @@ use crate::tuner::{Key, Tuner, Turn};
 
 /// Whether this build has it.
 pub fn is_built(backend: Backend) -> bool {
-    const OPTIONAL: [(Backend, bool); 4] = [
+    const OPTIONAL: [(Backend, bool); 5] = [
         (OneDnn, cfg!(feature = "onednn")),
         (AmdBlis, cfg!(feature = "amdblis")),
         (Libxsmm, cfg!(feature = "libxsmm")),
         (Fbgemm, cfg!(feature = "fbgemm")),
+        (AoclDlp, cfg!(feature = "aocldlp")),
     ];
     !OPTIONAL.contains(&(backend, false))
 }

@@ -11,6 +11,8 @@
     allow(dead_code, unused_variables, reason = "only oneDNN uses everything")
 )]
 
+#[cfg(feature = "aocldlp")]
+mod aocldlp;
 #[cfg(feature = "amdblis")]
 mod blis;
 mod blocks;

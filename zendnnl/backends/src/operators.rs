@@ -16,7 +16,7 @@ use crate::choice::Operator;
 use crate::tuner::Key;
 use crate::{Choice, Filter};
 
-const MATMUL: Operator = Operator { name: "matmul", backends: &[OneDnn, AmdBlis, Libxsmm] };
+const MATMUL: Operator = Operator { name: "matmul", backends: &[OneDnn, AmdBlis, Libxsmm, AoclDlp] };
 const CONV: Operator = Operator { name: "convolution", backends: &[OneDnn] };
 const POOL: Operator = Operator { name: "pooling", backends: &[OneDnn] };
 const SOFTMAX: Operator = Operator { name: "softmax", backends: &[OneDnn] };
@@ -67,6 +67,8 @@ impl Choice {
             AmdBlis => crate::blocks::multiply::<crate::blis::Gemm>(machine, request, output),
             #[cfg(feature = "libxsmm")]
             Libxsmm => crate::blocks::multiply::<crate::libxsmm::Gemm>(machine, request, output),
+            #[cfg(feature = "aocldlp")]
+            AoclDlp => crate::blocks::multiply::<crate::aocldlp::Gemm>(machine, request, output),
             _ => gemm::multiply(machine, request, output),
         })
     }

@@ -112,6 +112,8 @@ typedef int32_t zendnnl_backend;
 #define ZENDNNL_BACKEND_LIBXSMM 5
 /// FBGEMM: embedding and embedding bag.
 #define ZENDNNL_BACKEND_FBGEMM 6
+/// AOCL-DLP: matmul.
+#define ZENDNNL_BACKEND_AOCLDLP 7
 
 /// How a call is to run. NULL in its place means all the defaults.
 typedef struct zendnnl_call {

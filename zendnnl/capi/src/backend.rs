@@ -25,6 +25,8 @@ pub const ZENDNNL_BACKEND_AMDBLIS: zendnnl_backend = 4;
 pub const ZENDNNL_BACKEND_LIBXSMM: zendnnl_backend = 5;
 /// FBGEMM: embedding and embedding bag.
 pub const ZENDNNL_BACKEND_FBGEMM: zendnnl_backend = 6;
+/// AOCL-DLP: matmul.
+pub const ZENDNNL_BACKEND_AOCLDLP: zendnnl_backend = 7;
 
 fn tuner() -> Arc<Tuner> {
     static TUNER: Lazy<Arc<Tuner>> = Lazy::new(|| Arc::new(Tuner::new(SETTINGS.tuning.clone())));
@@ -38,7 +40,16 @@ pub(crate) fn of(id: zendnnl_backend) -> Result<Option<Backend>> {
     choice(
         "backend",
         id,
-        &[None, Some(Native), Some(Auto), Some(OneDnn), Some(AmdBlis), Some(Libxsmm), Some(Fbgemm)],
+        &[
+            None,
+            Some(Native),
+            Some(Auto),
+            Some(OneDnn),
+            Some(AmdBlis),
+            Some(Libxsmm),
+            Some(Fbgemm),
+            Some(AoclDlp),
+        ],
     )
 }
 

@@ -111,6 +111,8 @@ const KERNEL: Kind<Backend> =
         "auto" => Some(Backend::Auto),
         "none" | "-1" => Some(Backend::Native),
         _ => id_of(text, &KERNELS).filter(|&id| KERNELS[id] != "reference").map(|id| match id {
+            // These are ZenDNN's defaults, so a build that lacks it runs our kernels without a warning.
+            1 | 4 if is_built(Backend::AoclDlp) => Backend::AoclDlp,
             2 | 5 => Backend::OneDnn,
             3 | 6 => Backend::Libxsmm,
             7 => Backend::AmdBlis,

@@ -62,7 +62,7 @@ pub struct Flags {
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = data_type)]
     pub post_op_dt: DataType,
 
-    /// One of ZenDNN's kernels. Those of oneDNN and libxsmm, batched_sgemm and auto choose a back end
+    /// One of ZenDNN's kernels. Those of AOCL-DLP, oneDNN and libxsmm, batched_sgemm and auto choose a back end
     #[arg(long, value_name = "NAME", default_value = "none", value_parser = kernel_name::of_matmul)]
     pub kernel_name: Backend,
 

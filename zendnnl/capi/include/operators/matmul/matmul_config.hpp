@@ -46,6 +46,9 @@ inline zendnnl_backend backend_of(matmul_algo_t algo) {
   if (algo == matmul_algo_t::libxsmm || algo == matmul_algo_t::libxsmm_blocked)
     return ZENDNNL_BACKEND_LIBXSMM;
   if (algo == matmul_algo_t::batched_sgemm) return ZENDNNL_BACKEND_AMDBLIS;
+  // These are ZenDNN's defaults, so a build that lacks it runs our kernels without a warning.
+  if (algo == matmul_algo_t::aocl_dlp || algo == matmul_algo_t::aocl_dlp_blocked)
+    return ZENDNNL_DEPENDS_AOCLDLP ? ZENDNNL_BACKEND_AOCLDLP : ZENDNNL_BACKEND_NATIVE;
   return algo == matmul_algo_t::auto_tuner ? ZENDNNL_BACKEND_AUTO : ZENDNNL_BACKEND_NATIVE;
 }
 
