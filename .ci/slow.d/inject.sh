@@ -32,5 +32,5 @@ expect fails "expected off, inject" tools/bazel build --//third_party/fbgemm:mod
 LIBCLANG_PATH=$(conda_folder clang)/lib
 export LIBCLANG_PATH
 ZENDNNL_ONEDNN_INJECT_DIR="$work/one dnn" LD_LIBRARY_PATH=$prebuilt/lib:$ZENDNNL_FBGEMM_INJECT_DIR/lib \
-  cargo test --locked --package zendnnl-tests --test operators --all-features
+  cargo test --locked --package zendnnl-tests --test operators --features amdblis,fbgemm,libxsmm,onednn
 ZENDNNL_ONEDNN_INJECT_DIR=$work/none expect fails "$work/none/include" cargo check --package zendnnl --features onednn

@@ -28,7 +28,7 @@ git -C "$work/repository" init --quiet
 git -C "$work/repository" add .
 git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit --quiet --message=Sources
 
-crates=(zendnnl{,-backends,-base,-binder,-kernels,-runtime,-simd} zendnnl-{amdblis,fbgemm,libxsmm,onednn}-sys) patches="[patch.crates-io]"
+crates=(zendnnl{,-backends,-base,-binder,-kernels,-runtime,-simd} zendnnl-{amdblis,aocldlp,fbgemm,libxsmm,onednn}-sys) patches="[patch.crates-io]"
 cargo package --quiet --no-verify --manifest-path "$work/repository/Cargo.toml" "${crates[@]/#/--package=}"
 for crate in "${crates[@]}"; do
   mkdir "$work/$crate"
