@@ -30,7 +30,7 @@ spoilt ^bazel-skylib expect fails "but its pin says" tools/bazel version
 tools/pins --check
 sed -i 's/^lcov=.*/lcov=1.15/' third_party/pins.txt
 expect fails "Run: tools/pins lcov" tools/pins --check
-tools/pins lcov
+tools/pins
 expect passes /lcov-1.15 cat third_party/pins.lock
 sed -i 's/^strsim.workspace = true/half.workspace = true\n&/' zendnnl/capi/Cargo.toml
 cargo update --workspace
@@ -39,6 +39,7 @@ tools/pins crates
 tools/pins --check
 
 sed -i -E 's/^(bazel-skylib +)[^ ]+/\10.1-1/' third_party/pins.lock
+expect fails "has moved on from those pins" tools/pins --check
 expect fails "ZENDNNL_STRICT_PINS=1 refuses it" env ZENDNNL_STRICT_PINS=1 tools/bazel version
 
 tools/bazel version >"$work/first" 2>&1 &

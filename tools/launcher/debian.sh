@@ -64,7 +64,7 @@ unpack_debian_packages() {
 
   while read -r name version sha256; do
     offered=$(private_apt "$state" apt-cache madison "$name" | awk '{ print $3 }')
-    [[ -n $offered ]] || die "Debian $suite has no package $name"
+    [[ -n $offered ]] || die "Debian $suite has no package $name. Run: tools/pins $2"
     if grep -qxF "$version" <<<"$offered"; then
       (cd "$state" && private_apt "$state" apt-get download "$name=$version")
       found=$(sha256sum "$state/$name"_*.deb)

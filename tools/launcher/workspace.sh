@@ -11,9 +11,9 @@ in_module() { sed "s/#.*//; s/'/\"/g" "$workspace/MODULE.bazel" | tr -d '[:space
 
 asked_modules() { in_module 'bazel_dep\([^)]*?\bname="\K[^"]+'; }
 
-# The versions of Rust that it names, other than the pinned one.
+# The versions of Rust that it names, other than the pinned one. A variable counts as one.
 other_rust() {
-  in_module 'toolchain\([^)]*?\bversions=\[\K[^]]*' | grep -oP '[^",]+' |
+  in_module 'toolchain\([^)]*?\bversions=(\[\K[^]]*|\K\w+)' | grep -oP '[^",]+' |
     grep -vxF "$(pins conda | grep -oP '/rust-\K[0-9.]+')" || true
 }
 
@@ -30,6 +30,7 @@ wants_stand_ins() {
   own=$(
     asked_modules | grep -vxE 'zendnnl|googletest|platforms|bazel_(features|skylib)|rules_(cc|java|license|proto|python|rust)'
     other_rust | sed 's/^/Rust /'
+    in_module 'include\("\K[^"]+'
   )
   [[ -n $own ]] || return 0
   say "this workspace asks for ${own//$'\n'/, }, so all its modules and toolchains are its own." \

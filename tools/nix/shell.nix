@@ -1,4 +1,5 @@
-# For work on the sources: `cargo test`, the linters, and Bazel on the central registry's route.
+# For work on the sources: Cargo with its linters, and `bazelisk` for the central registry's route.
+# On NixOS, the programs that Bazelisk and Bazel download need nix-ld.
 {
   mkShell,
   bazelisk,
@@ -6,8 +7,8 @@
   cargo,
   clippy,
   doxygen,
-  libclang,
   rustc,
+  rustPlatform,
   rustfmt,
 }:
 mkShell {
@@ -19,6 +20,6 @@ mkShell {
     doxygen
     rustc
     rustfmt
+    rustPlatform.bindgenHook
   ];
-  LIBCLANG_PATH = "${libclang.lib}/lib";
 }

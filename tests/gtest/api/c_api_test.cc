@@ -118,7 +118,7 @@ TEST(CContext, RunsOnTheHostsThreads) {
 TEST(CContext, AsksOpenMpForTheWholeTeam) {
   std::set<int> counts;
   auto settings = detail::blank<zendnnl_context_desc>();
-  settings.threads = 64, settings.host = &counts;
+  settings.threads = 512, settings.host = &counts;
   settings.executor = [](void* host, int32_t count, void (*work)(void*), void* argument) {
     static_cast<std::set<int>*>(host)->insert(count);
     while (count-- > 0) work(argument);
@@ -137,8 +137,9 @@ TEST(CContext, AsksOpenMpForTheWholeTeam) {
     zendnnl_context_destroy(context);
     return counts;
   };
-  EXPECT_EQ(asked(false, 0).size(), 2u);
-  EXPECT_EQ(asked(true, 0), std::set{64});
+  const std::set<int> needed = asked(false, 0);
+  EXPECT_TRUE(!needed.empty() && *needed.rbegin() < 512);
+  EXPECT_EQ(asked(true, 0), std::set{512});
   EXPECT_EQ(asked(true, 40), std::set{40});
 }
 

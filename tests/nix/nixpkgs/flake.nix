@@ -31,11 +31,11 @@
 
       pkgs = lib.genAttrs [ "bazelisk" "buildifier" "cargo" "clippy" "doxygen" "rustc" "rustfmt" ] (name: name) // {
         inherit lib;
-        libclang.lib = "libclang";
         stdenv = { inherit mkDerivation; };
         mkShell = attributes: attributes;
         rustPlatform = {
           importCargoLock = { lockFile }: "@CRATES@";
+          bindgenHook = "bindgenHook";
           cargoSetupHook = "cargoSetupHook";
         };
         callPackage = file: more: import file (builtins.intersectAttrs (builtins.functionArgs (import file)) pkgs // more);
