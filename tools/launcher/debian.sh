@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Debian's packages: checked and unpacked, never installed.
+# shellcheck disable=SC2154 # cache.sh sets $cache
 
 debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
