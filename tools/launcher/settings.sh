@@ -32,6 +32,8 @@ EOF
   for name in cc java license proto python rust; do
     echo "common --override_module=rules_$name=$rules/rules/$name"
   done
+  # Even with no such file, Bazel 7 would download rule sets of its own for it.
+  compgen -G "$workspace/WORKSPACE*" >/dev/null || echo "common --noenable_workspace"
   # An empty module is no use to a workspace that asks for it by name.
   for name in "$folder"/empty/*; do
     grep -qxF "${name##*/}" <<<"$asked" || echo "common --override_module=${name##*/}=$name"
