@@ -20,8 +20,8 @@ rust_lines() {
   while read -r file; do
     ! grep -qF __llvm_covmap "$file" || objects+=(--object "$file")
   done < <(find -L "$TEST_SRCDIR/$TEST_WORKSPACE" -type f -executable)
-  "$0.runfiles/@LLVM_PROFDATA@" merge --sparse --output "$counts/all.profdata" "${profiles[@]}"
-  "$0.runfiles/@LLVM_COV@" export --format=lcov --skip-functions --skip-branches --instr-profile "$counts/all.profdata" "${objects[@]}"
+  "@LLVM_PROFDATA@" merge --sparse --output "$counts/all.profdata" "${profiles[@]}"
+  "@LLVM_COV@" export --format=lcov --skip-functions --skip-branches --instr-profile "$counts/all.profdata" "${objects[@]}"
 }
 
 cc_lines() {
@@ -56,7 +56,10 @@ add_up() {
 }
 
 if [[ -n $counts ]]; then
-  { rust_lines && cc_lines; } | add_up >"$output"
+  {
+    rust_lines
+    cc_lines
+  } | add_up >"$output"
 else
   xargs --arg-file="$reports" cat | add_up >"$output"
 fi

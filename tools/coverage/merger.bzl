@@ -8,10 +8,12 @@ def _merger(ctx):
     ctx.actions.expand_template(
         template = ctx.file.script,
         output = program,
-        substitutions = {name: file.short_path.removeprefix("../") for name, file in tools.items()},
+        substitutions = {name: file.path for name, file in tools.items()},
         is_executable = True,
     )
-    return [DefaultInfo(executable = program, runfiles = ctx.runfiles(tools.values(), transitive_files = rust.rustc_lib))]
+
+    # A test gets its merger's files, but not its runfiles.
+    return [DefaultInfo(executable = program, files = depset([program] + tools.values(), transitive = [rust.rustc_lib]))]
 
 merger = rule(
     implementation = _merger,
