@@ -13,7 +13,7 @@ nix() {
   HOME=$work "$debs/usr/lib64/ld-linux-x86-64.so.2" --library-path "$debs/usr/lib/x86_64-linux-gnu:$debs/usr/lib" "$debs/usr/bin/nix" \
     --extra-experimental-features "nix-command flakes" --store "$work/store" --offline \
     --option build-users-group "" --option build-hook "" --option sandbox true --option sandbox-fallback false \
-    --option sandbox-paths "/bin /lib /lib64 /usr/bin /usr/lib /etc/alternatives $tools $work/crates" --cores "$(nproc)" \
+    --option sandbox-paths "/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /etc/alternatives $tools $work/crates" --cores "$(nproc)" \
     "$1" "path:$work/checkout#$2" --override-input nixpkgs "path:$work/nixpkgs" "${@:3}"
 }
 
