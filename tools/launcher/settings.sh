@@ -19,20 +19,20 @@ build:host-cc --extra_toolchains=@@bazel_tools~cc_configure_extension~local_conf
 common --override_repository=rules_rust~~rust_host_tools~rust_host_tools=$folder/rust
 common --override_module=platforms=$rules/tools/platforms
 EOF
-  # If a workspace names no Rust at all, this rules_rust picks the repository of its nightly one.
-  [[ -n $(other_rust) ]] || cat <<EOF
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__nightly_tools=$folder/rust
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__nightly_tools=$folder-arm64/rust
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__stable_tools=$folder/rust
-common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__stable_tools=$folder-arm64/rust
-EOF
+  # For a workspace that names no version of Rust, Debian's rules_rust picks its nightly toolchain, so both are replaced.
+  if [[ -z $(other_rust) ]]; then
+    for name in nightly stable; do
+      echo "common --override_repository=rules_rust~~rust~rust_linux_x86_64__x86_64-unknown-linux-gnu__${name}_tools=$folder/rust"
+      echo "common --override_repository=rules_rust~~rust~rust_linux_x86_64__aarch64-unknown-linux-gnu__${name}_tools=$folder-arm64/rust"
+    done
+  fi
   for name in features skylib; do
     echo "common --override_module=bazel_$name=$rules/tools/$name"
   done
   for name in cc java license proto python rust; do
     echo "common --override_module=rules_$name=$rules/rules/$name"
   done
-  # Even with no such file, Bazel 7 would download rule sets of its own for it.
+  # Unless WORKSPACE support is off, Bazel 7 downloads rule sets for it, even where there is no WORKSPACE file.
   compgen -G "$workspace/WORKSPACE*" >/dev/null || echo "common --noenable_workspace"
   # An empty module is no use to a workspace that asks for it by name.
   for name in "$folder"/empty/*; do

@@ -11,7 +11,8 @@ in_module() { sed "s/#.*//; s/'/\"/g" "$workspace/MODULE.bazel" | tr -d '[:space
 
 asked_modules() { in_module 'bazel_dep\([^)]*?\bname="\K[^"]+'; }
 
-# The versions of Rust that it names, other than the pinned one. A variable counts as one.
+# The versions of Rust that it names, other than the pinned one. A list that is given as a variable cannot be read
+# here, so the variable's name is printed, and counts as another version.
 other_rust() {
   in_module 'toolchain\([^)]*?\bversions=(\[\K[^]]*|\K\w+)' | grep -oP '[^",]+' |
     grep -vxF "$(pins conda | grep -oP '/rust-\K[0-9.]+')" || true
