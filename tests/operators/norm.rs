@@ -185,6 +185,31 @@ fn random_batch_norms_match_the_reference() {
 }
 
 #[test]
+fn a_batch_norm_neither_overflows_nor_underflows_on_the_way() {
+    // x, the mean, the variance, γ, β and the result. Epsilon is 1.
+    let cases = [
+        [3e38, -3e38, 15.0, 1.0, 0.0, 1.5e38], // x - mean overflows
+        [3e38, 0.0, 0.0, 2.0, -3e38, 3e38],    // the product overflows, and β brings it back
+        [1e-30, 0.0, -0.75, 3e38, 0.0, 6e8],   // γ over the deviation overflows
+        [2.0, 2.0, -0.75, 3e38, 5.0, 5.0],     // and then meets a zero
+        [1e38, 0.0, 1e38, 1e-30, 0.0, 1e-11],  // γ over the deviation underflows
+    ];
+    for (context, width) in contexts_and_widths() {
+        for case @ [x, mean, variance, scale, shift, expected] in cases {
+            // Every other channel is an ordinary one.
+            let [x, mean, variance, scale, shift] =
+                [(x, 7.0), (mean, 1.0), (variance, 3.0), (scale, 2.0), (shift, 1.0)]
+                    .map(|(extreme, ordinary)| tensor(&[2 * width], &[extreme, ordinary]));
+            let norm = BatchNorm::new(x.view(), 0, mean.view(), variance.view()).epsilon(1.0);
+            let norm = norm.scale(scale.view()).shift(shift.view());
+            for pair in output_of(&[2 * width], |output| norm.run(context, output)).chunks(2) {
+                assert!((pair[0] / expected - 1.0).abs() < 1e-6 && pair[1] == 7.0, "{case:?} gave {pair:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn terms_must_fit() {
     let (norm, two) = (Norm::layer(InPlace), &[1.0f32; 2]);
     assert_eq!(

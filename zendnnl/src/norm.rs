@@ -116,6 +116,6 @@ impl<'a> BatchNorm<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_kernels::norm::run_batch(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
+        zendnnl_kernels::batch_norm::run(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
     }
 }

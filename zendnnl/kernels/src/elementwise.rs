@@ -10,7 +10,7 @@ use zendnnl_simd::{Floats, Simd};
 use crate::eltwise::{self, Block, map_rows};
 use crate::lines::{Lines, TILE_VALUES};
 use crate::operator::{self, Operator, Work};
-use crate::rows;
+use crate::rows::{self, Rows};
 use crate::{Machine, Ran, elements};
 
 const CYCLES_PER_VALUE: f64 = 0.4;
@@ -23,6 +23,8 @@ pub(crate) enum Formula {
     Distance,
     /// (x - mean)·factor + shift.
     Normalized,
+    /// (x - mean)·inverse deviation·scale + shift, for terms with which `f32` could overflow or underflow on the way.
+    NormalizedInF64,
 }
 
 impl Formula {
@@ -97,6 +99,9 @@ impl<const N: usize> Operator for Map<N> {
                             (x - mean).mul_add(factor, shift)
                         })
                     }
+                    (Formula::NormalizedInF64, &[x, mean, inverse_deviation, scale, shift]) => {
+                        normalize_in_f64(block, [x, mean, inverse_deviation, scale, shift])
+                    }
                     _ => unreachable!("each formula comes with its operands"),
                 }
                 if !output.data_type.is_float() {
@@ -105,6 +110,27 @@ impl<const N: usize> Operator for Map<N> {
                 if direct.is_none() {
                     rows::store(simd, block.to, output);
                 }
+            }
+        }
+    }
+}
+
+/// Fills `block` with [`Formula::NormalizedInF64`].
+///
+/// # Safety
+/// The block is writable, and each operand has as many readable rows and columns.
+#[cold]
+unsafe fn normalize_in_f64(block: Block, operands: [Rows; 5]) {
+    for row in 0..block.rows {
+        for col in 0..block.width {
+            // SAFETY: the row and the column lie within the block, and so within each operand.
+            unsafe {
+                let [x, mean, inverse_deviation, scale, shift] =
+                    operands.map(|operand| f64::from(operand.at(row, col).read_unaligned()));
+                block
+                    .to
+                    .at(row, col)
+                    .write_unaligned(((x - mean) * inverse_deviation * scale + shift) as f32);
             }
         }
     }

@@ -49,6 +49,7 @@ macro_rules! for_accuracy {
 }
 
 pub mod attention;
+pub mod batch_norm;
 mod bounds;
 mod codes;
 pub mod compare;

@@ -1,17 +1,14 @@
-//! Layer, RMS and batch norms.
+//! Layer and RMS norms.
 
 use std::ops::Range;
 
-use zendnnl_base::DataType::F32;
-use zendnnl_base::norm::{BatchNorm, Norm};
+use zendnnl_base::norm::Norm;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{Result, TensorMut};
-use zendnnl_runtime::AlignedBuffer;
 use zendnnl_simd::{CACHE_LINE, Floats, Simd, prefetch_near};
 
-use crate::elements::{self, for_vectors, for_vectors_in_turns, pad};
-use crate::elementwise::{self, Formula};
+use crate::elements::{for_vectors, for_vectors_in_turns, pad};
 use crate::line::{self, Line, MAX_PIECE, RUN, load, store};
 use crate::lines::Lines;
 use crate::operator::{self, Operator, Work};
@@ -50,35 +47,6 @@ pub fn run(
     };
     // SAFETY: the views are checked, and the output and the residual are borrowed exclusively.
     unsafe { operator::run(machine, &job, work) }
-}
-
-/// Checks and computes a norm with given statistics.
-pub fn run_batch(machine: &Machine, request: &BatchNorm<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
-    let ([output, input], rows) = request.check(&output.as_tensor())?;
-    let channels = if output.is_empty() { 0 } else { output.cols() };
-    let terms = AlignedBuffer::new(F32.bytes_for(3 * channels), "the terms of a batch norm")?;
-    let term = |index: usize| terms.start().cast::<f32>().wrapping_add(index * channels);
-    let rows = rows.map(|row| row.map(|row| row.matrix(&[])));
-    // SAFETY: the views are checked, the buffer holds three rows, and the output is borrowed exclusively.
-    unsafe {
-        for channel in 0..channels {
-            let read = |which: usize, absent| {
-                rows[which].as_ref().map_or(absent, |row| elements::read(row, 0, channel))
-            };
-            let factor = read(2, 1.0) / (read(1, 1.0) + f64::from(request.affine.epsilon)).sqrt();
-            for (index, value) in [read(0, 0.0), factor, read(3, 0.0)].into_iter().enumerate() {
-                term(index).add(channel).write(value as f32);
-            }
-        }
-        let spread =
-            |index| RawTensor::dense(term(index).cast(), F32, &[output.cols()]).broadcast("", output.shape());
-        let ran = elementwise::compute(
-            machine,
-            Formula::Normalized,
-            [output, input, spread(0)?, spread(1)?, spread(2)?],
-        )?;
-        Ok(Ran { name: "batch_norm", ..ran })
-    }
 }
 
 /// The methods are as unsafe as [`Operator::run`].
