@@ -37,6 +37,64 @@ impl Case {
         2.0 * flat(&self.output).2 as f64 * flat(&self.filter[..3]).2 as f64
     }
 
+    /// The image, the window, the strides, the padding and the dilation.
+    fn sides(&self) -> [String; 5] {
+        let Motion { strides, dilation, padding } = self.motion;
+        [&self.input[1..3], &self.filter[..2], &strides, &padding.map(|pair| pair[0]), &dilation].map(crossed)
+    }
+}
+
+impl suite::Case for Case {
+    // Layers of ResNet-50, and then a depthwise one of MobileNetV2.
+    const BUILT_IN: &str = "\
+        1, 224,    3,   64, 7, 2, 3, 1,   1, f32:f32:f32, true, relu, 20
+        1,  56,   64,   64, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
+        1,  56,   64,  256, 1, 1, 0, 1,   1, f32:f32:f32, true, binary_add:relu, 20
+        1,  56,  256,  512, 1, 2, 0, 1,   1, f32:f32:f32, true, none, 20
+        1,  28,  128,  128, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
+        1,  14,  256,  256, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
+        1,   7,  512,  512, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
+        1,  56,  144,  144, 3, 1, 1, 1, 144, f32:f32:f32, true, relu, 20";
+
+    const COLUMNS: &[&str] =
+        &["batch", "image", "in", "out", "window", "strides", "padding", "dilation", "groups"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let (batch, image) =
+            (fields.required("batch", positive)?, fields.required("image", |text| sides(text, positive))?);
+        let (inputs, outputs) = (fields.required("in", positive)?, fields.required("out", positive)?);
+        let window = fields.required("window", |text| sides(text, positive))?;
+        let motion = Motion {
+            strides: fields.optional("strides", |text| sides(text, positive))?.unwrap_or([1; 2]),
+            padding: fields
+                .optional("padding", |text| sides(text, count))?
+                .unwrap_or([0; 2])
+                .map(|side| [side; 2]),
+            dilation: fields.optional("dilation", |text| sides(text, positive))?.unwrap_or([1; 2]),
+        };
+        let divisor = |text: &str| {
+            let groups = positive(text)
+                .ok()
+                .filter(|&groups| inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups));
+            groups.ok_or(format!("expected a divisor of {inputs} and {outputs}"))
+        };
+        let (groups, [down, across]) =
+            (fields.optional("groups", divisor)?.unwrap_or(1), motion.over(image, window)?);
+        Ok(Self {
+            input: [batch, image[0], image[1], inputs],
+            filter: [window[0], window[1], inputs / groups, outputs],
+            output: [batch, down.output, across.output, outputs],
+            motion,
+            groups,
+            types: fields.required("types", |text| tuple(text, "source:filter:output", data_type))?,
+            has_bias: fields.optional("bias", boolean)?.unwrap_or(false),
+            post_ops: fields.optional("post-ops", PostOp::list)?.unwrap_or_default(),
+            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
+        })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         let Self { motion, groups, types: [source_type, filter_type, output_type], .. } = *self;
         let sizes = [(source_type, &self.input), (filter_type, &self.filter), (output_type, &self.output)];
@@ -94,12 +152,6 @@ impl Case {
         )
     }
 
-    /// The image, the window, the strides, the padding and the dilation.
-    fn sides(&self) -> [String; 5] {
-        let Motion { strides, dilation, padding } = self.motion;
-        [&self.input[1..3], &self.filter[..2], &strides, &padding.map(|pair| pair[0]), &dilation].map(crossed)
-    }
-
     fn row(&self, outcome: &Outcome) -> Row {
         let ([image, window, strides, padding, dilation], mut row) = (self.sides(), Row::default());
         row.both("BS", self.input[0])
@@ -119,67 +171,7 @@ impl Case {
     }
 }
 
-impl suite::Case for Case {
-    // Layers of ResNet-50, and then a depthwise one of MobileNetV2.
-    const BUILT_IN: &str = "\
-        1, 224,    3,   64, 7, 2, 3, 1,   1, f32:f32:f32, true, relu, 20
-        1,  56,   64,   64, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
-        1,  56,   64,  256, 1, 1, 0, 1,   1, f32:f32:f32, true, binary_add:relu, 20
-        1,  56,  256,  512, 1, 2, 0, 1,   1, f32:f32:f32, true, none, 20
-        1,  28,  128,  128, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
-        1,  14,  256,  256, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
-        1,   7,  512,  512, 3, 1, 1, 1,   1, f32:f32:f32, true, relu, 20
-        1,  56,  144,  144, 3, 1, 1, 1, 144, f32:f32:f32, true, relu, 20";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["batch", "image", "in", "out", "window", "strides", "padding", "dilation", "groups"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let (batch, image) =
-            (fields.required("batch", positive)?, fields.required("image", |text| sides(text, positive))?);
-        let (inputs, outputs) = (fields.required("in", positive)?, fields.required("out", positive)?);
-        let window = fields.required("window", |text| sides(text, positive))?;
-        let motion = Motion {
-            strides: fields.optional("strides", |text| sides(text, positive))?.unwrap_or([1; 2]),
-            padding: fields
-                .optional("padding", |text| sides(text, count))?
-                .unwrap_or([0; 2])
-                .map(|side| [side; 2]),
-            dilation: fields.optional("dilation", |text| sides(text, positive))?.unwrap_or([1; 2]),
-        };
-        let divisor = |text: &str| {
-            let groups = positive(text)
-                .ok()
-                .filter(|&groups| inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups));
-            groups.ok_or(format!("expected a divisor of {inputs} and {outputs}"))
-        };
-        let (groups, [down, across]) =
-            (fields.optional("groups", divisor)?.unwrap_or(1), motion.over(image, window)?);
-        Ok(Self {
-            input: [batch, image[0], image[1], inputs],
-            filter: [window[0], window[1], inputs / groups, outputs],
-            output: [batch, down.output, across.output, outputs],
-            motion,
-            groups,
-            types: fields.required("types", |text| tuple(text, "source:filter:output", data_type))?,
-            has_bias: fields.optional("bias", boolean)?.unwrap_or(false),
-            post_ops: fields.optional("post-ops", PostOp::list)?.unwrap_or_default(),
-            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
-        })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { input: [batch, .., inputs], output: [.., outputs], groups, has_bias, runs, .. } = self;
         let [image, window, strides, padding, dilation] = self.sides();

@@ -70,7 +70,35 @@ impl Case {
         let [source, output] = self.types.map(|data_type| data_type.bytes_for(flat(&self.shape).2));
         source.saturating_mul(self.operation().1).saturating_add(output)
     }
+}
 
+impl suite::Case for Case {
+    const BUILT_IN: &str = "\
+        relu,       , , 512x768,  f32:f32,   precise, 20
+        gelu_erf,   , , 512x768,  f32:f32,   precise, 20
+        gelu_erf,   , , 512x768,  f32:f32,   native,  20
+        swish,     1, , 512x4096, bf16:bf16, precise, 20
+        exp,        , , 512x768,  f32:f32,   precise, 20
+        binary_add, , , 512x768,  f32:f32,   precise, 20";
+
+    const COLUMNS: &[&str] = &["function", "alpha", "beta", "shape", "types", "accuracy", "iters"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let algorithm = fields.required("function", algorithm)?;
+        let (alpha, beta) = usual_parameters(algorithm);
+        Ok(Self {
+            algorithm,
+            alpha: fields.optional("alpha", number)?.unwrap_or(alpha),
+            beta: fields.optional("beta", number)?.unwrap_or(beta),
+            shape: fields.required("shape", shape)?,
+            types: fields.required("types", two_types)?,
+            accuracy: fields.optional("accuracy", |text| one_of(text, &ACCURACIES))?.unwrap_or_default(),
+            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
+        })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         let Self { ref shape, types: [source_type, output_type], accuracy, .. } = *self;
         let (operation, count) = self.operation();
@@ -129,44 +157,7 @@ impl Case {
     }
 }
 
-impl suite::Case for Case {
-    const BUILT_IN: &str = "\
-        relu,       , , 512x768,  f32:f32,   precise, 20
-        gelu_erf,   , , 512x768,  f32:f32,   precise, 20
-        gelu_erf,   , , 512x768,  f32:f32,   native,  20
-        swish,     1, , 512x4096, bf16:bf16, precise, 20
-        exp,        , , 512x768,  f32:f32,   precise, 20
-        binary_add, , , 512x768,  f32:f32,   precise, 20";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["function", "alpha", "beta", "shape", "types", "accuracy", "iters"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let algorithm = fields.required("function", algorithm)?;
-        let (alpha, beta) = usual_parameters(algorithm);
-        Ok(Self {
-            algorithm,
-            alpha: fields.optional("alpha", number)?.unwrap_or(alpha),
-            beta: fields.optional("beta", number)?.unwrap_or(beta),
-            shape: fields.required("shape", shape)?,
-            types: fields.required("types", two_types)?,
-            accuracy: fields.optional("accuracy", |text| one_of(text, &ACCURACIES))?.unwrap_or_default(),
-            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
-        })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self { alpha, beta, runs, .. }, accuracy) = (self, name_of(self.accuracy, &ACCURACIES));
         write!(

@@ -55,7 +55,59 @@ impl Case {
         }
         Ok(table)
     }
+}
 
+fn or_minus_one(count: Option<usize>) -> i64 {
+    count.map_or(-1, |count| count as i64)
+}
+
+impl suite::Case for Case {
+    const BUILT_IN: &str = "\
+        1000000, 128, 2048, 40960, sum,  20, f32:f32,   ,      -1, false, false, -1
+        1000000, 128, 2048, 40960, sum,  20, bf16:bf16, ,      -1, false, true,  -1
+        1000000, 128, 2048, 40960, sum,  20, u8:f32,    false, -1, false, false, -1
+        1000000, 128, 2048, 40960, sum,  20, u4:f32,    true,  -1, false, false, -1
+        50000,    64,  512,  4096, mean, 20, f32:f32,   ,       0, true,  false, -1";
+
+    const COLUMNS: &[&str] = &["num_embeddings", "embedding_dims", "num_bags", "num_indices", "algo"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let (rows, cols) =
+            (fields.required("num_embeddings", positive)?, fields.required("embedding_dims", positive)?);
+        let (bags, indices) =
+            (fields.required("num_bags", positive)?, fields.required("num_indices", positive)?);
+        let reduction = fields.required("algo", |text| one_of(text, &REDUCTIONS))?;
+        let (timed, types) = (fields.required("iters", positive)?, fields.required("types", two_types)?);
+        let has_f16_scales = fields.optional("fp16_scale_bias", boolean)?.unwrap_or(false);
+        let padding_index = fields.required("padding index", count_or_none)?;
+        let includes_last_offset = fields.required("include_last_offset", boolean)?;
+        let has_weights = fields.required("is_weights", boolean)?;
+        let output_stride = fields.required("scatter stride", count_or_none)?.filter(|&stride| stride > 0);
+        if let Some(stride) = output_stride {
+            ensure!(
+                stride >= cols,
+                "field 12 (scatter stride): expected -1, or at least {cols}, found {stride}"
+            );
+        }
+        let runs = Runs::parse(cli, timed, fields)?;
+        Ok(Self {
+            rows,
+            cols,
+            bags,
+            indices,
+            reduction,
+            types,
+            has_f16_scales,
+            padding_index,
+            includes_last_offset,
+            has_weights,
+            output_stride,
+            runs,
+        })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         let Self { cols, bags, reduction, types: [table_type, output_type], .. } = *self;
         let stride = self.output_stride.unwrap_or(cols);
@@ -140,68 +192,7 @@ impl Case {
     }
 }
 
-fn or_minus_one(count: Option<usize>) -> i64 {
-    count.map_or(-1, |count| count as i64)
-}
-
-impl suite::Case for Case {
-    const BUILT_IN: &str = "\
-        1000000, 128, 2048, 40960, sum,  20, f32:f32,   ,      -1, false, false, -1
-        1000000, 128, 2048, 40960, sum,  20, bf16:bf16, ,      -1, false, true,  -1
-        1000000, 128, 2048, 40960, sum,  20, u8:f32,    false, -1, false, false, -1
-        1000000, 128, 2048, 40960, sum,  20, u4:f32,    true,  -1, false, false, -1
-        50000,    64,  512,  4096, mean, 20, f32:f32,   ,       0, true,  false, -1";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["num_embeddings", "embedding_dims", "num_bags", "num_indices", "algo"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let (rows, cols) =
-            (fields.required("num_embeddings", positive)?, fields.required("embedding_dims", positive)?);
-        let (bags, indices) =
-            (fields.required("num_bags", positive)?, fields.required("num_indices", positive)?);
-        let reduction = fields.required("algo", |text| one_of(text, &REDUCTIONS))?;
-        let (timed, types) = (fields.required("iters", positive)?, fields.required("types", two_types)?);
-        let has_f16_scales = fields.optional("fp16_scale_bias", boolean)?.unwrap_or(false);
-        let padding_index = fields.required("padding index", count_or_none)?;
-        let includes_last_offset = fields.required("include_last_offset", boolean)?;
-        let has_weights = fields.required("is_weights", boolean)?;
-        let output_stride = fields.required("scatter stride", count_or_none)?.filter(|&stride| stride > 0);
-        if let Some(stride) = output_stride {
-            ensure!(
-                stride >= cols,
-                "field 12 (scatter stride): expected -1, or at least {cols}, found {stride}"
-            );
-        }
-        let runs = Runs::parse(cli, timed, fields)?;
-        Ok(Self {
-            rows,
-            cols,
-            bags,
-            indices,
-            reduction,
-            types,
-            has_f16_scales,
-            padding_index,
-            includes_last_offset,
-            has_weights,
-            output_stride,
-            runs,
-        })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rows, cols, bags, indices, has_f16_scales, includes_last_offset, has_weights, .. } = self;
         let Runs { iterations: Iterations { timed, warmup }, threads } = self.runs;

@@ -55,7 +55,47 @@ impl Case {
         let [source, output] = self.types.map(|data_type| data_type.bytes_for(flat(&self.shape).2));
         source.saturating_mul(if self.kind == Kind::AddAndRms { 3 } else { 1 }).saturating_add(output)
     }
+}
 
+impl suite::Case for Case {
+    const BUILT_IN: &str = "\
+        layer_norm,         512x768,     1, f32:f32,   1e-5, true, true,  20
+        rms_norm,           512x768,     1, f32:f32,   1e-6, true, false, 20
+        rms_norm,           4x128x4096,  1, bf16:bf16, 1e-6, true, false, 20
+        fused_add_rms_norm, 4x128x4096,  1, bf16:bf16, 1e-6, true, false, 20
+        batch_norm,         8x64x56x56,  0, f32:f32,   1e-5, true, true,  20";
+
+    const COLUMNS: &[&str] = &["norm_type", "shape", "norm_ndims"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let (kind, shape) =
+            (fields.required("norm_type", |text| one_of(text, &KINDS))?, fields.required("shape", shape)?);
+        let (row_axes, rank) = (fields.required("norm_ndims", count)?, shape.len());
+        if kind == Kind::Batch {
+            ensure!(rank >= 2, "field 2 (shape): expected a batch and channels, such as 8x64x56x56");
+            ensure!(row_axes == 0, "field 3 (norm_ndims): expected 0 for batch_norm, found {row_axes}");
+        } else {
+            ensure!(
+                (1..=rank).contains(&row_axes),
+                "field 3 (norm_ndims): expected 1 to {rank}, found {row_axes}"
+            );
+        }
+        let (types, epsilon) = (fields.required("types", two_types)?, fields.required("epsilon", number)?);
+        let (has_scale, has_shift) =
+            (fields.required("use_scale", boolean)?, fields.required("use_shift", boolean)?);
+        let iterations =
+            cli.iterations(fields.required("iters", positive)?, fields.optional("warmup", count)?);
+        let mut type_of =
+            |name| fields.optional(name, data_type_or_f32).map(|data_type| data_type.unwrap_or(F32));
+        let terms = [(has_scale, type_of("gamma type")?), (has_shift, type_of("beta type")?)];
+        fields.optional("algorithm", kernel_name::own)?;
+        let runs = Runs { iterations, threads: fields.optional("threads", count)?.unwrap_or(0) };
+        let is_in_place = fields.optional("in place", boolean)?.unwrap_or(true) && types[0] == types[1];
+        Ok(Self { kind, shape, row_axes, types, epsilon, terms, is_in_place, runs })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         self.runs.begin(bench, self.bytes())?;
         // Either way, γ and β run along the second axis.
@@ -159,56 +199,7 @@ impl Case {
     }
 }
 
-impl suite::Case for Case {
-    const BUILT_IN: &str = "\
-        layer_norm,         512x768,     1, f32:f32,   1e-5, true, true,  20
-        rms_norm,           512x768,     1, f32:f32,   1e-6, true, false, 20
-        rms_norm,           4x128x4096,  1, bf16:bf16, 1e-6, true, false, 20
-        fused_add_rms_norm, 4x128x4096,  1, bf16:bf16, 1e-6, true, false, 20
-        batch_norm,         8x64x56x56,  0, f32:f32,   1e-5, true, true,  20";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["norm_type", "shape", "norm_ndims"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let (kind, shape) =
-            (fields.required("norm_type", |text| one_of(text, &KINDS))?, fields.required("shape", shape)?);
-        let (row_axes, rank) = (fields.required("norm_ndims", count)?, shape.len());
-        if kind == Kind::Batch {
-            ensure!(rank >= 2, "field 2 (shape): expected a batch and channels, such as 8x64x56x56");
-            ensure!(row_axes == 0, "field 3 (norm_ndims): expected 0 for batch_norm, found {row_axes}");
-        } else {
-            ensure!(
-                (1..=rank).contains(&row_axes),
-                "field 3 (norm_ndims): expected 1 to {rank}, found {row_axes}"
-            );
-        }
-        let (types, epsilon) = (fields.required("types", two_types)?, fields.required("epsilon", number)?);
-        let (has_scale, has_shift) =
-            (fields.required("use_scale", boolean)?, fields.required("use_shift", boolean)?);
-        let iterations =
-            cli.iterations(fields.required("iters", positive)?, fields.optional("warmup", count)?);
-        let mut type_of =
-            |name| fields.optional(name, data_type_or_f32).map(|data_type| data_type.unwrap_or(F32));
-        let terms = [(has_scale, type_of("gamma type")?), (has_shift, type_of("beta type")?)];
-        fields.optional("algorithm", kernel_name::own)?;
-        let runs = Runs { iterations, threads: fields.optional("threads", count)?.unwrap_or(0) };
-        let is_in_place = fields.optional("in place", boolean)?.unwrap_or(true) && types[0] == types[1];
-        Ok(Self { kind, shape, row_axes, types, epsilon, terms, is_in_place, runs })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { row_axes, epsilon, terms: [(has_scale, scale), (has_shift, shift)], is_in_place, .. } =
             self;

@@ -39,6 +39,50 @@ impl Case {
             .saturating_add(self.types[1].bytes_for(flat(&self.output).2))
     }
 
+    /// The image, the window, the strides and the padding.
+    fn sides(&self) -> [String; 4] {
+        [&self.input[1..3], &self.window, &self.motion.strides, &self.motion.padding.map(|pair| pair[0])]
+            .map(crossed)
+    }
+}
+
+impl suite::Case for Case {
+    const BUILT_IN: &str = "\
+        max,     1, 112,   64, 3, 2, 1, f32:f32,   20
+        max,     8, 112,   64, 3, 2, 1, bf16:bf16, 20
+        average, 1,  56,  128, 2, 2, 0, f32:f32,   20
+        average, 8,   7, 2048, 7, 1, 0, f32:f32,   20";
+
+    const COLUMNS: &[&str] = &["kind", "batch", "image", "channels", "window", "strides", "padding"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let (pooling, batch) =
+            (fields.required("kind", |text| one_of(text, &KINDS))?, fields.required("batch", positive)?);
+        let (image, channels) =
+            (fields.required("image", |text| sides(text, positive))?, fields.required("channels", positive)?);
+        let window = fields.required("window", |text| sides(text, positive))?;
+        let motion = Motion {
+            strides: fields.optional("strides", |text| sides(text, positive))?.unwrap_or(window),
+            padding: fields
+                .optional("padding", |text| sides(text, count))?
+                .unwrap_or([0; 2])
+                .map(|side| [side; 2]),
+            ..Motion::default()
+        };
+        let [down, across] = motion.over(image, window)?;
+        Ok(Self {
+            pooling,
+            input: [batch, image[0], image[1], channels],
+            output: [batch, down.output, across.output, channels],
+            window,
+            motion,
+            types: fields.required("types", two_types)?,
+            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
+        })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         let Self { pooling, window, motion, types: [source_type, output_type], .. } = *self;
         self.runs.begin(bench, self.bytes())?;
@@ -66,12 +110,6 @@ impl Case {
         )
     }
 
-    /// The image, the window, the strides and the padding.
-    fn sides(&self) -> [String; 4] {
-        [&self.input[1..3], &self.window, &self.motion.strides, &self.motion.padding.map(|pair| pair[0])]
-            .map(crossed)
-    }
-
     fn row(&self, outcome: &Outcome) -> Row {
         let ([image, window, strides, padding], mut row) = (self.sides(), Row::default());
         row.both("Kind", name_of(self.pooling, &KINDS)).both("BS", self.input[0]).both("Image", image);
@@ -85,54 +123,7 @@ impl Case {
     }
 }
 
-impl suite::Case for Case {
-    const BUILT_IN: &str = "\
-        max,     1, 112,   64, 3, 2, 1, f32:f32,   20
-        max,     8, 112,   64, 3, 2, 1, bf16:bf16, 20
-        average, 1,  56,  128, 2, 2, 0, f32:f32,   20
-        average, 8,   7, 2048, 7, 1, 0, f32:f32,   20";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["kind", "batch", "image", "channels", "window", "strides", "padding"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let (pooling, batch) =
-            (fields.required("kind", |text| one_of(text, &KINDS))?, fields.required("batch", positive)?);
-        let (image, channels) =
-            (fields.required("image", |text| sides(text, positive))?, fields.required("channels", positive)?);
-        let window = fields.required("window", |text| sides(text, positive))?;
-        let motion = Motion {
-            strides: fields.optional("strides", |text| sides(text, positive))?.unwrap_or(window),
-            padding: fields
-                .optional("padding", |text| sides(text, count))?
-                .unwrap_or([0; 2])
-                .map(|side| [side; 2]),
-            ..Motion::default()
-        };
-        let [down, across] = motion.over(image, window)?;
-        Ok(Self {
-            pooling,
-            input: [batch, image[0], image[1], channels],
-            output: [batch, down.output, across.output, channels],
-            window,
-            motion,
-            types: fields.required("types", two_types)?,
-            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
-        })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self { input: [batch, .., channels], runs, .. }, [image, window, strides, padding]) =
             (self, self.sides());

@@ -34,7 +34,37 @@ impl Case {
             .into_iter()
             .fold(0, usize::saturating_add)
     }
+}
 
+fn axis(text: &str) -> Parsed<isize> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    count(digits).map(|axis| sign * axis as isize).map_err(|_| "expected an axis, such as 0 or -1".into())
+}
+
+impl suite::Case for Case {
+    const BUILT_IN: &str = "\
+        512x768,     -1, f32:f32,   false, false, precise, 20
+        512x768,     -1, f32:f32,   false, false, native,  20
+        12x512x512,  -1, bf16:bf16, false, false, precise, 20
+        8x49152,     -1, f32:f32,   true,  false, precise, 20
+        1x21x128x128, 1, f32:f32,   false, false, precise, 20";
+
+    const COLUMNS: &[&str] = &["shape", "axis", "types", "log", "min", "accuracy", "iters"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        Ok(Self {
+            shape: fields.required("shape", shape)?,
+            axis: fields.required("axis", axis)?,
+            types: fields.required("types", two_types)?,
+            log: fields.optional("log", boolean)?.unwrap_or(false),
+            min: fields.optional("min", boolean)?.unwrap_or(false),
+            accuracy: fields.optional("accuracy", |text| one_of(text, &ACCURACIES))?.unwrap_or_default(),
+            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
+        })
+    }
+}
+
+impl suite::OneRow for Case {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         let Self { ref shape, axis, types: [source_type, output_type], log, min, accuracy, runs } = *self;
         runs.begin(bench, self.bytes())?;
@@ -69,46 +99,7 @@ impl Case {
     }
 }
 
-fn axis(text: &str) -> Parsed<isize> {
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
-    count(digits).map(|axis| sign * axis as isize).map_err(|_| "expected an axis, such as 0 or -1".into())
-}
-
-impl suite::Case for Case {
-    const BUILT_IN: &str = "\
-        512x768,     -1, f32:f32,   false, false, precise, 20
-        512x768,     -1, f32:f32,   false, false, native,  20
-        12x512x512,  -1, bf16:bf16, false, false, precise, 20
-        8x49152,     -1, f32:f32,   true,  false, precise, 20
-        1x21x128x128, 1, f32:f32,   false, false, precise, 20";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["shape", "axis", "types", "log", "min", "accuracy", "iters"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        Ok(Self {
-            shape: fields.required("shape", shape)?,
-            axis: fields.required("axis", axis)?,
-            types: fields.required("types", two_types)?,
-            log: fields.optional("log", boolean)?.unwrap_or(false),
-            min: fields.optional("min", boolean)?.unwrap_or(false),
-            accuracy: fields.optional("accuracy", |text| one_of(text, &ACCURACIES))?.unwrap_or_default(),
-            runs: Runs::parse(cli, fields.required("iters", positive)?, fields)?,
-        })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
-    }
-}
-
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self { axis, log, min, runs, .. }, accuracy) = (self, name_of(self.accuracy, &ACCURACIES));
         write!(

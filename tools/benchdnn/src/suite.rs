@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, Outcome};
 use crate::cli::Cli;
 use crate::fields::Fields;
 use crate::input::{self, Line};
@@ -25,10 +25,13 @@ pub enum Format {
     Flags,
 }
 
-/// One benchmark of one operator. It displays as a line of `--list`.
-pub trait Case: Display + Sized {
+/// One benchmark of one operator. It displays as the line that would run it, which `--list` prints.
+pub trait Case: Rows + Display + Sized {
     /// The lines that run when the user names none.
     const BUILT_IN: &str;
+
+    /// The names of the leading columns, where all lines have the same. Other operators override `columns`.
+    const COLUMNS: &[&str] = &[];
 
     const HAS_MODEL_FILES: bool = false;
 
@@ -48,14 +51,36 @@ pub trait Case: Display + Sized {
     }
 
     /// The names of the leading columns of a line that has these fields.
-    fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str>;
+    fn columns(_cli: &Cli, _format: Format, _fields: &[String]) -> Vec<&'static str> {
+        Self::COLUMNS.to_vec()
+    }
 
     fn parse(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<Self>;
+}
 
+/// How a case runs, and becomes rows of the report.
+pub trait Rows {
     /// A row with every column of this case's results, as wide as those will be.
     fn sample_row(&self) -> Row;
 
     fn run(&self, bench: &mut Bench) -> Result<Vec<Row>>;
+}
+
+/// A case that gives one row, as all do but a chain of matmuls.
+pub trait OneRow {
+    fn measure(&self, bench: &mut Bench) -> Result<Outcome>;
+
+    fn row(&self, outcome: &Outcome) -> Row;
+}
+
+impl<C: OneRow> Rows for C {
+    fn sample_row(&self) -> Row {
+        self.row(&Outcome::default())
+    }
+
+    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
+        Ok(vec![self.row(&self.measure(bench)?)])
+    }
 }
 
 pub fn run<C: Case>(cli: &Cli) -> Result<()> {

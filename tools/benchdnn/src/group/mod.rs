@@ -66,27 +66,6 @@ impl Case {
     fn activation_number(&self) -> usize {
         ACTIVATIONS.iter().position(|&(_, activation)| activation == self.activation).unwrap_or(0)
     }
-
-    fn row(&self, outcome: &Outcome) -> Row {
-        let (timing, types, mut row) = (&outcome.timing, joined(&self.types), Row::default());
-        let (gflops, least_ms) = (timing.giga_rate(self.operations()), timing.least.as_secs_f64() * 1e3);
-        row.show("Experts", self.experts).show("Rows", self.rows().sum::<usize>());
-        row.show("K", self.k).show("N", self.n).show("N down", self.n_down).show("Top k", self.top_k);
-        row.show("Gate", self.activation.map(|gate| format!("{gate:?}").to_lowercase()).unwrap_or_default());
-        row.show("Types", &types).show_time(timing).show("GFLOPS", format_args!("{gflops:7.1}"));
-
-        row.save("num_ops", self.experts).save("M", joined(&self.m)).save("K", self.k).save("N", self.n);
-        row.save("iters", self.iterations.timed).save("warmup", self.iterations.warmup).save("dtypes", types);
-        row.save("is_weights_const", u8::from(self.constant_weights)).save("moe_topk", self.top_k);
-        row.save("gated_act", self.activation_number()).save("N_down", self.n_down);
-        row.save("use_internal_alloc", u8::from(self.internal_alloc));
-        row.save_ms("wall_ms", timing.total_ms()).save_ms("sum_iter_ms", timing.total_ms());
-        row.save_ms("avg_ms", timing.mean_ms()).save_ms("min_ms", least_ms);
-        row.save("GFLOPS_avg", format_args!("{gflops:.2}"));
-        row.save("GFLOPS_peak", format_args!("{:.2}", self.operations() / least_ms / 1e6));
-        outcome.append_to(&mut row);
-        row
-    }
 }
 
 impl suite::Case for Case {
@@ -95,9 +74,7 @@ impl suite::Case for Case {
         16, 90:40:20:10:10:4:2, 2048, 1536, 10, bf16:bf16:bf16, true, , 2, 1, 2048
         16, 90:40:20:10:10:4:2, 2048, 1536, 10, bf16:s8:bf16,   true, , 2, 1, 2048, , , true, s8";
 
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["num_ops", "m", "k", "n", "iters"]
-    }
+    const COLUMNS: &[&str] = &["num_ops", "m", "k", "n", "iters"];
 
     fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
         let experts = fields.required("num_ops", positive)?;
@@ -142,18 +119,36 @@ impl suite::Case for Case {
         );
         Ok(case)
     }
+}
 
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
+impl suite::OneRow for Case {
+    fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
+        run::measure(self, bench)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&run::measure(self, bench)?)])
+    fn row(&self, outcome: &Outcome) -> Row {
+        let (timing, types, mut row) = (&outcome.timing, joined(&self.types), Row::default());
+        let (gflops, least_ms) = (timing.giga_rate(self.operations()), timing.least.as_secs_f64() * 1e3);
+        row.show("Experts", self.experts).show("Rows", self.rows().sum::<usize>());
+        row.show("K", self.k).show("N", self.n).show("N down", self.n_down).show("Top k", self.top_k);
+        row.show("Gate", self.activation.map(|gate| format!("{gate:?}").to_lowercase()).unwrap_or_default());
+        row.show("Types", &types).show_time(timing).show("GFLOPS", format_args!("{gflops:7.1}"));
+
+        row.save("num_ops", self.experts).save("M", joined(&self.m)).save("K", self.k).save("N", self.n);
+        row.save("iters", self.iterations.timed).save("warmup", self.iterations.warmup).save("dtypes", types);
+        row.save("is_weights_const", u8::from(self.constant_weights)).save("moe_topk", self.top_k);
+        row.save("gated_act", self.activation_number()).save("N_down", self.n_down);
+        row.save("use_internal_alloc", u8::from(self.internal_alloc));
+        row.save_ms("wall_ms", timing.total_ms()).save_ms("sum_iter_ms", timing.total_ms());
+        row.save_ms("avg_ms", timing.mean_ms()).save_ms("min_ms", least_ms);
+        row.save("GFLOPS_avg", format_args!("{gflops:.2}"));
+        row.save("GFLOPS_peak", format_args!("{:.2}", self.operations() / least_ms / 1e6));
+        outcome.append_to(&mut row);
+        row
     }
 }
 
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             experts,

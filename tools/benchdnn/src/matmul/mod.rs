@@ -60,7 +60,9 @@ impl suite::Case for Case {
             parse::model_line(cli, format, fields)
         }
     }
+}
 
+impl suite::Rows for Case {
     fn sample_row(&self) -> Row {
         row::rows(self, &vec![Outcome::default(); self.n.len()]).pop().unwrap_or_default()
     }

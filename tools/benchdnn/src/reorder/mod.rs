@@ -75,31 +75,6 @@ impl Case {
     fn bytes(&self) -> usize {
         self.from.bytes_for(self.elements()).saturating_add(self.to.bytes_for(self.elements()))
     }
-
-    fn row(&self, outcome: &Outcome) -> Row {
-        let ((batch, rows, cols), timing, mut row) = (self.shape, &outcome.timing, Row::default());
-        let granularity = name_of(self.granularity, &GRANULARITIES);
-        row.show("BS", batch)
-            .show("Rows", rows)
-            .show("Cols", cols)
-            .show("Types", format_args!("{}:{}", self.from, self.to));
-        row.show("Scales", granularity)
-            .show("Dynamic", self.is_dynamic)
-            .show_time(timing)
-            .show_bandwidth(timing, self.bytes());
-
-        row.save("Batch_size", batch)
-            .save("Rows", rows)
-            .save("Cols", cols)
-            .save("Iterations", self.iterations.timed);
-        row.save("Src_dtype", self.from).save("Dst_dtype", self.to).save("Algo", timing.kernel());
-        row.save("Scale_granularity", granularity).save("Group_size", self.group_size);
-        row.save("Dynamic_quant", u8::from(self.is_dynamic)).save("Num_threads", self.threads);
-        row.save("Warmup_iters", self.iterations.warmup);
-        row.save_ms("Total_time(ms)", timing.total_ms()).save_ms("Avg_time(ms)", timing.mean_ms());
-        outcome.append_to(&mut row);
-        row
-    }
 }
 
 impl suite::Case for Case {
@@ -111,9 +86,7 @@ impl suite::Case for Case {
         1, 2048, 2048, 20, f32,  u4,   DT, per_group_row,  128, true
         1, 2048, 2048, 20, s8,   f16,  DT, per_channel_col,  0, false";
 
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["batch", "rows", "cols", "iters"]
-    }
+    const COLUMNS: &[&str] = &["batch", "rows", "cols", "iters"];
 
     fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
         let batch = fields.required("batch", count)?.max(1);
@@ -144,22 +117,44 @@ impl suite::Case for Case {
             threads,
         })
     }
+}
 
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
+impl suite::OneRow for Case {
+    fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         ensure_memory(8.0 * self.bytes() as f64)?;
         bench.use_threads(self.threads)?;
         let timing = bench.time(self.iterations, &mut Call::new(self)?)?;
         let limit = bench.limit(Work::moving(self.bytes()), &timing)?;
-        Ok(vec![self.row(&Outcome { timing, limit, checked: (self.elements(), self.elements()) })])
+        Ok(Outcome { timing, limit, checked: (self.elements(), self.elements()) })
+    }
+
+    fn row(&self, outcome: &Outcome) -> Row {
+        let ((batch, rows, cols), timing, mut row) = (self.shape, &outcome.timing, Row::default());
+        let granularity = name_of(self.granularity, &GRANULARITIES);
+        row.show("BS", batch)
+            .show("Rows", rows)
+            .show("Cols", cols)
+            .show("Types", format_args!("{}:{}", self.from, self.to));
+        row.show("Scales", granularity)
+            .show("Dynamic", self.is_dynamic)
+            .show_time(timing)
+            .show_bandwidth(timing, self.bytes());
+
+        row.save("Batch_size", batch)
+            .save("Rows", rows)
+            .save("Cols", cols)
+            .save("Iterations", self.iterations.timed);
+        row.save("Src_dtype", self.from).save("Dst_dtype", self.to).save("Algo", timing.kernel());
+        row.save("Scale_granularity", granularity).save("Group_size", self.group_size);
+        row.save("Dynamic_quant", u8::from(self.is_dynamic)).save("Num_threads", self.threads);
+        row.save("Warmup_iters", self.iterations.warmup);
+        row.save_ms("Total_time(ms)", timing.total_ms()).save_ms("Avg_time(ms)", timing.mean_ms());
+        outcome.append_to(&mut row);
+        row
     }
 }
 
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { shape: (batch, rows, cols), iterations: Iterations { timed, warmup }, from, to, .. } =
             self;

@@ -28,6 +28,38 @@ impl Packing {
     fn bytes(&self) -> usize {
         self.data_type.bytes_for(self.k * self.n).saturating_mul(2)
     }
+}
+
+impl suite::Case for Packing {
+    const BUILT_IN: &str = "4096, 4096, 10, f32, aocl, false\n4096, 4096, 10, bf16, aocl, false\n4096, 4096, 10, s8, aocl, false";
+
+    const COLUMNS: &[&str] = &["rows", "cols", "iters"];
+
+    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
+        let (k, n) = (fields.required("rows", positive)?, fields.required("cols", positive)?);
+        let (timed, data_type) = (fields.required("iters", positive)?, fields.required("type", data_type)?);
+        fields.optional("kernel", kernel_name::own)?;
+        if fields.required("in-place", boolean)? {
+            warn("weights are not packed in place: the times are those of a copy");
+        }
+        Ok(Self { k, n, iterations: cli.iterations(timed, fields.optional("warmup", count)?), data_type })
+    }
+}
+
+impl suite::OneRow for Packing {
+    fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
+        ensure_memory(self.bytes() as f64)?;
+        let (rng, &Self { k, n, data_type, .. }) = (&mut Rng::with_seed(1), self);
+        let weights = match data_type {
+            DataType::Q8_0 | DataType::Q4_0 => Operand::random(rng, data_type, (1, n, k), 1.0)?.transposed(),
+            _ => Operand::random(rng, data_type, (1, k, n), 1.0)?,
+        };
+        let (probe, product) =
+            (Operand::random(rng, F32, (1, 1, k), 1.0)?, Output::poisoned(F32, (1, 1, n))?);
+        let timing = bench.time(self.iterations, &mut Call { weights, packed: None, probe, product })?;
+        let limit = bench.limit(Work::moving(self.bytes()), &timing)?;
+        Ok(Outcome { timing, limit, checked: (n, n) })
+    }
 
     fn row(&self, outcome: &Outcome) -> Row {
         let (timing, mut row) = (&outcome.timing, Row::default());
@@ -41,44 +73,7 @@ impl Packing {
     }
 }
 
-impl suite::Case for Packing {
-    const BUILT_IN: &str = "4096, 4096, 10, f32, aocl, false\n4096, 4096, 10, bf16, aocl, false\n4096, 4096, 10, s8, aocl, false";
-
-    fn columns(_: &Cli, _: Format, _: &[String]) -> Vec<&'static str> {
-        vec!["rows", "cols", "iters"]
-    }
-
-    fn parse(cli: &Cli, _: Format, fields: &mut Fields<'_>) -> Result<Self> {
-        let (k, n) = (fields.required("rows", positive)?, fields.required("cols", positive)?);
-        let (timed, data_type) = (fields.required("iters", positive)?, fields.required("type", data_type)?);
-        fields.optional("kernel", kernel_name::own)?;
-        if fields.required("in-place", boolean)? {
-            warn("weights are not packed in place: the times are those of a copy");
-        }
-        Ok(Self { k, n, iterations: cli.iterations(timed, fields.optional("warmup", count)?), data_type })
-    }
-
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
-    }
-
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        ensure_memory(self.bytes() as f64)?;
-        let (rng, &Self { k, n, data_type, .. }) = (&mut Rng::with_seed(1), self);
-        let weights = match data_type {
-            DataType::Q8_0 | DataType::Q4_0 => Operand::random(rng, data_type, (1, n, k), 1.0)?.transposed(),
-            _ => Operand::random(rng, data_type, (1, k, n), 1.0)?,
-        };
-        let (probe, product) =
-            (Operand::random(rng, F32, (1, 1, k), 1.0)?, Output::poisoned(F32, (1, 1, n))?);
-        let timing = bench.time(self.iterations, &mut Call { weights, packed: None, probe, product })?;
-        let limit = bench.limit(Work::moving(self.bytes()), &timing)?;
-        Ok(vec![self.row(&Outcome { timing, limit, checked: (n, n) })])
-    }
-}
-
 impl fmt::Display for Packing {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { k, n, iterations: Iterations { timed, warmup }, data_type } = self;
         write!(f, "{k}, {n}, {timed}, {data_type}, aocl, false, {warmup}")

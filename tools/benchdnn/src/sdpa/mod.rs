@@ -75,36 +75,6 @@ impl Case {
         let is_token_major = fields.optional("qkv_layout", |text| one_of(text, &LAYOUTS))?.unwrap_or(false);
         Ok(Self { data_type, causal, mask_axes, mask_type, scale, runs, output_type, is_token_major, ..self })
     }
-
-    fn row(&self, outcome: &Outcome) -> Row {
-        let (timing, layout, mut row) =
-            (&outcome.timing, name_of(self.is_token_major, &LAYOUTS), Row::default());
-        if let Some(model) = &self.model {
-            row.show("Model", model).save_text("Model_Name", model);
-        }
-        row.show("BS", self.batch)
-            .show("Heads", self.heads)
-            .show("Queries", self.queries)
-            .show("Keys", self.keys);
-        row.show("Size", self.size)
-            .show("Type", self.data_type)
-            .show("Layout", layout)
-            .show("Causal", self.causal.is_some());
-        row.show("Mask", if self.mask_axes > 0 { format!("{}d", self.mask_axes) } else { String::new() });
-        row.show_time(timing).show_rate(timing, self.operations());
-
-        row.save("Batch", self.batch).save("Num_Heads", self.heads).save("Seq_Len", self.queries);
-        row.save("KV_Seq_Len", self.keys).save("Head_Dim", self.size).save("QKV_DT", self.data_type);
-        row.save("QKV_Layout", layout).save("Is_Causal", u8::from(self.causal.is_some()));
-        row.save("Mask_Ndims", self.mask_axes).save("Mask_DT", or_none(self.mask_type));
-        row.save("Out_DT", or_none(self.output_type))
-            .save("Scale", self.scale)
-            .save("Num_Threads", self.runs.threads);
-        row.save("Iters", self.runs.iterations.timed).save("Warmup_Iters", self.runs.iterations.warmup);
-        row.save_ms("Total_time(ms)", timing.total_ms()).save_ms("Avg_time(ms)", timing.mean_ms());
-        outcome.append_to(&mut row);
-        row
-    }
 }
 
 fn or_none(data_type: Option<DataType>) -> String {
@@ -154,18 +124,45 @@ impl suite::Case for Case {
         let case = Self { model, ..Self::new(cli, sizes, if format == Format::BuiltIn { 10 } else { 100 }) };
         if format == Format::Full { case.with_settings(cli, fields) } else { Ok(case) }
     }
+}
 
-    fn sample_row(&self) -> Row {
-        self.row(&Outcome::default())
+impl suite::OneRow for Case {
+    fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
+        run::measure(self, bench)
     }
 
-    fn run(&self, bench: &mut Bench) -> Result<Vec<Row>> {
-        Ok(vec![self.row(&self.measure(bench)?)])
+    fn row(&self, outcome: &Outcome) -> Row {
+        let (timing, layout, mut row) =
+            (&outcome.timing, name_of(self.is_token_major, &LAYOUTS), Row::default());
+        if let Some(model) = &self.model {
+            row.show("Model", model).save_text("Model_Name", model);
+        }
+        row.show("BS", self.batch)
+            .show("Heads", self.heads)
+            .show("Queries", self.queries)
+            .show("Keys", self.keys);
+        row.show("Size", self.size)
+            .show("Type", self.data_type)
+            .show("Layout", layout)
+            .show("Causal", self.causal.is_some());
+        row.show("Mask", if self.mask_axes > 0 { format!("{}d", self.mask_axes) } else { String::new() });
+        row.show_time(timing).show_rate(timing, self.operations());
+
+        row.save("Batch", self.batch).save("Num_Heads", self.heads).save("Seq_Len", self.queries);
+        row.save("KV_Seq_Len", self.keys).save("Head_Dim", self.size).save("QKV_DT", self.data_type);
+        row.save("QKV_Layout", layout).save("Is_Causal", u8::from(self.causal.is_some()));
+        row.save("Mask_Ndims", self.mask_axes).save("Mask_DT", or_none(self.mask_type));
+        row.save("Out_DT", or_none(self.output_type))
+            .save("Scale", self.scale)
+            .save("Num_Threads", self.runs.threads);
+        row.save("Iters", self.runs.iterations.timed).save("Warmup_Iters", self.runs.iterations.warmup);
+        row.save_ms("Total_time(ms)", timing.total_ms()).save_ms("Avg_time(ms)", timing.mean_ms());
+        outcome.append_to(&mut row);
+        row
     }
 }
 
 impl fmt::Display for Case {
-    /// The line that would run this case.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { batch, heads, queries, keys, size, data_type, mask_axes, scale, .. } = self;
         let Runs { iterations: Iterations { timed, warmup }, threads } = self.runs;

@@ -31,75 +31,67 @@ impl Case {
     fn view<'a>(&self, operand: &'a Operand, shape: [usize; 4]) -> zendnnl::Result<Tensor<'a>> {
         operand.tensor(&self.order().map(|axis| shape[axis]))?.permuted(&self.order())
     }
+}
 
-    pub(super) fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
-        let Self { batch, heads, key_heads, queries, keys, size, data_type, causal, .. } = *self;
-        let seen = if causal == Some(Causal::TopLeft) { keys.min(queries) } else { keys };
-        if seen < keys {
-            bench.progress.clear();
-            eprintln!(
-                "note: as in ZenDNN, only {seen} of {keys} keys are seen; --causal_alignment=bottom_right shows all"
-            );
-        }
-        let (query_shape, key_shape) = ([batch, heads, queries, size], [batch, key_heads, keys, size]);
-        let mask_shape = &[batch, heads, queries, keys][4 - self.mask_axes..];
-        let bytes = |shape: &[usize]| data_type.bytes_for(flat(shape).2.saturating_mul(2));
-        let copies = bench.weight_copies(bytes(&key_shape));
-        let footprint = bytes(&key_shape).saturating_mul(copies);
-        self.runs
-            .begin(bench, footprint.saturating_add(bytes(&query_shape)).saturating_add(bytes(mask_shape)))?;
-
-        let rng = &mut Rng::with_seed(1);
-        let query = Operand::random(rng, data_type, flat(&query_shape), 3.0)?;
-        let [key, value] = [(); 2].map(|()| Operand::random(rng, data_type, flat(&key_shape), 1.0));
-        let mut caches = vec![[key?, value?]];
-        for _ in 1..copies {
-            caches.push([caches[0][0].try_clone()?, caches[0][1].try_clone()?]);
-        }
-        let mask = Operand::random(rng, self.mask_type.unwrap_or(DataType::F32), flat(mask_shape), 2.0)?;
-        let request = |copy: usize| {
-            zendnnl::Result::Ok(attention::Attention {
-                query: self.view(&query, query_shape)?,
-                key: self.view(&caches[copy][0], key_shape)?,
-                value: self.view(&caches[copy][1], key_shape)?,
-                mask: (self.mask_axes > 0).then_some(mask.tensor(mask_shape)?),
-                causal,
-                scale: (self.scale != 0.0).then_some(self.scale),
-                accuracy: Default::default(),
-            })
-        };
-
-        let bytes = bytes(&[batch, key_heads, seen, size]);
-        self.runs.measure(
-            bench,
-            Work {
-                operations: self.operations(),
-                arithmetic: Arithmetic::F32,
-                bytes,
-                footprint: bytes * copies,
-            },
-            [Output::poisoned(self.output_type.unwrap_or(data_type), flat(&query_shape))?],
-            |context, index, [output]| {
-                let attention::Attention { query, key, value, mask, scale, .. } = request(index % copies)?;
-                let call = mask.into_iter().fold(Attention::new(query, key, value), Attention::mask);
-                let call = scale
-                    .into_iter()
-                    .fold(causal.into_iter().fold(call, Attention::causal), Attention::scale);
-                call.run(
-                    context,
-                    output
-                        .tensor_mut(&self.order().map(|axis| query_shape[axis]))?
-                        .permuted(&self.order())?,
-                )
-            },
-            |_, [output]| {
-                let checked = zendnnl_reference::attention::verify(
-                    &request(0)?,
-                    &self.view(output, query_shape)?,
-                    CHECK_BUDGET,
-                )?;
-                Ok((checked, flat(&query_shape).2))
-            },
-        )
+pub fn measure(case: &Case, bench: &mut Bench) -> Result<Outcome> {
+    let Case { batch, heads, key_heads, queries, keys, size, data_type, causal, .. } = *case;
+    let seen = if causal == Some(Causal::TopLeft) { keys.min(queries) } else { keys };
+    if seen < keys {
+        bench.progress.clear();
+        eprintln!(
+            "note: as in ZenDNN, only {seen} of {keys} keys are seen; --causal_alignment=bottom_right shows all"
+        );
     }
+    let (query_shape, key_shape) = ([batch, heads, queries, size], [batch, key_heads, keys, size]);
+    let mask_shape = &[batch, heads, queries, keys][4 - case.mask_axes..];
+    let bytes = |shape: &[usize]| data_type.bytes_for(flat(shape).2.saturating_mul(2));
+    let copies = bench.weight_copies(bytes(&key_shape));
+    let footprint = bytes(&key_shape).saturating_mul(copies);
+    case.runs
+        .begin(bench, footprint.saturating_add(bytes(&query_shape)).saturating_add(bytes(mask_shape)))?;
+
+    let rng = &mut Rng::with_seed(1);
+    let query = Operand::random(rng, data_type, flat(&query_shape), 3.0)?;
+    let [key, value] = [(); 2].map(|()| Operand::random(rng, data_type, flat(&key_shape), 1.0));
+    let mut caches = vec![[key?, value?]];
+    for _ in 1..copies {
+        caches.push([caches[0][0].try_clone()?, caches[0][1].try_clone()?]);
+    }
+    let mask = Operand::random(rng, case.mask_type.unwrap_or(DataType::F32), flat(mask_shape), 2.0)?;
+    let request = |copy: usize| {
+        zendnnl::Result::Ok(attention::Attention {
+            query: case.view(&query, query_shape)?,
+            key: case.view(&caches[copy][0], key_shape)?,
+            value: case.view(&caches[copy][1], key_shape)?,
+            mask: (case.mask_axes > 0).then_some(mask.tensor(mask_shape)?),
+            causal,
+            scale: (case.scale != 0.0).then_some(case.scale),
+            accuracy: Default::default(),
+        })
+    };
+
+    let bytes = bytes(&[batch, key_heads, seen, size]);
+    case.runs.measure(
+        bench,
+        Work { operations: case.operations(), arithmetic: Arithmetic::F32, bytes, footprint: bytes * copies },
+        [Output::poisoned(case.output_type.unwrap_or(data_type), flat(&query_shape))?],
+        |context, index, [output]| {
+            let attention::Attention { query, key, value, mask, scale, .. } = request(index % copies)?;
+            let call = mask.into_iter().fold(Attention::new(query, key, value), Attention::mask);
+            let call =
+                scale.into_iter().fold(causal.into_iter().fold(call, Attention::causal), Attention::scale);
+            call.run(
+                context,
+                output.tensor_mut(&case.order().map(|axis| query_shape[axis]))?.permuted(&case.order())?,
+            )
+        },
+        |_, [output]| {
+            let checked = zendnnl_reference::attention::verify(
+                &request(0)?,
+                &case.view(output, query_shape)?,
+                CHECK_BUDGET,
+            )?;
+            Ok((checked, flat(&query_shape).2))
+        },
+    )
 }
