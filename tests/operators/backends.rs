@@ -118,6 +118,10 @@ fn one_that_the_build_lacks_is_refused_by_name() {
 }
 
 #[test]
+#[cfg_attr(
+    not(any(feature = "onednn", feature = "amdblis", feature = "libxsmm", feature = "aocldlp")),
+    ignore = "the build has no back end with matmul"
+)]
 fn each_takes_dense_f32_products_in_every_form() {
     for context in named(MATMUL) {
         for shape in
@@ -134,6 +138,7 @@ fn each_takes_dense_f32_products_in_every_form() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "aocldlp"), ignore = "the build has no aocldlp")]
 fn aocldlp_takes_bf16_too_and_long_sums_in_every_layout() {
     for context in named(&[AoclDlp]) {
         // Sums of over 1024 come in parts, and a side of 385 ends in a block of one column or row.
@@ -150,6 +155,7 @@ fn aocldlp_takes_bf16_too_and_long_sums_in_every_layout() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "onednn"), ignore = "the build has no onednn")]
 fn onednn_takes_dense_f32_images_and_scores() {
     for context in named(&[OneDnn]) {
         let (input, motion) =
@@ -192,6 +198,7 @@ fn onednn_takes_dense_f32_images_and_scores() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "fbgemm"), ignore = "the build has no fbgemm")]
 fn fbgemm_takes_dense_f32_bags() {
     for context in named(&[Fbgemm]) {
         let (table, mut output) =
@@ -207,6 +214,16 @@ fn fbgemm_takes_dense_f32_bags() {
 }
 
 #[test]
+#[cfg_attr(
+    not(any(
+        feature = "onednn",
+        feature = "amdblis",
+        feature = "libxsmm",
+        feature = "fbgemm",
+        feature = "aocldlp"
+    )),
+    ignore = "the build has no back end"
+)]
 fn a_named_one_declines_what_it_would_get_wrong_and_nothing_runs_in_its_place() {
     for context in named(MATMUL) {
         let (a, b, mut sum) =
