@@ -26,10 +26,8 @@ def version_problems(package: Package) -> Iterator[str]:
         ("MODULE.bazel", rf'versions = \["{rust}\.'),
         ("third_party/pins.txt", rf"\nrust={rust}\."),
         ("third_party/pins.txt", rf"\nbazel={re.escape(Path('.bazelversion').read_text().strip())}\n"),
+        # MODULE.bazel can load nothing, so it repeats the version.
         ("MODULE.bazel", rf'\n    version = "{version}"'),
-        ("tools/install/lib/cmake/zendnnl/zendnnl-config-version.cmake", rf"VERSION {version}\)"),
-        ("tools/install/zendnnl.pc.in", rf"Version: {version}\n"),
-        ("tools/install/zendnnl_archive.pc.in", rf"Version: {version}\n"),
     ]:
         if not re.search(pattern, Path(name).read_text()):
             yield f"{name} has nothing like {pattern}"

@@ -1,6 +1,7 @@
-"""A file that tells another build system what to link."""
+"""A file that tells another build system what to link, and which release that is."""
 
 load("//third_party:rules.bzl", "InjectedInfo")
+load("//third_party/crates:table.bzl", "VERSION")
 load(":abi.bzl", "ABI_VERSION")
 
 def _escaped(text, specials):
@@ -13,6 +14,7 @@ def _link_file(ctx):
         "@CMAKE_FLAGS@": "".join([_escaped(flag, "\\\"$") + ";" for flag in flags]),
         "@NAME@": ctx.attr._name[platform_common.TemplateVariableInfo].variables["LIBRARY_NAME"],
         "@PKG_CONFIG_FLAGS@": "".join([_escaped(flag, "\\\"'# ") + " " for flag in flags]),
+        "@VERSION@": VERSION,
     })
 
 link_file = rule(

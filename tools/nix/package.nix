@@ -40,15 +40,16 @@ stdenv.mkDerivation {
 
   installPhase = ''
     runHook preInstall
-    mkdir -p $out/lib/pkgconfig
+    mkdir -p $out/lib/{cmake/zendnnl,pkgconfig}
     cp -r zendnnl/capi/include tools/install/lib $out
     cp libzendnnl_archive.a libzendnnl.so.${abi} $out/lib
     ln -s libzendnnl.so.${abi} $out/lib/libzendnnl.so
     for name in ${toString backends}; do
       printf '#undef ZENDNNL_DEPENDS_%s\n#define ZENDNNL_DEPENDS_%s 0\n' ''${name^^} ''${name^^}
     done >$out/include/zendnnl_config.h
-    for file in cmake/zendnnl/zendnnl-config.cmake pkgconfig/zendnnl{,_archive}.pc; do
-      sed 's/@NAME@/zendnnl/g; s/@ABI_VERSION@/${abi}/g; s/@[A-Z_]*_FLAGS@//' tools/install/''${file##*/}.in >$out/lib/$file
+    for file in cmake/zendnnl/zendnnl-config{,-version}.cmake pkgconfig/zendnnl{,_archive}.pc; do
+      sed 's/@NAME@/zendnnl/g; s/@VERSION@/${package.version}/g; s/@ABI_VERSION@/${abi}/g; s/@[A-Z_]*_FLAGS@//' \
+        tools/install/''${file##*/}.in >$out/lib/$file
     done
     runHook postInstall
   '';
