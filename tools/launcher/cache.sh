@@ -33,6 +33,9 @@ missing_commands() {
   echo "${missing[*]}"
 }
 
+# check_may_fetch WHAT: whatever needs the network calls this first.
+check_may_fetch() { [[ -z ${ZENDNNL_NO_FETCH:-} ]] || die "ZENDNNL_NO_FETCH is set, but $1 has yet to be fetched"; }
+
 is_ready() { [[ -e $1/.ready ]]; }
 
 # ensure FOLDER TITLE FUNCTION [ARGUMENT...]: has `FUNCTION FOLDER ARGUMENT...` fill FOLDER, unless it is ready.
@@ -41,7 +44,6 @@ is_ready() { [[ -e $1/.ready ]]; }
 ensure() {
   local folder=$1 title=$2 fill=$3
   is_ready "$folder" && return
-  [[ -z ${ZENDNNL_NO_FETCH:-} || $fill == lay_out_* ]] || die "ZENDNNL_NO_FETCH is set, but $folder has yet to be fetched"
   mkdir -p "$cache"
   (
     if ! flock --nonblock 9; then
@@ -62,6 +64,7 @@ conda_folder() { echo "$cache/$1-$(pins "$1" | digest)"; }
 # install_conda_packages FOLDER SECTION: exactly those files, with no solver. micromamba checks each hash.
 install_conda_packages() {
   local channel downloads=$cache/downloads
+  check_may_fetch "$1"
   channel=$(CONDA_CHANNELS=conda-forge micromamba info --json | grep -oP -m1 '"\K[^"]*conda-forge(?=/noarch")') ||
     die "micromamba's settings give no address for conda-forge"
   # A killed micromamba leaves half-unpacked packages that it would trust, so it always starts empty.

@@ -12,6 +12,7 @@ pinned_cargo() {
 
 # fetch_crates FOLDER TOOLS: into cargo's cache, where Bazel has cargo look first.
 fetch_crates() {
+  check_may_fetch "$1"
   mkdir "$1"
   pinned_cargo "$2" fetch --quiet --locked --manifest-path "$root/Cargo.toml"
   # rules_rust would download this one itself, for its process wrapper, and it knows the checksum.
@@ -32,6 +33,7 @@ add_to_repository_cache() {
 
 # build_generator FOLDER TOOLS DEBS: rules_rust would download this program, cargo-bazel.
 build_generator() {
+  check_may_fetch "$1"
   pinned_cargo "$2" build --quiet --locked --bin cargo-bazel --config profile.dev.debug=false \
     --config profile.dev.incremental=false --target-dir "$1/target" \
     --manifest-path "$3/usr/share/bazel/rules/rust/crate_universe/Cargo.toml"
@@ -42,6 +44,7 @@ build_generator() {
 # fetch_other_crates FOLDER TOOLS MANIFEST
 fetch_other_crates() {
   local index
+  check_may_fetch "$1"
   mkdir "$1"
   pinned_cargo "$2" fetch --quiet --locked --manifest-path "$3"
   # Cargo 1.85 renamed its index folder, and this cargo-bazel looks for the old name.

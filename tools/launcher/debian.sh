@@ -60,6 +60,7 @@ use_debian_packages() {
 # unpack_debian_packages FOLDER SECTION
 unpack_debian_packages() {
   local folder=$1 state=$1/apt suite name version sha256 offered found
+  check_may_fetch "$folder"
   suite=$(pinned_suite "$2")
   read_debian_index "$state" deb "$suite"
 

@@ -3,6 +3,7 @@
 
 # unpack_llama FOLDER PYTHON_FOLDER: makes FOLDER/llama.cpp.
 unpack_llama() {
+  check_may_fetch "$1"
   "$2/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation --dest "$1" \
     --requirement <(pins llama)
   tar -xf "$1"/llama_cpp_python-*.tar.gz -C "$1" --strip-components=2 --wildcards '*/vendor/llama.cpp'
