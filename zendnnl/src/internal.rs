@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_kernels::{Machine, gemm};
-pub use zendnnl_runtime::{available_memory, cpu_name};
+pub use zendnnl_runtime::address_space_left;
 
 pub use crate::config::MAX_THREADS;
 pub use crate::ops::Op;

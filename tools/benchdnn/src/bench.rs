@@ -9,6 +9,7 @@ use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
 
 use crate::cli::{CacheMode, Cli, Iterations};
 use crate::counters::{Counters, Counts};
+use crate::memory::available_memory;
 use crate::progress::Progress;
 use crate::report::Row;
 use crate::warning::warn;
@@ -312,7 +313,7 @@ impl Outcome {
 
 /// Refuses a case whose operands would push the machine into swapping, or have the process killed.
 pub fn ensure_memory(bytes: f64) -> Result<()> {
-    let available = zendnnl::internal::available_memory().map_or(f64::MAX, |bytes| bytes as f64);
+    let available = available_memory().map_or(f64::MAX, |bytes| bytes as f64);
     let [needed, available] = [bytes, available].map(|bytes| bytes / f64::from(1 << 30));
     ensure!(
         needed <= available,

@@ -4,10 +4,11 @@ use std::env::consts::{ARCH, OS};
 use std::io::Write;
 
 use anyhow::Result;
-use zendnnl::internal::{Op, cpu_name, machine};
+use zendnnl::internal::{Op, machine};
 use zendnnl::{Backend, Config, Context, Isa};
 
 use crate::cli::Cli;
+use crate::cpu_name::cpu_name;
 
 pub fn print(cli: &Cli) -> Result<()> {
     let context = Context::with_config(cli.config()?)?;

@@ -17,6 +17,4 @@ pub use buffer::{AlignedBuffer, Lifetime};
 pub use cpu_core::{Core, Design};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;
-pub use os::{
-    Affinity, available_memory, cpu_name, lost_threads_in_fork, watch_forks, write_to_standard_error,
-};
+pub use os::{Affinity, address_space_left, lost_threads_in_fork, watch_forks, write_to_standard_error};

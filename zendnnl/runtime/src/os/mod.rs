@@ -1,15 +1,13 @@
 //! What is particular to an operating system.
 
+#[cfg(not(target_arch = "x86_64"))]
 mod cpu_info;
-mod memory;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "other.rs")]
 mod system;
 
-pub use cpu_info::cpu_name;
 #[cfg(not(target_arch = "x86_64"))]
 pub use cpu_info::data_cache;
-pub use memory::available_memory;
 pub use system::*;
 
 /// The size of a huge page, where pages have 4 KiB.

@@ -69,6 +69,7 @@ impl Mapping {
 
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
+/// No limit is known here.
 pub fn address_space_left() -> Option<usize> {
     None
 }

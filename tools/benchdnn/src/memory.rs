@@ -2,31 +2,31 @@
 
 use std::path::Path;
 
-use super::address_space_left;
+use procfs_core::process::Status;
+use procfs_core::{FromRead, Meminfo, ProcessCGroup, ProcessCGroups};
+use zendnnl::internal::address_space_left;
 
 /// The bytes that this process could take now without swapping or passing a limit, if that is known.
 /// The kernel would also give up the pages of mapped files, but they may be a model that is in use.
 pub fn available_memory() -> Option<usize> {
-    let read = |path: &Path| std::fs::read_to_string(path).ok();
-    let kib =
-        |path: &str, name: &str| Some(number_after(name, &read(Path::new(path))?)?.saturating_mul(1024));
-    let in_system = kib("/proc/meminfo", "MemAvailable:")?;
-    let mapped = kib("/proc/self/status", "RssFile:").unwrap_or(0);
-    let memberships = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
-    let in_cgroups = left_in_cgroups(&memberships, |file| read(&Path::new("/sys/fs/cgroup").join(file)))
-        .unwrap_or(usize::MAX);
+    let in_system = Meminfo::from_file("/proc/meminfo").ok()?.mem_available? as usize;
+    let mapped_kib = Status::from_file("/proc/self/status").ok().and_then(|status| status.rssfile);
+    let mapped = (mapped_kib.unwrap_or(0) as usize).saturating_mul(1024);
+    let memberships = ProcessCGroups::from_file("/proc/self/cgroup").map(|all| all.0).unwrap_or_default();
+    let read = |file: &Path| std::fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)).ok();
+    let in_cgroups = left_in_cgroups(&memberships, read).unwrap_or(usize::MAX);
     Some(in_cgroups.min(in_system).saturating_sub(mapped).min(address_space_left().unwrap_or(usize::MAX)))
 }
 
 /// The least that is left under the memory limits of the cgroups in `memberships`, and of those above them.
-fn left_in_cgroups(memberships: &str, read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
-    let in_hierarchy = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+/// The sysinfo crate reads neither `memory.high` nor any cgroup below the root.
+fn left_in_cgroups(memberships: &[ProcessCGroup], read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
+    let in_hierarchy = |ProcessCGroup { controllers, pathname, .. }: &ProcessCGroup| {
         // For v2 and v1: the folder, the limits, and the lines of `memory.stat` for what cannot be dropped.
         // Past `memory.high` the kernel throttles a process. It counts shared memory among the files.
-        let (folder, limits, used): (_, &[_], _) = match controllers {
-            "" => ("", &["memory.max", "memory.high"], ["anon ", "shmem "]),
-            _ if controllers.split(',').any(|name| name == "memory") => {
+        let (folder, limits, used): (_, &[_], _) = match controllers[..] {
+            [] => ("", &["memory.max", "memory.high"], ["anon ", "shmem "]),
+            _ if controllers.iter().any(|name| name == "memory") => {
                 ("memory", &["memory.limit_in_bytes"], ["total_rss ", "total_shmem "])
             }
             _ => return None,
@@ -38,9 +38,9 @@ fn left_in_cgroups(memberships: &str, read: impl Fn(&Path) -> Option<String>) ->
             let used = used.iter().filter_map(|name| number(name, "memory.stat"));
             Some(used.fold(limit, usize::saturating_sub))
         };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(in_group).min()
+        Path::new(pathname.trim_start_matches('/')).ancestors().filter_map(in_group).min()
     };
-    memberships.lines().filter_map(in_hierarchy).min()
+    memberships.iter().filter_map(in_hierarchy).min()
 }
 
 /// The number that follows a name at the start of a line.
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     fn left(memberships: &str, files: &[(&str, &str)]) -> Option<usize> {
-        left_in_cgroups(memberships, |path| {
+        left_in_cgroups(&ProcessCGroups::from_read(memberships.as_bytes()).unwrap().0, |path| {
             Some(files.iter().find(|file| path == Path::new(file.0))?.1.into())
         })
     }
