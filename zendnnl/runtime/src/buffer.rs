@@ -3,10 +3,11 @@
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
 
+use memmap2::{MmapMut, MmapRaw};
 use zendnnl_base::Result;
 use zendnnl_base::error::out_of_memory;
 
-use crate::os::{self, Mapping};
+use crate::os;
 
 const ALIGNMENT: usize = 64;
 /// A smaller buffer is not worth pages of its own.
@@ -28,7 +29,7 @@ pub struct AlignedBuffer {
     start: NonNull<u8>,
     layout: Layout,
     /// Unless it comes from the allocator.
-    mapping: Option<Mapping>,
+    mapping: Option<MmapRaw>,
 }
 
 // SAFETY: the buffer owns its memory, and hands out only raw pointers to it.
@@ -52,16 +53,13 @@ impl AlignedBuffer {
 
     /// One with pages of its own, on a system that can give those.
     pub(crate) fn mapped(bytes: usize) -> Option<Self> {
-        if !Mapping::IS_SUPPORTED {
+        if !cfg!(any(unix, windows)) {
             return Self::allocated(bytes);
         }
         let layout = layout_of(bytes)?;
-        let mapping = Mapping::new(Self::span(bytes))?;
-        Self::at(
-            mapping.start.wrapping_add(mapping.start.align_offset(layout.align())),
-            layout,
-            Some(mapping),
-        )
+        let mapping = MmapRaw::from(MmapMut::map_anon(Self::span(bytes)).ok()?);
+        let start = mapping.as_mut_ptr();
+        Self::at(start.wrapping_add(start.align_offset(layout.align())), layout, Some(mapping))
     }
 
     /// The address space that a mapped buffer takes, with the slack that aligns it.
@@ -75,7 +73,7 @@ impl AlignedBuffer {
         Self::at(unsafe { alloc(layout) }, layout, None)
     }
 
-    fn at(start: *mut u8, layout: Layout, mapping: Option<Mapping>) -> Option<Self> {
+    fn at(start: *mut u8, layout: Layout, mapping: Option<MmapRaw>) -> Option<Self> {
         let start = NonNull::new(start)?;
         os::prefer_huge_pages(start.as_ptr(), layout.size());
         Some(Self { start, layout, mapping })
@@ -103,6 +101,29 @@ impl Drop for AlignedBuffer {
         if self.mapping.is_none() {
             // SAFETY: it was allocated with this layout.
             unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapped_buffer_is_aligned_and_lies_within_its_pages() {
+        let huge = os::HUGE_PAGE;
+        for (bytes, alignment) in [(0, ALIGNMENT), (huge - 1, ALIGNMENT), (huge, huge), (huge + 1, huge)] {
+            let buffer = AlignedBuffer::mapped(bytes).unwrap();
+            let pages = buffer.mapping.as_ref().unwrap();
+            assert!(buffer.start().addr().is_multiple_of(alignment) && buffer.size() >= bytes);
+            assert!(buffer.start().addr() - pages.as_ptr().addr() + buffer.size() <= pages.len());
+        }
+    }
+
+    #[test]
+    fn more_than_the_address_space_is_an_error() {
+        for bytes in [1 << 62, usize::MAX] {
+            assert!(AlignedBuffer::with_lifetime(bytes, "a test", Lifetime::Lasting).is_err());
         }
     }
 }

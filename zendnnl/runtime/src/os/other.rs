@@ -54,19 +54,6 @@ impl<T: Default + 'static> PerThread<T> {
     }
 }
 
-#[derive(Debug)]
-pub struct Mapping {
-    pub start: *mut u8,
-}
-
-impl Mapping {
-    pub const IS_SUPPORTED: bool = false;
-
-    pub fn new(_bytes: usize) -> Option<Self> {
-        None
-    }
-}
-
 pub fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
 /// No limit is known here.

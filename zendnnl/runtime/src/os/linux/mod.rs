@@ -14,7 +14,7 @@ use std::os::fd::FromRawFd;
 
 pub use cpus::Cpus;
 pub use fork::{lost_threads_in_fork, watch_forks};
-pub use pages::{Mapping, address_space_left, prefer_huge_pages};
+pub use pages::{address_space_left, prefer_huge_pages};
 pub use per_thread::PerThread;
 pub use thread::Thread;
 

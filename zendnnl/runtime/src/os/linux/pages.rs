@@ -1,33 +1,8 @@
-//! The address space: mapping pages, and the limits on that.
+//! The address space: the size of its pages, and its limits.
 
 use std::io::Read;
 
 use crate::os::HUGE_PAGE;
-
-/// Pages straight from the system, to which they go back.
-#[derive(Debug)]
-pub struct Mapping {
-    pub start: *mut u8,
-    bytes: usize,
-}
-
-impl Mapping {
-    pub const IS_SUPPORTED: bool = true;
-
-    pub fn new(bytes: usize) -> Option<Self> {
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the system chooses addresses that are not in use.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
-        (start != libc::MAP_FAILED).then(|| Self { start: start.cast(), bytes })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the pages are its own.
-        unsafe { libc::munmap(self.start.cast(), self.bytes) };
-    }
-}
 
 /// Asks for huge pages behind the part of a range that whole ones would cover, so that no memory
 /// is wasted. Streaming weights through small pages misses the TLB every 4 KiB.
