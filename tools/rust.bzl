@@ -4,6 +4,19 @@ load("@rules_rust//rust:defs.bzl", "rust_binary", "rust_library", "rust_shared_l
 load("//third_party/crates:crate.bzl", "crate_attributes")
 load("//third_party/crates:table.bzl", "PACKAGES", "VERSION")
 
+KERNEL_FLAGS = [
+    # Unoptimised kernels are too slow even for debugging.
+    "-Copt-level=3",
+    # A symbol then names its instruction set, arithmetic and tile, for profilers and for tools/vectorization.
+    "-Csymbol-mangling-version=v0",
+]
+
+# For code that checks results, and is never timed.
+QUICK_TO_COMPILE = [
+    "-Copt-level=1",
+    "-Clto=off",
+]
+
 def _attributes(attributes, dev = False):
     package = PACKAGES[native.package_name()]
     result = {"edition": "2024", "rustc_env_files": ["//third_party/crates:rust_version"], "version": VERSION} | attributes
@@ -27,6 +40,25 @@ def zendnnl_library(name, **attributes):
     attributes.setdefault("visibility", ["//:__subpackages__"])
     rust_library(name = name, **_optimized(_attributes(attributes)))
 
+def zendnnl_checked_library(name, deps, checked_deps = [], rustc_flags = [], **attributes):
+    """A library, and a twin `NAME_checked` for tests, whose spans and scratch memory check every access.
+
+    Args:
+      name: as for `zendnnl_library`.
+      deps: what both link.
+      checked_deps: libraries that have such twins themselves. The twin links those.
+      rustc_flags: for both.
+      **attributes: for both.
+    """
+    attributes.setdefault("crate_name", "zendnnl_" + name)
+    zendnnl_library(name, deps = deps + checked_deps, rustc_flags = rustc_flags, **attributes)
+    zendnnl_library(
+        name + "_checked",
+        deps = deps + ["{}:{}_checked".format(label, label.split("/")[-1]) for label in checked_deps],
+        rustc_flags = rustc_flags + QUICK_TO_COMPILE + ["-Cdebug-assertions=on"],
+        **(attributes | {"tags": ["manual"], "testonly": True, "visibility": ["//:__subpackages__"]})
+    )
+
 def zendnnl_static_library(name, **attributes):
     """A library for C++ to link."""
     rust_static_library(name = name, **_optimized(_attributes(attributes)))
@@ -42,4 +74,4 @@ def zendnnl_binary(name, dev = False, **attributes):
 def zendnnl_test(name, rustc_flags = [], **attributes):
     """A test, with debug assertions. The unit tests of a `crate` compile that crate with them too."""
     attributes.setdefault("visibility", ["//tests:__pkg__"])
-    rust_test(name = name, rustc_flags = ["-Cdebug-assertions=on"] + rustc_flags, **_attributes(attributes, dev = True))
+    rust_test(name = name, rustc_flags = QUICK_TO_COMPILE + ["-Cdebug-assertions=on"] + rustc_flags, **_attributes(attributes, dev = True))

@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-# Every level as machine code, each on a CPU that has no better one.
+# Every ISA as machine code, each on a CPU that has no better one.
 
 tests/emulated/run

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
-# Q8_0 and Q4_0 against blocks that the gguf package makes and dequantises.
+# GGML's formats against blocks that the gguf package makes and dequantises.
 
 python=$(python_folder gguf)
 ensure "$python" "installing gguf from PyPI" install_python_packages gguf

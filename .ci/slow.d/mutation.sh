@@ -3,7 +3,7 @@
 
 copy_checkout "$work"
 cd "$work" || exit
-kernel=zendnnl/kernels/src/gemm/micro.rs
+kernel=zendnnl/kernels/ukernel/src/tile/k_loop.rs
 sed -i 's/in 0\.\.steps % /in 1..steps % /' "$kernel"
 cmp -s "$kernel" "$root/$kernel" && die "the mutation no longer applies to $kernel"
 

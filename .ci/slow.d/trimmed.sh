@@ -30,5 +30,5 @@ done
 # An operator that the library names otherwise than the flag does would stay in.
 tools/zendnnl_build.sh --benchdnn --ops softmax --chip-extension x86_64 --install-prefix "$work/least"
 "$work/least/benchdnn/benchdnn" --info >"$work/info"
-expect passes "" grep -x "Usable levels: portable" "$work/info"
+expect passes "" grep -x "Usable ISAs:   portable" "$work/info"
 expect passes "" grep -x "Operators: *softmax" "$work/info"

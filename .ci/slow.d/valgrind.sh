@@ -14,7 +14,7 @@ memcheck() {
 
 memcheck //zendnnl/simd:conformance --quiet
 memcheck //zendnnl/capi:capi_test --quiet
-memcheck //zendnnl/kernels:kernels_test --quiet lane_model size_of_the_caches
+memcheck //zendnnl/kernels/gemm:gemm_test --quiet lane_model size_of_the_caches
 memcheck //tests:operators --quiet "${large_tests[@]/#/--skip=}"
 # valgrind has no flush-to-zero mode.
 memcheck //tests:host --quiet --skip=floating_point_mode

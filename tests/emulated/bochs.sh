@@ -18,7 +18,7 @@ under_bochs() {
   cp -a "$1"/{conformance,host,lib,lib64,operators,probe} "$debs/usr/bin/busybox" "$machine/root"
   {
     printf '%s\n' '#!/busybox sh' '/busybox mount -t proc proc /proc' 'export LD_LIBRARY_PATH=/lib64' \
-      "export ZENDNNL_TEST_LEVELS=$ZENDNNL_TEST_LEVELS ZENDNNL_TEST_ONE_IN=$ZENDNNL_TEST_ONE_IN" "${@:3}"
+      "export ZENDNNL_TEST_ISAS=$ZENDNNL_TEST_ISAS ZENDNNL_TEST_ONE_IN=$ZENDNNL_TEST_ONE_IN" "${@:3}"
     # The serial line drains, and then the reboot is a triple fault, at which Bochs stops.
     printf '/busybox %s\n' 'sleep 1' 'reboot -f'
   } >"$machine/root/init"

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use zendnnl_capi::Settings;
+use zendnnl_settings::Settings;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // No variable can hold a zero. So zeros part the file from the variables, which come in the order of asking.
@@ -21,7 +21,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Some(OsString::from_vec(parts[asked.get() % parts.len()].to_vec()))
     });
 
-    assert!(settings.log_levels.iter().all(|level| (0..=4).contains(level)));
     assert!(
         [settings.threads, settings.openmp_threads].iter().flatten().all(|count| (1..=4096).contains(count))
     );

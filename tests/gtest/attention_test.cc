@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Attention = OnEveryLevel;
+using Attention = OnEveryIsa;
 
 TEST_P(Attention, ACausalMaskIsAlignedAsAsked) {
   // All scores are equal, so a query gives the mean of the values that it sees: none, one, two or three.
@@ -67,7 +67,7 @@ TEST_P(Attention, AnErrorCrossesTheBridge) {
                       [&] { bridge::attention(context(), {query, cache, cache, {}, "", 0}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Attention, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Attention, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

@@ -7,7 +7,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Compare = OnEveryLevel;
+using Compare = OnEveryIsa;
 
 TEST_P(Compare, EachStatisticIsAsDefined) {
   for (const size_t width : kWidths) {
@@ -29,7 +29,7 @@ TEST_P(Compare, AnErrorCrossesTheBridge) {
       Refuses("invalid actual[1]:", output, [&] { bridge::compare(context(), ones, odd, 0, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Compare, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Compare, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

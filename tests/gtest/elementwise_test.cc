@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Elementwise = OnEveryLevel;
+using Elementwise = OnEveryIsa;
 
 TEST_P(Elementwise, IdsTakeTheParametersThatOneDnnGivesThem) {
   // At x = -0.5, or 4 where that is outside the domain, with an alpha of 0.25 and a beta of 2.
@@ -64,7 +64,7 @@ TEST_P(Elementwise, AnErrorCrossesTheBridge) {
                       [&] { bridge::binary(context(), ZENDNNL_BINARY_ADD, {}, three, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Elementwise, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Elementwise, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

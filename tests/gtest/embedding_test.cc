@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Embedding = OnEveryLevel;
+using Embedding = OnEveryIsa;
 
 constexpr size_t kRows = 9, kWidth = 21;
 constexpr int64_t kIndices[] = {4, 2, 8, 0, 2, 7, 1};
@@ -88,7 +88,7 @@ TEST_P(Embedding, AnErrorCrossesTheBridge) {
                       [&] { bridge::lookup(context(), {table, "", SliceOf(kIndices), {}, -1}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Embedding, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Embedding, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

@@ -62,19 +62,19 @@ testing::AssertionResult Refuses(const std::string& cause, const Array& output,
   return testing::AssertionFailure() << "nothing was thrown";
 }
 
-std::vector<Level> Levels() {
-  std::vector<Level> levels;
+std::vector<Setup> Setups() {
+  std::vector<Setup> setups;
   for (const rust::String& isa : bridge::isa_names()) {
-    for (const size_t threads : {1, 2}) levels.emplace_back(std::string(isa), threads);
+    for (const size_t threads : {1, 2}) setups.emplace_back(std::string(isa), threads);
   }
-  return levels;
+  return setups;
 }
 
-std::string LevelName(const testing::TestParamInfo<Level>& info) {
+std::string SetupName(const testing::TestParamInfo<Setup>& info) {
   return info.param.first + "_threads_" + std::to_string(info.param.second);
 }
 
-void OnEveryLevel::SetUp() {
+void OnEveryIsa::SetUp() {
   const auto& [isa, threads] = GetParam();
   context_ = bridge::new_context(isa, threads);
   if (std::string(context().isa()) != isa) GTEST_SKIP() << "this CPU lacks " << isa;

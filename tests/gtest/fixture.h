@@ -1,4 +1,4 @@
-// What the bridge's suites share: a context for each level and thread count, arrays to hand to it, and
+// What the bridge's suites share: a context for each ISA and thread count, arrays to hand to it, and
 // checks.
 
 #pragma once
@@ -62,13 +62,13 @@ testing::AssertionResult Refuses(const std::string& cause, const Array& output,
                                  const std::function<void()>& call);
 
 // An instruction set, and a number of threads.
-using Level = std::pair<std::string, size_t>;
+using Setup = std::pair<std::string, size_t>;
 
-std::vector<Level> Levels();
-std::string LevelName(const testing::TestParamInfo<Level>& info);
+std::vector<Setup> Setups();
+std::string SetupName(const testing::TestParamInfo<Setup>& info);
 
-// Runs a test on each level that the CPU has, and reports the others as skipped.
-class OnEveryLevel : public testing::TestWithParam<Level> {
+// Runs a test on each ISA that the CPU has, and reports the others as skipped.
+class OnEveryIsa : public testing::TestWithParam<Setup> {
  protected:
   void SetUp() override;
   const bridge::Context& context() const { return **context_; }

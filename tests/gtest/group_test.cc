@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Group = OnEveryLevel;
+using Group = OnEveryIsa;
 
 TEST_P(Group, ProductsRunSideBySideOrInAChain) {
   const Array a = Array::Random(1, Type::f32, {37, 50}), b = Array::Random(2, Type::bf16, {50, 65});
@@ -86,7 +86,7 @@ TEST_P(Group, AnErrorCrossesTheBridge) {
                       [&] { bridge::mixture(context(), SliceOf(experts), SliceOf(routes), output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Group, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Group, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

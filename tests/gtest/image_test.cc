@@ -8,8 +8,8 @@
 namespace zendnnl::test {
 namespace {
 
-using Conv = OnEveryLevel;
-using Pool = OnEveryLevel;
+using Conv = OnEveryIsa;
+using Pool = OnEveryIsa;
 
 constexpr bridge::Motion kPlain{{1, 1}, {1, 1}, {}};
 
@@ -95,8 +95,8 @@ TEST_P(Pool, AnErrorCrossesTheBridge) {
                       [&] { bridge::pool(context(), {"max", image, {5, 1}, kPlain}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conv, testing::ValuesIn(Levels()), LevelName);
-INSTANTIATE_TEST_SUITE_P(, Pool, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Conv, testing::ValuesIn(Setups()), SetupName);
+INSTANTIATE_TEST_SUITE_P(, Pool, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

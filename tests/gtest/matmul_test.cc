@@ -71,7 +71,7 @@ testing::AssertionResult Matches(const Matrix& c, const std::function<Estimate(s
   return testing::AssertionSuccess();
 }
 
-class Matmul : public OnEveryLevel {
+class Matmul : public OnEveryIsa {
  protected:
   // Checks one shape with both transposes of both operands, and with plain and packed weights.
   void CheckEveryLayout(size_t m, size_t k, size_t n) {
@@ -198,7 +198,7 @@ TEST_P(Matmul, AnErrorCrossesTheBridgeAndLeavesTheOutputAlone) {
   EXPECT_TRUE(Matches(c, [&](size_t row, size_t col) { return Estimate{old.at(row, col), 0}; }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Matmul, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Matmul, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

@@ -7,7 +7,7 @@
 namespace zendnnl::test {
 namespace {
 
-using MicroKernel = OnEveryLevel;
+using MicroKernel = OnEveryIsa;
 
 // The micro-kernel takes typed slices, where the other operators take views.
 rust::Slice<float> Floats(Array& array) { return {reinterpret_cast<float*>(array.data()), array.size()}; }
@@ -49,7 +49,7 @@ TEST_P(MicroKernel, AnErrorCrossesTheBridge) {
   EXPECT_TRUE(Refuses("invalid offsets[0]:", c, [&] { kernel->accumulate(SliceOf(too_few), Floats(c)); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, MicroKernel, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, MicroKernel, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

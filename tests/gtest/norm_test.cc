@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Norm = OnEveryLevel;
+using Norm = OnEveryIsa;
 
 TEST_P(Norm, RowsTakeTermsAndAResidualAlsoInPlace) {
   constexpr size_t kRows = 6, kSize = 37;
@@ -62,7 +62,7 @@ TEST_P(Norm, AnErrorCrossesTheBridge) {
                       [&] { bridge::norm(context(), {{}, {}, {}, -1}, true, {}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Norm, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Norm, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

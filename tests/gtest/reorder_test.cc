@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Reorder = OnEveryLevel;
+using Reorder = OnEveryIsa;
 
 TEST_P(Reorder, TheEvenElementIsInTheLowHalfOfAByte) {
   Array codes(Type::s4, {3}, {0});
@@ -75,7 +75,7 @@ TEST_P(Reorder, AnErrorCrossesTheBridge) {
       Refuses("invalid output:", output, [&] { bridge::reorder(context(), source, {}, {}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reorder, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Reorder, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

@@ -7,7 +7,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Rotary = OnEveryLevel;
+using Rotary = OnEveryIsa;
 
 TEST_P(Rotary, PairsAreHalvesOrNeighboursAndTheRestStays) {
   const Array cos(Type::f32, {2}, {0, -1}), sin(Type::f32, {2}, {1, 0});
@@ -48,7 +48,7 @@ TEST_P(Rotary, AnErrorCrossesTheBridge) {
       Refuses("invalid cos:", output, [&] { bridge::rotary(context(), {}, angles, angles, false, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Rotary, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Rotary, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

@@ -8,7 +8,7 @@
 namespace zendnnl::test {
 namespace {
 
-using Softmax = OnEveryLevel;
+using Softmax = OnEveryIsa;
 
 TEST_P(Softmax, EveryModeRunsAlongEveryAxis) {
   const Shape shape = {3, 5, 18}, steps = {90, 18, 1};
@@ -33,7 +33,7 @@ TEST_P(Softmax, AnErrorCrossesTheBridge) {
       Refuses("invalid axis:", output, [&] { bridge::softmax(context(), {{}, 2, false, false}, output); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Softmax, testing::ValuesIn(Levels()), LevelName);
+INSTANTIATE_TEST_SUITE_P(, Softmax, testing::ValuesIn(Setups()), SetupName);
 
 }  // namespace
 }  // namespace zendnnl::test

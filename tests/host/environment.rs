@@ -3,7 +3,7 @@ use zendnnl::{Config, Context, Isa};
 use crate::{alone, assert_multiplies};
 
 #[test]
-fn variables_cap_the_level_and_the_threads() {
+fn variables_cap_the_isa_and_the_threads() {
     alone(&[("ZENDNNL_MAX_ISA", "Portable"), ("ZENDNNL_NUM_THREADS", " 3")], || {
         let execution = assert_multiplies(&Context::new().unwrap(), 1.0);
         assert_eq!((execution.isa(), execution.threads()), (Isa::Portable, 3));
@@ -23,7 +23,26 @@ fn empty_variables_count_as_unset() {
 }
 
 #[test]
-fn a_bad_level_is_named() {
+fn another_cpus_tuning_can_be_chosen() {
+    alone(&[("ZENDNNL_MICROARCH", "Zen3")], || {
+        let context = Context::new().unwrap();
+        assert_eq!(zendnnl::internal::machine(&context).cpu.tuning.name, "zen3");
+        assert_multiplies(&context, 1.0);
+    });
+}
+
+#[test]
+fn a_bad_microarchitecture_is_named() {
+    alone(&[("ZENDNNL_MICROARCH", "zen9")], || {
+        assert_eq!(
+            Context::new().unwrap_err().to_string(),
+            "invalid ZENDNNL_MICROARCH: expected one of zen3, zen4, zen5, generic, found \"zen9\""
+        );
+    });
+}
+
+#[test]
+fn a_bad_isa_is_named() {
     alone(&[("ZENDNNL_MAX_ISA", "avx1024")], || {
         let message = Context::new().unwrap_err().to_string();
         assert!(message.starts_with("invalid ZENDNNL_MAX_ISA: expected one of portable, "), "{message}");

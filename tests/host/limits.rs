@@ -1,6 +1,6 @@
 use crate::{alone, assert_multiplies, context, eventually, of_this_thread, of_workers, status_of_child};
 
-/// Under a limit that leaves `spare` bytes, 64 threads are asked for. There are `workers` at least.
+/// Asks for 64 threads under a limit that leaves `spare` bytes, and expects at least `workers` to start.
 fn multiply_with(spare: usize, is_data: bool, workers: usize) {
     let (resource, field) = if is_data { (libc::RLIMIT_DATA, "VmData") } else { (libc::RLIMIT_AS, "VmSize") };
     let kib = || of_this_thread(field).trim_end_matches(" kB").parse::<usize>().unwrap();

@@ -23,7 +23,10 @@ fn alone(variables: &[(&str, &str)], body: impl FnOnce()) {
     let thread = std::thread::current();
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", thread.name().unwrap()]).env(ALONE, "1");
-    command.env_remove("ZENDNNL_NUM_THREADS").env_remove("ZENDNNL_MAX_ISA").envs(variables.iter().copied());
+    for name in ["ZENDNNL_NUM_THREADS", "ZENDNNL_MAX_ISA", "ZENDNNL_MICROARCH"] {
+        command.env_remove(name);
+    }
+    command.envs(variables.iter().copied());
     let output = command.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("1 passed"), "{}: {report}", output.status);

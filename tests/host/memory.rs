@@ -23,17 +23,17 @@ static ALLOCATED_BY_ALL: AtomicUsize = AtomicUsize::new(0);
 
 struct Metered;
 
-// SAFETY: the system's allocator does the work.
+// SAFETY: every block comes from `System` and goes back to it with the same layout. A refusal returns null.
 unsafe impl GlobalAlloc for Metered {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATED.set(ALLOCATED.get() + layout.size());
         ALLOCATED_BY_ALL.fetch_add(layout.size(), Ordering::Relaxed);
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: `GlobalAlloc::alloc` requires that `layout` has a nonzero size.
         if layout.size() > LARGEST.get() { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `start` came from `alloc`, and so from `System`, with this layout.
         unsafe { System.dealloc(start, layout) }
     }
 }
@@ -99,7 +99,7 @@ fn quantised_weights_are_never_widened_whole_and_warm_calls_allocate_nothing() {
     }
 }
 
-/// A failure there could only end the process, and glibc would reserve 64 MiB for each of them.
+/// A failed allocation in a worker would abort the process, and glibc would reserve a 64 MiB arena for each worker.
 #[test]
 fn workers_never_use_the_allocator() {
     const SHAPE: [usize; 4] = [1, 16, 128, 128];

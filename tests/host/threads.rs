@@ -31,7 +31,7 @@ fn workers_sleep_when_idle_and_end_with_their_context() {
     });
 }
 
-/// A host that makes `calls` of the calls that it is asked for, each on a thread of its own.
+/// A host pool that makes only `calls` of the requested calls, each on a thread of its own.
 struct Host {
     calls: usize,
     regions: AtomicUsize,

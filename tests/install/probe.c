@@ -1,4 +1,4 @@
-// Prints the level that the library chose, and what a product and a softmax give or why they cannot run.
+// Prints the ISA that the library chose, and what a product and a softmax give or why they cannot run.
 
 #include <stdio.h>
 #include <zendnnl.h>
@@ -12,7 +12,7 @@ static void report(const char* name, zendnnl_status status, const float* values)
 }
 
 int main(void) {
-  printf("level: %s\n", zendnnl_context_isa(NULL));
+  printf("isa: %s\n", zendnnl_context_isa(NULL));
 
   const float a[] = {1, 2, 3, 4, 5, 6}, b[] = {1, -1, 2, 0, 3, 1}, equal[] = {7, 7, 7, 7};
   float c[4] = {0};

@@ -110,7 +110,7 @@ fn what_a_masked_key_holds_changes_no_bit() {
                         Attention::new(query.view(), cache.view(), cache.view()).mask(mask.view());
                     output_of(&[1, 2, queries, SIZE], |output| attention.run(context, output))
                 });
-                // The contexts of a level come in threes, and differ in their threads.
+                // The contexts of an ISA come in threes, and differ in their threads.
                 if index % 3 == 0 {
                     first = bits(&clean);
                 }

@@ -1,4 +1,4 @@
-//! Choosing a back end. Their arithmetic is checked by the other suites, in which each is one more level.
+//! Choosing a back end. Their arithmetic is checked by the other suites, in which each is one more ISA.
 
 use std::cell::RefCell;
 

@@ -3,7 +3,7 @@ use zendnnl_base::compare;
 use zendnnl_reference as reference;
 use zendnnl_test_support::check_cases;
 
-use crate::LEVELS;
+use crate::ISAS;
 use crate::harness::*;
 
 fn statistics(of: Comparison) -> [f64; 5] {
@@ -32,7 +32,7 @@ fn random_cases_match_the_reference_at_any_thread_count() {
         let (expected, actual, tolerance) = (expected.view(), actual.view(), dice.pick(&[0.0, 0.5]));
         let truth =
             statistics(reference::compare::statistics(&compare::Compare { expected, actual, tolerance }));
-        for contexts in LEVELS.iter() {
+        for contexts in ISAS.iter() {
             let (compare, mut deviations) =
                 (Compare::new(expected, actual).tolerance(tolerance), tensor(&shape, &[NAN]));
             let [first, others @ ..] = contexts.each_ref().map(|context| compare.run(context).unwrap());

@@ -5,7 +5,7 @@ use zendnnl_base::window::Motion;
 use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, Storage, Stored, StoredTensor};
 
-use crate::LEVELS;
+use crate::ISAS;
 use crate::harness::*;
 
 #[test]
@@ -205,6 +205,6 @@ fn operands_must_fit() {
         let packed = PackedFilter::new(wider, filter).unwrap();
         let message =
             refusal(&[1, 2, 2, 2], |context, output| Conv::new(input, &packed).run(context, output));
-        assert!(message.contains("filter") && message.contains(&LEVELS[0][0].isa().to_string()), "{message}");
+        assert!(message.contains("filter") && message.contains(&ISAS[0][0].isa().to_string()), "{message}");
     }
 }

@@ -6,7 +6,7 @@ use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, Guarded, Storage, Stored};
 
 use crate::harness::{NAN, assert_repeats, check_small_and_large, contexts_and_widths};
-use crate::{LEVELS, assert_ran_on};
+use crate::{ISAS, assert_ran_on};
 
 fn output_of(context: &zendnnl::Context, embedding: Embedding<'_>, rows: usize, cols: usize) -> Vec<f32> {
     let mut output = Stored::poisoned(F32, (1, rows, cols), Storage { transposed: false, gap: 1 });
@@ -77,7 +77,7 @@ fn an_index_outside_the_table_can_be_skipped() {
 #[test]
 fn the_mean_of_a_bag_does_not_overflow() {
     for (context, width) in
-        crate::own_levels().flatten().flat_map(|context| [1, 17, 150].map(|width| (context, width)))
+        crate::own_isas().flatten().flat_map(|context| [1, 17, 150].map(|width| (context, width)))
     {
         let cols = 2 * width;
         let rows = [[3e38, 2.0], [NAN; 2], [0.25, 0.5]].map(|row| row.repeat(width)).concat();
@@ -205,7 +205,7 @@ fn random_groups_of_look_ups_match_the_reference_at_any_thread_count() {
         let cases: Vec<_> =
             (0..dice.pick(&[1, 1, 3])).map(|_| Case::new(dice, if is_large { 2000 } else { 60 })).collect();
         let (calls, mut threads) = (cases.iter().map(Case::call).collect::<Vec<_>>(), 0);
-        for contexts in LEVELS.iter() {
+        for contexts in ISAS.iter() {
             let [first, others @ ..] = contexts.each_ref().map(|context| {
                 let mut outputs: Vec<_> = cases.iter().map(Case::output).collect();
                 let mut views: Vec<_> = outputs.iter_mut().map(Stored::view_mut).collect();
@@ -262,7 +262,7 @@ fn a_bad_index_or_offset_is_named_by_its_position() {
             "invalid padding index: expected one of the table's 3 rows, found 3",
         ),
     ] {
-        let (context, mut outputs) = (&LEVELS[0][1], [[7.0f32; 4]; 2]);
+        let (context, mut outputs) = (&ISAS[0][1], [[7.0f32; 4]; 2]);
         let mut views = outputs.each_mut().map(|output| MatrixMut::new(output, 2, 2).unwrap());
         assert_eq!(embedding.run(context, views[0].reborrow()).unwrap_err().to_string(), expected);
         let in_group =

@@ -5,7 +5,7 @@ use zendnnl::{Accuracy, Algorithm, Context, Elementwise};
 use zendnnl_reference::{Estimate, eltwise};
 use zendnnl_test_support::{functions, random_values};
 
-use crate::LEVELS;
+use crate::ISAS;
 use crate::harness::{INF, NAN, assert_repeats, contexts_and_widths, output_of, refusal};
 
 fn apply(context: &Context, function: Eltwise, accuracy: Accuracy, inputs: &[f32]) -> Vec<f32> {
@@ -81,7 +81,7 @@ fn a_sample_of_all_inputs_is_within_the_bounds_of_each_tier() {
     {
         let estimate = |&x: &f32| eltwise::estimate(function, accuracy, Estimate::exact(x.into()));
         let expected: Vec<_> = inputs.iter().map(estimate).collect();
-        for [context, ..] in LEVELS.iter() {
+        for [context, ..] in ISAS.iter() {
             for ((x, actual), expected) in
                 inputs.iter().zip(apply(context, function, accuracy, &inputs)).zip(&expected)
             {

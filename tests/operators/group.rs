@@ -10,16 +10,17 @@ use zendnnl::{
 use zendnnl_base::matmul::{self, Encoding, Epilogue};
 use zendnnl_reference::Data;
 use zendnnl_reference::experts::{verify_gate, verify_mixture};
+use zendnnl_test_support::formats::block_types;
 use zendnnl_test_support::{Storage, Stored, check_property};
 
-use crate::{LEVELS, assert_ran_on, contexts, own_levels};
+use crate::{ISAS, assert_ran_on, contexts, own_isas};
 
 fn random(seed: usize, data_type: DataType, rows: usize, cols: usize) -> Stored {
     Stored::random(
         seed as u64,
         data_type,
         (1, rows, cols),
-        Storage { transposed: matches!(data_type, Q8_0 | Q4_0), gap: 1 },
+        Storage { transposed: block_types().contains(&data_type), gap: 1 },
     )
 }
 
@@ -241,13 +242,13 @@ fn random_mixtures_match_their_stages() {
         activation,
         has_down,
     });
-    check_property(60, layers, |layer| own_levels().for_each(|contexts| layer.check(contexts)));
+    check_property(60, layers, |layer| own_isas().for_each(|contexts| layer.check(contexts)));
 }
 
 #[test]
 fn a_refusal_names_the_product_at_fault_and_nothing_is_written() {
     let (context, ones) =
-        (&LEVELS[0][0], |rows, cols| Matrix::with_stride(&[1.0f32; 24], rows, cols, cols).unwrap());
+        (&ISAS[0][0], |rows, cols| Matrix::with_stride(&[1.0f32; 24], rows, cols, cols).unwrap());
     let (good, next) =
         (Matmul::new(ones(2, 3), ones(3, 4)), |k| Matmul::new(Source::previous_output(), ones(k, 4)));
     let (expert, mut outputs) = (Expert::new(good), [output(F32, 2, 4), output(F32, 2, 4)]);

@@ -6,7 +6,7 @@ use zendnnl::{Context, DataType, Error, Execution, Input, Result, Tensor, Tensor
 use zendnnl_reference::Verdict;
 use zendnnl_test_support::{Dice, StoredTensor};
 
-use crate::{LEVELS, WIDTHS, assert_ran_on, contexts};
+use crate::{ISAS, WIDTHS, assert_ran_on, contexts};
 
 pub const INF: f32 = f32::INFINITY;
 pub const NAN: f32 = f32::NAN;
@@ -47,7 +47,7 @@ pub fn assert_repeats(actual: &[f32], expected: &[f32], what: impl Debug) {
 #[track_caller]
 pub fn refusal<T: Debug>(shape: &[usize], run: impl FnOnce(&Context, TensorMut<'_>) -> Result<T>) -> String {
     let mut output = tensor(shape, &[7.0]);
-    let error = run(&LEVELS[0][1], output.view_mut()).unwrap_err();
+    let error = run(&ISAS[0][1], output.view_mut()).unwrap_err();
     assert!(matches!(error, Error::Invalid { .. } | Error::Unsupported { .. }));
     assert!(output.values().iter().all(|&value| value == 7.0));
     error.to_string()
@@ -73,7 +73,7 @@ impl Pair {
     }
 }
 
-/// Has `run` fill a copy of `initial` in every context. On each level, `verify` must accept it, given the old and
+/// Has `run` fill a copy of `initial` in every context. On each ISA, `verify` must accept it, given the old and
 /// the new output, and more threads must give the same bits. Returns the most threads that a call used.
 #[track_caller]
 pub fn check(
@@ -83,7 +83,7 @@ pub fn check(
     verify: impl Fn(&Tensor<'_>, &Tensor<'_>) -> Verdict,
 ) -> usize {
     let (mut threads, mut verified) = (0, None::<StoredTensor>);
-    for contexts in LEVELS.iter() {
+    for contexts in ISAS.iter() {
         let [first, others @ ..] = contexts.each_ref().map(|context| {
             let mut output = initial.clone();
             let execution =

@@ -1,4 +1,4 @@
-//! Every operator through the public API, on every level that this CPU has and every back end of this build.
+//! Every operator through the public API, on every ISA that this CPU has and every back end of this build.
 
 mod attention;
 mod backends;
@@ -22,28 +22,28 @@ use std::sync::LazyLock;
 
 use zendnnl::{Backend, Config, Context, Execution, Isa, Quantization};
 use zendnnl_base::quantization::Tables;
-use zendnnl_test_support::levels;
+use zendnnl_test_support::isas;
 
 /// Sizes that reach both the bodies and the tails of vectors and tiles.
 const WIDTHS: [usize; 5] = [1, 7, 16, 17, 65];
 
-/// For each level, and then for each back end, contexts with 1, 2 and 5 threads.
-static LEVELS: LazyLock<Vec<[Context; 3]>> = LazyLock::new(|| {
+/// For each ISA, and then for each back end, contexts with 1, 2 and 5 threads.
+static ISAS: LazyLock<Vec<[Context; 3]>> = LazyLock::new(|| {
     let context =
         |isa, threads| Context::with_config(Config::default().max_isa(isa).threads(threads)).unwrap();
-    let own = levels(|isa| context(isa, 1).isa() == isa)
+    let own = isas(|isa| context(isa, 1).isa() == isa)
         .into_iter()
         .map(|isa| [1, 2, 5].map(|threads| context(isa, threads)));
     own.chain(backends::built().map(backends::hinting)).collect()
 });
 
 fn contexts() -> impl Iterator<Item = &'static Context> {
-    LEVELS.iter().flatten()
+    ISAS.iter().flatten()
 }
 
 /// Those for the promises that bind only our own kernels.
-fn own_levels() -> impl Iterator<Item = &'static [Context; 3]> {
-    LEVELS.iter().filter(|contexts| contexts[0].backend() == Backend::Native)
+fn own_isas() -> impl Iterator<Item = &'static [Context; 3]> {
+    ISAS.iter().filter(|contexts| contexts[0].backend() == Backend::Native)
 }
 
 /// The contexts whose vectors are wider than those of the first.
@@ -53,10 +53,10 @@ fn wider_contexts() -> impl Iterator<Item = &'static Context> {
         Isa::Avx2 | Isa::AvxVnni => 256,
         _ => 512,
     };
-    LEVELS.iter().map(|contexts| &contexts[0]).filter(move |context| bits(context) > bits(&LEVELS[0][0]))
+    ISAS.iter().map(|contexts| &contexts[0]).filter(move |context| bits(context) > bits(&ISAS[0][0]))
 }
 
-/// A kernel may be of a level below the context's, but never one with narrower vectors.
+/// A kernel may be of an ISA below the context's, but never one with narrower vectors.
 fn assert_ran_on(context: &Context, execution: Execution) {
     assert!([Backend::Native, context.backend()].contains(&execution.backend()));
     backends::count(execution);

@@ -9,7 +9,7 @@ use zendnnl_reference::Data;
 use zendnnl_test_support::matmul::shapes_up_to;
 use zendnnl_test_support::{Guarded, Storage, Stored, check_property, random_values};
 
-use crate::LEVELS;
+use crate::ISAS;
 
 /// Packs `count` blocks of rows of `b`, with the last at the front, and returns the offset of each.
 fn pack(kernel: &MicroKernel, b: &Stored, count: usize) -> (Guarded<u8>, Vec<usize>) {
@@ -106,7 +106,7 @@ fn check<A, C, D>(
 #[test]
 fn random_kernels_match_the_reference() {
     check_property(400, (shapes_up_to(70, 700, 150), 1..4usize, 0..6), |(shape, count, types)| {
-        for [context, ..] in LEVELS.iter() {
+        for [context, ..] in ISAS.iter() {
             match types {
                 0 => check::<f32, f32, f32>(context, F32, shape, count, |x| x),
                 1 => check::<bf16, f32, bf16>(context, Bf16, shape, count, bf16::from_f32),
@@ -121,7 +121,7 @@ fn random_kernels_match_the_reference() {
 
 #[test]
 fn a_refusal_names_its_cause_and_writes_nothing() {
-    let (context, descriptor) = (&LEVELS[0][0], || Descriptor::new(2, 3, 4));
+    let (context, descriptor) = (&ISAS[0][0], || Descriptor::new(2, 3, 4));
     let size = MicroKernel::new(context, descriptor()).unwrap().transform().packed_size();
     let (a, b, mut d, mut scratch) = ([1.0f32; 6], vec![0; size], [7.0f32; 8], vec![0; 1 << 16]);
     let mut refusal = |descriptor, offsets: &[(usize, usize)], scratch_size, params: &AttrParams<'_>| {
@@ -208,7 +208,7 @@ fn a_b_that_was_packed_for_another_level_gives_the_right_answer_or_an_error() {
     let (m, k, n) = (2, 8, 64);
     let (a, b) = (vec![1f32; m * k], (0..k * n).map(|i| (i % n) as f32).collect::<Vec<_>>());
     let kernel = |contexts: &[Context]| MicroKernel::new(&contexts[0], Descriptor::new(m, k, n));
-    let kernels: Vec<_> = crate::own_levels().map(|contexts| kernel(contexts).unwrap()).collect();
+    let kernels: Vec<_> = crate::own_isas().map(|contexts| kernel(contexts).unwrap()).collect();
     for (packer, user) in kernels.iter().flat_map(|packer| kernels.iter().map(move |user| (packer, user))) {
         let mut packed = vec![0; packer.transform().packed_size().max(user.transform().packed_size())];
         let (mut c, mut scratch) = (vec![0f32; m * n], vec![0; user.scratch_size()]);

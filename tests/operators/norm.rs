@@ -134,7 +134,7 @@ fn a_residual_takes_the_sum_and_the_output_its_norm() {
 
         let mut sum = residual.clone();
         call(request)
-            .run_with_residual(&crate::LEVELS[0][0], sum.view_mut(), pair.output.clone().view_mut())
+            .run_with_residual(&crate::ISAS[0][0], sum.view_mut(), pair.output.clone().view_mut())
             .unwrap();
         let operands = [Some(pair.input()), Some(residual.view().into()), None];
         let addition =

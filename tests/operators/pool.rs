@@ -27,7 +27,7 @@ fn padding_counts_only_where_it_is_asked_to() {
 #[test]
 fn the_average_of_huge_values_does_not_overflow() {
     for (context, width) in
-        crate::own_levels().flatten().flat_map(|context| crate::WIDTHS.map(|width| (context, width)))
+        crate::own_isas().flatten().flat_map(|context| crate::WIDTHS.map(|width| (context, width)))
     {
         // Beside them are a subnormal, which would not survive being scaled down, and a true infinity.
         let values = [2f32.powi(127), -f32::MAX, f32::from_bits(3), INF, 5.0];

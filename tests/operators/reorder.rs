@@ -9,7 +9,7 @@ use zendnnl_reference::reorder::{verify, verify_tables};
 use zendnnl_test_support::formats::{Format, Spread};
 use zendnnl_test_support::{Shape, Storage, Stored, check_property};
 
-use crate::{LEVELS, WIDTHS, assert_ran_on, contexts, quantization};
+use crate::{ISAS, WIDTHS, assert_ran_on, contexts, quantization};
 
 const NAN: f32 = f32::NAN;
 const INF: f32 = f32::INFINITY;
@@ -75,7 +75,7 @@ fn floats_convert_as_the_half_crate_does() {
         (Matrix::row(&brains), F16, brains.iter().map(|&x| f16::from_f32(x.into()).into()).collect()),
     ];
     for ([context, ..], (source, to, expected)) in
-        LEVELS.iter().flat_map(|level| cases.iter().map(move |case| (level, case)))
+        ISAS.iter().flat_map(|isa| cases.iter().map(move |case| (isa, case)))
     {
         for (actual, expected) in
             convert(context, Reorder::new(*source), *to, (1, 1, source.cols())).values().iter().zip(expected)
@@ -105,7 +105,7 @@ fn random_conversions_match_the_reference() {
         500,
         (shapes(), formats, Storage::any(), Storage::any()),
         |((mut shape, mut blocks), (from, offsets, to), storage, table_storage)| {
-            if matches!(from.data_type, Q8_0 | Q4_0) {
+            if from.has_blocks() {
                 let (length, entries) = if storage.transposed {
                     (&mut shape.1, &mut blocks.1)
                 } else {
@@ -121,7 +121,7 @@ fn random_conversions_match_the_reference() {
             let reorder = Reorder::new(source.view())
                 .dequantize(quantization(from_tables.view()))
                 .quantize(quantization(to_tables.view()));
-            for contexts in LEVELS.iter() {
+            for contexts in ISAS.iter() {
                 let [first, others @ ..] =
                     contexts.each_ref().map(|context| convert(context, reorder, to.data_type, shape));
                 verify(&source.view(), &from_tables.view(), &first.view(), &to_tables.view()).unwrap();
@@ -262,7 +262,7 @@ fn random_dynamic_quantisations_match_the_reference() {
         (shapes(), types, Storage::any()),
         |((shape, blocks), (from, to, scale_type), storage)| {
             let source = Stored::random(1, from, shape, storage);
-            for [.., context] in LEVELS.iter() {
+            for [.., context] in ISAS.iter() {
                 let (integers, scales, zero_points) =
                     quantize(context, source.view(), to, scale_type, blocks);
                 let (scales, zero_points) = (scales.view(), zero_points.as_ref().map(Stored::view));
@@ -321,7 +321,7 @@ fn scales_that_do_not_fit_the_stated_size_are_refused() {
     let (values, mut scales) = ([1.0f32; 960], output(F32, (1, 1, 15)));
     let errors = [GROUP, 0].map(|size| {
         let survey = DynamicQuantize::scales_only(Matrix::row(&values), S8, scales.view_mut());
-        survey.group_size(size).run(&LEVELS[0][0]).unwrap_err().to_string()
+        survey.group_size(size).run(&ISAS[0][0]).unwrap_err().to_string()
     });
     assert!(errors[0].ends_with("or one for each group of 128, found 1x15"), "{}", errors[0]);
     assert_eq!(errors[1], "invalid group size: expected 1 or more, found 0");
@@ -357,7 +357,7 @@ fn a_group_of_matrices_is_quantised_as_each_would_be() {
 #[test]
 fn a_refusal_names_its_cause_and_writes_nothing() {
     let (context, ones) =
-        (&LEVELS[0][0], |rows, cols| Matrix::with_stride(&[1.0f32; 24], rows, cols, cols).unwrap());
+        (&ISAS[0][0], |rows, cols| Matrix::with_stride(&[1.0f32; 24], rows, cols, cols).unwrap());
     let [mut bytes, mut unsigned, mut scales, mut odd_scales] =
         [(S8, 6), (U8, 6), (F32, 1), (F32, 4)].map(|(data_type, cols)| output(data_type, (1, 4, cols)));
     let errors = [

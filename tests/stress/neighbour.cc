@@ -17,7 +17,7 @@ TEST(Neighbour, BothLibrariesComputeAndFailAtOnce) {
   std::thread neighbour([&] {
     const zendnnl::bridge::View view{{twos.data(), kCount}, kSide, kSide, kSide, false};
     zendnnl::bridge::new_context("portable", 2)->repeat_matmul(view, view, {theirs.data(), kCount}, 5);
-    EXPECT_THROW(zendnnl::bridge::new_context("no such level", 2), rust::Error);
+    EXPECT_THROW(zendnnl::bridge::new_context("no such isa", 2), rust::Error);
   });
   zendnnl_matmul_desc product{};
   product.a = product.b = zendnnl_matrix(twos.data(), ZENDNNL_F32, kSide, kSide);

@@ -1,9 +1,9 @@
 """Reads a disassembly of the library on standard input, and fails if a kernel's code has gone wrong.
 
-The arguments are the levels that must have tiles.
+The arguments are the instruction sets that must have tiles.
 
-The inner loop of each tile of a product must multiply whole vectors, call nothing and store nothing. Attention and
-convolution use those tiles too. The other kernels must use their level's vectors, with every operation inlined.
+The inner loop of each GEMM tile must multiply whole vectors, call nothing and store nothing. Attention and
+convolution use those tiles too. The other kernels must use their ISA's vectors, with every operation inlined.
 """
 
 import re
@@ -17,7 +17,7 @@ from listing import Function, functions, innermost_loop
 
 
 @dataclass
-class Level:
+class Isa:
     """Patterns for a whole vector, and for the instructions that multiply, by the name of the arithmetic."""
 
     vector: str
@@ -26,23 +26,23 @@ class Level:
 
 X86 = {
     "Fma": r"vfmadd\d+ps|mulps",
-    "Bf16Pairs": "vdpbf16ps",
-    "Pairs": "v?pmaddwd",
-    "Quads": r"(\{vex\} )?vpdpbusd",
-    "SmallQuads": "vpmaddubsw|pmullw",
+    "DotBf16x2": "vdpbf16ps",
+    "DotI16x2": "v?pmaddwd",
+    "DotI8x4": r"(\{vex\} )?vpdpbusd",
+    "DotI4x4": "vpmaddubsw|pmullw",
 }
-ARM = {"Fma": "fmla", "Pairs": "sm(la|ul)l2?", "Quads": "sdot", "SmallQuads": "mla"}
-LEVELS = {
-    "Sse2": Level("%xmm", X86),
-    **dict.fromkeys(["Avx2", "AvxVnni"], Level("%ymm", X86)),
-    **dict.fromkeys(["Avx512", "Avx512Vnni", "Avx512Bf16"], Level("%zmm", X86)),
-    **dict.fromkeys(["Neon", "NeonDotprod"], Level(r"\.(4s|8h|16b)|\bq\d", ARM)),
+ARM = {"Fma": "fmla", "DotI16x2": "sm(la|ul)l2?", "DotI8x4": "sdot", "DotI4x4": "mla"}
+ISAS = {
+    "Sse2": Isa("%xmm", X86),
+    **dict.fromkeys(["Avx2", "AvxVnni"], Isa("%ymm", X86)),
+    **dict.fromkeys(["Avx512", "Avx512Vnni", "Avx512Bf16"], Isa("%zmm", X86)),
+    **dict.fromkeys(["Neon", "NeonDotprod"], Isa(r"\.(4s|8h|16b)|\bq\d", ARM)),
 }
 
 UNROLL = 4
 KERNEL = re.compile(r"<(\w+) as Target>::with_features::<(.*)>$")
 TILE = re.compile(r"tile<(\w+)<\w+>, .*, (\d+), (\d+), (\d+)>")
-DOTS = re.compile(r"dots<\w+, \w+, (\d+), (\d+)>")
+GEMV = re.compile(r"gemv<\w+, \w+, (\d+), (\d+)>")
 CALL = re.compile(r"(call|blr?) ")
 SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
 # Scalar code uses vector registers too: for copies, zeros and signs, and on x86 for all its floats.
@@ -51,14 +51,14 @@ COMPUTES_LANES = re.compile(
 )
 VECTOR_STORE = re.compile(r"v?mov\w+ %[xyz]mm\d+,.*\(|st(u?r|p) q\d|st1 ")
 # SSE2 widens f16 in twenty instructions, whose constants are worth more in registers than the sums are.
-MAY_SPILL = re.compile(r"<Sse2>, F16ToF32|dots<Sse2, f16")
+MAY_SPILL = re.compile(r"<Sse2>, F16ToF32|gemv<Sse2, f16")
 OUT_OF_LINE = re.compile(
     r"core::core_arch::(x86::(sse|avx|fma|f16c)|aarch64|arm_shared)|^<?zendnnl_simd::(?!dispatch|.*::detect$)"
 )
 
 
-def loop_problems(function: Function, level: Level, arithmetic: str, expected: int) -> Iterator[str]:
-    product = re.compile(rf"({level.products[arithmetic]}) .*({level.vector})")
+def loop_problems(function: Function, isa: Isa, arithmetic: str, expected: int) -> Iterator[str]:
+    product = re.compile(rf"({isa.products[arithmetic]}) .*({isa.vector})")
     blocks = function.blocks()
     counts = {at: sum(map(bool, map(product.match, block.code))) for at, block in blocks.items()}
     # Remainders have the same products, but fewer of them or within a longer loop.
@@ -78,8 +78,8 @@ def loop_problems(function: Function, level: Level, arithmetic: str, expected: i
             yield f"{problem}: {len(found)} like `{found[0][:60]}` beside {products} products"
 
 
-def has_vector_loop(function: Function, level: Level) -> bool:
-    blocks, vector = function.blocks(), re.compile(level.vector)
+def has_vector_loop(function: Function, isa: Isa) -> bool:
+    blocks, vector = function.blocks(), re.compile(isa.vector)
     return any(
         any(vector.search(text) and COMPUTES_LANES.match(text) for text in block.code)
         and innermost_loop(blocks, at)
@@ -87,13 +87,13 @@ def has_vector_loop(function: Function, level: Level) -> bool:
     )
 
 
-def kernel_problems(function: Function, level: Level) -> Iterator[str]:
+def kernel_problems(function: Function, isa: Isa) -> Iterator[str]:
     if tile := TILE.search(function.name):
-        yield from loop_problems(function, level, tile[1], UNROLL * prod(map(int, tile.groups()[1:])))
-    elif dots := DOTS.search(function.name):
-        yield from loop_problems(function, level, "Fma", int(dots[1]) * int(dots[2]))
-    elif not has_vector_loop(function, level):
-        yield "has no loop over vectors of its level"
+        yield from loop_problems(function, isa, tile[1], UNROLL * prod(map(int, tile.groups()[1:])))
+    elif gemv := GEMV.search(function.name):
+        yield from loop_problems(function, isa, "Fma", int(gemv[1]) * int(gemv[2]))
+    elif not has_vector_loop(function, isa):
+        yield "has no loop over vectors of its ISA"
 
 
 def main() -> None:
@@ -106,14 +106,14 @@ def main() -> None:
             tiles[kernel[1]] += bool(TILE.search(function.name))
             name = kernel[2].removeprefix("(), ").removesuffix("::{closure#0}")
             problems += [
-                f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, LEVELS[kernel[1]])
+                f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, ISAS[kernel[1]])
             ]
         elif OUT_OF_LINE.search(function.symbol):
             problems.append(f"{function.symbol} was not inlined")
-    for level, count in sorted(kernels.items()):
-        print(f"{level}: read {count} kernels, of which {tiles[level]} are tiles")
+    for isa, count in sorted(kernels.items()):
+        print(f"{isa}: read {count} kernels, of which {tiles[isa]} are tiles")
     # If the names of the functions change, these rules must not pass for having read nothing.
-    problems += [f"{level}: found no tile" for level in sys.argv[1:] if not tiles[level]]
+    problems += [f"{isa}: found no tile" for isa in sys.argv[1:] if not tiles[isa]]
     sys.exit("\n".join(sorted(problems)) or (None if kernels else "found no kernel"))
 
 

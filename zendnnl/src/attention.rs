@@ -70,6 +70,6 @@ impl<'a> Attention<'a> {
     /// Fills `output`, which has the shape of the queries and the size of the values.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::ATTENTION.require()?;
-        zendnnl_kernels::attention::run(context.own("attention")?, &self.0, &mut output).map(Execution)
+        zendnnl_ops::attention::run(context.own("attention")?, &self.0, &mut output).map(Execution)
     }
 }

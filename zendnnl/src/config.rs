@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use zendnnl_base::error::invalid;
 use zendnnl_runtime::Affinity;
+use zendnnl_util::tuning::Tuning;
 
 use crate::{Error, Isa, ParallelFor, Result};
 
 const THREADS_VARIABLE: &str = "ZENDNNL_NUM_THREADS";
 const MAX_ISA_VARIABLE: &str = "ZENDNNL_MAX_ISA";
+const MICROARCH_VARIABLE: &str = "ZENDNNL_MICROARCH";
 
 /// More threads than any machine has cores; a larger count is taken for a mistake.
 pub const MAX_THREADS: usize = 4096;
@@ -28,25 +30,25 @@ pub const MAX_THREADS: usize = 4096;
 pub struct Config {
     pub(crate) threads: Option<usize>,
     pub(crate) max_isa: Option<Isa>,
+    pub(crate) microarch: Option<&'static str>,
     pub(crate) host: Option<Arc<dyn ParallelFor>>,
     pub(crate) affinity: Affinity,
 }
 
 impl Config {
-    /// The default, changed by `ZENDNNL_NUM_THREADS` and `ZENDNNL_MAX_ISA`. An empty variable counts
-    /// as unset, and any other value that is not understood is an error.
+    /// The default, changed by `ZENDNNL_NUM_THREADS`, `ZENDNNL_MAX_ISA` and `ZENDNNL_MICROARCH`.
+    /// An empty variable counts as unset, and any other value that is not understood is an error.
     pub fn from_env() -> Result<Self> {
         let threads = variable(THREADS_VARIABLE).map(|text| match text.parse() {
             Ok(threads) => check_threads(THREADS_VARIABLE, threads),
             Err(_) => Err(bad_thread_count(THREADS_VARIABLE, format_args!("{text:?}"))),
         });
-        let max_isa = variable(MAX_ISA_VARIABLE).map(|text| {
-            text.parse().map_err(|error| match error {
-                Error::Invalid { expected, found, .. } => invalid(MAX_ISA_VARIABLE, expected, found),
-                other => other,
-            })
-        });
-        Ok(Self { threads: threads.transpose()?, max_isa: max_isa.transpose()?, ..Self::default() })
+        Ok(Self {
+            threads: threads.transpose()?,
+            max_isa: named_variable(MAX_ISA_VARIABLE, str::parse)?,
+            microarch: named_variable(MICROARCH_VARIABLE, parse_microarch)?,
+            ..Self::default()
+        })
     }
 
     /// The most threads that one call uses, counting the caller: from 1 to 4096. The default is the
@@ -58,7 +60,7 @@ impl Config {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Keeps every operator, packing included, from the levels after this one in [`Isa::ALL`].
+    /// Caps the instruction set of every operator, packing included: none after this one in [`Isa::ALL`] is used.
     pub fn max_isa(self, isa: Isa) -> Self {
         Self { max_isa: Some(isa), ..self }
     }
@@ -73,6 +75,25 @@ impl Config {
     pub fn affinity(self, affinity: Affinity) -> Self {
         Self { affinity, ..self }
     }
+
+    /// For front ends, which read `ZENDNNL_MICROARCH` themselves. It is not stable.
+    #[doc(hidden)]
+    pub fn microarch(self, name: &'static str) -> Self {
+        Self { microarch: Some(name), ..self }
+    }
+}
+
+/// The name of a row of tuning data, given in any letter case.
+pub fn parse_microarch(text: &str) -> Result<&'static str> {
+    Tuning::parse_name(text)
+}
+
+/// A variable that holds one of some names. An error names the variable.
+fn named_variable<T>(name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    variable(name).map(|text| parse(&text)).transpose().map_err(|error| match error {
+        Error::Invalid { expected, found, .. } => invalid(name, expected, found),
+        other => other,
+    })
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -93,6 +114,7 @@ impl fmt::Debug for Config {
         f.debug_struct("Config")
             .field("threads", &self.threads)
             .field("max_isa", &self.max_isa)
+            .field("microarch", &self.microarch)
             .field("has_executor", &self.host.is_some())
             .finish()
     }

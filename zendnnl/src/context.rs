@@ -1,9 +1,10 @@
 //! What operators run on.
 
 use zendnnl_backends::Choice;
-use zendnnl_kernels::Machine;
-use zendnnl_runtime::{Core, Executor};
-use zendnnl_simd::Level;
+use zendnnl_runtime::Executor;
+use zendnnl_simd::CpuIsa;
+use zendnnl_util::Machine;
+use zendnnl_util::tuning::Cpu;
 
 use crate::config::check_threads;
 use crate::{Backend, Config, Isa, Result};
@@ -32,7 +33,8 @@ impl Context {
             Some(host) => Executor::hosted(host, threads),
             None => Executor::with_affinity(threads, config.affinity),
         };
-        let machine = Machine { level: Level::best(config.max_isa), core: Core::detect(), executor };
+        let isa = CpuIsa::best(config.max_isa);
+        let machine = Machine::new(isa, Cpu::detect(isa, config.microarch), executor);
         Ok(Self { machine, choice: Choice::Own })
     }
 
@@ -40,11 +42,7 @@ impl Context {
     #[inline]
     #[must_use]
     pub fn limited_to(&self, threads: usize) -> Self {
-        let Machine { level, core, ref executor } = self.machine;
-        Self {
-            machine: Machine { level, core, executor: executor.limited(threads) },
-            choice: self.choice.clone(),
-        }
+        Self { machine: self.machine.limited_to(threads), choice: self.choice.clone() }
     }
 
     /// A context that shares this one's threads and packed weights, but computes with another back end.
@@ -73,15 +71,15 @@ impl Context {
         self.choice.backend()
     }
 
-    /// What an operator that only our own kernels have runs on.
+    /// The machine for an operator that no back end implements.
     #[inline]
     pub(crate) fn own(&self, operator: &str) -> Result<&Machine> {
         self.choice.allow_own(operator).map(|()| &self.machine)
     }
 
-    /// The best level that the CPU, the operating system and the settings all allow.
+    /// The best instruction set that the CPU, the operating system and the settings all allow.
     pub fn isa(&self) -> Isa {
-        self.machine.level.isa()
+        self.machine.isa.name()
     }
 
     /// The most threads that one call uses, counting the caller.

@@ -86,7 +86,7 @@ impl<'a> Conv<'a> {
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::CONV.require()?;
         if let (Some(plain), Backend::Native) = (self.filter.plain(), context.backend()) {
-            return zendnnl_kernels::conv::run_plain(&context.machine, &self.request, plain, &mut output)
+            return zendnnl_ops::conv::run_plain(&context.machine, &self.request, plain, &mut output)
                 .map(Execution);
         }
         let filter = PackedFilter::made(context, self.filter, Lifetime::Brief)?;

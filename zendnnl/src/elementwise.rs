@@ -60,11 +60,7 @@ impl<'a> Elementwise<'a> {
     /// Fills `output`.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::ELEMENTWISE.require()?;
-        zendnnl_kernels::elementwise::run(
-            context.own("an element-wise function")?,
-            &self.0,
-            &mut output.into(),
-        )
-        .map(Execution)
+        zendnnl_ops::elementwise::run(context.own("an element-wise function")?, &self.0, &mut output.into())
+            .map(Execution)
     }
 }

@@ -1,12 +1,12 @@
 //! The report of a call.
 
-use zendnnl_kernels::Ran;
+use zendnnl_util::KernelInfo;
 
 use crate::{Backend, Isa};
 
 /// How a call was carried out.
 #[derive(Clone, Copy, Debug)]
-pub struct Execution(pub(crate) Ran);
+pub struct Execution(pub(crate) KernelInfo);
 
 impl Execution {
     /// The name of the kernel, for people to read. Names may change between releases.
@@ -19,12 +19,12 @@ impl Execution {
         self.0.backend
     }
 
-    /// The level of the kernel, which is below the context's if the work has no use for the rest.
+    /// The instruction set of the kernel. It may be below the context's, if the call needs no later extension.
     pub fn isa(&self) -> Isa {
-        self.0.isa
+        self.0.isa_name()
     }
 
-    /// The threads that the work was cut for. Small calls use fewer than the context has.
+    /// The number of threads that the work was partitioned for. Small calls use fewer than the context has.
     pub fn threads(&self) -> usize {
         self.0.threads
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
-use zendnnl_kernels::conv::Packed;
+use zendnnl_ops::conv::Packed;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;

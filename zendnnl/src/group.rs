@@ -1,30 +1,31 @@
-//! Several products in one call: side by side, one after another, or as a mixture of experts.
+//! Several matmuls in one call: side by side, one after another, or as a mixture of experts.
 //!
-//! Every product is checked before any is computed, and an error names the one at fault. A product
-//! may have no rows. The [`Execution`] is that of the largest product, or of the first in a chain.
+//! Every matmul is checked before any is computed, and an error names the one at fault. A matmul
+//! may have no rows. The [`Execution`] is that of the largest matmul, or of the first in a chain.
 
-pub use zendnnl_kernels::experts::Route;
-use zendnnl_kernels::{experts, gemm};
+use zendnnl_gemm as gemm;
+use zendnnl_ops::experts;
+pub use zendnnl_ops::experts::Route;
 
 use crate::ops::Op;
 use crate::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
 
-/// Computes independent products, each into the output with the same index. Their work is cut by size
-/// and shared, so a few large ones among many small ones still keep every thread busy.
+/// Computes independent matmuls, each into the output with the same index. Their work is partitioned by size,
+/// so a few large ones among many small ones still keep every thread busy.
 pub fn parallel(
     context: &Context,
     products: &[Matmul<'_>],
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    gemm::group::parallel(context.own("a group of products")?, &requests(products), outputs).map(Execution)
+    gemm::grouped::parallel(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
-/// Computes products in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
+/// Computes matmuls in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
 /// reads the output of the one before.
 pub fn chain(context: &Context, products: &[Matmul<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
     Op::GROUP.require()?;
-    gemm::group::chain(context.own("a group of products")?, &requests(products), outputs).map(Execution)
+    gemm::grouped::chain(context.own("a group of products")?, &requests(products), outputs).map(Execution)
 }
 
 /// Computes each expert into the output with the same index.
@@ -66,7 +67,7 @@ pub fn mixture(
     experts::mix(context.own("a group of products")?, &inner(experts), routes, &mut output).map(Execution)
 }
 
-/// A product over the rows that were routed to one expert, and what follows it.
+/// A matmul over the rows that were routed to one expert, with an optional activation and down projection.
 ///
 /// What passes between the stages is f32, in memory that the call allocates. Only if the source and the
 /// down weights are both bf16 is the input of the down projection rounded to bf16.
@@ -75,7 +76,7 @@ pub fn mixture(
 pub struct Expert<'a>(experts::Expert<'a>);
 
 impl<'a> Expert<'a> {
-    /// An expert that is just this product.
+    /// An expert that is just this matmul.
     pub fn new(up: Matmul<'a>) -> Self {
         Self(experts::Expert { up: up.0, activation: None, down: None })
     }
@@ -85,7 +86,7 @@ impl<'a> Expert<'a> {
         Self(experts::Expert { activation: Some(activation), ..self.0 })
     }
 
-    /// Adds a last product, whose A is [`Source::previous_output`](crate::Source::previous_output).
+    /// Adds the down projection: a matmul whose A is [`Source::previous_output`](crate::Source::previous_output).
     pub fn down(self, down: Matmul<'a>) -> Self {
         Self(experts::Expert { down: Some(down.0), ..self.0 })
     }

@@ -1,13 +1,14 @@
-//! What the C API and benchdnn need beyond the public one. It is not stable.
+//! What the front ends and benchdnn need beyond the public API. It is not stable.
 
 use std::sync::Arc;
 
 use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
-use zendnnl_kernels::{Machine, gemm};
+use zendnnl_gemm as gemm;
 pub use zendnnl_runtime::address_space_left;
+use zendnnl_util::Machine;
 
-pub use crate::config::MAX_THREADS;
+pub use crate::config::{MAX_THREADS, parse_microarch};
 pub use crate::ops::Op;
 use crate::{Backend, Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
 
@@ -16,7 +17,7 @@ pub fn machine(context: &Context) -> &Machine {
     &context.machine
 }
 
-/// A context that chooses its kernels otherwise.
+/// A context with another policy for choosing back ends.
 pub fn choosing(context: &Context, choice: Choice) -> Context {
     Context { machine: context.machine.clone(), choice }
 }
@@ -40,10 +41,10 @@ pub fn weights_info(weights: &PackedWeights) -> &WeightsInfo {
 /// Finds what [`group::parallel`] would refuse.
 pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
     Op::GROUP.require()?;
-    gemm::group::check(&context.machine, &group::requests(products), outputs)
+    gemm::grouped::check(&context.machine, &group::requests(products), outputs)
 }
 
-/// What a product asks for, so that it can be filled in where it lies.
+/// A matmul's request, so that it can be filled in place.
 #[inline]
 pub fn request<'m, 'a>(matmul: &'m mut Matmul<'a>) -> &'m mut gemm::Request<'a> {
     &mut matmul.0

@@ -15,14 +15,14 @@
 //!
 //! A [`Context`] holds the threads and the instruction set, which is chosen at run time. Weights that
 //! are used more than once are faster as [`PackedWeights`]. [`Source`] and [`Weights`] describe quantised
-//! operands, and [`Reorder`] and [`DynamicQuantize`] make them. [`group`] runs several products at once, and
+//! operands, and [`Reorder`] and [`DynamicQuantize`] make them. [`group`] runs several matmuls at once, and
 //! [`micro_kernel`] serves loops of your own.
 //!
 //! The other operators take a [`Tensor`]: [`Attention`], [`Rotary`], [`Softmax`], [`Norm`], [`BatchNorm`], [`Conv`],
 //! [`Pool`], [`Elementwise`] and [`Compare`]. [`Embedding`] looks up the rows of a table.
 //!
-//! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result
-//! has the same bits from run to run and at any thread count, unless you choose [another back end](Context::with_backend).
+//! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result has the same bits
+//! from run to run and at any thread count, unless you choose [another back end](Context::with_backend).
 //!
 //! [`bf16`] and [`f16`](struct@f16) are those of the `half` crate, version 2.
 

@@ -1,7 +1,7 @@
 //! Matrix multiplication.
 
 use zendnnl_base::matmul::Epilogue;
-use zendnnl_kernels::gemm;
+use zendnnl_gemm as gemm;
 
 use crate::ops::Op;
 use crate::{Accuracy, Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
@@ -9,8 +9,8 @@ use crate::{Accuracy, Context, Execution, Matrix, MatrixMut, PostOp, Quantizatio
 /// `C = post_ops(alpha·A·B + beta·C + bias)`, where A is M×K, B is K×N and C is M×N.
 ///
 /// Any of the sizes may be zero. To transpose an operand, pass its [transposed](Matrix::transposed) view.
-/// With batches, product i takes matrix i of each operand, and the smaller batch starts again when it runs
-/// out, so its size must divide the other's.
+/// With batches, matmul i takes matrix i of each operand, and the smaller batch wraps around, so its size must
+/// divide the other's.
 ///
 /// ```
 /// use zendnnl::{Context, Eltwise, Matmul, Matrix, MatrixMut, PackedWeights};
@@ -47,7 +47,7 @@ impl<'a> Matmul<'a> {
         })
     }
 
-    /// Multiplies the product, but not the bias. The default is 1.
+    /// Scales A·B, but not the bias. The default is 1.
     #[inline]
     pub fn alpha(mut self, alpha: f32) -> Self {
         self.0.epilogue.alpha = alpha;
@@ -83,16 +83,16 @@ impl<'a> Matmul<'a> {
     }
 
     /// Gives each row the same bits whatever other rows share its call, as [packed](crate::PackedWeights) weights
-    /// always do. Without this, a few rows by plain, transposed floats are added up in a faster order.
+    /// always do. Without this, a small M with unpacked, transposed float weights uses a faster summation order.
     #[inline]
     pub fn batch_invariant(mut self) -> Self {
         self.0.is_batch_invariant = true;
         self
     }
 
-    /// Says what the stored output is to stand for: after the post-ops, a value is divided by its scale,
+    /// Quantises the output: after the post-ops, a value is divided by its scale,
     /// rounded if the output is an integer, and moved by its zero point. Tables are broadcast to M×N.
-    /// [`beta`](Self::beta) and [`PostOp::BinaryWithOutput`] read what the old output stands for.
+    /// [`beta`](Self::beta) and [`PostOp::BinaryWithOutput`] read the old output dequantised.
     #[inline]
     pub fn quantize_output(mut self, quantization: Quantization<'a>) -> Self {
         self.0.epilogue.output = quantization.into();

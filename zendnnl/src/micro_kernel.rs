@@ -12,7 +12,7 @@
 //! use zendnnl::micro_kernel::{AttrParams, Batch, Descriptor, MicroKernel};
 //! use zendnnl::{Context, Eltwise, Matrix};
 //!
-//! // The two halves of a product with K = 4.
+//! // The two halves of a GEMM with K = 4.
 //! let descriptor = Descriptor::new(1, 2, 1).batch_size(2).eltwise(Eltwise::Relu).a_scale();
 //! let kernel = MicroKernel::new(&Context::new()?, descriptor)?;
 //!
@@ -29,7 +29,7 @@
 //! # Ok::<(), zendnnl::Error>(())
 //! ```
 
-use zendnnl_kernels::gemm::brgemm::{Brgemm, Description, Operands, Parameters};
+use zendnnl_gemm::brgemm::{Brgemm, Description, Operands, Parameters};
 
 use crate::ops::Op;
 use crate::{Accuracy, Binary, Context, DataType, Element, Eltwise, Matrix, MatrixMut, PostOp, Result};
@@ -40,7 +40,7 @@ use crate::{Accuracy, Binary, Context, DataType, Element, Eltwise, Matrix, Matri
 pub struct Descriptor(Description);
 
 impl Descriptor {
-    /// One product of a dense M×K by a K×N matrix, all in f32. The sizes come in the order of those
+    /// One GEMM of a dense M×K by a K×N matrix, all in f32. The sizes come in the order of those
     /// shapes, where oneDNN has M, N, K. None may be above 2³¹ - 1.
     pub fn new(m: usize, k: usize, n: usize) -> Self {
         Self(Description {
@@ -63,7 +63,7 @@ impl Descriptor {
         })
     }
 
-    /// The number of products that each call adds up.
+    /// The number of GEMMs that each call accumulates.
     pub fn batch_size(self, batch: usize) -> Self {
         Self(Description { batch, ..self.0 })
     }
@@ -73,13 +73,13 @@ impl Descriptor {
         Self(Description { a_stride: a, c_stride: c, d_stride: d, ..self.0 })
     }
 
-    /// Floats by floats, with sums in f32; or s8 or u8 by s8, u8, s4 or u4, with exact sums in s32.
+    /// Floats by floats, accumulated in f32; or s8 or u8 by s8, u8, s4 or u4, accumulated exactly in s32.
     /// D is any [`Element`].
     pub fn types(self, a: DataType, b: DataType, d: DataType) -> Self {
         Self(Description { a_type: a, b_type: b, d_type: d, ..self.0 })
     }
 
-    /// The sums start from C instead of from zero.
+    /// The accumulators start from C instead of from zero.
     pub fn add_c(self) -> Self {
         Self(Description { adds_c: true, ..self.0 })
     }
@@ -107,12 +107,12 @@ impl Descriptor {
         Self(Description { accuracy, ..self.0 })
     }
 
-    /// Declares one scale for A, which multiplies the finished sums.
+    /// Declares one scale for A, which multiplies the final accumulators.
     pub fn a_scale(self) -> Self {
         Self(Description { has_a_scale: true, ..self.0 })
     }
 
-    /// Declares one scale for B, which multiplies the finished sums.
+    /// Declares one scale for B, which multiplies the final accumulators.
     pub fn b_scale(self) -> Self {
         Self(Description { b_scales: 1, ..self.0 })
     }
@@ -178,14 +178,14 @@ impl<'a> Batch<'a> {
         Self { operands: Operands { a: Matrix::row(a), b, offsets }, c: None }
     }
 
-    /// The sums that [`MicroKernel::run`] starts from, if the kernel [adds C](Descriptor::add_c).
+    /// The accumulators that [`MicroKernel::run`] starts from, if the kernel [adds C](Descriptor::add_c).
     #[inline]
     pub fn with_c<C: Element>(self, c: &'a [C]) -> Self {
         Self { c: Some(Matrix::row(c)), ..self }
     }
 }
 
-/// A planned product. Any number of threads may call one at once, each with scratch memory of its own.
+/// A planned batch-reduce GEMM. Any number of threads may call one at once, each with scratch memory of its own.
 #[derive(Debug)]
 pub struct MicroKernel(Brgemm);
 
@@ -206,7 +206,7 @@ impl MicroKernel {
         self.0.scratch_size()
     }
 
-    /// Writes the bare sums to C, or adds them to it if the kernel [adds C](Descriptor::add_c).
+    /// Writes the raw accumulators to C, or adds them to it if the kernel [adds C](Descriptor::add_c).
     /// C is f32 for floats, and s32 for integers.
     #[inline]
     pub fn accumulate<C: Element>(&self, batch: Batch<'_>, c: &mut [C], scratch: &mut [u8]) -> Result<()> {
@@ -216,7 +216,7 @@ impl MicroKernel {
         self.0.accumulate(&batch.operands, &mut MatrixMut::new(c, 1, c.len())?, scratch)
     }
 
-    /// Writes the sums to D, with their scales and post-ops.
+    /// Applies the scales and post-ops to the accumulators, and writes the result to D.
     #[inline]
     pub fn run<D: Element>(
         &self,

@@ -36,7 +36,7 @@ impl<'a> Norm<'a> {
         self
     }
 
-    /// β, likewise. The default is 0.
+    /// β, with one value for each element of a row. The default is 0.
     pub fn shift(mut self, shift: impl Into<Tensor<'a>>) -> Self {
         self.0.affine.shift = Some(shift.into());
         self
@@ -51,7 +51,7 @@ impl<'a> Norm<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_kernels::norm::run(context.own("a norm")?, &self.0, None, &mut output.into()).map(Execution)
+        zendnnl_ops::norm::run(context.own("a norm")?, &self.0, None, &mut output.into()).map(Execution)
     }
 
     /// Adds the input to `residual`, and fills `output` with the norm of that sum as it is stored.
@@ -62,7 +62,7 @@ impl<'a> Norm<'a> {
         output: impl Into<TensorMut<'c>>,
     ) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_kernels::norm::run(
+        zendnnl_ops::norm::run(
             context.own("a norm")?,
             &self.0,
             Some(&mut residual.into()),
@@ -101,7 +101,7 @@ impl<'a> BatchNorm<'a> {
         self
     }
 
-    /// β, likewise. The default is 0.
+    /// β, with one value for each channel. The default is 0.
     pub fn shift(mut self, shift: impl Into<Tensor<'a>>) -> Self {
         self.0.affine.shift = Some(shift.into());
         self
@@ -116,6 +116,6 @@ impl<'a> BatchNorm<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_kernels::batch_norm::run(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
+        zendnnl_ops::batch_norm::run(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
     }
 }

@@ -50,7 +50,7 @@ impl Op {
         if self.is_built { Ok(()) } else { Err(unimplemented(self.name)) }
     }
 
-    /// Likewise for packing weights, which serves two operators.
+    /// Refuses to pack weights if both operators that use them were left out.
     #[inline(always)]
     pub fn require_packing() -> Result<()> {
         if Self::GROUP.is_built { Ok(()) } else { Self::MATMUL.require() }

@@ -1,12 +1,12 @@
 //! Converting and quantising matrices.
 
-use zendnnl_kernels::reorder;
+use zendnnl_ops::reorder;
 
 use crate::ops::Op;
 use crate::{Context, DataType, Execution, Matrix, MatrixMut, Quantization, Result};
 
 /// Copies a matrix into another format or layout: `output = (value / scale) + zero_point`, where the
-/// value is what the source stands for.
+/// value is the dequantised source.
 ///
 /// Values pass through f32, and are rounded to the nearest, with ties to even. For an integer output that
 /// comes before the zero point is added; then the sum saturates, and NaN gives the zero point. The sides
@@ -37,12 +37,12 @@ impl<'a> Reorder<'a> {
         Self { source, from: Quantization::default(), to: Quantization::default() }
     }
 
-    /// Says what the source's elements stand for.
+    /// Dequantises the source with these parameters.
     pub fn dequantize(self, quantization: Quantization<'a>) -> Self {
         Self { from: quantization, ..self }
     }
 
-    /// Says what the output's elements are to stand for.
+    /// Quantises the output with these parameters.
     pub fn quantize(self, quantization: Quantization<'a>) -> Self {
         Self { to: quantization, ..self }
     }

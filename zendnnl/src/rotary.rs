@@ -39,7 +39,6 @@ impl<'a> Rotary<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::ROTARY.require()?;
-        zendnnl_kernels::rotary::run(context.own("rotary embedding")?, &self.0, &mut output.into())
-            .map(Execution)
+        zendnnl_ops::rotary::run(context.own("rotary embedding")?, &self.0, &mut output.into()).map(Execution)
     }
 }

@@ -1,4 +1,4 @@
-//! The left-hand operand of a product.
+//! The left-hand operand of a matmul.
 
 use zendnnl_base::matmul::{self, Encoding};
 
@@ -38,7 +38,7 @@ impl<'a> Source<'a> {
         Self { follows: true, ..Self::new(Matrix::row::<f32>(&[])) }
     }
 
-    /// Says what the s8 or u8 elements stand for: by tensor, token or group.
+    /// The quantisation parameters of the s8 or u8 elements: per tensor, token or group.
     #[inline]
     pub fn quantized(self, quantization: Quantization<'a>) -> Self {
         self.encoded(Encoding::AsStored, quantization)

@@ -1,11 +1,11 @@
-//! The right-hand operand of a product, plain or packed.
+//! The right-hand operand of a matmul, plain or packed.
 
 use std::fmt;
 use std::sync::Arc;
 
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::PlainWeights;
-use zendnnl_kernels::gemm;
+use zendnnl_gemm as gemm;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
@@ -17,7 +17,7 @@ use crate::{Context, DataType, Matrix, Quantization, Result};
 pub struct Weights<'a>(pub(crate) gemm::Weights<'a>);
 
 impl<'a> Weights<'a> {
-    /// A matrix of s8, u8, s4 or u4, and what its elements stand for: by tensor, channel or group.
+    /// A matrix of s8, u8, s4 or u4, and its quantisation parameters: per tensor, channel or group.
     /// GGML's blocks hold their own scales, and need only `into`.
     #[inline]
     pub fn quantized(matrix: Matrix<'a>, quantization: Quantization<'a>) -> Self {
@@ -41,8 +41,8 @@ impl<'a> From<&'a PackedWeights> for Weights<'a> {
 
 /// A copy of some weights, in the order in which the kernels read them.
 ///
-/// It is as narrow as its source, and includes the scales. One copy serves every type of activations and
-/// every number of rows and threads, and a row of the product gets the same bits
+/// It keeps the bit width of its source, and includes the scales. One copy serves every type of activations and
+/// every number of rows and threads, and a row of the output gets the same bits
 /// whatever other rows share its call. The copy never changes, and clones share it.
 ///
 /// It lives in memory only: the format is private, and differs between instruction sets and releases.

@@ -31,7 +31,7 @@ macro_rules! desc {
     };
 }
 
-/// The address of a context for each level.
+/// The address of a context for each ISA.
 static CONTEXTS: LazyLock<[usize; 5]> = LazyLock::new(|| {
     [c"avx512_bf16", c"avx512", c"avx_vnni", c"avx2", c"portable"].map(|isa| {
         let (desc, mut context) =

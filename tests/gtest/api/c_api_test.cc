@@ -15,7 +15,7 @@ zendnnl_matmul_desc Describe(const DirectMatmul& data) {
   return desc;
 }
 
-TEST(CContext, CapsTheLevelAndRefusesWeightsFromAnother) {
+TEST(CContext, CapsTheIsaAndRefusesWeightsFromAnother) {
   const zendnnl_context_desc settings{sizeof settings, 3, "portable", nullptr, nullptr, false};
   zendnnl_context* context = nullptr;
   ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));

@@ -43,11 +43,11 @@ TEST(ConstantWeights, ShowAnEditOfOneScale) {
   }
 }
 
-TEST(PrepackedWeights, ServeEveryLevelWhicheverPackedThem) {
+TEST(PrepackedWeights, ServeEveryIsaWhicheverPackedThem) {
   std::vector<zendnnl_call> calls;
-  for (const char* level : {"portable", "avx2", "avx512_bf16"}) {
+  for (const char* isa : {"portable", "avx2", "avx512_bf16"}) {
     auto settings = Blank<zendnnl_context_desc>();
-    settings.max_isa = level;
+    settings.max_isa = isa;
     zendnnl_context* context = nullptr;
     ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
     calls.emplace_back(Blank<zendnnl_call>()).context = context;

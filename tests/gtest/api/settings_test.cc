@@ -65,9 +65,9 @@ TEST(Settings, ChooseThreadsAndLevel) {
 }
 
 TEST(Settings, NameEachInvalidValue) {
-  for (const char* name :
-       {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_API_LOG_LEVEL", "ZENDNNL_ENABLE_PROFILER", "ZENDNNL_MAX_ISA",
-        "ZENDNNL_EMBAG_ALGO", "ZENDNNL_AUTO_TUNER_TYPE", "ZENDNNL_MATMUL_EVAL_ITER", "OMP_NUM_THREADS"}) {
+  for (const char* name : {"ZENDNNL_MATMUL_ALGO", "ZENDNNL_API_LOG_LEVEL", "ZENDNNL_ENABLE_PROFILER",
+                           "ZENDNNL_MAX_ISA", "ZENDNNL_EMBAG_ALGO", "ZENDNNL_AUTO_TUNER_TYPE",
+                           "ZENDNNL_MATMUL_EVAL_ITER", "OMP_NUM_THREADS", "ZENDNNL_MICROARCH"}) {
     ExpectLog({{name, "-7"}},
               "^" + Warning(std::string(name) + ": expected .*, found \"-7\"") + "isa=.* debug=0$");
   }

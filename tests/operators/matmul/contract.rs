@@ -213,7 +213,7 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
     let (k, n) = (1300, 277);
     let (a, b, bias) = (random_values(1, 100 * k), random_values(2, k * n), random_values(3, n));
     let gelu = [Eltwise::GeluErf.into()];
-    for contexts in crate::own_levels() {
+    for contexts in crate::own_isas() {
         let packed = PackedWeights::new(&contexts[0], matrix(&b, k, n)).unwrap();
         for post_ops in [&[][..], &gelu] {
             let rows_of = |context, first: usize, m: usize| {

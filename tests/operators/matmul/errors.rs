@@ -7,7 +7,7 @@ use zendnnl::{
 };
 
 use super::matrix;
-use crate::LEVELS;
+use crate::ISAS;
 
 const ONES: [f32; 64] = [1.0; 64];
 
@@ -52,12 +52,12 @@ fn views_are_checked_against_their_memory() {
 #[test]
 fn a_stride_that_is_never_stepped_may_be_anything() {
     let a = Matrix::with_stride(&ONES, 1, 3, usize::MAX).unwrap();
-    assert_eq!(super::output_of(&LEVELS[0][0], Matmul::new(a, a.transposed()), 1, 1), [3.0]);
+    assert_eq!(super::output_of(&ISAS[0][0], Matmul::new(a, a.transposed()), 1, 1), [3.0]);
 }
 
 #[test]
 fn shapes_must_fit() {
-    let context = &LEVELS[0][0];
+    let context = &ISAS[0][0];
     let packed = PackedWeights::new(context, ones(5, 4)).unwrap();
     for b in [ones(5, 4).into(), Weights::from(&packed)] {
         assert_eq!(
@@ -90,7 +90,7 @@ fn a_bad_post_op_is_named_by_its_place() {
     ];
     for (post_op, cause) in cases {
         let post_ops = [Eltwise::Relu.into(), post_op];
-        let message = refusal(&LEVELS[0][0], Matmul::new(ones(2, 3), ones(3, 4)).post_ops(&post_ops));
+        let message = refusal(&ISAS[0][0], Matmul::new(ones(2, 3), ones(3, 4)).post_ops(&post_ops));
         assert_eq!(message, format!("invalid post_ops[1]: expected {cause}"));
     }
 }
@@ -100,9 +100,9 @@ fn a_call_takes_64_post_ops_and_no_more() {
     let post_ops = [PostOp::Binary(Binary::Add, ones(1, 1)); 65];
     let product = |count| Matmul::new(ones(2, 3), ones(3, 4)).post_ops(&post_ops[..count]);
     let mut c = [0.0f32; 8];
-    product(64).run(&LEVELS[0][0], MatrixMut::new(&mut c, 2, 4).unwrap()).unwrap();
+    product(64).run(&ISAS[0][0], MatrixMut::new(&mut c, 2, 4).unwrap()).unwrap();
     assert_eq!(c, [3.0 + 64.0; 8]);
-    assert_eq!(refusal(&LEVELS[0][0], product(65)), "invalid post_ops: expected at most 64, found 65");
+    assert_eq!(refusal(&ISAS[0][0], product(65)), "invalid post_ops: expected at most 64, found 65");
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
         ),
     ];
     for (matmul, message) in cases {
-        assert_eq!(refusal(&LEVELS[0][0], matmul), message);
+        assert_eq!(refusal(&ISAS[0][0], matmul), message);
     }
     assert_eq!(
         Matrix::from_bytes(Q8_0, &[0; 68], Layout::new(1, 40)).unwrap_err().to_string(),
@@ -191,7 +191,7 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
 #[test]
 fn batches_must_fit() {
     let batch = |count, rows, cols| Matrix::with_layout(&ONES, Layout::new(rows, cols).batch(count)).unwrap();
-    let refusal = |a, b| refusal(&LEVELS[0][0], Matmul::new(batch(a, 2, 3), batch(b, 3, 4)));
+    let refusal = |a, b| refusal(&ISAS[0][0], Matmul::new(batch(a, 2, 3), batch(b, 3, 4)));
     assert_eq!(
         refusal(3, 2),
         "invalid b: expected a batch that divides a's 3, or is a multiple of it, found 2"
@@ -207,13 +207,13 @@ fn batches_must_fit() {
 
 #[test]
 fn weights_packed_for_wider_vectors_are_refused() {
-    let narrowest = &LEVELS[0][0];
+    let narrowest = &ISAS[0][0];
     for context in crate::wider_contexts() {
         let packed = PackedWeights::new(context, ones(3, 4)).unwrap();
         assert_eq!(
             refusal(narrowest, Matmul::new(ones(2, 3), &packed)),
             format!(
-                "invalid b: expected weights packed for this context's level, {}, found weights packed for {}",
+                "invalid b: expected weights packed for this context's instruction set, {}, found weights packed for {}",
                 narrowest.isa(),
                 context.isa()
             )
@@ -235,7 +235,7 @@ fn bad_settings_are_named() {
 
 #[test]
 fn a_scale_that_divides_must_be_finite_and_not_zero() {
-    let context = &LEVELS[0][0];
+    let context = &ISAS[0][0];
     for scale in [0.0, f32::NAN, f32::INFINITY] {
         let (scales, b) = ([1.0, scale], Matrix::new(&[1i8; 12], 3, 4).unwrap());
         let by_rows = Quantization::new(Matrix::row(&scales).transposed());
@@ -260,7 +260,7 @@ fn groups_cannot_promise_an_exact_output() {
     let square = Matrix::new(&[1i8; 4], 2, 2).unwrap();
     let matmul = Matmul::new(square, Weights::quantized(square, Quantization::default().zero_points(square)));
     assert_eq!(
-        matmul.run(&LEVELS[0][0], MatrixMut::new(&mut [0i32; 4], 2, 2).unwrap()).unwrap_err().to_string(),
+        matmul.run(&ISAS[0][0], MatrixMut::new(&mut [0i32; 4], 2, 2).unwrap()).unwrap_err().to_string(),
         "unsupported groups of zero points: expected scales, or an output that is not s32, as groups are added up in f32, found neither"
     );
 }

@@ -284,7 +284,7 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
             Stored::random(3, a_type, (1, 100, k), Storage::default()),
             random_weights(b_type, (k, n), groups),
         );
-        for contexts in crate::own_levels() {
+        for contexts in crate::own_isas() {
             let packed = PackedWeights::new(&contexts[0], view(&b)).unwrap();
             let first_rows = |context, m: usize| {
                 let a =

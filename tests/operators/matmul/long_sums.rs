@@ -15,9 +15,9 @@ fn filled(data_type: DataType, value: f32, rows: usize, cols: usize) -> Stored {
 #[test]
 fn a_very_long_sum_wraps_only_in_s32() {
     const K: usize = 140_000;
-    // Each level takes one of these, on two threads.
+    // Each ISA takes one of these, on two threads.
     let shapes = [(17, 3), (1, 33), (5, 17)].into_iter().cycle();
-    for ([_, context, _], (m, n)) in crate::LEVELS.iter().zip(shapes) {
+    for ([_, context, _], (m, n)) in crate::ISAS.iter().zip(shapes) {
         for (a_type, x, b_type, y) in [(U8, 255.0, S8, 127.0), (S8, -128.0, U8, 255.0), (U8, 255.0, S4, -8.0)]
         {
             let (a, exact) = (filled(a_type, x, m, K), K as f64 * f64::from(x * y));
@@ -84,7 +84,7 @@ fn an_integer_bias_does_not_wrap_on_its_way_to_a_float() {
 #[test]
 fn nor_does_the_batch_of_a_micro_kernel() {
     let (k, n, count) = (1000, 5, 140);
-    for [context, ..] in crate::own_levels() {
+    for [context, ..] in crate::own_isas() {
         let descriptor = Descriptor::new(1, k, n).batch_size(count).types(U8, S8, F32);
         let kernel = MicroKernel::new(context, descriptor).unwrap();
         let (mut packed, mut scratch) =

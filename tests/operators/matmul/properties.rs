@@ -12,7 +12,7 @@ use zendnnl_test_support::formats::{Format, Formats};
 use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
 use crate::backends::{MATMUL, assert_each_ran};
-use crate::{LEVELS, assert_ran_on, quantization};
+use crate::{ISAS, assert_ran_on, quantization};
 
 /// Checks that the contexts all give the same right answer, and returns the most threads that any used.
 fn check(case: &Case, contexts: &[Context]) -> usize {
@@ -55,7 +55,7 @@ fn check_forms<'a>(case: &Case, variants: impl IntoIterator<Item = (&'a Context,
 }
 
 fn check_on_one_thread(case: Case) {
-    LEVELS.iter().for_each(|contexts| _ = check(&case, &contexts[..1]));
+    ISAS.iter().for_each(|contexts| _ = check(&case, &contexts[..1]));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn plain_weights_can_give_the_bits_of_packed_ones() {
     let whole_blocks = (1..20usize, 1..12usize, 16..200usize).prop_map(|(m, blocks, n)| (m, 32 * blocks, n));
     let shapes = prop_oneof![2 => whole_blocks, 1 => (1..20usize, 1..300usize, 16..200usize)];
     check_property(600, Case::any(shapes, Formats::any()), |case| {
-        for [context, ..] in crate::own_levels() {
+        for [context, ..] in crate::own_isas() {
             check_forms(&case, [Form::Packed, Form::BatchInvariant].map(|form| (context, form)));
         }
     });
@@ -91,7 +91,7 @@ fn large_products_match_it_with_the_same_bits_at_any_thread_count() {
     let most_threads = Cell::new(0);
     check_property(60, Case::any(shapes, prop_oneof![1 => in_f32(), 3 => Formats::any()]), |mut case| {
         case.batches = (case.batches.0.min(2), 1);
-        for contexts in LEVELS.iter() {
+        for contexts in ISAS.iter() {
             most_threads.set(most_threads.get().max(check(&case, contexts)));
         }
     });

@@ -1,4 +1,4 @@
-//! Replays the cases that the scripts beside this crate write, on every level: `replay FOLDER`.
+//! Replays the cases that the scripts beside this crate write, on every ISA: `replay FOLDER`.
 
 mod case;
 mod ggml;

@@ -54,7 +54,7 @@ impl Dice {
         shape[skipped..].iter().map(|&size| if self.one_in(4) { 1 } else { size }).collect()
     }
 
-    /// Either tier.
+    /// Either accuracy tier.
     pub fn accuracy(&mut self) -> Accuracy {
         self.pick(&[Accuracy::Precise, Accuracy::Precise, Accuracy::Native])
     }

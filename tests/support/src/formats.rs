@@ -4,11 +4,17 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::Granularity;
-use zendnnl_base::data_type::{ELEMENTS, FLOATS, GGML_BLOCK, INTEGERS, integer_range};
+use zendnnl_base::data_type::{ELEMENTS, FLOATS, INTEGERS, integer_range};
+use zendnnl_base::format::{self, FORMATS};
 use zendnnl_base::matmul::Encoding;
 use zendnnl_base::quantization::Tables;
 
 use crate::{Shape, Storage, Stored, random_values};
+
+/// Every block format, so that a new row in the table of formats is tested without a change here.
+pub fn block_types() -> Vec<DataType> {
+    FORMATS.iter().filter(|format| format.blocks.is_some()).map(|format| format.data_type).collect()
+}
 
 /// Which elements of an operand share an entry of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +86,11 @@ impl Format {
         ])
     }
 
+    /// Whether it is a block format, which holds its own scales.
+    pub fn has_blocks(&self) -> bool {
+        format::Format::of(self.data_type).blocks.is_some()
+    }
+
     fn has_groups(&self) -> bool {
         [self.scales, self.zero_points, self.offsets].iter().flatten().any(|table| table.1 == Spread::Group)
     }
@@ -134,7 +145,7 @@ impl Formats {
             b: b.into(),
             bias: F32,
             output: output.into(),
-            group: GGML_BLOCK,
+            group: 32,
         }
     }
 
@@ -150,13 +161,13 @@ impl Formats {
             2 => (plain(FLOATS), (select(BYTES), granularity).prop_map(|(to, by)| Encoding::Dynamic(to, by))),
         ];
         let floats = || (plain(FLOATS), Just(Encoding::AsStored));
-        let quantized =
-            || prop_oneof![4 => Format::any(&[S8, S8, U8, S4, U4], SPREADS, 0.1), 1 => plain(&[Q8_0, Q4_0])];
+        let blocks = || select(block_types()).prop_map(Format::from);
+        let quantized = || prop_oneof![4 => Format::any(&[S8, S8, U8, S4, U4], SPREADS, 0.1), 1 => blocks()];
         let inputs = prop_oneof![2 => (floats(), plain(FLOATS)), 1 => (floats(), quantized()), 4 => (integers, quantized())];
         let output = prop_oneof![plain(&[F32]), plain(ELEMENTS), Format::any(ELEMENTS, &SPREADS[..2], 0.0)];
         let group = select(&[1, 2, 4, 6, 8, 20, 32, 32, 64, 128, 260][..]);
         (inputs, select(ELEMENTS), output, group).prop_map(|(((a, encoding), b), bias, output, group)| {
-            let group = if matches!(b.data_type, Q8_0 | Q4_0) { GGML_BLOCK } else { group };
+            let group = format::Format::of(b.data_type).blocks.map_or(group, |blocks| blocks.group_len);
             let mut formats = Self { a, encoding, b, bias, output, group };
             // Groups without scales are refused for an output that promises exact sums.
             if formats.has_groups() && a.scales.or(b.scales).is_none() && output.data_type == S32 {
@@ -169,6 +180,6 @@ impl Formats {
     /// Whether K must be a multiple of the group.
     pub(crate) fn has_groups(&self) -> bool {
         let is_dynamic = matches!(self.encoding, Encoding::Dynamic(_, Granularity::Group(_)));
-        is_dynamic || self.a.has_groups() || self.b.has_groups() || matches!(self.b.data_type, Q8_0 | Q4_0)
+        is_dynamic || self.a.has_groups() || self.b.has_groups() || self.b.has_blocks()
     }
 }

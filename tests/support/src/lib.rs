@@ -15,7 +15,7 @@ pub use dice::{Dice, check_cases};
 pub use guarded::Guarded;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-pub use scope::{levels, report_skipped, thinning};
+pub use scope::{isas, report_skipped, thinning};
 pub use stored::{Shape, Storage, Stored, random_values};
 pub use tensor::StoredTensor;
 

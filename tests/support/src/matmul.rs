@@ -1,9 +1,9 @@
-//! Random matrix products, checked against the reference.
+//! Random matmuls, checked against the reference.
 
 use std::fmt::Debug;
 
 use proptest::prelude::*;
-use zendnnl_base::DataType::{F32, Q4_0, Q8_0};
+use zendnnl_base::DataType::F32;
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{Binary, Eltwise, Granularity, MatrixMut, PostOp};
@@ -40,7 +40,7 @@ enum Step {
     BinaryWithOutput(Binary),
 }
 
-/// The description of a product.
+/// The description of a matmul.
 #[derive(Clone, Debug)]
 pub struct Case {
     /// M, K and N. K is rounded up to whole groups, unless their size is stated.
@@ -71,7 +71,7 @@ pub struct Operands<'a> {
     pub a: Source<'a>,
     /// K×N.
     pub b: PlainWeights<'a>,
-    /// What follows the sums.
+    /// The epilogue.
     pub epilogue: Epilogue<'a>,
 }
 
@@ -87,7 +87,7 @@ pub fn in_f32() -> impl Strategy<Value = Formats> {
 }
 
 impl Case {
-    /// Any product of these shapes and formats. One in five is a batch.
+    /// Any matmul of these shapes and formats. One in five is a batch.
     pub fn any(
         shape: impl Strategy<Value = (usize, usize, usize)>,
         formats: impl Strategy<Value = Formats>,
@@ -153,7 +153,7 @@ impl Case {
         let (&Self { formats, seed, shape: (m, k, n), batches: (a_batch, b_batch), .. }, batch) =
             (self, self.batch());
         let [a_storage, mut b_storage, table_storage] = self.storage;
-        let is_ggml = matches!(formats.b.data_type, Q8_0 | Q4_0);
+        let is_ggml = formats.b.has_blocks();
         b_storage.transposed |= is_ggml;
         let group_size = (self.states_group_size && !is_ggml).then_some(formats.group);
         let k =

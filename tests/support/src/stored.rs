@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use zendnnl_base::DataType::{self, *};
-use zendnnl_base::data_type::{GGML_BLOCK, integer_range};
+use zendnnl_base::data_type::integer_range;
+use zendnnl_base::format::Format;
 use zendnnl_base::{Layout, Matrix, MatrixMut, bf16, f16};
 
 use crate::Guarded;
@@ -68,13 +69,15 @@ impl Stored {
     /// Seeded values: floats between -1 and 1, bytes and nibbles over their whole range, and s32 up to 1000.
     pub fn random(seed: u64, data_type: DataType, shape: Shape, storage: Storage) -> Self {
         let (mut rng, count) = (fastrand::Rng::with_seed(seed), shape.0 * shape.1 * shape.2);
-        if matches!(data_type, Q8_0 | Q4_0) {
+        if let Format { block_len, block_bytes, blocks: Some(blocks), .. } = *Format::of(data_type) {
             let mut stored = Self::poisoned(data_type, shape, storage);
-            for first in stored.indices().filter(|index| index % GGML_BLOCK == 0) {
-                let block =
-                    &mut stored.memory[data_type.bytes_for(first)..][..data_type.bytes_for(GGML_BLOCK)];
+            for first in stored.indices().filter(|index| index % block_len == 0) {
+                let block = &mut stored.memory[data_type.bytes_for(first)..][..block_bytes];
                 rng.fill(block);
-                block[..2].copy_from_slice(&f16::from_f32((rng.f32() - 0.5) / 32.0).to_le_bytes());
+                for &position in blocks.f16_positions {
+                    block[position..][..2]
+                        .copy_from_slice(&f16::from_f32((rng.f32() - 0.5) / 32.0).to_le_bytes());
+                }
             }
             return stored;
         }
@@ -90,7 +93,8 @@ impl Stored {
 
     /// An output that shows up any element that is read, or not written.
     pub fn poisoned(data_type: DataType, shape: Shape, storage: Storage) -> Self {
-        let gap = storage.gap * if matches!(data_type, Q8_0 | Q4_0) { GGML_BLOCK } else { 1 };
+        let format = Format::of(data_type);
+        let gap = storage.gap * format.blocks.map_or(1, |_| format.block_len);
         let mut stored =
             Self { data_type, memory: Guarded::zeroed(0), shape, storage: Storage { gap, ..storage } };
         if shape.0 > 0 && shape.1 > 0 && shape.2 > 0 {

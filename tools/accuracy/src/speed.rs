@@ -1,4 +1,4 @@
-//! The speed of a function on values in the first-level cache.
+//! The speed of a function on values in L1.
 
 use std::time::{Duration, Instant};
 

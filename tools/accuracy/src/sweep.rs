@@ -71,7 +71,7 @@ fn worst_of(contexts: &[Context], function: Eltwise, inputs: &[f32]) -> Result<[
     let rounded: Vec<_> = values.iter().map(|&value| value as f32).collect();
     let (mut results, mut worst) = (vec![0.0f32; inputs.len()], <[Worst; 2]>::default());
     for (accuracy, worst) in TIERS.into_iter().zip(&mut worst) {
-        // Levels mostly agree, so a result is measured only if it is new.
+        // ISAs mostly agree, so a result is measured only if it is new.
         let mut known = rounded.clone();
         for context in contexts {
             Elementwise::unary(function, inputs).accuracy(accuracy).run(context, &mut results)?;

@@ -50,7 +50,7 @@ pub trait Step {
     /// Makes the `index`th call, and gives its report if it has one.
     fn call(&mut self, context: &Context, index: usize) -> Result<Option<Execution>>;
 
-    /// Has the next result count as a first one, as another back end gives other bits.
+    /// Makes the next result the new baseline, as another back end gives other bits.
     fn forget(&mut self) {}
 
     /// Checks the first result against the reference, and each later one against the first.
@@ -64,7 +64,7 @@ pub struct Work {
     pub arithmetic: Arithmetic,
     /// The bytes that must be read, of weights or of whatever else the operator is bound by.
     pub bytes: usize,
-    /// The bytes of that kind that the calls of the case go through before they start again.
+    /// The working set: how many such bytes the calls cycle through before they reuse any.
     pub footprint: usize,
 }
 
@@ -127,7 +127,7 @@ impl Bench {
             return;
         }
         if backend == Backend::AoclDlp {
-            // ZenDNN's files name it as a matter of course, whatever their types.
+            // ZenDNN's files name this kernel by default, whatever their types.
             self.chosen = internal::hinting(&self.context, backend);
         } else {
             self.chosen = self.context.with_backend(backend).unwrap_or_else(|_| {
@@ -137,7 +137,7 @@ impl Bench {
         }
     }
 
-    /// The copies of weights of this size that the calls are to take turns with.
+    /// How many copies of weights of this size the calls rotate through.
     pub fn weight_copies(&self, bytes: usize) -> usize {
         match self.cache_mode {
             CacheMode::Warm => {
@@ -152,7 +152,7 @@ impl Bench {
         Ok(self.repeat(iterations, 1, |clock| clock.time(step))?[0])
     }
 
-    /// Runs `round` once for each iteration, after one more whose results meet the reference.
+    /// Runs `round` once to check its results against the reference, and then once for each iteration.
     pub fn repeat(
         &mut self,
         iterations: Iterations,
@@ -174,7 +174,7 @@ impl Bench {
     }
 
     /// Checking a result takes long enough for the workers to fall asleep, which they would not do
-    /// between the operators of a model. This gives `threads` of them small products until they are back.
+    /// between the operators of a model. This runs small matmuls until `threads` of them are awake.
     fn rouse(&self, threads: usize) -> Result<()> {
         const SIDE: usize = 64;
         const DEPTH: usize = 256;
@@ -191,7 +191,7 @@ impl Bench {
         Ok(())
     }
 
-    /// Measures the limits now, with the level and the threads of a call.
+    /// Measures the limits now, with the instruction set and the threads of a call.
     pub fn limit(&self, work: Work, timing: &Timing) -> Result<Limit> {
         let (isa, threads) = match timing.execution {
             Some(execution) => (execution.isa(), execution.threads()),
@@ -264,7 +264,7 @@ impl Timing {
 pub struct Outcome {
     pub timing: Timing,
     pub limit: Limit,
-    /// The elements that met the reference, and all the elements.
+    /// The number of elements checked against the reference, and the total.
     pub checked: (usize, usize),
 }
 

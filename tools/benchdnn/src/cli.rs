@@ -47,7 +47,7 @@ pub struct Cli {
     #[arg(long)]
     pub list: bool,
 
-    /// Print the CPU, caches, level, threads and back ends, for a bug report
+    /// Print the CPU, caches, instruction set, threads and back ends, for a bug report
     #[arg(long)]
     pub info: bool,
 
@@ -145,7 +145,7 @@ impl Cli {
         Ok(Self { case_flags, ..Self::from_arg_matches(&matches)? })
     }
 
-    /// The level and the threads. ZenDNN's scripts set `OMP_NUM_THREADS`, so that counts, as it does in C.
+    /// The instruction set and the threads. ZenDNN's scripts set `OMP_NUM_THREADS`, so that counts, as it does in C.
     pub fn config(&self) -> anyhow::Result<Config> {
         let config = Config::from_env()?;
         let variable = |name| std::env::var(name).ok().filter(|text| !text.trim().is_empty());

@@ -2,7 +2,7 @@
 
 use procfs_core::{CpuInfo, FromRead};
 
-/// Its name and its numbers. Arm has only the numbers, of its maker and its design.
+/// The CPU's name and ID numbers. Arm has only the numbers: its implementer and part.
 pub fn cpu_name() -> Option<String> {
     let info = CpuInfo::from_file("/proc/cpuinfo").ok()?;
     let numbers = ["cpu family", "model", "CPU implementer", "CPU part"]

@@ -1,4 +1,4 @@
-//! The two factors of a product, with their scales, as the library and the reference each take them.
+//! The two operands of a matmul, with their scales, as the library and the reference each take them.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use zendnnl::DataType::{self, *};
 use zendnnl::{Context, Matrix, PackedWeights, Quantization, Source};
+use zendnnl_base::format::Format;
 use zendnnl_base::matmul::{self, Encoding, PlainWeights};
 use zendnnl_limits::Arithmetic;
 
@@ -118,7 +119,7 @@ impl Tables {
     }
 }
 
-/// What becomes of the activations on their way into a product.
+/// Whether and how the activations are quantised before a matmul.
 pub struct Activations {
     encoding: Encoding,
     tables: Tables,
@@ -170,7 +171,7 @@ impl Activations {
         matmul::Source { matrix, encoding: self.encoding, tables: self.tables.view().into() }
     }
 
-    /// The fastest exact arithmetic for these by some weights.
+    /// The fastest exact arithmetic for multiplying these activations by the given weights.
     pub fn arithmetic(&self, weights: &Weights) -> Arithmetic {
         Arithmetic::of(self.compute_type, weights.plain[0].view().data_type())
     }
@@ -205,7 +206,7 @@ impl Weights {
     ) -> Result<Self> {
         // This scale keeps the outputs near 1, layer after layer.
         let (data_type, scale, is_ggml) =
-            (storage.data_type, (3.0 / k as f32).sqrt(), matches!(storage.data_type, Q8_0 | Q4_0));
+            (storage.data_type, (3.0 / k as f32).sqrt(), Format::of(storage.data_type).blocks.is_some());
         let first = match storage.is_transposed || is_ggml {
             true => Operand::random(rng, data_type, (batch, n, k), scale)?.transposed(),
             false => Operand::random(rng, data_type, (batch, k, n), scale)?,

@@ -98,7 +98,7 @@ fn fields(line: &str, separator: u8) -> Result<Vec<String>> {
     Ok(record.iter().map(|field| field.trim().trim_matches('"').trim().to_owned()).collect())
 }
 
-/// A case with a mistake in it must not pass for a heading, but a title may have a year in it.
+/// A malformed case must not be mistaken for a heading, though a title may contain a number, such as a year.
 fn is_heading(fields: &[String]) -> bool {
     let is_numeric =
         |text: &str| text.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit());

@@ -5,7 +5,7 @@ use zendnnl::Backend;
 use crate::fields::Parsed;
 use crate::warning::warn;
 
-/// Its own kernels and AOCL's, in whose place ours stand where no back end does.
+/// ZenDNN's own kernels and AOCL's. Ours run in their place unless a back end does.
 const OWN: [&str; 10] = [
     "none",
     "dt",
@@ -31,7 +31,7 @@ pub const OF_BACKENDS: [(&str, Backend); 9] = [
     ("auto_tuner", Backend::Auto),
 ];
 
-/// The back end that a product's kernel stands for.
+/// The back end that a matmul's kernel name selects.
 pub fn of_matmul(text: &str) -> Parsed<Backend> {
     match OF_BACKENDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
         Some(&(_, backend)) => Ok(backend),

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use zendnnl::DataType::{self, *};
 use zendnnl::{Layout, Matrix, MatrixMut, Tensor, TensorMut, f16};
-use zendnnl_base::data_type::{GGML_BLOCK, integer_range};
+use zendnnl_base::data_type::integer_range;
+use zendnnl_base::format::Format;
 
 /// Engines align their tensors to a cache line.
 const ALIGNMENT: usize = 64;
@@ -36,9 +37,17 @@ impl Operand {
         }
         let mut operand = Self::poisoned(data_type, shape)?;
         rng.fill(operand.bytes_mut());
-        if matches!(data_type, Q8_0 | Q4_0) {
-            for block in operand.bytes_mut().chunks_exact_mut(data_type.bytes_for(GGML_BLOCK)) {
-                block[..2].copy_from_slice(&f16::from_f32(random_step(rng, data_type, scale)).to_le_bytes());
+        if let Format { block_bytes, blocks: Some(blocks), range: Some((least, greatest)), .. } =
+            *Format::of(data_type)
+        {
+            for block in operand.bytes_mut().chunks_exact_mut(block_bytes) {
+                // An offset centres the values on zero.
+                let step = random_step(rng, data_type, scale);
+                for (&position, value) in
+                    blocks.f16_positions.iter().zip([step, step * (least + greatest) as f32 / -2.0])
+                {
+                    block[position..][..2].copy_from_slice(&f16::from_f32(value).to_le_bytes());
+                }
             }
         }
         Ok(operand)
@@ -140,7 +149,7 @@ impl Operand {
     }
 }
 
-/// What one step of an integer type is worth, if its ends are to be worth about `scale`.
+/// The scale that maps the range of an integer type to about ±`scale`.
 fn random_step(rng: &mut Rng, numbers: DataType, scale: f32) -> f32 {
     let steps =
         integer_range(numbers).map_or(1.0, |(least, greatest)| (greatest as f32 - least as f32).min(255.0));
@@ -195,7 +204,7 @@ impl Output {
         Ok(())
     }
 
-    /// Has the next result count as the first.
+    /// Makes the next result the new baseline.
     pub fn forget(&mut self) {
         self.first_result = None;
     }

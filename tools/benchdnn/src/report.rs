@@ -56,7 +56,7 @@ impl Row {
         self.show(column, &value).save(column, value)
     }
 
-    /// Adds a cell of the user's own text to the file, such that a spreadsheet takes it for no formula.
+    /// Adds a cell of the user's own text to the file, escaped so that no spreadsheet reads it as a formula.
     pub fn save_text(&mut self, column: &'static str, text: &str) -> &mut Self {
         let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
         self.save(column, format_args!("{guard}{}", printable(text)))

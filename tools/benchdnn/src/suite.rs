@@ -45,7 +45,7 @@ pub trait Case: Rows + Display + Sized {
         false
     }
 
-    /// Whether such a flag has none on this case all the same.
+    /// Whether such a flag still has no effect on this particular case.
     fn ignores(&self, _flag: &str) -> bool {
         false
     }

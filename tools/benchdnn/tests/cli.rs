@@ -34,7 +34,7 @@ impl Folder {
         self.run_after(":", arguments)
     }
 
-    /// Likewise, from a shell that has first run a command.
+    /// Runs from a shell that has first run another command.
     fn run_after(&self, command: &str, arguments: &str) -> Run {
         let output = Command::new("sh")
             .args(["-ec", &format!("{command}; exec \"$@\""), "sh"])
@@ -552,9 +552,7 @@ fn info_describes_the_machine_and_the_build() {
     let info = Folder::new().run("--info --num_threads=3").out;
     let fact = |name| info.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim();
     assert_eq!(fact("Threads:"), "3");
-    assert!(
-        fact("Usable levels:").starts_with("portable") && fact("Usable levels:").ends_with(fact("Level:"))
-    );
+    assert!(fact("Usable ISAs:").starts_with("portable") && fact("Usable ISAs:").ends_with(fact("ISA:")));
     assert!(
         fact("Back ends:").contains("native") && fact("Caches:").contains("KiB") && !fact("CPU:").is_empty()
     );

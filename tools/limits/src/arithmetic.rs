@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::Isa;
+use zendnnl_base::format::Format;
 #[cfg(target_arch = "x86_64")]
 use zendnnl_simd::{Avx512Bf16, Avx512Vnni, AvxVnni};
-use zendnnl_simd::{Floats, Ints, Level, QuadDot, Routine, Simd, Target, Vectors};
+use zendnnl_simd::{CpuIsa, Floats, Ints, QuadDot, Routine, Simd, Target, Vectors};
 
 use crate::total_of_best;
 
@@ -22,33 +23,34 @@ pub enum Arithmetic {
     F32,
     /// `vdpbf16ps`, or as f32.
     Bf16,
-    /// The dot product of four bytes, or that of two `i16` and a sum.
+    /// A four-byte dot product, or else an i16x2 dot product and an add.
     Int8,
-    /// The dot product of four bytes, or that of two and a sum in 16 bits.
+    /// A four-byte dot product, or else a two-byte dot product and a 16-bit add.
     Int4,
 }
 
 impl Arithmetic {
-    /// That of a product of numbers of these types.
+    /// The kind that a matmul of these types uses.
     pub fn of(activations: DataType, weights: DataType) -> Self {
         match (activations, weights) {
             (Bf16, Bf16) => Self::Bf16,
             (F32 | Bf16 | F16, _) => Self::F32,
-            (_, S4 | U4 | Q4_0) => Self::Int4,
+            _ if Format::of(weights).blocks.is_some_and(|blocks| blocks.has_offsets) => Self::F32,
+            _ if Format::of(weights).is_4_bit() => Self::Int4,
             _ => Self::Int8,
         }
     }
 
     /// Operations a second, on `threads` threads together, with the instructions of `isa`.
     pub fn rate(self, isa: Isa, threads: usize) -> f64 {
-        let level = Level::best(Some(isa));
+        let usable = CpuIsa::best(Some(isa));
         total_of_best(vec![(); threads], |()| {
-            self.by_dot_product(level).unwrap_or_else(|| level.dispatch(self))
+            self.by_dot_product(usable).unwrap_or_else(|| usable.dispatch(self))
         })
     }
 
-    fn by_dot_product(self, level: Level) -> Option<f64> {
-        match (self, level.isa()) {
+    fn by_dot_product(self, usable: CpuIsa) -> Option<f64> {
+        match (self, usable.name()) {
             #[cfg(target_arch = "aarch64")]
             (Self::Int8 | Self::Int4, Isa::NeonDotprod) => quads::<zendnnl_simd::NeonDotprod>(),
             #[cfg(target_arch = "x86_64")]

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use memmap2::MmapMut;
-use zendnnl_simd::{Level, Routine, Simd};
+use zendnnl_simd::{CpuIsa, Routine, Simd};
 
 pub use crate::arithmetic::Arithmetic;
 
@@ -39,18 +39,18 @@ impl Memory {
     /// Bytes a second, with each of `threads` threads reading its own part again and again, with the widest
     /// vectors that the CPU has.
     pub fn read_rate(&self, threads: usize) -> f64 {
-        let (level, values) = (Level::best(None), bytemuck::cast_slice::<u8, f32>(&self.0));
+        let (isa, values) = (CpuIsa::best(None), bytemuck::cast_slice::<u8, f32>(&self.0));
         let parts = values.chunks(values.len().div_ceil(threads).next_multiple_of(16)).collect();
         // Intel's cores want many streams, and AMD's are a little faster with fewer.
         total_of_best(parts, |part| {
-            let few = level.dispatch(Reads::<2>(part)).max(level.dispatch(Reads::<4>(part)));
-            few.max(level.dispatch(Reads::<8>(part)))
+            let few = isa.dispatch(Reads::<2>(part)).max(isa.dispatch(Reads::<4>(part)));
+            few.max(isa.dispatch(Reads::<8>(part)))
         })
     }
 
     /// Reads it all once, which pushes other data out of this core's caches.
     pub fn sweep(&self) {
-        Level::best(None).dispatch(Reads::<8>(bytemuck::cast_slice(&self.0)));
+        CpuIsa::best(None).dispatch(Reads::<8>(bytemuck::cast_slice(&self.0)));
     }
 }
 
@@ -81,7 +81,7 @@ impl<const STREAMS: usize> Routine for Reads<'_, STREAMS> {
     fn run<S: Simd>(self, simd: S) -> f64 {
         const SUMS: usize = 8;
         let step = SUMS / STREAMS * S::LANES;
-        // An odd count of steps keeps the streams from meeting in one set of the cache.
+        // An odd count of steps keeps the streams from mapping to the same cache set.
         let length = (self.0.len() / STREAMS / step).saturating_sub(1) | 1;
         let Some(values) = self.0.get(..STREAMS * length * step) else { return 0.0 };
         let passes = (1usize << 20).div_ceil(size_of_val(values));

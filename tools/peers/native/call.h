@@ -14,7 +14,7 @@ struct Buffer {
 // peers/work.py says what the sizes and the operands of each kind are.
 struct Problem {
   const char* kind;
-  // Which of its ways the contender is to take, if it has several.
+  // Which variant the contender is to run, if it has several.
   const char* variant;
   size_t sizes[5];
   Buffer operands[3];

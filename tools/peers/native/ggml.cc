@@ -1,4 +1,4 @@
-// A product as llama.cpp computes it, with the weights repacked where ggml has a faster layout.
+// A matmul as llama.cpp computes it, with the weights repacked where ggml has a faster layout.
 
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>

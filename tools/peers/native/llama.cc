@@ -1,7 +1,7 @@
 // llama.cpp doing what the `generate` example does, and printing the same.
 //
 //   llama MODEL THREADS COUNT TOKEN...   the likeliest COUNT tokens after these
-//   llama MODEL OUTPUT                   a copy of the model in Q4_0, with its table of words in Q8_0
+//   llama MODEL OUTPUT                   a copy of the model in Q4_0, with its token embeddings in Q8_0
 
 #include <llama-cpp.h>
 

@@ -9,7 +9,7 @@ from .work import BAGS, GROUP, MAKERS, ROWS, Sizes
 Row = tuple[str, Sizes]
 
 FORMATS = ("f32", "bf16", "f16", "int8", "q8_0", "w4a8")
-# A sampled product has no more multiply-adds or weights than these, so that it gets many rounds.
+# A sampled matmul has no more multiply-adds or weights than these, so that it gets many rounds.
 MOST_PRODUCTS, MOST_WEIGHTS = 1 << 32, 1 << 26
 SAMPLE = 24
 

@@ -40,11 +40,11 @@ struct Prepared(Call, Buffer);
 /// The strings are valid, and the buffers outlive the result.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prepare(problem: &Problem) -> Box<Prepared> {
-    // SAFETY: the caller vouches for the strings.
+    // SAFETY: by this function's contract, `kind` and `variant` are valid, NUL-terminated strings.
     let text = |start| unsafe { CStr::from_ptr(start) }.to_str().expect("names are ASCII");
     let operands = problem.operands.map(|Buffer { data, bytes }| match bytes {
         0 => &[][..],
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: `data` points to `bytes` readable bytes, which by this function's contract outlive the result.
         _ => unsafe { std::slice::from_raw_parts(data, bytes) },
     });
     let context = context(text(problem.variant).parse().expect("the variant is a number"));
@@ -56,7 +56,7 @@ unsafe extern "C" fn prepare(problem: &Problem) -> Box<Prepared> {
 /// Nothing else uses the output meanwhile.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn repeat(Prepared(call, output): &mut Prepared, times: usize) {
-    // SAFETY: the caller vouches for the output.
+    // SAFETY: `prepare` requires that the output outlives `Prepared`, and nothing else uses it during this call.
     let output = unsafe { std::slice::from_raw_parts_mut(output.data, output.bytes) };
     (0..times).try_for_each(|_| call(output)).expect("the call succeeds");
 }

@@ -1,6 +1,6 @@
 //! AOCL-DLP's matmul, of f32 and of bf16.
 //!
-//! On AVX-512 it must not be given cause to pack f32. GCC 12 puts instructions of AVX512-FP16 into those routines, and
+//! On AVX-512, avoid any call that makes it pack f32: GCC 12 emits AVX512-FP16 instructions in those routines, and
 //! most CPUs lack them.
 
 use std::ffi::{CStr, c_char};
@@ -15,12 +15,12 @@ use zendnnl_runtime::Lazy;
 use crate::blocks::{Block, Kernel};
 use crate::choice::decline;
 
-/// The most of K in one call, which bounds a copy of `a`. It must be even.
+/// KC: the largest K of one call, which bounds the copy of `a`. It must be even.
 const DEPTH: usize = 1024;
 
-/// What keeps it from computing anything in this process.
+/// Why AOCL-DLP cannot run in this process, if it cannot.
 static OBSTACLE: Lazy<Option<String>> = Lazy::new(|| {
-    // It would refuse too, but with a message on standard error.
+    // AOCL-DLP would refuse too, but would print to standard error.
     if !has_avx2() {
         return Some("a CPU without them".into());
     }
@@ -47,25 +47,25 @@ fn is_transposed(matrix: &RawMatrix) -> bool {
 }
 
 pub struct Gemm {
-    /// Those of a copy of `a` in the other layout, or zero if it is read where it lies.
+    /// The size of a copy of `a` in the other layout, or zero if `a` is read in place.
     copy_bytes: usize,
 }
 
 impl Kernel for Gemm {
     const BACKEND: Backend = Backend::AoclDlp;
     const TYPES: &[DataType] = &[F32, Bf16];
-    /// It packs or converts bf16 for each block. From 512 rows on, it may pack f32.
+    /// Large, as AOCL-DLP packs or converts bf16 for each block. Below 512, as from there on it may pack f32.
     const SIDE: usize = 384;
 
     fn new(Block { a, b, .. }: &Block) -> Result<Self> {
         if let Some(obstacle) = &*OBSTACLE {
             return Err(decline(Self::BACKEND, "working kernels for AVX2 and FMA, or better", obstacle));
         }
-        // With AVX512-BF16, it also multiplies a last, odd value of `a` by a padding of zero, so an infinity gives NaN.
+        // With AVX512-BF16, an odd K multiplies the last value of `a` by zero padding, so an infinity gives NaN.
         if a.data_type == Bf16 && a.cols % 2 == 1 {
             return Err(decline(Self::BACKEND, "an even K for bf16", a.cols));
         }
-        // It reads past a transposed `a` that meets one column, and packs a transposed `b` unless `a` is transposed too.
+        // AOCL-DLP overreads a transposed `a` when N is 1, and packs a transposed `b` unless `a` is too.
         let is_unsafe = if b.cols == 1 { is_transposed(a) } else { is_transposed(b) && !is_transposed(a) };
         let is_copied = a.data_type == F32 && a.rows > 1 && is_unsafe;
         Ok(Self { copy_bytes: if is_copied { F32.bytes_for(a.rows * a.cols.min(DEPTH)) } else { 0 } })
@@ -81,7 +81,8 @@ impl Kernel for Gemm {
             let (is_bf16, beta) = ((a.data_type == Bf16).into(), if first == 0 { 0.0 } else { 1.0 });
             let [m, n, k, stride] = [sums.rows, sums.cols, depth, sums.row_stride].map(|size| size as i64);
             let (a, b) = (a.window(0, first, a.rows, depth), b.window(first, 0, depth, b.cols));
-            // SAFETY: the caller vouches for the matrices, and the scratch has room for this much of `a`.
+            // SAFETY: by `Kernel::run`'s contract, `a` and `b` are readable, and only this thread uses `sums` and
+            // the scratch. `copy_bytes` is nonzero only for f32, and covers `DEPTH` columns of `a`.
             let failure = unsafe {
                 let a =
                     if self.copy_bytes > 0 { copy_to_other_layout(&a, scratch.cast()) } else { describe(&a) };
@@ -107,14 +108,14 @@ fn describe(matrix: &RawMatrix) -> aocldlp_shim_matrix {
 /// # Safety
 /// The matrix is of f32, aligned and readable, and `copy` has room for its elements.
 unsafe fn copy_to_other_layout(matrix: &RawMatrix, copy: *mut f32) -> aocldlp_shim_matrix {
-    /// The lines that are read side by side, so that each visit to a cache line of the copy fills it.
+    /// Rows transposed together: 16 f32 values fill one cache line of the copy.
     const BAND: usize = 16;
     let lines = if is_transposed(matrix) { matrix.transposed() } else { *matrix };
     let start = lines.at(0, 0).cast::<f32>();
     for first in (0..lines.rows).step_by(BAND) {
         for col in 0..lines.cols {
             for row in first..lines.rows.min(first + BAND) {
-                // SAFETY: both places are inside their matrices.
+                // SAFETY: `row` and `col` are within `lines`, which is readable, and `copy` holds rows × cols values.
                 unsafe { *copy.add(col * lines.rows + row) = *start.add(row * lines.row_stride + col) };
             }
         }

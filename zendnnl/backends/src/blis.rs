@@ -10,7 +10,7 @@ pub struct Gemm;
 impl Kernel for Gemm {
     const BACKEND: Backend = Backend::AmdBlis;
     const TYPES: &[DataType] = &[DataType::F32];
-    /// It packs both operands for each block.
+    /// Large, as BLIS packs both operands again for each block.
     const SIDE: usize = 384;
 
     fn new(_: &Block) -> Result<Self> {
@@ -24,7 +24,7 @@ impl Kernel for Gemm {
             row_stride: matrix.row_stride as i64,
             col_stride: matrix.col_stride as i64,
         });
-        // SAFETY: the caller vouches for the matrices.
+        // SAFETY: by `Kernel::run`'s contract, `a` and `b` are readable, and only this thread uses `sums`.
         unsafe { blis_shim_sgemm(m, n, k, a, b, c) };
         Ok(())
     }

@@ -1,18 +1,19 @@
-//! A product as blocks of the output, each of which a back end computes over the whole of K.
+//! Splits a GEMM into blocks of the output, each of which a back end computes over the whole of K.
 
 use zendnnl_base::matmul::Encoding;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Backend, DataType, MatrixMut, Result};
-use zendnnl_kernels::gemm::{Request, Weights};
-use zendnnl_kernels::{Machine, Ran};
+use zendnnl_gemm::{Request, Weights};
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::choice::decline;
 use crate::pieces::{self, Destination, is_aligned};
 
-/// The kernels that back ends write at run time have offsets of 32 bits.
+/// The back ends' JIT kernels use 32-bit offsets.
 const MAX_SPAN_BYTES: usize = i32::MAX as usize;
 
-/// `sums = a · b`. None is empty, each has one stride of 1 and another that spans its line, and the sums have rows of f32.
+/// `sums = a · b`. Each matrix is non-empty, and row- or column-major with a valid leading dimension.
+/// `sums` is row-major f32.
 pub struct Block {
     pub a: RawMatrix,
     pub b: RawMatrix,
@@ -22,12 +23,12 @@ pub struct Block {
 /// A back end's kernel for one shape of block.
 pub trait Kernel: Sized + Sync {
     const BACKEND: Backend;
-    /// What both operands may be.
+    /// The supported operand types. A and B have the same one.
     const TYPES: &[DataType];
     /// The most rows and columns in a block.
     const SIDE: usize;
 
-    /// Reads only the geometry.
+    /// Uses only the block's shapes, types and strides, and never reads its memory.
     fn new(block: &Block) -> Result<Self>;
 
     fn scratch_bytes(&self) -> usize {
@@ -35,16 +36,17 @@ pub trait Kernel: Sized + Sync {
     }
 
     /// # Safety
-    /// The block has the geometry of the first, its operands are readable, and its sums and the scratch are this thread's.
+    /// The block has the shapes and strides given to `new`, and `a` and `b` are readable. `sums` and `scratch_bytes()`
+    /// bytes of `scratch` are writable, and no other thread uses them.
     unsafe fn run(&self, block: &Block, scratch: *mut u8) -> Result<()>;
 }
 
-/// Computes a checked product that is not empty.
+/// Computes a checked, non-empty matmul.
 pub fn multiply<K: Kernel>(
     machine: &Machine,
     request: &Request<'_>,
     output: &mut MatrixMut<'_>,
-) -> Result<Ran> {
+) -> Result<KernelInfo> {
     check::<K>(request)?;
     let (a, output) = (RawMatrix::from(&request.a.matrix), RawMatrix::from(&*output));
     let (m, k, n) = (a.rows, a.cols, output.cols);
@@ -89,7 +91,7 @@ pub fn multiply<K: Kernel>(
             }
             Ok(())
         })?;
-    Ok(Ran::new(machine, threads, "matmul").by(K::BACKEND))
+    Ok(KernelInfo::of_backend(machine, K::BACKEND, threads, "matmul"))
 }
 
 fn check<K: Kernel>(request: &Request<'_>) -> Result<()> {
@@ -125,7 +127,7 @@ fn check_span<K: Kernel>(name: &str, matrix: &RawMatrix) -> Result<()> {
     Ok(())
 }
 
-/// A stride that nothing steps by may be anything here, but back ends check it.
+/// Normalises the stride of an axis of length 1. Our views allow any value there, but back ends validate it.
 fn with_plain_strides(matrix: RawMatrix) -> RawMatrix {
     match matrix {
         RawMatrix { rows: 1, cols, .. } if matrix.has_dense_rows() => {

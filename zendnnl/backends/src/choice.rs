@@ -7,8 +7,8 @@ use std::time::Instant;
 use zendnnl_base::Backend::{self, *};
 use zendnnl_base::error::unsupported;
 use zendnnl_base::{Error, Result};
-use zendnnl_kernels::{Machine, Ran};
-use zendnnl_simd::Level;
+use zendnnl_simd::CpuIsa;
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::tuner::{Key, Tuner, Turn};
 
@@ -24,7 +24,7 @@ pub fn is_built(backend: Backend) -> bool {
     !OPTIONAL.contains(&(backend, false))
 }
 
-/// The error with which a back end says what it would take.
+/// The error of a back end that declines a call. It says what the back end would accept.
 #[cold]
 pub(crate) fn decline(backend: Backend, expected: impl Display, found: impl Display) -> Error {
     unsupported(format_args!("call for {backend}"), expected, found)
@@ -40,11 +40,11 @@ pub enum Choice {
     Named(Backend),
     /// This back end's where it takes the call, and otherwise our own.
     Hinted(Backend),
-    /// The fastest.
+    /// The fastest, as measured by the auto-tuner.
     Tuned(Arc<Tuner>),
 }
 
-/// An operator that back ends have.
+/// An operator, and the back ends that implement it.
 pub(crate) struct Operator {
     pub name: &'static str,
     pub backends: &'static [Backend],
@@ -69,7 +69,7 @@ impl Choice {
         }
     }
 
-    /// The same, as a hint.
+    /// Prefers a back end, and falls back to our own kernels.
     pub fn hinted(backend: Backend, tuner: impl FnOnce() -> Arc<Tuner>) -> Self {
         match backend {
             Auto => Self::Tuned(tuner()),
@@ -102,14 +102,14 @@ impl Choice {
         machine: &Machine,
         operator: &Operator,
         key: impl FnOnce() -> Key,
-        mut run: impl FnMut(Backend) -> Result<Ran>,
-    ) -> Result<Ran> {
+        mut run: impl FnMut(Backend) -> Result<KernelInfo>,
+    ) -> Result<KernelInfo> {
         let mut attempt = |backend| {
-            let (isa, best) = (machine.level.isa(), Level::best(None).isa());
+            let (isa, best) = (machine.isa.name(), CpuIsa::best(None).name());
             match backend {
                 Native => run(Native),
                 _ if !operator.backends.contains(&backend) => Err(lacks(backend, operator.name)),
-                // Their own caps hold for the whole process.
+                // A back end's ISA cap is process-wide, so it cannot follow a context's cap.
                 _ if isa != best => {
                     Err(decline(backend, format_args!("no cap below this CPU's {best}"), isa))
                 }
@@ -121,7 +121,7 @@ impl Choice {
             Self::Own => return attempt(Native),
             Self::Named(backend) => return attempt(*backend),
             Self::Hinted(backend) => attempt(*backend),
-            // With no rival, the tuner's lock is never taken, so a `fork` cannot leave it held.
+            // With no other candidate, the tuner's lock is never taken, so a `fork` cannot leave it held.
             Self::Tuned(_) if rivals().next().is_none() => return attempt(Native),
             Self::Tuned(tuner) => {
                 let key = key().on(machine, operator.name);

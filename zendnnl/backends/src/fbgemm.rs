@@ -10,8 +10,8 @@ use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{MatrixMut, Result};
 use zendnnl_fbgemm_sys::*;
-use zendnnl_kernels::split::TaskList;
-use zendnnl_kernels::{Machine, Ran};
+use zendnnl_util::partition::TaskList;
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::choice::decline;
 use crate::pieces::{self, Destination, is_aligned};
@@ -25,7 +25,11 @@ const WORK_PER_VALUE: f64 = 8.0;
 const MAX_STRIDE: usize = i32::MAX as usize / size_of::<f32>();
 
 /// Computes checked look-ups.
-pub fn look_up(machine: &Machine, requests: &[Embedding<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Ran> {
+pub fn look_up(
+    machine: &Machine,
+    requests: &[Embedding<'_>],
+    outputs: &mut [MatrixMut<'_>],
+) -> Result<KernelInfo> {
     let epilogue = Epilogue::default();
     let pairs =
         requests.iter().zip(outputs.iter().map(RawMatrix::from)).filter(|(_, output)| !output.is_empty());
@@ -43,7 +47,7 @@ pub fn look_up(machine: &Machine, requests: &[Embedding<'_>], outputs: &mut [Mat
             // SAFETY: the outputs are borrowed exclusively, each piece runs once, and the scratch is large enough.
             unsafe { jobs[job].run(piece * BAGS_IN_PIECE, scratch) }
         })?;
-    Ok(Ran::new(machine, threads, "embedding").by(Fbgemm))
+    Ok(KernelInfo::of_backend(machine, Fbgemm, threads, "embedding"))
 }
 
 struct Job<'a> {
@@ -77,10 +81,10 @@ impl<'a> Job<'a> {
         let (is_mean, is_weighted) = (reduction == Some(Reduction::Mean), request.weights.is_some());
         for (is_declined, expected, found) in [
             (reduction == Some(Reduction::Max), "a sum or a mean", "the greatest"),
-            // It would divide by their number.
+            // FBGEMM would divide by the number of rows, instead of by the sum of the weights.
             (is_mean && is_weighted, "a mean without weights", "weights"),
             (request.padding_index.is_some(), "no padding index", "one"),
-            // Older releases read it as f16.
+            // Older releases of FBGEMM read such a table as f16.
             (table.data_type == Bf16 && table.cols == 1, "a table of bf16 with several columns", "one"),
             (
                 !is_aligned(&table) || table.row_stride > MAX_STRIDE,
@@ -102,7 +106,7 @@ impl<'a> Job<'a> {
             is_weighted: is_weighted.into(),
             is_mean: is_mean.into(),
         };
-        // SAFETY: the table is not read yet.
+        // SAFETY: `desc` outlives the call, which does not read the table.
         let kernel = NonNull::new(unsafe { fbgemm_shim_create(&desc) });
         let kernel = kernel.ok_or_else(|| decline(Fbgemm, "a table that it has a kernel for", "another"))?;
         Ok(Self { request, destination, kernel, bags: output.rows, cols: output.cols })
@@ -112,12 +116,12 @@ impl<'a> Job<'a> {
         self.destination.scratch_bytes(self.bags.min(BAGS_IN_PIECE), self.cols)
     }
 
-    /// The positions among the indices of the piece that starts at this bag.
+    /// The range of `indices` used by the piece that starts at bag `first`.
     fn positions(&self, first: usize) -> std::ops::Range<usize> {
         self.request.bag(first).start..self.request.bag(self.bags.min(first + BAGS_IN_PIECE) - 1).end
     }
 
-    /// After the sums come a piece's indices, as i64.
+    /// The scratch holds a piece's sums, and then its indices as i64.
     fn scratch_bytes(&self) -> usize {
         let longest = (0..self.bags).step_by(BAGS_IN_PIECE).map(|first| self.positions(first).len()).max();
         self.sums_bytes() + longest.unwrap_or(0) * size_of::<i64>()
@@ -132,7 +136,8 @@ impl<'a> Job<'a> {
         }
         let weights = request.weights.map_or(null(), |weights| weights[positions.clone()].as_ptr());
         let sums = self.destination.sums([0, first, 0], bags, self.cols, scratch);
-        // SAFETY: the indices and offsets are checked, and the caller vouches for the rest.
+        // SAFETY: indices and offsets were checked against the table. `scratch` is aligned and has `scratch_bytes()`
+        // bytes for the sums and indices, and only this thread uses it and these rows of the output.
         unsafe {
             let indices = scratch.add(self.sums_bytes()).cast::<i64>();
             positions
@@ -157,7 +162,7 @@ impl<'a> Job<'a> {
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
-        // SAFETY: `new` made it.
+        // SAFETY: the kernel came from `fbgemm_shim_create`, and is destroyed only here.
         unsafe { fbgemm_shim_destroy(self.kernel.as_ptr()) }
     }
 }

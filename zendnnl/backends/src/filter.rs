@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use zendnnl_base::Backend::OneDnn;
 use zendnnl_base::Result;
-use zendnnl_kernels::conv::Packed;
+use zendnnl_ops::conv::Packed;
 use zendnnl_runtime::AlignedBuffer;
 
 use crate::choice::decline;
 
-/// A back end may want another layout for another size of image. The oldest copy makes room.
+/// A back end may want another layout for another image size. The oldest copy is evicted first.
 const MAX_COPIES: usize = 4;
 
 /// For each of the groups, outputs, inputs, height and width: the offset that each index adds.

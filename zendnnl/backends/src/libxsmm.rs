@@ -1,4 +1,4 @@
-//! libxsmm's f32 matmul. Its matrices are stored column after column, so it is asked for `sums' = b' · a'`.
+//! libxsmm's f32 matmul. Its matrices are column-major, so it is asked for `sumsᵀ = bᵀ · aᵀ`.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -10,7 +10,7 @@ use zendnnl_libxsmm_sys::{xsmm_shim_dispatch, xsmm_shim_kernel, xsmm_shim_multip
 use crate::blocks::{Block, Kernel};
 use crate::choice::decline;
 
-/// It never frees a kernel, and each takes about 8 KiB.
+/// libxsmm never frees a kernel, and each takes about 8 KiB.
 const MAX_KERNELS: usize = 16 << 10;
 
 /// Declines a new geometry once there are too many.
@@ -30,7 +30,7 @@ fn admit(geometry: [i32; 7]) -> Result<()> {
 
 pub struct Gemm {
     code: xsmm_shim_kernel,
-    /// It cannot transpose its first operand, so a transposed `b` is copied.
+    /// libxsmm cannot transpose its first operand, so a transposed `b` is copied.
     copy_bytes: usize,
 }
 
@@ -48,7 +48,7 @@ impl Kernel for Gemm {
         let [m, k, n, lda, ldb, ldc] = [m, k, n, a_stride, b_stride, sums.row_stride].map(|size| size as i32);
         let geometry = [n, m, k, ldb, lda, ldc, (a.col_stride != 1).into()];
         admit(geometry)?;
-        // SAFETY: it takes only numbers, which fit as the spans do.
+        // SAFETY: it takes no pointers, and the sizes fit i32, as `check_span` limits a block to 2 GiB.
         let code = unsafe { xsmm_shim_dispatch(n, m, k, ldb, lda, ldc, geometry[6]) };
         if code.is_null() {
             return Err(decline(
@@ -66,7 +66,8 @@ impl Kernel for Gemm {
 
     unsafe fn run(&self, Block { a, b, sums }: &Block, scratch: *mut u8) -> Result<()> {
         let mut weights = b.at(0, 0).cast();
-        // SAFETY: the caller vouches for the memory, and the kernel was made for this geometry.
+        // SAFETY: by `Kernel::run`'s contract, the block has the shape that `code` was made for, `a` and `b` are
+        // readable, and only this thread uses `sums` and the scratch, whose `copy_bytes` hold all of `b`.
         unsafe {
             if self.copy_bytes > 0 {
                 let [k, n, stride] = [b.rows, b.cols, b.col_stride].map(|size| size as i32);

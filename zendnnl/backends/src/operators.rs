@@ -9,8 +9,9 @@ use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::softmax::Softmax;
 use zendnnl_base::window::Motion;
 use zendnnl_base::{MatrixMut, Result, Tensor, TensorMut};
-use zendnnl_kernels::gemm::{self, Request, Weights};
-use zendnnl_kernels::{self as kernels, Machine, Ran};
+use zendnnl_gemm::{self as gemm, Request, Weights};
+use zendnnl_ops as ops;
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::choice::Operator;
 use crate::tuner::Key;
@@ -22,16 +23,16 @@ const POOL: Operator = Operator { name: "pooling", backends: &[OneDnn] };
 const SOFTMAX: Operator = Operator { name: "softmax", backends: &[OneDnn] };
 const EMBEDDING: Operator = Operator { name: "embedding", backends: &[Fbgemm] };
 
-/// A call with nothing to add up needs no back end, and gets our own kernels.
+/// A call with an empty reduction needs no back end, and gets our own kernels.
 impl Choice {
-    /// Checks and computes a product.
+    /// Checks and computes a matmul.
     #[inline]
     pub fn matmul(
         &self,
         machine: &Machine,
         request: &Request<'_>,
         output: &mut MatrixMut<'_>,
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         match self {
             Self::Own => gemm::multiply(machine, request, output),
             _ => self.route_matmul(machine, request, output),
@@ -43,7 +44,7 @@ impl Choice {
         machine: &Machine,
         request: &Request<'_>,
         output: &mut MatrixMut<'_>,
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         let shape = gemm::foreign::check(machine, request, &output.as_matrix())?;
         let (a, c) = (RawMatrix::from(&request.a.matrix), RawMatrix::from(&*output));
         if a.is_empty() || c.is_empty() {
@@ -80,33 +81,38 @@ impl Choice {
         request: &Conv<'_>,
         filter: &Filter,
         output: &mut TensorMut<'_>,
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         let (info, tensors) =
             (filter.packed.info(), [&request.input, &output.as_tensor()].map(RawTensor::from));
         if self.is_own_or_empty(&tensors) {
-            return kernels::conv::run(machine, request, &filter.packed, output);
+            return ops::conv::run(machine, request, &filter.packed, output);
         }
         request.check(info, &output.as_tensor())?;
         let key = || window_key(&tensors, info.window, &request.motion, (info.data_type, info.groups));
         self.route(machine, &CONV, key, |backend| match backend {
             #[cfg(feature = "onednn")]
             OneDnn => crate::onednn::conv(machine, request, filter, output),
-            _ => kernels::conv::run(machine, request, &filter.packed, output),
+            _ => ops::conv::run(machine, request, &filter.packed, output),
         })
     }
 
     /// Checks and computes a pooling.
-    pub fn pool(&self, machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
+    pub fn pool(
+        &self,
+        machine: &Machine,
+        request: &Pool<'_>,
+        output: &mut TensorMut<'_>,
+    ) -> Result<KernelInfo> {
         let tensors = [&request.input, &output.as_tensor()].map(RawTensor::from);
         if self.is_own_or_empty(&tensors) {
-            return kernels::pool::run(machine, request, output);
+            return ops::pool::run(machine, request, output);
         }
         request.check(&output.as_tensor())?;
         let key = || window_key(&tensors, request.window, &request.motion, request.pooling as u8);
         self.route(machine, &POOL, key, |backend| match backend {
             #[cfg(feature = "onednn")]
             OneDnn => crate::onednn::pool(machine, request, output),
-            _ => kernels::pool::run(machine, request, output),
+            _ => ops::pool::run(machine, request, output),
         })
     }
 
@@ -116,10 +122,10 @@ impl Choice {
         machine: &Machine,
         request: &Softmax<'_>,
         output: &mut TensorMut<'_>,
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         let tensor: Tensor<'_> = output.as_tensor();
         if self.is_own_or_empty(&[(&tensor).into()]) {
-            return kernels::softmax::run(machine, request, output);
+            return ops::softmax::run(machine, request, output);
         }
         let tensors = request.check(&tensor)?;
         let line = |tensor: RawTensor| (tensor.data_type, tensor.axis(tensor.rank - 1));
@@ -132,7 +138,7 @@ impl Choice {
         self.route(machine, &SOFTMAX, key, |backend| match backend {
             #[cfg(feature = "onednn")]
             OneDnn => crate::onednn::softmax(machine, request, output),
-            _ => kernels::softmax::run(machine, request, output),
+            _ => ops::softmax::run(machine, request, output),
         })
     }
 
@@ -142,7 +148,7 @@ impl Choice {
         machine: &Machine,
         requests: &[Embedding<'_>],
         outputs: &mut [MatrixMut<'_>],
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         let are_sound = || {
             requests.len() == outputs.len()
                 && requests.iter().zip(&*outputs).all(|(one, output)| one.check(&output.as_matrix()).is_ok())
@@ -151,7 +157,7 @@ impl Choice {
             || !are_sound()
             || outputs.iter().all(|output| RawMatrix::from(output).is_empty())
         {
-            return kernels::embedding::run(machine, requests, outputs);
+            return ops::embedding::run(machine, requests, outputs);
         }
         let shapes = requests.iter().zip(&*outputs).map(|(one, output)| {
             let types = [one.table.values.data_type(), output.as_matrix().data_type()];
@@ -174,7 +180,7 @@ impl Choice {
             |backend| match backend {
                 #[cfg(feature = "fbgemm")]
                 Fbgemm => crate::fbgemm::look_up(machine, requests, outputs),
-                _ => kernels::embedding::run(machine, requests, outputs),
+                _ => ops::embedding::run(machine, requests, outputs),
             },
         )
     }

@@ -1,4 +1,4 @@
-//! Sharing a back end's pieces among our threads, and taking their sums to the output.
+//! Distributes a back end's pieces over our threads, and runs the epilogue on their results.
 
 use std::sync::OnceLock;
 
@@ -6,10 +6,10 @@ use zendnnl_base::DataType::F32;
 use zendnnl_base::Result;
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_kernels::Machine;
-use zendnnl_kernels::gemm::foreign;
+use zendnnl_gemm::foreign;
+use zendnnl_util::Machine;
 
-/// The multiply-adds, or as much other work, that pay for one more thread.
+/// The work, in multiply-adds, that justifies one more thread.
 const WORK_PER_THREAD: f64 = 250_000.0;
 
 /// Calls `piece` with each index and this thread's scratch memory, and returns the number of threads.
@@ -30,12 +30,12 @@ pub fn share(
     failure.into_inner().map_or(Ok(threads), Err)
 }
 
-/// Whether C code may take a matrix's address as that of its elements.
+/// Whether a matrix is aligned for its element type, as C code requires.
 pub fn is_aligned(matrix: &RawMatrix) -> bool {
     matrix.start.addr().is_multiple_of(matrix.data_type.bytes_for(1))
 }
 
-/// A checked output. Sums go straight into it where they can, and otherwise through scratch memory.
+/// A checked output. A back end writes straight to it if it can, and otherwise to scratch memory for the epilogue.
 pub struct Destination<'a> {
     machine: &'a Machine,
     epilogue: &'a Epilogue<'a>,
@@ -57,7 +57,7 @@ impl<'a> Destination<'a> {
         Self { machine, epilogue, output, is_direct: is_plain && epilogue.is_identity() }
     }
 
-    /// For a piece of this size: a multiple of 64.
+    /// The scratch that a piece of this size needs: a multiple of 64.
     pub fn scratch_bytes(&self, rows: usize, cols: usize) -> usize {
         if self.is_direct { 0 } else { F32.bytes_for(rows * cols).next_multiple_of(64) }
     }
@@ -80,7 +80,8 @@ impl<'a> Destination<'a> {
     /// The back end has written those sums, and no other thread uses that place of the output.
     pub unsafe fn finish(&self, place: [usize; 3], sums: &RawMatrix) {
         if !self.is_direct {
-            // SAFETY: the epilogue was checked, and the caller vouches for the rest.
+            // SAFETY: the epilogue was checked against the output. By this function's contract, `sums` is initialised
+            // and no other thread uses this block of the output.
             unsafe { foreign::finish(self.machine, self.epilogue, sums, self.output, place) };
         }
     }

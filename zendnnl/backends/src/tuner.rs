@@ -6,13 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use zendnnl_base::Backend;
-use zendnnl_kernels::Machine;
+use zendnnl_util::Machine;
 
-/// Past this many shapes, new ones get our own kernels untried. What counts is not our table, but the code that
-/// back ends write for their trials: about 150 KiB for each.
+/// Past this many shapes, new ones get our own kernels without tuning. This bounds the JIT code that back ends
+/// generate for their trials: about 150 KiB for each shape.
 const MAX_SHAPES: usize = 512;
 
-/// Which of a candidate's times stands for it.
+/// How a candidate's trial times become one score.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Score {
     /// The least.
@@ -24,13 +24,13 @@ pub enum Score {
 /// The settings of a [`Tuner`].
 #[derive(Clone, Debug)]
 pub struct Tuning {
-    /// Calls for each candidate that do not count, as they fill caches and write code.
+    /// Untimed calls for each candidate, which warm the caches and trigger JIT compilation.
     pub warm_ups: usize,
-    /// Timed calls for each, of which there is at least one.
+    /// Timed calls for each candidate: at least one.
     pub trials: usize,
-    /// How those are summed up.
+    /// How their times are combined.
     pub score: Score,
-    /// Products are alike if their numbers of rows round up to the same multiple of this.
+    /// Matmuls share a result if their M rounds up to the same multiple of this.
     pub row_bin: usize,
     /// The back ends that may try. Our own kernels always do.
     pub candidates: Vec<Backend>,
@@ -42,10 +42,10 @@ impl Default for Tuning {
     }
 }
 
-/// What makes calls alike. A collision of hashes can only cost time.
+/// Identifies calls that share a tuning result. A hash collision can only cost time.
 pub(crate) struct Key {
     shape: u64,
-    /// It is binned, and times are for one of them.
+    /// M. It is rounded up to a bin for the look-up, and times are recorded per row.
     rows: usize,
 }
 
@@ -57,7 +57,7 @@ impl Key {
     }
 
     pub fn on(self, machine: &Machine, operator: &str) -> Self {
-        Self::new((self.shape, operator, machine.level.isa(), machine.executor.threads()), self.rows)
+        Self::new((self.shape, operator, machine.isa.name(), machine.executor.threads()), self.rows)
     }
 }
 
@@ -88,7 +88,7 @@ impl Tuner {
         Self { tuning, races: Mutex::default() }
     }
 
-    /// Who computes the next call. `backends` are those that have the operator.
+    /// Which back end computes the next call. `backends` are those that have the operator.
     pub(crate) fn turn(&self, key: &Key, backends: impl Iterator<Item = Backend>) -> Turn {
         let (mut races, id) = (self.races(), self.id(key));
         if races.len() >= MAX_SHAPES && !races.contains_key(&id) {
@@ -110,14 +110,14 @@ impl Tuner {
         Turn::Settled(race.iter().min_by(|a, b| seconds(a).total_cmp(&seconds(b))).unwrap_or(last).backend)
     }
 
-    /// The time of a trial. Without one, the back end declined or failed, and leaves the race.
+    /// Records the time of a trial. `None` means that the back end declined or failed, and drops it as a candidate.
     pub(crate) fn record(&self, key: &Key, backend: Backend, time: Option<Duration>) {
         let mut races = self.races();
         let Some(race) = races.get_mut(&self.id(key)) else { return };
         let Some(time) = time else {
             return race.retain(|candidate| candidate.backend != backend || backend == Backend::Native);
         };
-        // Threads that took the same turn may bring more times than are wanted.
+        // Threads that ran the same trial at once may report more times than are needed.
         for candidate in race.iter_mut().filter(|one| one.backend == backend && one.calls < self.calls_each())
         {
             candidate.calls += 1;

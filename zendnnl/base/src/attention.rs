@@ -46,7 +46,7 @@ pub struct Checked {
     pub output: RawTensor,
     /// The query heads that share a key head.
     pub group: usize,
-    /// Query i sees the keys below i plus this.
+    /// Query i sees the keys whose index is below i + this offset.
     pub horizon: isize,
     pub scale: f32,
     pub accuracy: Accuracy,

@@ -61,7 +61,7 @@ pub struct Conv<'a> {
     pub input: Tensor<'a>,
     /// How the filter moves over it.
     pub motion: Motion,
-    /// What follows the sums, on a matrix with a row for each pixel of the output.
+    /// The epilogue, which sees the output as a matrix with a row for each pixel.
     pub epilogue: Epilogue<'a>,
 }
 

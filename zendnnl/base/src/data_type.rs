@@ -1,4 +1,4 @@
-//! Number formats.
+//! The names of the number formats. [`crate::format`] has their properties.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -7,11 +7,12 @@ use half::{bf16, f16};
 
 use self::DataType::*;
 use crate::error::{Error, Result, parse_name, unsupported};
+use crate::format::{FORMATS, Format};
 
 /// How the elements of a matrix are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-// A whole word leaves views without padding, which is copied in pieces that stall the loads after them.
+// With a smaller tag, a view would have padding and be copied in odd pieces, which defeats store forwarding.
 #[repr(usize)]
 pub enum DataType {
     /// IEEE 754 binary32.
@@ -37,9 +38,6 @@ pub enum DataType {
     Q4_0,
 }
 
-/// The elements in one of GGML's blocks.
-pub const GGML_BLOCK: usize = 32;
-
 /// The floating-point formats.
 pub const FLOATS: &[DataType] = &[F32, Bf16, F16];
 /// The integer formats of whole bytes.
@@ -47,20 +45,20 @@ pub const INTEGERS: &[DataType] = &[S32, S8, U8];
 /// The formats that have a Rust type.
 pub const ELEMENTS: &[DataType] = &[F32, Bf16, F16, S32, S8, U8];
 /// Every format.
-pub const ALL: &[DataType] = &[F32, Bf16, F16, S32, S8, U8, S4, U4, Q8_0, Q4_0];
+pub const ALL: &[DataType] = &{
+    let (mut all, mut index) = ([F32; FORMATS.len()], 0);
+    while index < all.len() {
+        all[index] = FORMATS[index].data_type;
+        index += 1;
+    }
+    all
+};
 
 impl DataType {
     /// The bytes that hold `count` elements in a row, in whole bytes and blocks. It saturates.
-    #[inline]
+    #[inline(always)]
     pub const fn bytes_for(self, count: usize) -> usize {
-        match self {
-            F32 | S32 => count.saturating_mul(4),
-            Bf16 | F16 => count.saturating_mul(2),
-            S8 | U8 => count,
-            S4 | U4 => count.div_ceil(2),
-            Q8_0 => count.div_ceil(GGML_BLOCK).saturating_mul(2 + GGML_BLOCK),
-            Q4_0 => count.div_ceil(GGML_BLOCK).saturating_mul(2 + GGML_BLOCK / 2),
-        }
+        Format::of(self).bytes_for(count)
     }
 
     /// Whether this is f32, bf16 or f16.
@@ -71,16 +69,9 @@ impl DataType {
 }
 
 /// The least and the greatest integer of a format, or `None` for a floating-point one.
-#[inline]
+#[inline(always)]
 pub const fn integer_range(data_type: DataType) -> Option<(i32, i32)> {
-    match data_type {
-        F32 | Bf16 | F16 => None,
-        S32 => Some((i32::MIN, i32::MAX)),
-        S8 | Q8_0 => Some((-128, 127)),
-        U8 => Some((0, 255)),
-        S4 | Q4_0 => Some((-8, 7)),
-        U4 => Some((0, 15)),
-    }
+    Format::of(data_type).range
 }
 
 /// Refuses a format that is not one of `accepted`, and lists those.
@@ -89,14 +80,28 @@ pub fn check(argument: impl Display, found: DataType, accepted: &[DataType]) -> 
     if accepted.contains(&found) { Ok(()) } else { Err(refusal(&argument, found, accepted)) }
 }
 
+/// Refuses a format whose row is not accepted, and lists those that are.
+#[inline]
+pub fn check_format(argument: impl Display, found: DataType, accepts: fn(&Format) -> bool) -> Result<()> {
+    if accepts(Format::of(found)) {
+        return Ok(());
+    }
+    let accepted: Vec<_> = FORMATS.iter().filter(|row| accepts(row)).map(|row| row.data_type).collect();
+    Err(refusal(&argument, found, &accepted))
+}
+
 #[cold]
 fn refusal(argument: &dyn Display, found: DataType, accepted: &[DataType]) -> Error {
-    let names: Vec<_> = accepted.iter().map(DataType::to_string).collect();
-    let expected = match &names[..] {
+    unsupported(format_args!("type of {argument}"), list(accepted), found)
+}
+
+/// The names of some types, for a message: "f32, bf16 or f16".
+pub fn list(types: &[DataType]) -> String {
+    let names: Vec<_> = types.iter().map(DataType::to_string).collect();
+    match &names[..] {
         [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
         _ => names.concat(),
-    };
-    unsupported(format_args!("type of {argument}"), expected, found)
+    }
 }
 
 impl Display for DataType {

@@ -6,10 +6,10 @@ use crate::input::{self, of_types};
 use crate::raw_tensor::RawTensor;
 use crate::{Accuracy, Binary, Eltwise, Input, Tensor};
 
-/// Values pass through f32, which could not carry every s32 across.
+/// Values pass through f32, which cannot represent every s32.
 const TYPES: &[DataType] = &[F32, Bf16, F16, S8, U8];
 
-/// What becomes of the operands.
+/// The operation applied to the operands.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
     /// x.

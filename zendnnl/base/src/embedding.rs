@@ -91,7 +91,7 @@ impl List<'_> {
     /// The position of the first entry, other than `excused`, that is negative or not below `end`.
     fn first_outside(&self, end: usize, excused: Option<i64>) -> Option<usize> {
         on_slice!(self, |slice| {
-            // A loop with no way out is vectorised. The sign bit is set by an entry below 0, or by one past the last.
+            // No early exit, so the loop vectorises. An entry below 0 or past the last sets the sign bit.
             let last = i64::try_from(end).unwrap_or(i64::MAX) - 1;
             let signs = |entry: i64| entry | last.wrapping_sub(entry);
             let all = slice.iter().fold(0, |all, &entry| all | signs(entry.into()));

@@ -99,7 +99,7 @@ pub fn backend_failure(backend: Backend, reason: impl Display) -> Error {
 }
 
 /// The choice that displays as `text`, in any letter case, or an error that lists them all.
-pub(crate) fn parse_name<T: Copy + Display>(argument: &str, choices: &[T], text: &str) -> Result<T> {
+pub fn parse_name<T: Copy + Display>(argument: &str, choices: &[T], text: &str) -> Result<T> {
     let names: Vec<_> = choices.iter().map(T::to_string).collect();
     match names.iter().position(|name| name.eq_ignore_ascii_case(text.trim())) {
         Some(index) => Ok(choices[index]),

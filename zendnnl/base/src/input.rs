@@ -46,7 +46,7 @@ pub(crate) fn alike(output: &Tensor<'_>, input: &Input<'_>) -> Result<[RawTensor
     Ok([output, input])
 }
 
-/// Checks floats that give one value for each of `count` things, along their only long axis.
+/// Checks a float vector of `count` values. Any other axes must have length 1.
 pub(crate) fn one_for_each(
     argument: &str,
     tensor: &Tensor<'_>,

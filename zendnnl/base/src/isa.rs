@@ -1,11 +1,11 @@
-//! The names of the instruction-set levels.
+//! The names of the instruction sets.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, parse_name};
 
-/// A level of instruction set that kernels are written for.
+/// An instruction set that kernels are written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
@@ -28,7 +28,7 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// Every level of every architecture, by the width of its vectors and then by what it adds.
+    /// Every instruction set of every architecture, ordered by vector width and then by extensions.
     pub const ALL: &[Self] = &[
         Self::Portable,
         Self::Neon,

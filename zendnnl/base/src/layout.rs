@@ -1,8 +1,8 @@
 //! Where the elements of a matrix lie, and whether its memory holds them.
 
 use crate::DataType;
-use crate::data_type::GGML_BLOCK;
 use crate::error::{Result, invalid};
+use crate::format::Format;
 use crate::raw::RawMatrix;
 
 /// The shape and strides of a matrix, or of a batch of them, stored row after row. Strides count elements.
@@ -55,16 +55,15 @@ impl Layout {
                 stride,
             ));
         }
-        // A stride that nothing steps by is unchecked, so it must not reach address arithmetic.
+        // The stride of an axis that is never stepped along is unchecked, so it must not reach address arithmetic.
         let is_empty = rows == 0 || cols == 0 || batch == 0;
         let row_stride = if rows > 1 && !is_empty { stride } else { cols };
         let batch_stride =
             if batch > 1 && !is_empty { self.batch_stride.unwrap_or(rows.saturating_mul(stride)) } else { 0 };
 
-        if matches!(data_type, DataType::Q8_0 | DataType::Q4_0)
-            && !(cols | row_stride | batch_stride).is_multiple_of(GGML_BLOCK)
-        {
-            let expected = format_args!("rows and strides in whole {data_type} blocks of {GGML_BLOCK}");
+        let Format { block_len, blocks, .. } = Format::of(data_type);
+        if blocks.is_some() && !(cols | row_stride | batch_stride).is_multiple_of(*block_len) {
+            let expected = format_args!("rows and strides in whole {data_type} blocks of {block_len}");
             return Err(invalid("matrix layout", expected, self.describe()));
         }
         let last_start = |count: usize, stride: usize| count.saturating_sub(1).saturating_mul(stride);

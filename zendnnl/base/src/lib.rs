@@ -11,6 +11,7 @@ pub mod data_type;
 pub mod elementwise;
 pub mod embedding;
 pub mod error;
+pub mod format;
 mod function;
 pub mod input;
 mod isa;

@@ -1,15 +1,14 @@
-//! The description of a matrix product, and the rules that it must meet.
+//! The description of a matmul, and the rules that it must meet.
 
 use crate::DataType::{self, *};
-use crate::data_type::{self, ELEMENTS, FLOATS, GGML_BLOCK};
+use crate::data_type::{self, ELEMENTS, FLOATS};
 use crate::error::{Result, invalid, unsupported};
-use crate::quantization::{Shapes, Tables};
+use crate::format::Format;
+use crate::quantization::{Params, Shapes, Tables};
 use crate::raw::RawMatrix;
 use crate::{Accuracy, Granularity, Matrix, PostOp, post_op};
 
-const QUANTIZED_WEIGHTS: &[DataType] = &[S8, U8, S4, U4, Q8_0, Q4_0];
-
-/// The most bytes whose own sum fits 32 bits, as taking the zero points out of a product needs.
+/// The largest K for which the sum of a row or column of bytes fits 32 bits, as zero-point compensation needs.
 pub const MAX_INTEGER_DEPTH: usize = 1 << 24;
 
 /// The left-hand operand.
@@ -17,28 +16,28 @@ pub const MAX_INTEGER_DEPTH: usize = 1 << 24;
 pub struct Source<'a> {
     /// M×K.
     pub matrix: Matrix<'a>,
-    /// How its elements become the numbers that are multiplied.
+    /// Whether and how A is quantised before the GEMM.
     pub encoding: Encoding,
-    /// What those numbers stand for, unless that is computed.
+    /// Its quantisation parameters, unless they are computed in the call.
     pub tables: Tables<'a>,
 }
 
-/// How the elements of A become the numbers that are multiplied.
+/// Whether and how A is quantised before the GEMM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// They are those numbers.
+    /// The elements are multiplied as they are stored.
     AsStored,
     /// They are quantised to this type with the given scales and zero points.
     Static(DataType),
     /// They are quantised to this type with scales from their own range: symmetric for s8, and with
     /// zero points for u8.
     Dynamic(DataType, Granularity),
-    /// Likewise, with scales that are first rounded to the last type, as a caller will be given them in it.
+    /// Dynamic quantisation whose scales are first rounded to the second type, in which the caller receives them.
     Rounded(DataType, Granularity, DataType),
 }
 
 impl Encoding {
-    /// If it finds its own scales: which values share one, and the type that holds them exactly.
+    /// For dynamic quantisation: which values share a scale, and the type that holds the scales exactly.
     #[inline(always)]
     pub fn own_scales(self) -> Option<(Granularity, DataType)> {
         match self {
@@ -58,7 +57,7 @@ impl<'a> From<Matrix<'a>> for Source<'a> {
 }
 
 impl Source<'_> {
-    /// The type of the numbers that are multiplied.
+    /// The type of A as the GEMM sees it, after any quantisation.
     #[inline]
     pub fn compute_type(&self) -> DataType {
         match self.encoding {
@@ -67,13 +66,13 @@ impl Source<'_> {
         }
     }
 
-    /// Whether those numbers have zero points, or are unsigned.
+    /// Whether A, after any quantisation, has zero points or is unsigned.
     #[inline]
     pub fn is_asymmetric(&self) -> bool {
         self.tables.zero_points.is_some() || self.compute_type() == U8
     }
 
-    /// Whether those numbers have scales.
+    /// Whether A, after any quantisation, has scales.
     #[inline]
     pub fn is_scaled(&self) -> bool {
         self.tables.scales.is_some() || self.encoding.own_scales().is_some()
@@ -116,7 +115,7 @@ impl Source<'_> {
 pub struct PlainWeights<'a> {
     /// K×N.
     pub matrix: Matrix<'a>,
-    /// What its elements stand for.
+    /// Its quantisation parameters.
     pub tables: Tables<'a>,
 }
 
@@ -141,8 +140,17 @@ pub struct WeightsInfo {
     pub n: usize,
     /// The rows in each group but the last, which may have fewer. Without groups it is K, or 1 if K is zero.
     pub group_size: usize,
-    /// Of the scales, zero points and offsets: the type, and whether there is one for each group.
-    pub tables: [Option<(DataType, bool)>; 3],
+    /// The quantisation parameters that it has, in tables or in its blocks.
+    pub params: Params<Option<ParamInfo>>,
+}
+
+/// How one kind of quantisation parameter is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParamInfo {
+    /// The type of the entries.
+    pub data_type: DataType,
+    /// Whether a column has one for each group, or a single one.
+    pub is_grouped: bool,
 }
 
 impl WeightsInfo {
@@ -158,8 +166,8 @@ impl PlainWeights<'_> {
     #[inline]
     pub fn check(&self) -> Result<WeightsInfo> {
         let RawMatrix { data_type, batch, rows: k, cols: n, row_stride, .. } = (&self.matrix).into();
-        let mut info = WeightsInfo { data_type, batch, k, n, group_size: k.max(1), tables: [None; 3] };
-        if matches!(data_type, Q8_0 | Q4_0) {
+        let mut info = WeightsInfo { data_type, batch, k, n, group_size: k.max(1), params: Params::NONE };
+        if let Some(blocks) = &Format::of(data_type).blocks {
             if !self.tables.is_empty() {
                 return Err(invalid(
                     "b's quantization",
@@ -171,27 +179,30 @@ impl PlainWeights<'_> {
                 let expected = "blocks that run along K: the transpose of the N x K matrix that GGML stores";
                 return Err(invalid("b", expected, "blocks that run along N"));
             }
-            info.group_size = GGML_BLOCK.min(info.group_size);
-            info.tables[0] = Some((F16, info.has_groups())).filter(|_| k > 0);
+            info.group_size = blocks.group_len.min(info.group_size);
+            let in_blocks =
+                (k > 0).then_some(ParamInfo { data_type: blocks.param_type, is_grouped: info.has_groups() });
+            info.params.scales = in_blocks;
+            info.params.offsets = in_blocks.filter(|_| blocks.has_offsets);
         } else if self.tables.is_empty() {
-            data_type::check("b", data_type, &[F32, Bf16, F16, S8, U8, S4, U4, Q8_0, Q4_0])?;
+            data_type::check_format("b", data_type, |row| row.data_type.is_float() || row.is_quantized())?;
         } else {
             data_type::check("b with scales or zero points", data_type, &[S8, U8, S4, U4])?;
             info.group_size = self.tables.span(k, self.tables.check("b", &self.matrix, Shapes::AlongCols)?.0);
             // With no rows, a table may have none either.
-            info.tables = self
-                .tables
-                .each()
-                .map(|table| table.filter(|t| t.rows() > 0).map(|t| (t.data_type(), t.rows() > 1)));
+            info.params = self.tables.params().and_then(|table| {
+                (table.rows() > 0)
+                    .then_some(ParamInfo { data_type: table.data_type(), is_grouped: table.rows() > 1 })
+            });
         }
         Ok(info)
     }
 }
 
-/// What turns the sums of A·B into the output: `post_ops(alpha·sums + beta·output + bias)`, quantised.
+/// What turns A·B into the output: `post_ops(alpha·A·B + beta·output + bias)`, quantised.
 #[derive(Clone, Copy, Debug)]
 pub struct Epilogue<'a> {
-    /// The factor of the sums.
+    /// The factor of A·B.
     pub alpha: f32,
     /// The factor of the old output, which is not read when this is zero.
     pub beta: f32,
@@ -201,7 +212,7 @@ pub struct Epilogue<'a> {
     pub post_ops: &'a [PostOp<'a>],
     /// How closely they are computed.
     pub accuracy: Accuracy,
-    /// What the stored output stands for.
+    /// The quantisation parameters of the output.
     pub output: Tables<'a>,
 }
 
@@ -229,7 +240,7 @@ impl Epilogue<'_> {
             && self.output.is_empty()
     }
 
-    /// Whether the output is just the sums.
+    /// Whether the output is just A·B.
     #[inline]
     pub fn is_identity(&self) -> bool {
         self.alpha == 1.0
@@ -240,10 +251,10 @@ impl Epilogue<'_> {
     }
 }
 
-/// The sizes of a product: `batch` times, A is `m`×`k` and B is `k`×`n`.
+/// The sizes of a GEMM: `batch` times, A is `m`×`k` and B is `k`×`n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    /// The number of products.
+    /// The number of GEMMs.
     pub batch: usize,
     /// The rows of A and of the output.
     pub m: usize,
@@ -255,7 +266,7 @@ pub struct Shape {
     pub a_group_size: usize,
 }
 
-/// Checks that the operands of a product fit one another.
+/// Checks that the operands of a GEMM fit one another.
 #[inline]
 pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &Matrix<'_>) -> Result<Shape> {
     let (m, k, n, a_group_size) = (a.matrix.rows(), a.matrix.cols(), b.n, a.check()?);
@@ -263,24 +274,24 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
         return Err(invalid("b", format_args!("{k} rows, as a is {m}x{k}"), format_args!("{}x{n}", b.k)));
     }
     if !a.compute_type().is_float() {
-        data_type::check(
+        data_type::check_format(
             format_args!("b under {} activations", a.compute_type()),
             b.data_type,
-            QUANTIZED_WEIGHTS,
+            Format::is_quantized,
         )?;
     }
     if a_group_size < k && b.has_groups() && a_group_size != b.group_size {
         let expected = format_args!("that of b, {}, or no groups", b.group_size);
         return Err(invalid("a's group size", expected, a_group_size));
     }
-    let is_unscaled = !a.compute_type().is_float() && !a.is_scaled() && b.tables[0].is_none();
+    let is_unscaled = !a.compute_type().is_float() && !a.is_scaled() && b.params.scales.is_none();
     let has_groups = a_group_size < k || b.has_groups();
     if is_unscaled && has_groups && output.data_type() == S32 {
         let expected = "scales, or an output that is not s32, as groups are added up in f32";
         return Err(unsupported("groups of zero points", expected, "neither"));
     }
 
-    if !a.compute_type().is_float() && !has_groups && b.tables[2].is_none() {
+    if !a.compute_type().is_float() && !has_groups && b.params.offsets.is_none() {
         let only_adds = is_unscaled && epilogue.only_adds_integers();
         check_integer_depth(k, only_adds && output.data_type() == S32)?;
     }

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 
 use half::{bf16, f16};
 
-use crate::data_type::GGML_BLOCK;
 use crate::error::{Result, invalid};
 use crate::raw::RawMatrix;
 use crate::{DataType, Element, Layout};
@@ -102,7 +101,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// One element of the first matrix, as the `f64` that holds it exactly, or `None` outside it.
-    /// An element of a GGML block comes multiplied by the block's scale.
+    /// An element of a GGML block comes dequantised.
     #[inline]
     pub fn get(&self, row: usize, col: usize) -> Option<f64> {
         if row >= self.rows() || col >= self.cols() || self.batch() == 0 {
@@ -112,19 +111,19 @@ impl<'a> Matrix<'a> {
         // SAFETY: the element, with its byte or block, is inside the borrowed slice.
         Some(unsafe {
             let nibble = |byte: *mut u8, is_high: bool| (byte.read() >> (4 * u8::from(is_high))) & 0xf;
-            let (half, place) = (|| address.cast::<f16>().read_unaligned().to_f64(), index % GGML_BLOCK);
             match self.data_type() {
                 DataType::F32 => address.cast::<f32>().read_unaligned().into(),
                 DataType::Bf16 => address.cast::<bf16>().read_unaligned().to_f32().into(),
-                DataType::F16 => half(),
+                DataType::F16 => address.cast::<f16>().read_unaligned().to_f64(),
                 DataType::S32 => address.cast::<i32>().read_unaligned().into(),
                 DataType::S8 => address.read().cast_signed().into(),
                 DataType::U8 => address.read().into(),
                 DataType::S4 => ((nibble(address, index % 2 == 1) << 4).cast_signed() >> 4).into(),
                 DataType::U4 => nibble(address, index % 2 == 1).into(),
-                DataType::Q8_0 => half() * f64::from(address.add(2 + place).read().cast_signed()),
-                DataType::Q4_0 => {
-                    half() * (f64::from(nibble(address.add(2 + place % 16), place >= 16)) - 8.0)
+                _ => {
+                    let format = self.raw.format();
+                    let value = format.blocks.expect("every other format has blocks").value;
+                    value(std::slice::from_raw_parts(address, format.block_bytes), index % format.block_len)
                 }
             }
         })

@@ -42,7 +42,7 @@ pub struct Norm<'a> {
     pub input: Input<'a>,
     /// Whether the mean is taken out: a layer norm, and not an RMS norm.
     pub centres: bool,
-    /// What follows.
+    /// γ, β and ε.
     pub affine: Affine<'a>,
 }
 
@@ -67,13 +67,13 @@ impl Norm<'_> {
 pub struct BatchNorm<'a> {
     /// The values.
     pub input: Input<'a>,
-    /// That of the channels. A negative one counts from the end.
+    /// The channel axis. A negative one counts from the end.
     pub axis: isize,
-    /// Of each channel.
+    /// The mean of each channel.
     pub mean: Tensor<'a>,
-    /// Of each channel.
+    /// The variance of each channel.
     pub variance: Tensor<'a>,
-    /// What follows.
+    /// γ, β and ε.
     pub affine: Affine<'a>,
 }
 

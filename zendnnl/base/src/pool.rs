@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::input::floats;
 use crate::window::{Motion, Slide, image_axes};
 
-/// What becomes of the values in a window.
+/// How the values in a window are reduced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pooling {
     /// The greatest.
@@ -23,9 +23,9 @@ pub struct Pool<'a> {
     pub input: Tensor<'a>,
     /// What is computed.
     pub pooling: Pooling,
-    /// Its height and width.
+    /// The window's height and width.
     pub window: [usize; 2],
-    /// How it moves.
+    /// The window's stride, dilation and padding.
     pub motion: Motion,
 }
 

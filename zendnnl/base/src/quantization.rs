@@ -1,4 +1,4 @@
-//! What stored numbers stand for.
+//! Quantisation parameters: scales, zero points and offsets.
 
 use crate::data_type::{self, FLOATS, INTEGERS};
 use crate::error::{Result, invalid};
@@ -45,7 +45,7 @@ impl<'a> Quantization<'a> {
     }
 }
 
-/// Which of the activations of a product share a scale that is computed from them.
+/// Which activations of a matmul share a dynamically computed scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Granularity {
@@ -53,18 +53,18 @@ pub enum Granularity {
     Tensor,
     /// Each row.
     Token,
-    /// Each run of this many in a row. The last may be shorter.
+    /// Each group of this many in a row. The last may be shorter.
     Group(usize),
 }
 
 /// The parts of a [`Quantization`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tables<'a> {
-    /// The factors.
+    /// The scales.
     pub scales: Option<Matrix<'a>>,
-    /// What is subtracted before them.
+    /// The zero points, subtracted before scaling.
     pub zero_points: Option<Matrix<'a>>,
-    /// What is added after them.
+    /// The offsets, added after scaling.
     pub offsets: Option<Matrix<'a>>,
     /// The elements in each group but the last, if that is stated.
     pub group_size: Option<usize>,
@@ -75,6 +75,56 @@ impl<'a> From<Quantization<'a>> for Tables<'a> {
     #[inline]
     fn from(quantization: Quantization<'a>) -> Self {
         quantization.0
+    }
+}
+
+/// One `T` for each kind of quantisation parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Params<T> {
+    /// For the scales.
+    pub scales: T,
+    /// For the zero points, which are subtracted before scaling.
+    pub zero_points: T,
+    /// For the offsets, which are added after scaling.
+    pub offsets: T,
+}
+
+impl<T> Params<T> {
+    /// Applies a function to each, in the order of the fields.
+    #[inline(always)]
+    pub fn map<U>(self, mut function: impl FnMut(T) -> U) -> Params<U> {
+        Params {
+            scales: function(self.scales),
+            zero_points: function(self.zero_points),
+            offsets: function(self.offsets),
+        }
+    }
+
+    /// Pairs each with the other's of the same kind.
+    #[inline(always)]
+    pub fn zip<U>(self, other: Params<U>) -> Params<(T, U)> {
+        Params {
+            scales: (self.scales, other.scales),
+            zero_points: (self.zero_points, other.zero_points),
+            offsets: (self.offsets, other.offsets),
+        }
+    }
+
+    /// The three, in the order of the fields.
+    #[inline(always)]
+    pub fn each(self) -> [T; 3] {
+        [self.scales, self.zero_points, self.offsets]
+    }
+}
+
+impl<T> Params<Option<T>> {
+    /// No parameter of any kind.
+    pub const NONE: Self = Self { scales: None, zero_points: None, offsets: None };
+
+    /// [`Option::and_then`] on each.
+    #[inline(always)]
+    pub fn and_then<U>(self, mut function: impl FnMut(T) -> Option<U>) -> Params<Option<U>> {
+        self.map(|param| param.and_then(&mut function))
     }
 }
 
@@ -92,7 +142,7 @@ pub enum Shapes {
 }
 
 impl<'a> Tables<'a> {
-    /// Whether stored numbers stand for themselves.
+    /// Whether there is no scale, zero point or offset.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.scales.is_none() && self.zero_points.is_none() && self.offsets.is_none()
@@ -102,6 +152,16 @@ impl<'a> Tables<'a> {
     #[inline]
     pub fn each(&self) -> [Option<&Matrix<'a>>; 3] {
         [self.scales.as_ref(), self.zero_points.as_ref(), self.offsets.as_ref()]
+    }
+
+    /// The same, by name.
+    #[inline]
+    pub fn params(&self) -> Params<Option<&Matrix<'a>>> {
+        Params {
+            scales: self.scales.as_ref(),
+            zero_points: self.zero_points.as_ref(),
+            offsets: self.offsets.as_ref(),
+        }
     }
 
     /// How many elements share an entry, along a side of `length` elements where a checked table has `entries`.
@@ -147,7 +207,7 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Refuses what nothing can be quantised with: offsets, and a scale that is zero or not finite.
+    /// Refuses parameters that cannot be used to quantise: offsets, and a scale that is zero or not finite.
     pub fn check_as_target(&self, name: &str) -> Result<()> {
         let items =
             self.scales.iter().flat_map(|scales| (0..scales.batch()).filter_map(|item| scales.item(item)));

@@ -1,6 +1,6 @@
 //! Matrices as addresses and strides, which is how kernels see them.
 
-use crate::data_type::GGML_BLOCK;
+use crate::format::Format;
 use crate::{DataType, Layout, Matrix, MatrixMut, Result};
 
 /// The address and geometry of a batch of matrices. Holding one proves nothing about the memory,
@@ -27,9 +27,9 @@ pub struct RawMatrix {
     pub batch_stride: usize,
 }
 
-// SAFETY: an address alone gives no access; whoever dereferences it answers for that.
+// SAFETY: it holds only an address and sizes. Every access through it is `unsafe`, with its own contract.
 unsafe impl Send for RawMatrix {}
-// SAFETY: as above.
+// SAFETY: no safe method reads or writes through the address.
 unsafe impl Sync for RawMatrix {}
 
 impl RawMatrix {
@@ -48,14 +48,22 @@ impl RawMatrix {
     /// The address of an element of the first matrix, or of the byte or block that holds it.
     #[inline(always)]
     pub fn at(&self, row: usize, col: usize) -> *mut u8 {
-        let index = self.index(row, col);
-        self.start.wrapping_add(match self.data_type {
-            DataType::F32 | DataType::S32 => index * 4,
-            DataType::Bf16 | DataType::F16 => index * 2,
-            DataType::S8 | DataType::U8 => index,
-            DataType::S4 | DataType::U4 => index / 2,
-            DataType::Q8_0 | DataType::Q4_0 => self.data_type.bytes_for(index / GGML_BLOCK * GGML_BLOCK),
-        })
+        self.start.wrapping_add(self.format().offset_of(self.index(row, col)))
+    }
+
+    /// The properties of its type.
+    #[inline(always)]
+    pub fn format(&self) -> &'static Format {
+        Format::of(self.data_type)
+    }
+
+    /// One element of the first matrix as the `f64` that holds it exactly, or 0 outside the matrix.
+    ///
+    /// # Safety
+    /// The matrix is readable.
+    #[inline]
+    pub unsafe fn read(&self, row: usize, col: usize) -> f64 {
+        Matrix::from_checked(*self).get(row, col).unwrap_or(0.0)
     }
 
     /// Whether there is no element at all.
@@ -95,10 +103,10 @@ impl RawMatrix {
         Self { first: self.first + index * self.batch_stride, batch: 1, ..*self }
     }
 
-    /// The part that starts at (`row`, `col`).
+    /// The part that starts at (`row`, `col`). It panics if that is not inside the matrix.
     #[inline(always)]
     pub fn window(&self, row: usize, col: usize, rows: usize, cols: usize) -> Self {
-        debug_assert!(row + rows <= self.rows && col + cols <= self.cols);
+        assert!(row + rows <= self.rows && col + cols <= self.cols);
         Self { first: self.index(row, col), rows, cols, ..*self }
     }
 
@@ -125,6 +133,12 @@ impl From<&MatrixMut<'_>> for RawMatrix {
     fn from(matrix: &MatrixMut<'_>) -> Self {
         matrix.raw
     }
+}
+
+/// The address and geometry of a view, without a copy.
+#[inline(always)]
+pub fn of<'m>(matrix: &'m Matrix<'_>) -> &'m RawMatrix {
+    &matrix.raw
 }
 
 /// A view of memory whose borrow the compiler cannot follow.

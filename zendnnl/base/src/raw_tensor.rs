@@ -21,13 +21,13 @@ pub struct RawTensor {
     pub rank: usize,
     /// The length of each axis, and then ones.
     pub sizes: [usize; MAX_RANK],
-    /// The step along each axis. It is zero wherever nothing steps.
+    /// The stride of each axis. It is zero for an axis that is never stepped along.
     pub strides: [usize; MAX_RANK],
 }
 
-// SAFETY: an address alone gives no access; whoever dereferences it answers for that.
+// SAFETY: it holds only an address and sizes. Every access through it is `unsafe`, with its own contract.
 unsafe impl Send for RawTensor {}
-// SAFETY: as above.
+// SAFETY: no safe method reads or writes through the address.
 unsafe impl Sync for RawTensor {}
 
 impl RawTensor {
@@ -108,7 +108,7 @@ impl RawTensor {
         self.permuted((0..self.rank).filter(|&other| other != axis).chain([axis]))
     }
 
-    /// The one stride that steps through all of some neighbouring axes, if there is such a thing.
+    /// The stride of some neighbouring axes merged into one, if they can be merged.
     pub fn merged_stride(&self, axes: std::ops::Range<usize>) -> Option<usize> {
         let mut long = axes.rev().map(|axis| self.axis(axis)).filter(|&(size, _)| size > 1);
         let Some((size, stride)) = long.next() else { return Some(0) };

@@ -8,7 +8,7 @@ use crate::quantization::{Shapes, Tables, check_group_size, check_table};
 
 /// Checks a conversion whose scales, if it has any, are given.
 pub fn check(source: &Matrix<'_>, from: &Tables<'_>, output: &Matrix<'_>, to: &Tables<'_>) -> Result<()> {
-    // Values pass through f32, which could not carry every s32 across.
+    // Values pass through f32, which cannot represent every s32.
     let output_types: &[_] = match source.data_type() {
         S32 => &[F32, Bf16, F16, S8, U8, S4, U4],
         _ => &[F32, Bf16, F16, S32, S8, U8, S4, U4],

@@ -10,11 +10,11 @@ use crate::{Input, Tensor};
 pub struct Rotary<'a> {
     /// The last axis is a head.
     pub input: Input<'a>,
-    /// The last axis has one for each pair that turns, and the others are broadcast.
+    /// The cosines: the last axis has one for each rotated pair, and the others are broadcast.
     pub cos: Tensor<'a>,
-    /// Of the same shape.
+    /// The sines, of the same shape.
     pub sin: Tensor<'a>,
-    /// Whether a pair is two neighbours, instead of one value from each half of the part that turns.
+    /// Whether a pair is two neighbours, instead of one value from each half of the rotated part.
     pub interleaved: bool,
 }
 

@@ -9,7 +9,7 @@ use crate::{Accuracy, Input, Tensor, input};
 pub struct Softmax<'a> {
     /// The scores.
     pub input: Input<'a>,
-    /// Along which the results add up to one. A negative one counts from the end.
+    /// The axis along which the results add up to one. A negative one counts from the end.
     pub axis: isize,
     /// Whether the result is the logarithm.
     pub log: bool,

@@ -11,11 +11,11 @@ const MAX_SIDE: usize = i32::MAX as usize;
 /// How a window moves: down the image, and across it.
 #[derive(Clone, Copy, Debug)]
 pub struct Motion {
-    /// From one window to the next.
+    /// The stride: from one window to the next.
     pub strides: [usize; 2],
-    /// From one tap of a window to the next.
+    /// The dilation: from one tap of a window to the next.
     pub dilation: [usize; 2],
-    /// Before the image and after it.
+    /// The padding before the image and after it.
     pub padding: [[usize; 2]; 2],
 }
 
@@ -32,9 +32,9 @@ pub struct Slide {
     pub input: usize,
     /// The taps of the window.
     pub taps: usize,
-    /// The places where it stops.
+    /// The length of the output: the number of window positions.
     pub output: usize,
-    /// From one place to the next.
+    /// From one window position to the next.
     pub stride: usize,
     /// From one tap to the next.
     pub dilation: usize,

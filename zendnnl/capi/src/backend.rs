@@ -1,13 +1,8 @@
-//! Choosing a back end for a call.
+//! The ids of the back ends.
 
-use std::sync::Arc;
-
-use zendnnl::{Backend, Context, Result, internal};
-use zendnnl_backends::{Choice, Tuner};
-use zendnnl_runtime::Lazy;
+use zendnnl::{Backend, Result};
 
 use crate::args::choice;
-use crate::settings::SETTINGS;
 
 /// Whose kernels compute a call. The ZENDNNL_DEPENDS_ macros say which of the optional ones this build has.
 pub type zendnnl_backend = i32;
@@ -28,11 +23,6 @@ pub const ZENDNNL_BACKEND_FBGEMM: zendnnl_backend = 6;
 /// AOCL-DLP: matmul.
 pub const ZENDNNL_BACKEND_AOCLDLP: zendnnl_backend = 7;
 
-fn tuner() -> Arc<Tuner> {
-    static TUNER: Lazy<Arc<Tuner>> = Lazy::new(|| Arc::new(Tuner::new(SETTINGS.tuning.clone())));
-    Arc::clone(&TUNER)
-}
-
 /// The back end of an id, which has none if it is the default.
 #[inline]
 pub(crate) fn of(id: zendnnl_backend) -> Result<Option<Backend>> {
@@ -51,10 +41,4 @@ pub(crate) fn of(id: zendnnl_backend) -> Result<Option<Backend>> {
             Some(AoclDlp),
         ],
     )
-}
-
-/// A context like this one, on a back end.
-pub(crate) fn choose(context: &Context, backend: Backend, is_hint: bool) -> Result<Context> {
-    let choice = if is_hint { Choice::hinted(backend, tuner) } else { Choice::named(backend, tuner)? };
-    Ok(internal::choosing(context, choice))
 }

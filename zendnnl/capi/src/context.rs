@@ -6,11 +6,11 @@ use std::sync::Arc;
 use zendnnl::{Config, Context, Isa, Result};
 use zendnnl_base::error::invalid;
 use zendnnl_runtime::{Affinity, Lazy, lost_threads_in_fork, watch_forks};
+use zendnnl_settings::SETTINGS;
 
 use crate::args::{self, size};
 use crate::backend::zendnnl_backend;
 use crate::executor::{Host, set_team};
-use crate::settings::SETTINGS;
 use crate::status::{guard, text, zendnnl_status};
 
 /// An instruction set and a group of threads. Any number of threads may use one at once.
@@ -91,6 +91,7 @@ impl zendnnl_context {
     ) -> Result<Self> {
         let config = |threads: Option<usize>| {
             let config = threads.into_iter().fold(Config::default(), Config::threads);
+            let config = SETTINGS.microarch.into_iter().fold(config, Config::microarch);
             max_isa.or(SETTINGS.max_isa).into_iter().fold(config, Config::max_isa)
         };
         let most = threads.or(SETTINGS.threads);

@@ -2,11 +2,11 @@
 
 use zendnnl::{Embedding, EmbeddingTable, MatrixMut, Reduction, Result};
 use zendnnl_base::error::{invalid, within};
+use zendnnl_settings::SETTINGS;
 
 use crate::args::{self, choice, slice};
 use crate::call;
 use crate::context::zendnnl_call;
-use crate::settings::SETTINGS;
 use crate::status::zendnnl_status;
 use crate::tensor::{ZENDNNL_F32, ZENDNNL_NONE, data_type, zendnnl_data_type, zendnnl_tensor};
 

@@ -8,16 +8,19 @@ use zendnnl::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
 use zendnnl_base::data_type::{self, FLOATS};
 use zendnnl_base::error::{invalid, within};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_kernels::experts::sum_routes;
+use zendnnl_ops::experts::sum_routes;
 
 use crate::args::{self, choice, size, slice};
 use crate::call;
 use crate::context::zendnnl_call;
 use crate::matmul::zendnnl_matmul_desc;
-use crate::product::Product;
 use crate::status::zendnnl_status;
 use crate::tensor::zendnnl_tensor;
+use crate::translate::{self, Lhs, Storage};
 use crate::view::View;
+use crate::wanted_scales::WantedScales;
+
+type Desc<'a> = args::Desc<'a, zendnnl_matmul_desc>;
 
 /// How a row of 2d values becomes one of d: half of them gate the other half.
 pub type zendnnl_gated_activation = i32;
@@ -94,8 +97,8 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
     }
     let first_stage = || match activation {
         Some(_) => experts(context, &firsts, activation, &[]),
-        None if desc.is_chain => with_products(context, "product", &firsts, |products, matmuls, outputs| {
-            chain(context, products, matmuls, outputs)
+        None if desc.is_chain => with_matmuls(context, "product", &firsts, |translated, outputs| {
+            chain(context, translated, outputs)
         }),
         None => side_by_side(context, "product", &firsts, |matmuls, outputs| {
             group::parallel(context, matmuls, outputs)
@@ -115,78 +118,104 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
     }
 }
 
+/// The translations of some descriptions.
+struct Matmuls<'s> {
+    matmuls: Vec<Matmul<'s>>,
+    wanted: Vec<Option<Box<WantedScales>>>,
+}
+
+impl<'s> Matmuls<'s> {
+    /// Each description comes with the output that its operands must not overlap. `name` says in errors what they are.
+    unsafe fn translate<'a: 's, 'v>(
+        context: &Context,
+        name: &str,
+        descs: &[Desc<'_>],
+        (lhs, outputs): (Lhs, impl Iterator<Item = &'v View<'v>>),
+        storage: &'s mut Vec<Storage<'a>>,
+    ) -> Result<Self> {
+        storage.resize_with(descs.len(), Storage::default);
+        let translated = each(name, descs.iter().zip(outputs).zip(storage), |((desc, output), storage)| {
+            let mut wanted = None;
+            let matmul = translate::matmul(context, desc, (lhs, output), storage, &mut wanted)?;
+            wanted.as_deref().map_or(Ok(()), WantedScales::check_not_shared).map(|()| (matmul, wanted))
+        })?;
+        let (matmuls, wanted) = translated.into_iter().unzip();
+        Ok(Self { matmuls, wanted })
+    }
+
+    unsafe fn store_scales(&self, context: &Context) -> Result<()> {
+        self.wanted.iter().flatten().try_for_each(|wanted| wanted.store(context))
+    }
+}
+
 /// A later step may overwrite the A of an earlier one, so scales are taken as soon as their step is done.
 unsafe fn chain(
     context: &Context,
-    products: &[Product<'_>],
-    matmuls: &[Matmul<'_>],
+    Matmuls { matmuls, wanted }: &Matmuls<'_>,
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
-    if !products.iter().any(Product::wants_scales) {
+    if wanted.iter().all(Option::is_none) {
         return group::chain(context, matmuls, outputs);
     }
     check_group(context, matmuls, outputs)?;
     let mut step = |i: usize| {
         let execution = group::chain(context, &matmuls[i..=i], &mut outputs[i..=i])?;
-        products[i].give_scales(context).map(|()| execution)
+        wanted[i].as_ref().map_or(Ok(()), |wanted| wanted.store(context)).map(|()| execution)
     };
     let first = step(0)?;
-    (1..products.len()).try_fold(first, |_, i| step(i))
+    (1..matmuls.len()).try_fold(first, |_, i| step(i))
 }
 
-/// Has `run` compute independent products, and then stores the scales that are wanted.
+/// Has `run` compute independent matmuls, and then stores the scales that are wanted.
 unsafe fn side_by_side(
     context: &Context,
     name: &str,
-    descs: &[args::Desc<'_, zendnnl_matmul_desc>],
+    descs: &[Desc<'_>],
     run: impl FnOnce(&[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
 ) -> Result<Execution> {
-    with_products(context, name, descs, |products, matmuls, outputs| {
-        let execution = run(matmuls, outputs)?;
-        products.iter().try_for_each(|product| product.give_scales(context)).map(|()| execution)
+    with_matmuls(context, name, descs, |translated, outputs| {
+        let execution = run(&translated.matmuls, outputs)?;
+        translated.store_scales(context).map(|()| execution)
     })
 }
 
-/// Has `run` compute products that each have an A and a C.
-unsafe fn with_products(
+/// Has `run` compute matmuls that each have an A and a C.
+unsafe fn with_matmuls(
     context: &Context,
     name: &str,
-    descs: &[args::Desc<'_, zendnnl_matmul_desc>],
-    run: impl FnOnce(&[Product<'_>], &[Matmul<'_>], &mut [MatrixMut<'_>]) -> Result<Execution>,
+    descs: &[Desc<'_>],
+    run: impl FnOnce(&Matmuls<'_>, &mut [MatrixMut<'_>]) -> Result<Execution>,
 ) -> Result<Execution> {
-    let outputs = each(name, descs, |desc| desc.c.view("c"))?;
-    let products =
-        each(name, descs.iter().zip(&outputs), |(desc, output)| Product::new(context, desc, output))?;
-    run(
-        &products,
-        &each(name, &products, |product| product.matmul())?,
-        &mut each(name, &outputs, |output| output.as_matrix_mut())?,
-    )
+    let (outputs, mut storage) = (each(name, descs, |desc| desc.c.view("c"))?, Vec::new());
+    let translated =
+        Matmuls::translate(context, name, descs, (Lhs::Described, outputs.iter()), &mut storage)?;
+    run(&translated, &mut each(name, &outputs, |output| output.as_matrix_mut())?)
 }
 
-/// Computes products with the stages that follow them. There is a down projection for each, or for none.
+/// Computes matmuls with the stages that follow them. There is a down projection for each, or for none.
 unsafe fn experts(
     context: &Context,
-    ups: &[args::Desc<'_, zendnnl_matmul_desc>],
+    ups: &[Desc<'_>],
     activation: Option<GatedActivation>,
-    downs: &[args::Desc<'_, zendnnl_matmul_desc>],
+    downs: &[Desc<'_>],
 ) -> Result<Execution> {
-    let has_downs = !downs.is_empty();
+    let (has_downs, [mut up_storage, mut down_storage]) = (!downs.is_empty(), [Vec::new(), Vec::new()]);
     let outputs = each("product", if has_downs { downs } else { ups }, |desc| desc.c.view("c"))?;
-    let ups = each("product", ups.iter().zip(&outputs), |(desc, output)| {
-        Product::new(context, desc, if has_downs { &View::NOWHERE } else { output })
-    })?;
-    let downs = each("down projection", downs.iter().zip(&outputs), |(desc, output)| {
-        Product::new(context, desc, output)
-    })?;
-    let mut experts = each("product", &ups, |up| {
-        Ok(activation.into_iter().fold(Expert::new(up.matmul()?), Expert::gated))
-    })?;
-    for (expert, down) in
-        experts.iter_mut().zip(each("down projection", &downs, |down| down.matmul_of(None))?)
-    {
-        *expert = expert.down(down);
-    }
+    // A down projection may overwrite the operands of its up projection.
+    let up_outputs = outputs.iter().map(|output| if has_downs { &View::NOWHERE } else { output });
+    let ups = Matmuls::translate(context, "product", ups, (Lhs::Described, up_outputs), &mut up_storage)?;
+    let downs = Matmuls::translate(
+        context,
+        "down projection",
+        downs,
+        (Lhs::PreviousOutput, outputs.iter()),
+        &mut down_storage,
+    )?;
+    let expert = |(index, &up)| {
+        let gated = activation.into_iter().fold(Expert::new(up), Expert::gated);
+        downs.matmuls.get(index).map_or(gated, |&down| gated.down(down))
+    };
+    let experts: Vec<_> = ups.matmuls.iter().enumerate().map(expert).collect();
     let mut views =
         each(
             "product",
@@ -194,9 +223,7 @@ unsafe fn experts(
             |output| if has_downs { output.as_matrix_mut() } else { output.as_rows_mut() },
         )?;
     // The results may replace the sources, so their scales are taken first.
-    internal::experts(context, &experts, &mut views, &|| {
-        ups.iter().try_for_each(|up| up.give_scales(context))
-    })
+    internal::experts(context, &experts, &mut views, &|| ups.store_scales(context))
 }
 
 /// Weighted sums of rows that lie anywhere. They are those of a matrix that starts a row at every element.

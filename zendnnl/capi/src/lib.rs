@@ -14,7 +14,6 @@ mod args;
 pub mod attention;
 pub mod backend;
 mod call;
-mod config_file;
 pub mod context;
 pub mod embedding;
 mod executor;
@@ -22,17 +21,15 @@ pub mod group;
 pub mod image;
 pub mod log;
 pub mod matmul;
+mod matmul_softmax;
 pub mod micro_kernel;
 pub mod post_op;
-mod product;
 pub mod reorder;
 pub mod rows;
-mod settings;
 mod sized;
 pub mod status;
 pub mod tensor;
+mod translate;
 mod view;
+mod wanted_scales;
 pub mod weights;
-
-// For tests/fuzz.
-pub use settings::Settings;

@@ -1,28 +1,17 @@
 //! Matrix multiplication.
 
-use std::ptr::null;
-
-use zendnnl::internal::Op;
-use zendnnl::{
-    Backend, Binary, Context, Execution, InPlace, Matmul, Matrix, PostOp, Reorder, Result, Softmax,
-};
-use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Epilogue, PlainWeights};
+use zendnnl::{Context, Execution, Result};
+use zendnnl_settings::SETTINGS;
 
 use crate::args;
 use crate::call::{self, Report};
 use crate::context::zendnnl_call;
+use crate::matmul_softmax::multiply_with_softmax;
 use crate::post_op::{self, ZENDNNL_SOFTMAX_OF_ROWS, zendnnl_post_op};
-use crate::product::{Product, tables};
-use crate::settings::SETTINGS;
 use crate::status::zendnnl_status;
-use crate::tensor::{
-    self, ZENDNNL_F32, zendnnl_accuracy, zendnnl_data_type, zendnnl_quantization, zendnnl_tensor,
-};
+use crate::tensor::{zendnnl_accuracy, zendnnl_data_type, zendnnl_quantization, zendnnl_tensor};
+use crate::translate::{self, Lhs, Storage};
 use crate::weights::zendnnl_weights;
-
-/// Each holds a copy of the output.
-const MAX_SOFTMAXES: usize = 4;
 
 /// What the memory of some weights holds.
 pub type zendnnl_storage = i32;
@@ -101,85 +90,18 @@ pub unsafe extern "C" fn zendnnl_matmul(
             false => multiply(context, desc)?,
             true => multiply_with_softmax(context, desc, post_ops)?,
         };
-        Ok(Report { execution: Some(execution), weights: Some(desc.b.data) })
+        Ok(Report { execution: Some(execution), weight_address: Some(desc.b.data.addr()) })
     })
 }
 
 #[inline]
-unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Execution> {
-    let output = desc.c.view("c")?;
-    let product = Product::new(context, desc, &output)?;
-    // The steps of `Product::matmul`, without the copies that returning so large a value costs.
-    let a = output.matrix("a", &desc.a)?;
-    let mut matmul = product.begin(Some(a));
-    product.complete(&mut matmul, Some(a))?;
-    let execution = match product.shares_scales(&a)? {
-        false => matmul.run(context, output.as_matrix_mut()?)?,
-        true => product.quantize_first(context, |desc| multiply(context, desc))?,
+pub(crate) unsafe fn multiply(context: &Context, desc: &zendnnl_matmul_desc) -> Result<Execution> {
+    let (output, mut storage, mut wanted) = (desc.c.view("c")?, Storage::default(), None);
+    let matmul = translate::matmul(context, desc, (Lhs::Described, &output), &mut storage, &mut wanted)?;
+    let output = output.as_matrix_mut()?;
+    let execution = match &wanted {
+        Some(wanted) if wanted.are_shared_by_batch() => wanted.quantize_and_run(context, &matmul, output)?,
+        _ => matmul.run(context, output)?,
     };
-    product.give_scales(context).map(|()| execution)
-}
-
-/// A softmax needs whole rows. So what comes before it goes to a copy, which an empty product then carries on from.
-#[cold]
-unsafe fn multiply_with_softmax(
-    context: &Context,
-    desc: &zendnnl_matmul_desc,
-    post_ops: &[zendnnl_post_op],
-) -> Result<Execution> {
-    let Some(place) = post_ops.iter().rposition(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS)
-    else {
-        return multiply(context, &zendnnl_matmul_desc { post_op_count: post_ops.len() as i64, ..*desc });
-    };
-    if post_ops[..place].iter().filter(|post_op| post_op.algorithm == ZENDNNL_SOFTMAX_OF_ROWS).count()
-        >= MAX_SOFTMAXES
-    {
-        return Err(invalid("post_ops", format_args!("at most {MAX_SOFTMAXES} softmaxes"), "more"));
-    }
-    let output = desc.c.view("c")?;
-    let (old, own) = (output.as_matrix()?, &context.with_backend(Backend::Native)?);
-    let (batch, m, n) = (old.batch(), old.rows(), old.cols());
-    let mut values = args::filled(0f32, batch.saturating_mul(m).saturating_mul(n), "the input of a softmax")?;
-    let copy = zendnnl_tensor {
-        data: values.as_mut_ptr().cast(),
-        data_type: ZENDNNL_F32,
-        strides: [0; _],
-        ..desc.c
-    };
-    let quantization = tables(&output, desc.c_quantization, None, "c")?;
-    let layout = |rows, cols| zendnnl::Layout::new(rows, cols).batch(batch);
-    let (a, b) = (Matrix::with_layout::<f32>(&[], layout(m, 0))?, Matrix::new::<f32>(&[], 0, n)?);
-
-    // The steps before may write A's scales, so the rest is checked first. Stand-ins keep its numbers in errors.
-    Op::SOFTMAX.require()?;
-    let mut steps = vec![PostOp::BinaryWithOutput(Binary::Add); place + 1];
-    steps.extend(post_op::lower_from(place + 1, &output, post_ops)?);
-    let epilogue = Epilogue { post_ops: &steps, output: quantization.into(), ..Epilogue::default() };
-    matmul::check(
-        &a.into(),
-        &PlainWeights::from(b).check()?,
-        &epilogue,
-        &output.as_matrix_mut()?.as_matrix(),
-    )?;
-
-    if desc.beta != 0.0 {
-        Reorder::new(old).dequantize(quantization).run(own, copy.view("c")?.as_matrix_mut()?)?;
-    }
-    let execution = multiply_with_softmax(
-        context,
-        &zendnnl_matmul_desc { c: copy, c_quantization: null(), ..*desc },
-        &post_ops[..place],
-    )?;
-    let accuracy = tensor::accuracy(desc.accuracy)?;
-    Softmax::new(InPlace)
-        .accuracy(accuracy)
-        .run(own, zendnnl::TensorMut::new(&mut values, &[batch * m, n])?)?;
-
-    steps[place] = PostOp::Binary(Binary::Add, Matrix::with_layout(&values, layout(m, n))?);
-    Matmul::new(a, b)
-        .post_ops(&steps[place..])
-        .accuracy(accuracy)
-        .quantize_output(quantization)
-        .run(own, output.as_matrix_mut()?)?;
-    Ok(execution)
+    wanted.map_or(Ok(()), |wanted| wanted.store(context)).map(|()| execution)
 }

@@ -7,7 +7,7 @@ use zendnnl::internal::{Op, machine};
 use zendnnl::{Algorithm, DataType, Matrix, PostOp, Result};
 use zendnnl_base::error::invalid;
 use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_kernels::gemm::brgemm::{Brgemm, Description, Operands, Parameters};
+use zendnnl_gemm::brgemm::{Brgemm, Description, Operands, Parameters};
 
 use crate::args::{self, required, size, slice};
 use crate::context::zendnnl_context;

@@ -5,8 +5,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use zendnnl::{Error, Result};
-
-use crate::log::{self, ZENDNNL_LOG_API, ZENDNNL_LOG_ERROR};
+use zendnnl_settings::log::{self, Level, Module};
 
 /// The outcome of a call. Unless it is ZENDNNL_OK, the outputs are untouched.
 pub type zendnnl_status = i32;
@@ -74,7 +73,7 @@ pub(crate) unsafe fn text<'a>(start: *const c_char) -> Option<std::borrow::Cow<'
 
 #[cold]
 fn record(message: &str) {
-    log::write(ZENDNNL_LOG_API, ZENDNNL_LOG_ERROR, message);
+    log::write(Module::Api, Level::Error, message);
     let _ = LAST_ERROR.try_with(|text| text.replace(CString::new(message).unwrap_or_default()));
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use zendnnl::{Accuracy, DataType, Result};
+use zendnnl_base::data_type;
 use zendnnl_base::error::invalid;
 
 use crate::args::choice;
@@ -101,7 +102,7 @@ pub(crate) fn data_type(name: impl std::fmt::Display, code: zendnnl_data_type) -
         ZENDNNL_Q4_0 => DataType::Q4_0,
         _ => {
             let found = if code == ZENDNNL_NONE { "none".into() } else { format!("the value {code}") };
-            let expected = "f32, f16, bf16, s32, s8, s4, u8, u4, q8_0 or q4_0";
+            let expected = data_type::list(data_type::ALL);
             return Err(invalid(format_args!("type of {name}"), expected, found));
         }
     })

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use zendnnl::internal::{Op, machine};
 use zendnnl::{PackedWeights, Result, Weights};
 use zendnnl_base::error::invalid;
-use zendnnl_kernels::gemm::prepacked;
+use zendnnl_gemm::prepacked;
 
 use crate::args::{self, required};
 use crate::call::{self, Report};

@@ -65,7 +65,7 @@ pub fn has_tiers(function: Eltwise) -> bool {
     )
 }
 
-/// Whether the native tier promises anything of the result for a finite x, beyond that it is a number.
+/// Whether the native tier bounds its error at this finite x. Elsewhere it only promises a number.
 #[inline]
 pub fn is_in_native_range(function: Eltwise, x: f64) -> bool {
     const EXPONENT: f64 = 87.0;
@@ -114,7 +114,7 @@ pub fn error(function: Eltwise, accuracy: Accuracy, x: f64, value: f64) -> f64 {
     cancelling_size.map_or(ulps * ulp(value), |size| 4.0 * ROUNDING * size)
 }
 
-/// A function of an inexact argument: its own error, and how far it moves over the argument's.
+/// A function of an inexact argument. The error is the function's own, plus the argument's propagated through it.
 pub fn estimate(function: Eltwise, accuracy: Accuracy, x: Estimate) -> Estimate {
     let at = |x: f64| {
         let value = value(function, x);
@@ -124,7 +124,7 @@ pub fn estimate(function: Eltwise, accuracy: Accuracy, x: Estimate) -> Estimate 
     if x.error == 0.0 || !x.value.is_finite() {
         return middle;
     }
-    // Where a function turns inside so short a range, it is flat or V-shaped, so the ends still bound it.
+    // A function with an extremum in so short a range is flat or V-shaped there, so the ends still bound it.
     let reach = |end: Estimate| {
         if end.value.is_nan() { f64::INFINITY } else { (end.value - middle.value).abs() + end.error }
     };
@@ -147,7 +147,7 @@ fn softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
-/// x·gate, where a closed gate wins even over an infinity.
+/// x·gate, where a gate of zero gives zero even for an infinite x.
 fn gated(x: f64, gate: f64) -> f64 {
     if gate == 0.0 { 0.0 } else { x * gate }
 }

@@ -1,4 +1,4 @@
-//! What follows a sum: alpha, beta, the bias and the post-ops.
+//! The epilogue: alpha, beta, the bias and the post-ops.
 
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_base::{Matrix, PostOp};

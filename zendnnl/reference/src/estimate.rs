@@ -38,7 +38,7 @@ impl Estimate {
         }
     }
 
-    /// Whether a function that never falls gives `actual` for some value within the error.
+    /// Whether a non-decreasing function gives `actual` for some value within the error.
     pub(crate) fn reaches(self, actual: f64, function: impl Fn(f64) -> f64) -> bool {
         let error = if self.value.is_finite() { self.error } else { 0.0 };
         (function(self.value - error)..=function(self.value + error)).contains(&actual)
@@ -65,7 +65,7 @@ impl Estimate {
         Self { value: self.value * factor, error: self.error * factor.abs() }.rounded()
     }
 
-    /// The quotient by an exact value, rounded. That of an exact `f32` is known to the last bit.
+    /// The quotient by an exact value, rounded. For an exact `f32` dividend, the result has no error.
     pub(crate) fn over(self, divisor: f64) -> Self {
         match self == Self::in_f32(self.value) {
             true => Self::exact((self.value as f32 / divisor as f32).into()),

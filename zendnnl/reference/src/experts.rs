@@ -1,4 +1,4 @@
-//! The stages of a mixture of experts that are not products.
+//! The stages of a mixture of experts that are not matmuls.
 
 use zendnnl_base::{Accuracy, Eltwise, GatedActivation, Matrix};
 

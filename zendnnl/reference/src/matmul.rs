@@ -1,6 +1,7 @@
 //! Matrix multiplication, one element at a time.
 
-use zendnnl_base::DataType::{F32, Q4_0, Q8_0, S32};
+use zendnnl_base::DataType::{F32, S32};
+use zendnnl_base::format::Format;
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{Eltwise, Granularity, Matrix, PostOp};
@@ -10,7 +11,7 @@ use crate::output::{self, Mismatch, Place, covering, element, entry_for};
 use crate::quantization::{Grid, Number};
 use crate::{Estimate, epilogue};
 
-/// The columns of B that are decoded together, so that neither layout is read a value to a cache line.
+/// The columns of B that are dequantised together, so that both layouts use whole cache lines.
 const BAND: usize = 16;
 
 /// What is known of the operands, which sets the bound on the error of a sum of K products.
@@ -29,7 +30,7 @@ pub struct Matmul<'a> {
     pub a: Source<'a>,
     /// K×N.
     pub b: PlainWeights<'a>,
-    /// What follows the sums.
+    /// The epilogue.
     pub epilogue: Epilogue<'a>,
     /// What the output held before the call.
     pub old_output: Matrix<'a>,
@@ -105,7 +106,7 @@ impl Matmul<'_> {
         let a_has_groups = a.tables.each().iter().flatten().any(|table| table.cols() > 1)
             || matches!(a.encoding.own_scales(), Some((Granularity::Group(size), _)) if size < a.matrix.cols());
         let b_has_groups = b.tables.each().iter().flatten().any(|table| table.rows() > 1)
-            || matches!(b.matrix.data_type(), Q8_0 | Q4_0);
+            || Format::of(b.matrix.data_type()).blocks.is_some();
         !a.compute_type().is_float() && !a_has_groups && !b_has_groups && b.tables.offsets.is_none()
     }
 

@@ -25,7 +25,7 @@ pub fn verify(request: &Norm<'_>, old_output: &Tensor<'_>, output: &Tensor<'_>, 
     })
 }
 
-/// Likewise for a norm with given statistics.
+/// Checks the output of a norm with given statistics, within a budget of operations.
 pub fn verify_batch(
     request: &BatchNorm<'_>,
     old_output: &Tensor<'_>,

@@ -33,7 +33,7 @@ impl fmt::Display for Mismatch {
 
 impl std::error::Error for Mismatch {}
 
-/// An element. A batch starts again when it runs out.
+/// An element. The batch index wraps around.
 pub(crate) fn element(matrix: &Matrix<'_>, (item, row, col): Place) -> f64 {
     let matrix = if matrix.batch() == 1 { Some(*matrix) } else { matrix.item(item % matrix.batch()) };
     matrix.and_then(|matrix| matrix.get(row, col)).expect("the shapes fit one another")

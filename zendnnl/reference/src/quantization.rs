@@ -1,4 +1,4 @@
-//! What quantised numbers stand for, and how they are made.
+//! Quantisation and dequantisation.
 
 use std::ops::Range;
 
@@ -35,7 +35,7 @@ impl Number {
         self.steps * self.scale + self.offset
     }
 
-    /// What errors are relative to: the magnitude, were nothing to cancel.
+    /// The magnitude without cancellation, which errors are relative to.
     pub fn size(self) -> f64 {
         (self.steps * self.scale).abs() + self.offset.abs()
     }
@@ -49,7 +49,7 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// That of a dynamic quantisation of a block of `matrix`. It is defined in `f32`, so it has no error.
+    /// The dynamic quantisation parameters of a block of `matrix`. They are defined in `f32`, so they are exact.
     pub fn of_block(
         matrix: &Matrix<'_>,
         [items, rows, cols]: [Range<usize>; 3],

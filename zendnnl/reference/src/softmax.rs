@@ -8,16 +8,16 @@ use crate::eltwise::NATIVE_ERROR;
 use crate::estimate::{ROUNDING, TINY};
 use crate::lines::{self, Verdict};
 
-/// With a larger error than this in a score, nothing is known of its share.
+/// With a larger error than this in a score, its probability has no useful bound.
 const LOST: f64 = 100.0;
 
-/// The shares of some scores, each with the relative error of computing it.
+/// The softmax of some scores, with the relative error of computing it.
 pub(crate) struct Shares {
     /// Each score less the greatest.
     pub gaps: Vec<f64>,
     /// The sum of their exponentials, and its relative error.
     pub total: Estimate,
-    /// Each share, and its relative error.
+    /// Each probability, and its relative error.
     pub shares: Vec<Estimate>,
 }
 

@@ -49,7 +49,7 @@ pub fn verify_conv(
     })
 }
 
-/// Likewise for a pooling.
+/// Checks the output of a pooling, within a budget of operations.
 pub fn verify_pool(request: &Pool<'_>, output: &Tensor<'_>, budget: usize) -> Verdict {
     let area = request.window[0] * request.window[1];
     lines::verify(output, 3, (4 * area + 16, budget), |place| {

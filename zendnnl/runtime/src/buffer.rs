@@ -16,10 +16,10 @@ const LEAST_MAPPED: usize = 128 << 10;
 /// How long a buffer is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifetime {
-    /// It comes from the allocator, which will have it at hand again for the next call.
+    /// From the allocator, which can reuse the memory for the next call.
     Brief,
-    /// It has pages of its own. Among the host's brief allocations, lasting ones would leave holes that
-    /// the system never gets back.
+    /// Mapped separately. Among the host's short-lived allocations, long-lived ones would fragment the heap, so
+    /// that it could not be returned to the system.
     Lasting,
 }
 
@@ -28,13 +28,13 @@ pub enum Lifetime {
 pub struct AlignedBuffer {
     start: NonNull<u8>,
     layout: Layout,
-    /// Unless it comes from the allocator.
+    /// Set only if the buffer does not come from the allocator.
     mapping: Option<MmapRaw>,
 }
 
 // SAFETY: the buffer owns its memory, and hands out only raw pointers to it.
 unsafe impl Send for AlignedBuffer {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only raw pointers, whose users answer for their accesses.
 unsafe impl Sync for AlignedBuffer {}
 
 impl AlignedBuffer {
@@ -43,7 +43,7 @@ impl AlignedBuffer {
         Self::with_lifetime(bytes, purpose, Lifetime::Brief)
     }
 
-    /// Likewise, from where suits its lifetime.
+    /// Allocates or maps `bytes`, whichever suits the buffer's lifetime.
     pub fn with_lifetime(bytes: usize, purpose: &'static str, lifetime: Lifetime) -> Result<Self> {
         // A process may have only so many mappings, so the allocator may succeed where mapping fails.
         let is_mapped = lifetime == Lifetime::Lasting && bytes >= LEAST_MAPPED;

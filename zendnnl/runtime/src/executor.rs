@@ -60,7 +60,7 @@ impl Executor {
         Self::with_affinity(threads, Affinity::Thread)
     }
 
-    /// Likewise, on the CPUs that `affinity` names.
+    /// An executor of `threads` threads on the CPUs that `affinity` names.
     pub fn with_affinity(threads: Option<usize>, affinity: Affinity) -> Self {
         let pool = LazyPool::new(threads.map(|threads| threads.max(1)), affinity);
         Self { threads: pool.threads(), source: Arc::new(Source::Own(Box::new(pool))) }
@@ -117,7 +117,7 @@ impl Executor {
     ) -> Result<()> {
         let (queue, mode) = (AtomicUsize::new(0), FloatMode::current());
         let drain = |scratch| work(Tasks { shared: Some(&queue), next: 0, count }, scratch);
-        // A worker that gets no memory leaves its tasks to the others.
+        // A worker that cannot get scratch memory leaves its tasks to the others.
         let help = |scratch: Option<*mut u8>| {
             if let Some(scratch) = scratch {
                 let _own_mode = mode.adopt();
@@ -126,7 +126,7 @@ impl Executor {
         };
         match &*self.source {
             Source::Host(host) => {
-                // The host may call `help` on this thread too, which must then find its memory.
+                // The host may call `help` on this thread too, so this thread's scratch must be available to it.
                 drop(scratch);
                 host.run(threads, &|| {
                     help(Scratch::borrow_in_team(scratch_bytes, threads).as_ref().map(Scratch::start))

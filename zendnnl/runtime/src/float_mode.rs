@@ -1,4 +1,4 @@
-//! Carrying a caller's floating-point mode, such as flush-to-zero, over to the threads that help it.
+//! Propagates a caller's floating-point mode, such as flush-to-zero, to its worker threads.
 
 use std::arch::asm;
 
@@ -41,7 +41,8 @@ impl FloatMode {
             asm!("ldmxcsr [{}]", in(reg) &raw const self.0, options(nostack));
         }
         #[cfg(target_arch = "aarch64")]
-        // SAFETY: as above.
+        // SAFETY: the bits were read from FPCR. Under a non-default mode, the thread runs only kernels
+        // that the caller is running in the same mode.
         unsafe {
             asm!("msr fpcr, {}", in(reg) self.0, options(nostack, preserves_flags));
         }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use once_cell::race::OnceBox;
 
-/// Threads that come at once each make a value, and all then use the one that was ready first.
+/// Threads that race to initialise it each make a value, and all then use the one that was ready first.
 pub struct Lazy<T> {
     value: OnceBox<T>,
     make: fn() -> T,
@@ -17,7 +17,7 @@ impl<T> Lazy<T> {
         Self::announced(make, |_| ())
     }
 
-    /// Likewise, and `announce` sees the one that is kept, once.
+    /// As `new`, and calls `announce` once, with the value that is kept.
     pub const fn announced(make: fn() -> T, announce: fn(&T)) -> Self {
         Self { value: OnceBox::new(), make, announce }
     }

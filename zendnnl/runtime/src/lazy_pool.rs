@@ -11,7 +11,7 @@ pub struct LazyPool {
     /// Counting the caller. `None` is one for each CPU.
     threads: Option<usize>,
     affinity: Affinity,
-    /// As they were when this was made. The thread that starts the pool may be pinned to fewer.
+    /// Captured at construction, as the thread that starts the pool may be pinned to fewer CPUs.
     cpus: Cpus,
     /// The process that those CPUs are for. A child may have been moved to others.
     process: u32,

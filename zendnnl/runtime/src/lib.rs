@@ -3,7 +3,7 @@
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
 mod buffer;
-mod cpu_core;
+mod cpu_id;
 mod executor;
 mod float_mode;
 mod lazy;
@@ -14,7 +14,7 @@ mod slots;
 mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
-pub use cpu_core::{Core, Design};
+pub use cpu_id::{CpuId, Vendor};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;
 pub use os::{Affinity, address_space_left, lost_threads_in_fork, watch_forks, write_to_standard_error};

@@ -9,7 +9,7 @@ use crate::os::{PerThread, address_space_left};
 
 static KEPT: PerThread<Cell<Option<AlignedBuffer>>> = PerThread::new();
 
-/// A thread's buffer, on loan. A nested loan finds the place empty and gets a buffer of its own.
+/// A thread's buffer, borrowed. A nested borrow finds the thread's slot empty and allocates its own.
 pub struct Scratch(Option<AlignedBuffer>);
 
 impl Scratch {
@@ -19,7 +19,7 @@ impl Scratch {
         Self::kept(bytes).map_or_else(|| Ok(Self(Some(AlignedBuffer::new(bytes, "scratch memory")?))), Ok)
     }
 
-    /// Likewise for one of a team of the host's `threads`, which together may take half of the address space left.
+    /// Borrows for one of the host's `threads`, which together may take half of the remaining address space.
     #[inline]
     pub fn borrow_in_team(bytes: usize, threads: usize) -> Option<Self> {
         Self::kept(bytes).or_else(|| {
@@ -47,7 +47,7 @@ impl Drop for Scratch {
     }
 }
 
-/// The buffer of one of the library's own workers, which has it on its stack.
+/// The scratch buffer of one of the library's own workers, whose handle lives on the worker's stack.
 #[derive(Default)]
 pub struct WorkerScratch(Option<AlignedBuffer>);
 

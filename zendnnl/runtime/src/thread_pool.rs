@@ -37,7 +37,7 @@ impl ThreadPool {
     /// than CPUs they never spin, as that would hold up one that has work.
     pub fn start(workers: usize, cpus: &Cpus) -> Self {
         let spin_time = if workers < cpus.count { SPIN_TIME } else { Duration::ZERO };
-        // Under a limit, half of the address space that is left stays the host's.
+        // Under an address-space limit, leave half of what remains to the host.
         let workers =
             workers.min(os::address_space_left().map_or(usize::MAX, |left| left / 2 / WORKER_BYTES));
         if workers == 0 {
@@ -80,7 +80,7 @@ enum Order {
     End,
 }
 
-/// Holds the latest order until its worker takes it.
+/// Holds the latest request to a worker until the worker takes it.
 #[derive(Default)]
 struct Signal {
     order: Mutex<Option<Order>>,

@@ -8,7 +8,7 @@ use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 token! {
     /// AVX2 with FMA and F16C: Haswell, Zen and later.
-    Avx2: "avx2", "fma", "f16c"
+    Avx2 for AVX2: "avx2", "fma", "f16c"
 }
 
 /// Eight `f32`.
@@ -50,7 +50,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x8 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         F32x8(unsafe { _mm256_loadu_ps(from) })
     }
 
@@ -59,7 +59,7 @@ impl Simd for Avx2 {
         // AMD leaves it open whether a lane that is masked off faults, and under QEMU it does. So the
         // vector stays on pages that hold some of the values: near the end of one, it ends where they do.
         const PAGE: usize = 4096;
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are readable.
         F32x8(unsafe {
             if count == 0 {
                 _mm256_setzero_ps()
@@ -76,37 +76,37 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, vector: F32x8) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm256_storeu_ps(to, vector.0) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, vector: F32x8, count: usize) {
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are writable.
         unsafe { _mm256_maskstore_ps(to, self.first_lanes(count), vector.0) }
     }
 
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> I32x8 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x8(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> I32x8 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x8(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: I32x8) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm_storel_epi64(to.cast(), _mm_packus_epi16(vector.narrow(), _mm_setzero_si128())) }
     }
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: I32x8) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm_storeu_si128(to.cast(), vector.narrow()) }
     }
 
@@ -126,13 +126,13 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> F32x8 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut u16, vector: F32x8) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
@@ -268,7 +268,7 @@ impl I32x8 {
 
 token! {
     /// AVX2 with VNNI on 256 bits: Alder Lake, Sapphire Rapids, Zen 5 and later.
-    AvxVnni: "avx2", "fma", "f16c", "avxvnni"
+    AvxVnni for AVX_VNNI: "avx2", "fma", "f16c", "avxvnni"
 }
 
 impl QuadDot for AvxVnni {

@@ -8,7 +8,7 @@ use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Vectors};
 
 token! {
     /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
-    Avx512: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"
+    Avx512 for AVX512: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"
 }
 
 /// Sixteen `f32`.
@@ -50,61 +50,61 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x16 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         F32x16(unsafe { _mm512_loadu_ps(from) })
     }
 
     #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> F32x16 {
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are readable.
         F32x16(unsafe { _mm512_maskz_loadu_ps(first_lanes(count), from) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, vector: F32x16) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm512_storeu_ps(to, vector.0) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, vector: F32x16, count: usize) {
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are writable.
         unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), vector.0) }
     }
 
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> I32x16 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x16(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> I32x16 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x16(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_first_u8(self, from: *const u8, count: usize) -> I32x16 {
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are readable.
         unsafe { I32x16(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_first_u16(self, from: *const u16, count: usize) -> I32x16 {
-        // SAFETY: the caller vouches for these lanes, and the others are not accessed.
+        // SAFETY: the mask covers only the first `count` lanes, which are readable.
         unsafe { I32x16(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first_lanes(count), from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: I32x16) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(vector.0)) }
     }
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: I32x16) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(vector.0)) }
     }
 
@@ -122,13 +122,13 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> F32x16 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut u16, vector: F32x16) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
@@ -249,7 +249,7 @@ impl Ints for I32x16 {
 
 token! {
     /// AVX-512 with VNNI: Cascade Lake, Zen 4 and later.
-    Avx512Vnni: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
+    Avx512Vnni for AVX512_VNNI: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
 }
 
 impl QuadDot for Avx512Vnni {
@@ -264,7 +264,7 @@ impl QuadDot for Avx512Vnni {
 
 token! {
     /// AVX-512 with VNNI and BF16: Cooper Lake, Sapphire Rapids, Zen 4 and later.
-    Avx512Bf16: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"
+    Avx512Bf16 for AVX512_BF16: "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"
 }
 
 impl Bf16Dot for Avx512Bf16 {

@@ -7,7 +7,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use crate::{Floats, Ints, MAX_LANES, Vectors};
 
-/// Makes `N` vectors of a level at a time.
+/// Makes `N` vectors of an instruction set at a time.
 #[derive(Clone, Copy)]
 pub struct Interleaved<S, const N: usize>(pub S);
 

@@ -1,4 +1,4 @@
-//! Vectors as plain arrays: a model of every level for tests, and the portable level on other CPUs.
+//! Vectors as plain arrays: a model of every instruction set for tests, and the portable instruction set on other CPUs.
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
 use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
@@ -29,6 +29,8 @@ pub struct F32xN<const N: usize, const FUSED: bool>([f32; N]);
 pub struct I32xN<const N: usize, const FUSED: bool>([i32; N]);
 
 impl<const N: usize, const FUSED: bool> Target for Lanes<N, FUSED> {
+    const FEATURES: crate::Features = crate::Features::BASELINE;
+
     fn detect() -> Option<Self> {
         Some(Self)
     }
@@ -66,37 +68,37 @@ impl<const N: usize, const FUSED: bool> Simd for Lanes<N, FUSED> {
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> Self::F32 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         F32xN(unsafe { from.cast::<[f32; N]>().read_unaligned() })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, vector: Self::F32) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<[f32; N]>().write_unaligned(vector.0) }
     }
 
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> Self::I32 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         I32xN(map(&unsafe { from.cast::<[u8; N]>().read_unaligned() }, i32::from))
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: Self::I32) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<[u8; N]>().write_unaligned(map(&vector.0, |lane| lane as u8)) }
     }
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> Self::I32 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         I32xN(map(&unsafe { from.cast::<[u16; N]>().read_unaligned() }, i32::from))
     }
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: Self::I32) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<[u16; N]>().write_unaligned(map(&vector.0, |lane| lane as u16)) }
     }
 

@@ -1,6 +1,6 @@
 //! The SIMD layer of zendnnl: a thin trait over `std::arch`, with one file for each instruction set.
 //!
-//! A *token* such as [`Avx2`] is a zero-sized proof that the CPU has a level. Only a token makes
+//! A *token* such as [`Avx2`] is a zero-sized proof that the CPU has an instruction set. Only a token makes
 //! vectors, so arithmetic on them is safe. Generic code must be `#[inline(always)]` all the way up
 //! to a [`Target::run`], or its intrinsics become calls.
 //!
@@ -11,9 +11,12 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod dispatch;
+mod features;
 pub mod half;
 mod interleaved;
+pub mod io;
 mod lanes;
+mod loops;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod macros;
 pub mod math;
@@ -27,7 +30,8 @@ mod traits;
 pub use avx2::{Avx2, AvxVnni};
 #[cfg(target_arch = "x86_64")]
 pub use avx512::{Avx512, Avx512Bf16, Avx512Vnni};
-pub use dispatch::{BUILDS_AVX2, BUILDS_AVX512, Level, Routine};
+pub use dispatch::{BUILDS_AVX2, BUILDS_AVX512, CpuIsa, ForVectors, Routine};
+pub use features::Features;
 pub use interleaved::{Interleaved, Several};
 pub use lanes::Lanes;
 #[cfg(target_arch = "aarch64")]
@@ -36,16 +40,16 @@ pub use neon::{Neon, Neon as Portable, NeonDotprod};
 pub use sse2::Sse2 as Portable;
 pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
-/// The level that needs nothing beyond the baseline of the target.
+/// The instruction set that needs nothing beyond the baseline of the target.
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
 pub type Portable = Lanes<4, false>;
 
 /// The bytes in a cache line.
 pub const CACHE_LINE: usize = 64;
 
-/// Asks for a cache line to be brought into the second-level cache. Any address is allowed.
+/// Asks for a cache line to be brought into the L2 cache. Any address is allowed.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
+pub fn prefetch_l2(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {
@@ -59,9 +63,9 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// Likewise into the first-level cache, for a line that is needed soon.
+/// Likewise into the L1 cache, for a line that is needed soon.
 #[inline(always)]
-pub fn prefetch_near(address: *const u8) {
+pub fn prefetch_l1(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {
@@ -75,8 +79,8 @@ pub fn prefetch_near(address: *const u8) {
     let _ = address;
 }
 
-/// The same number, of which the compiler knows nothing. It would otherwise give each step of an unrolled
-/// loop addresses of its own, and run out of registers.
+/// Returns `number`, but hides its value from the optimiser. Without this, LLVM computes separate addresses for
+/// each step of an unrolled loop, and runs out of registers.
 #[inline(always)]
 pub fn opaque(number: usize) -> usize {
     #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]

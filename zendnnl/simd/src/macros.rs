@@ -1,13 +1,15 @@
-//! Macros shared by the levels.
+//! Macros shared by the instruction sets.
 
 /// Declares a token, with the one list of features that it both detects and enables.
 macro_rules! token {
-    ($(#[$doc:meta])* $name:ident: $($feature:tt),+) => {
+    ($(#[$doc:meta])* $name:ident for $bits:ident: $($feature:tt),+) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name(());
 
         impl $crate::Target for $name {
+            const FEATURES: $crate::Features = $crate::Features::$bits;
+
             fn detect() -> Option<Self> {
                 #[cfg(target_arch = "aarch64")]
                 use std::arch::is_aarch64_feature_detected as has;
@@ -23,7 +25,7 @@ macro_rules! token {
 
             #[inline(always)]
             fn run<R>(self, body: impl FnOnce() -> R) -> R {
-                // Even at the baseline, each kernel keeps a symbol that names its level.
+                // Even at the baseline, each kernel keeps a symbol that names its instruction set.
                 #[inline(never)]
                 $(#[target_feature(enable = $feature)])+
                 fn with_features<R>(body: impl FnOnce() -> R) -> R {
@@ -72,7 +74,7 @@ macro_rules! shifts {
 }
 
 /// Implements methods of a vector in assembly, whose result takes the register of `self`. The compiler would move
-/// the sums of a tile from register to register, until some spill.
+/// the accumulators of a tile from register to register, until some spill.
 macro_rules! in_place {
     ($raw:ty, $class:ident, $feature:literal: $(fn $name:ident(self $(, $other:ident)*) { $code:literal })+) => {$(
         #[inline(always)]

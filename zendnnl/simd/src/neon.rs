@@ -10,7 +10,7 @@ use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
 
 token! {
     /// NEON, which every 64-bit Arm CPU has.
-    Neon: "neon"
+    Neon for BASELINE: "neon"
 }
 
 /// Four `f32`.
@@ -47,19 +47,19 @@ impl Simd for Neon {
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         F32x4(unsafe { from.cast::<float32x4_t>().read_unaligned() })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, vector: F32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<float32x4_t>().write_unaligned(vector.0) }
     }
 
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> I32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe {
             let bytes = vreinterpret_u8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
             I32x4(vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes)))))
@@ -68,13 +68,13 @@ impl Simd for Neon {
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> I32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x4(vreinterpretq_s32_u32(vmovl_u16(from.cast::<uint16x4_t>().read_unaligned()))) }
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: I32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe {
             let halves = vmovn_s32(vector.0);
             let bytes = vreinterpret_u32_s8(vmovn_s16(vcombine_s16(halves, halves)));
@@ -84,19 +84,19 @@ impl Simd for Neon {
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: I32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<int16x4_t>().write_unaligned(vmovn_s32(vector.0)) }
     }
 
     #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> F32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { F32x4(vcvt_f32_f16(from.cast::<float16x4_t>().read_unaligned())) }
     }
 
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut u16, vector: F32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { to.cast::<float16x4_t>().write_unaligned(vcvt_f16_f32(vector.0)) }
     }
 
@@ -219,7 +219,7 @@ impl I32x4 {
 
 token! {
     /// NEON with 8-bit dot products: Cortex-A55, Neoverse N1 and later.
-    NeonDotprod: "neon", "dotprod"
+    NeonDotprod for NEON_DOTPROD: "neon", "dotprod"
 }
 
 impl QuadDot for NeonDotprod {

@@ -1,4 +1,4 @@
-//! Vectors of 128 bits: the portable level on x86-64. Plain arrays would leave it to chance
+//! Vectors of 128 bits: the portable instruction set on x86-64. Plain arrays would leave it to chance
 //! whether the compiler vectorises a kernel.
 
 use std::arch::x86_64::*;
@@ -9,7 +9,7 @@ use crate::{Floats, Ints, MAX_LANES, Simd, Target, Vectors};
 
 token! {
     /// SSE2, which every x86-64 CPU has.
-    Sse2: "sse2"
+    Sse2 for BASELINE: "sse2"
 }
 
 /// Four `f32`.
@@ -40,19 +40,19 @@ impl Simd for Sse2 {
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> F32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         F32x4(unsafe { _mm_loadu_ps(from) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, vector: F32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { _mm_storeu_ps(to, vector.0) }
     }
 
     #[inline(always)]
     unsafe fn load_u8(self, from: *const u8) -> I32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe {
             let zero = _mm_setzero_si128();
             I32x4(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_loadu_si32(from), zero), zero))
@@ -61,13 +61,13 @@ impl Simd for Sse2 {
 
     #[inline(always)]
     unsafe fn load_u16(self, from: *const u16) -> I32x4 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         unsafe { I32x4(_mm_unpacklo_epi16(_mm_loadl_epi64(from.cast()), _mm_setzero_si128())) }
     }
 
     #[inline(always)]
     unsafe fn store_u8(self, to: *mut u8, vector: I32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe {
             let halves = _mm_packs_epi32(vector.0, vector.0);
             _mm_storeu_si32(to, _mm_packus_epi16(halves, halves));
@@ -76,7 +76,7 @@ impl Simd for Sse2 {
 
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16, vector: I32x4) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe {
             // Only the signed pack exists, so the sign is spread first.
             let signed = (vector << 16).shr_signed(16).0;

@@ -2,13 +2,16 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
-use crate::half;
+use crate::{Features, half};
 
-/// The most 32-bit lanes that any level has.
+/// The most 32-bit lanes that any instruction set has.
 pub const MAX_LANES: usize = 16;
 
 /// A proof that the CPU and the operating system allow a set of instructions.
 pub trait Target: Copy + Send + Sync + 'static {
+    /// The feature bits that code for this target needs.
+    const FEATURES: Features;
+
     /// The proof, if it holds here.
     fn detect() -> Option<Self>;
 
@@ -30,7 +33,7 @@ pub trait Vectors: Copy {
     /// A vector of `i32`, which also serves as pairs of `i16` and as quads of bytes.
     type I32: Ints<Floats = Self::F32>;
 
-    /// Whether the level has [`Vectors::look_up`], as a single instruction, and a [`Floats::round`] that
+    /// Whether the instruction set has [`Vectors::look_up`], as a single instruction, and a [`Floats::round`] that
     /// ignores the rounding mode.
     const LOOKS_UP: bool = false;
 
@@ -45,11 +48,11 @@ pub trait Vectors: Copy {
 
     /// The entries that the low four bits of each lane choose.
     fn look_up(self, _table: &[f32; MAX_LANES], _indices: Self::I32) -> Self::F32 {
-        unreachable!("this level has no look-up")
+        unreachable!("this instruction set has no look-up")
     }
 }
 
-/// Loads and stores the vectors of one level. Pointers need no alignment.
+/// Loads and stores the vectors of one instruction set. Pointers need no alignment.
 pub trait Simd: Target + Vectors {
     /// The 32-bit lanes in a vector.
     const LANES: usize;
@@ -75,7 +78,7 @@ pub trait Simd: Target + Vectors {
         let mut padded = [0.0; MAX_LANES];
         for (i, value) in padded.iter_mut().enumerate().take(Self::LANES) {
             if i < count {
-                // SAFETY: the caller vouches for the first `count` values.
+                // SAFETY: `i` is below `count`, so that value is readable.
                 *value = unsafe { from.add(i).read_unaligned() };
             }
         }
@@ -100,7 +103,7 @@ pub trait Simd: Target + Vectors {
         unsafe { self.store(padded.as_mut_ptr(), vector) };
         for (i, value) in padded.into_iter().enumerate().take(Self::LANES) {
             if i < count {
-                // SAFETY: the caller vouches for the first `count` values.
+                // SAFETY: `i` is below `count`, so that value is writable.
                 unsafe { to.add(i).write_unaligned(value) };
             }
         }
@@ -125,7 +128,7 @@ pub trait Simd: Target + Vectors {
     #[inline(always)]
     unsafe fn load_first_u8(self, from: *const u8, count: usize) -> Self::I32 {
         let mut padded = [0; MAX_LANES];
-        // SAFETY: the caller vouches for the memory, and the array holds a whole vector.
+        // SAFETY: only `count` values are copied, and the array holds a whole vector.
         unsafe {
             padded.as_mut_ptr().copy_from_nonoverlapping(from, count);
             self.load_u8(padded.as_ptr())
@@ -139,7 +142,7 @@ pub trait Simd: Target + Vectors {
     #[inline(always)]
     unsafe fn load_first_u16(self, from: *const u16, count: usize) -> Self::I32 {
         let mut padded = [0u16; MAX_LANES];
-        // SAFETY: the caller vouches for the memory, and the array holds a whole vector.
+        // SAFETY: only `count` values are copied, and the array holds a whole vector.
         unsafe {
             padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(from.cast(), 2 * count);
             self.load_u16(padded.as_ptr())
@@ -177,7 +180,7 @@ pub trait Simd: Target + Vectors {
     /// `LANES` values must be readable.
     #[inline(always)]
     unsafe fn load_f16(self, from: *const u16) -> Self::F32 {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this reads exactly `LANES` values, which are readable, and needs no alignment.
         half::from_f16(self, unsafe { self.load_u16(from) })
     }
 
@@ -187,7 +190,7 @@ pub trait Simd: Target + Vectors {
     /// `LANES` values must be writable.
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut u16, vector: Self::F32) {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: this writes exactly `LANES` values, which are writable, and needs no alignment.
         unsafe { self.store_u16(to, half::to_f16(self, vector)) }
     }
 
@@ -243,7 +246,7 @@ pub trait Floats:
     /// Where the value is NaN.
     fn is_nan(self) -> Self::Mask;
 
-    /// `self * factor + addend`, rounded once if the level [fuses](Simd::FUSES) them.
+    /// `self * factor + addend`, rounded once if the instruction set [fuses](Simd::FUSES) them.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
     /// `a.mul_add(b, self)`, in the register of `self`.
@@ -288,7 +291,7 @@ pub trait Floats:
     /// `self` times 2 to the power of a whole number from -252 to 254, with gradual underflow.
     fn times_pow2(self, exponent: Self) -> Self;
 
-    /// The sum of the lanes, added in an order that is fixed for each level.
+    /// The sum of the lanes, added in an order that is fixed for each instruction set.
     fn sum(self) -> f32;
 
     /// The largest lane, where none is NaN.
@@ -323,7 +326,7 @@ pub trait Ints:
     fn sum(self) -> i32;
 
     /// The same vector, computed by this point and held in a register. Left alone, the compiler
-    /// interleaves the steps of an unrolled loop until their sums spill.
+    /// interleaves the steps of an unrolled loop until their accumulators spill.
     #[inline(always)]
     fn pinned(self) -> Self {
         self
@@ -348,13 +351,13 @@ pub trait Ints:
     }
 
     /// The dot product of each two unsigned bytes with the other's two signed ones, as an `i16`.
-    /// Only for values whose sum fits one: some levels saturate, and others wrap.
+    /// Only for values whose sum fits one: some instruction sets saturate, and others wrap.
     fn dot_small_bytes(self, signed: Self) -> Self;
 }
 
 /// An instruction for the dot product of four bytes.
 pub trait QuadDot: Target {
-    /// The level that it extends.
+    /// The instruction set that it extends.
     type Simd: Simd;
 
     /// What each unsigned byte loses before it is multiplied. It is 128 where both sides must be signed.
@@ -371,7 +374,7 @@ pub trait QuadDot: Target {
 
 /// An instruction for the dot product of two bf16.
 pub trait Bf16Dot: Target {
-    /// The level that it extends.
+    /// The instruction set that it extends.
     type Simd: Simd;
 
     /// `sums` plus the product of the upper values, and then plus that of the lower ones, each rounded
@@ -379,10 +382,10 @@ pub trait Bf16Dot: Target {
     fn dot_bf16(self, sums: F32<Self::Simd>, a: I32<Self::Simd>, b: I32<Self::Simd>) -> F32<Self::Simd>;
 }
 
-/// The vector of floats of a level.
+/// The vector of floats of an instruction set.
 pub type F32<S> = <S as Vectors>::F32;
 
-/// The vector of integers of a level.
+/// The vector of integers of an instruction set.
 pub type I32<S> = <S as Vectors>::I32;
 
 /// A sum with this has no room for a fraction, which rounds without a rounding instruction.

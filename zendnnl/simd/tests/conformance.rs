@@ -1,10 +1,10 @@
-//! Every operation of every level against scalar Rust, on the CPU's levels and on the lane model.
+//! Every operation of every ISA against scalar Rust, on the CPU's ISAs and on the lane model.
 
 use zendnnl_base::{Isa, bf16, f16};
 use zendnnl_simd::{
-    Bf16Dot, Floats, Ints, Lanes, Level, MAX_LANES, QuadDot, Routine, Simd, Target, Vectors, half,
+    Bf16Dot, CpuIsa, Floats, Ints, Lanes, MAX_LANES, QuadDot, Routine, Simd, Target, Vectors, half,
 };
-use zendnnl_test_support::{Guarded, bits, levels, random_values, report_skipped};
+use zendnnl_test_support::{Guarded, bits, isas, random_values, report_skipped};
 
 const SPECIAL: [f32; 16] = [
     0.0,
@@ -25,8 +25,8 @@ const SPECIAL: [f32; 16] = [
     f32::NAN,
 ];
 
-/// Declares a test whose body runs once for each level and model, with `$simd` of type `$S`.
-macro_rules! on_every_level {
+/// Declares a test whose body runs once for each ISA and model, with `$simd` of type `$S`.
+macro_rules! on_every_isa {
     (fn $name:ident($simd:ident: $S:ident) $body:block) => {
         #[test]
         fn $name() {
@@ -39,8 +39,8 @@ macro_rules! on_every_level {
             Test.run(Lanes::<4, false>);
             Test.run(Lanes::<8, true>);
             Test.run(Lanes::<16, true>);
-            for isa in levels(|isa| Level::detect(isa).is_some()) {
-                Level::detect(isa).unwrap().dispatch(Test);
+            for isa in isas(|isa| CpuIsa::detect(isa).is_some()) {
+                CpuIsa::detect(isa).unwrap().dispatch(Test);
             }
         }
     };
@@ -73,7 +73,7 @@ fn agree<S: Simd>(
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn arithmetic(simd: S) {
         let special = (&SPECIAL[..], &SPECIAL[..]);
         agree(simd, special, |x, y| x + y, |x, y| x + y);
@@ -90,7 +90,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn comparisons_give_the_second_operand_for_nan(simd: S) {
         let special = (&SPECIAL[..], &SPECIAL[..]);
         agree(simd, special, Floats::min, |x, y| if x < y { x } else { y });
@@ -101,7 +101,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn rounding_and_powers_of_two(simd: S) {
         // Adding zero drops the sign of a zero, which `round` does not promise.
         agree(simd, (&SPECIAL[..11], &[0.0]), |x, zero| x.round() + zero, |x, zero| x.round_ties_even() + zero);
@@ -113,7 +113,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn every_tail_stays_inside_its_memory(simd: S) {
         for count in 0..=S::LANES {
             let source = Guarded::new(&random_values(1, count));
@@ -135,7 +135,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn operations_across_lanes(simd: S) {
         let powers: Vec<f32> = (0..S::LANES).map(|lane| (1 << lane) as f32).collect();
         assert_eq!(simd.load_slice(&powers).sum(), ((1 << S::LANES) - 1) as f32);
@@ -197,7 +197,7 @@ fn byte_product(unsigned: i32, signed: i32, byte: usize) -> i32 {
     i32::from(unsigned.to_le_bytes()[byte]) * i32::from(signed.to_le_bytes()[byte].cast_signed())
 }
 
-on_every_level! {
+on_every_isa! {
     fn integer_arithmetic(simd: S) {
         ints_agree(simd, |x, y| x + y, i32::wrapping_add);
         ints_agree(simd, |x, _| x.pinned(), |x, _| x);
@@ -222,7 +222,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn floats_become_integers_and_masks(simd: S) {
         let values = [&SPECIAL[..], &[8_388_607.5, 2_147_483_520.0, 2_147_483_648.0]].concat();
         let to_int = |x: f32| if x < 2_147_483_648.0 { x.round_ties_even() as i32 } else { i32::MIN };
@@ -234,7 +234,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn narrow_integers_load_and_store(simd: S) {
         let values: Vec<i32> = (0..=0xffff).collect();
         for values in values.chunks(S::LANES) {
@@ -252,7 +252,7 @@ on_every_level! {
     }
 }
 
-on_every_level! {
+on_every_isa! {
     fn every_16_bit_float_widens_and_its_neighbours_round_to_even(simd: S) {
         let through_f16 = |x: S::F32, _| {
             let mut halves = [0; MAX_LANES];

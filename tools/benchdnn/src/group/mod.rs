@@ -1,4 +1,4 @@
-//! `--op=grp_matmul`: products side by side, up to a whole mixture of experts.
+//! `--op=grp_matmul`: grouped matmuls, up to a whole mixture of experts.
 
 mod run;
 

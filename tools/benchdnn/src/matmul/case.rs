@@ -27,7 +27,7 @@ pub struct Case {
     pub bias: Option<DataType>,
     pub post_ops: Vec<PostOp>,
     pub post_op_type: DataType,
-    /// That of the kernel that it names.
+    /// The back end of the kernel that the case names.
     pub backend: Backend,
     /// Constant weights are packed beforehand.
     pub constant_weights: bool,
@@ -46,7 +46,7 @@ impl Case {
         std::iter::once(self.k).chain(self.n.iter().copied()).zip(self.n.iter().copied())
     }
 
-    /// Whether its other settings leave a flag, with the value that it has here, nothing to act on.
+    /// Whether the case's other settings leave a flag, at its value here, without effect.
     pub fn ignores(&self, flag: &str) -> bool {
         let sides = [self.weight_scales, self.source_scales];
         let has_float_weights = self.types[1].is_float();

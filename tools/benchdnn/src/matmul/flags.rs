@@ -78,7 +78,7 @@ pub struct Flags {
     #[arg(long = "isTransB", value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
     pub is_trans_b: bool,
 
-    /// The factor of the product
+    /// What A·B is multiplied by
     #[arg(long, default_value = "1", allow_negative_numbers = true, value_parser = number)]
     pub alpha: f32,
 

@@ -35,7 +35,7 @@ pub fn rows(case: &Case, outcomes: &[Outcome]) -> Vec<Row> {
     rows
 }
 
-/// The limit of one step after another, counted under the kind that binds more of it.
+/// The limit of two steps in sequence, attributed to whichever of compute and memory bounds more of it.
 fn add_limits(a: Limit, b: Limit) -> Limit {
     let total = a.arithmetic.max(a.memory) + b.arithmetic.max(b.memory);
     match a.memory + b.memory > a.arithmetic + b.arithmetic {

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use fastrand::Rng;
 use zendnnl::DataType::{self, F32};
 use zendnnl::{Context, Execution, Matmul, PackedWeights};
+use zendnnl_base::format;
 use zendnnl_reference::Data;
 
 use crate::bench::{Bench, Outcome, Step, Work, ensure_memory};
@@ -50,9 +51,9 @@ impl suite::OneRow for Packing {
     fn measure(&self, bench: &mut Bench) -> Result<Outcome> {
         ensure_memory(self.bytes() as f64)?;
         let (rng, &Self { k, n, data_type, .. }) = (&mut Rng::with_seed(1), self);
-        let weights = match data_type {
-            DataType::Q8_0 | DataType::Q4_0 => Operand::random(rng, data_type, (1, n, k), 1.0)?.transposed(),
-            _ => Operand::random(rng, data_type, (1, k, n), 1.0)?,
+        let weights = match format::Format::of(data_type).blocks {
+            Some(_) => Operand::random(rng, data_type, (1, n, k), 1.0)?.transposed(),
+            None => Operand::random(rng, data_type, (1, k, n), 1.0)?,
         };
         let (probe, product) =
             (Operand::random(rng, F32, (1, 1, k), 1.0)?, Output::poisoned(F32, (1, 1, n))?);
@@ -80,7 +81,7 @@ impl fmt::Display for Packing {
     }
 }
 
-/// The format is private, so packed weights are checked by their product with a row.
+/// The format is private, so packed weights are checked by multiplying a row by them.
 struct Call {
     weights: Operand,
     packed: Option<PackedWeights>,

@@ -11,7 +11,7 @@ use crate::bench::{Bench, CHECK_BUDGET, Outcome, Work};
 use crate::operand::{Operand, Output, flat};
 
 impl Case {
-    /// Two products over the pairs of a query and a key that it sees.
+    /// The work of the two GEMMs, counting only the query-key pairs that are visible.
     pub(super) fn operations(&self) -> f64 {
         let (queries, keys) = (self.queries as f64, self.keys as f64);
         let side = queries.min(keys);

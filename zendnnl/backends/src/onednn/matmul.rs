@@ -1,4 +1,4 @@
-//! Matmul. It takes no integers, as oneDNN's sums of them saturate on CPUs without VNNI.
+//! oneDNN's matmul, for floats only: its integer accumulation saturates on CPUs without VNNI.
 
 use std::ptr::null;
 
@@ -20,7 +20,7 @@ impl Kernel for Gemm {
             describe(one.data_type, &[one.rows, one.cols], Some(&[one.row_stride, one.col_stride]))
         });
         let (a, b, sums) = (a?, b?, sums?);
-        // SAFETY: the descriptions are alive.
+        // SAFETY: the three memory descriptors outlive the call.
         Primitive::new(|place, engine, attributes| unsafe {
             dnnl_matmul_primitive_desc_create(place, engine, a.0, b.0, null(), sums.0, attributes)
         })
@@ -33,7 +33,8 @@ impl Kernel for Gemm {
 
     unsafe fn run(&self, block: &Block, scratch: *mut u8) -> Result<()> {
         let [a, b, sums] = [block.a, block.b, block.sums].map(|matrix| matrix.at(0, 0));
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: by `Kernel::run`'s contract, the block has the layouts that the primitive was made for, `a` and `b`
+        // are readable, and only this thread uses `sums` and the scratchpad.
         unsafe {
             self.0.run(&[
                 (DNNL_ARG_SRC, a),

@@ -15,7 +15,7 @@ use zendnnl_base::{Result, Tensor};
 
 use crate::choice::decline;
 
-/// It adds up a line or a window in order, and with more terms than this in a lane that drifts.
+/// oneDNN sums sequentially, so the rounding error grows too large beyond this many terms in a vector lane.
 const MAX_TERMS: usize = 1024;
 
 fn check_sum(terms: usize, lanes: usize) -> Result<()> {
@@ -25,7 +25,7 @@ fn check_sum(terms: usize, lanes: usize) -> Result<()> {
     Ok(())
 }
 
-/// The values of a tensor of f32 that has no gaps, and its last axis innermost.
+/// The values of a contiguous, row-major f32 tensor. Any other is declined.
 fn dense_f32<'a>(name: &str, tensor: &Tensor<'a>) -> Result<&'a [f32]> {
     let raw = RawTensor::from(tensor);
     let (start, is_dense) =
@@ -39,7 +39,7 @@ fn dense_f32<'a>(name: &str, tensor: &Tensor<'a>) -> Result<&'a [f32]> {
     Ok(unsafe { std::slice::from_raw_parts(start, raw.len()) })
 }
 
-/// The first value that meets a condition which few do.
+/// The first value that meets `condition`. Optimised for the case that none does.
 fn find(values: &[f32], condition: impl Fn(f32) -> bool) -> Option<f32> {
     // The fold has no early exit, so it is vectorised.
     let has_one = |piece: &&[f32]| piece.iter().fold(false, |found, &value| found | condition(value));

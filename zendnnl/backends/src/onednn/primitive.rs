@@ -13,7 +13,7 @@ use crate::choice::decline;
 /// What one of oneDNN's `create` functions made, and the function that destroys it.
 pub struct Handle<T>(pub *mut T, unsafe extern "C" fn(*mut T) -> dnnl_status_t);
 
-// SAFETY: threads share only engines, descriptions, and primitives with scratch of the caller's, which oneDNN allows.
+// SAFETY: oneDNN lets threads share engines, descriptors and primitives with a user scratchpad. No others are shared.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
@@ -45,19 +45,19 @@ fn declined(status: dnnl_status_t) -> zendnnl_base::Error {
     )
 }
 
-/// While this lives, a oneDNN that was built with OpenMP starts no team for this thread.
+/// While this lives, an OpenMP build of oneDNN runs this thread's calls single-threaded.
 struct OneThread(c_int);
 
 impl OneThread {
     fn new() -> Self {
-        // SAFETY: it takes only a number.
+        // SAFETY: it takes no pointers, and changes only this thread's OpenMP thread count.
         Self(unsafe { onednn_shim_set_threads(1) })
     }
 }
 
 impl Drop for OneThread {
     fn drop(&mut self) {
-        // SAFETY: as above.
+        // SAFETY: it takes no pointers, and restores the thread count that `new` saved.
         unsafe { onednn_shim_set_threads(self.0) };
     }
 }
@@ -67,7 +67,7 @@ pub fn dims(sizes: &[usize]) -> dnnl_dims_t {
     std::array::from_fn(|axis| sizes.get(axis).map_or(0, |&size| size as dnnl_dim_t))
 }
 
-/// The description of a tensor of f32 or bf16. Without strides, a primitive chooses its layout.
+/// The memory descriptor of an f32 or bf16 tensor. Without strides, a primitive chooses its layout.
 pub fn describe(
     data_type: DataType,
     shape: &[usize],
@@ -97,7 +97,7 @@ pub struct Primitive {
 }
 
 impl Primitive {
-    /// `create` is one of the `primitive_desc_create` functions, given its place, engine and attributes.
+    /// `create` calls a `primitive_desc_create` function with the given out-pointer, engine and attributes.
     pub fn new(
         create: impl FnOnce(
             *mut dnnl_primitive_desc_t,
@@ -112,7 +112,7 @@ impl Primitive {
             let attributes =
                 Handle::new(dnnl_primitive_attr_destroy, |place| dnnl_primitive_attr_create(place))?;
             succeed(dnnl_primitive_attr_set_scratchpad_mode(attributes.0, dnnl_scratchpad_mode_user))?;
-            // A variable could otherwise let it round f32 to fewer bits.
+            // An environment variable could otherwise let oneDNN compute f32 in lower precision.
             succeed(dnnl_primitive_attr_set_fpmath_mode(attributes.0, dnnl_fpmath_mode_strict))?;
             let desc =
                 Handle::new(dnnl_primitive_desc_destroy, |place| create(place, engine.0, attributes.0))?;
@@ -124,13 +124,13 @@ impl Primitive {
     }
 
     fn layout(&self, argument: u32) -> const_dnnl_memory_desc_t {
-        // SAFETY: the description is alive, and so is what it returns.
+        // SAFETY: `self` owns the primitive descriptor, which owns the memory descriptor that is returned.
         unsafe { dnnl_primitive_desc_query_md(self.desc.0, dnnl_query_exec_arg_md, argument as c_int) }
     }
 
     /// The size of an argument.
     pub fn bytes(&self, argument: u32) -> usize {
-        // SAFETY: as above. An argument that it lacks has no bytes.
+        // SAFETY: `layout` returns a descriptor that lives as long as `self`. An absent argument has size zero.
         unsafe { dnnl_memory_desc_get_size(self.layout(argument)) }
     }
 
@@ -138,7 +138,7 @@ impl Primitive {
     pub fn offsets(&self, argument: u32) -> Result<Vec<Vec<usize>>> {
         let layout = self.layout(argument);
         let (mut kind, mut rank, mut block_count) = (dnnl_format_kind_undef, 0 as c_int, 0 as c_int);
-        // SAFETY: each query gets a place of the type that oneDNN documents for it, and its arrays live with `self`.
+        // SAFETY: each out-pointer has the type that oneDNN documents for its query, and the arrays live with `self`.
         let read = || unsafe {
             succeed(dnnl_memory_desc_query(layout, dnnl_query_format_kind, (&raw mut kind).cast()))?;
             succeed(if kind == dnnl_blocked { dnnl_success } else { dnnl_unimplemented })?;
@@ -161,7 +161,7 @@ impl Primitive {
         };
         let (shape, strides, (block_axes, block_sizes)) = { read }().map_err(declined)?;
 
-        // The blocks are listed from the outermost, and each takes a digit from the index of its axis.
+        // Inner blocks are listed outermost first. Each is one mixed-radix digit of the index along its axis.
         let offset = |axis: usize, mut index: usize| {
             let (mut offset, mut stride) = (0, 1);
             for (&block_axis, &size) in block_axes.iter().zip(&block_sizes).rev() {
@@ -184,7 +184,8 @@ impl Primitive {
     /// Each address has the layout of its argument, and the output and the scratchpad are this thread's.
     pub unsafe fn run(&self, arguments: &[(u32, *mut u8)]) -> Result<()> {
         let (_alone, engine) = (OneThread::new(), self.engine.0);
-        // SAFETY: every handle outlives the calls that get it, and the caller vouches for the memory.
+        // SAFETY: every handle outlives the calls that use it. By this function's contract, each address has its
+        // argument's layout, and only this thread uses the output and the scratchpad.
         let execute = || unsafe {
             let (mut memories, mut list) = (Vec::new(), Vec::new());
             for &(argument, start) in arguments.iter().filter(|(argument, _)| self.bytes(*argument) > 0) {

@@ -1,4 +1,4 @@
-//! Softmax, cut along the axes before its own.
+//! Softmax, partitioned along the axes before the softmax axis.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use zendnnl_base::DataType::F32;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::softmax::Softmax;
 use zendnnl_base::{Result, TensorMut, input};
-use zendnnl_kernels::{Machine, Ran};
 use zendnnl_onednn_sys::*;
+use zendnnl_util::{KernelInfo, Machine};
 
 use super::primitive::{Primitive, describe};
 use super::{check_sum, dense_f32, find};
@@ -20,12 +20,12 @@ const VALUES_IN_PIECE: usize = 16 << 10;
 /// An exponential takes as long as this many multiply-adds.
 const WORK_PER_VALUE: f64 = 16.0;
 
-/// A score this far below the greatest has a subnormal exponential, which oneDNN takes for zero.
+/// A score this far below the maximum has a subnormal exponential, which oneDNN flushes to zero.
 const SUBNORMAL_GAPS: Range<f32> = 86.0..104.0;
 
 /// Computes a checked softmax that is not empty.
-pub fn softmax(machine: &Machine, request: &Softmax<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
-    // Its logarithm subtracts the greatest score last, and so cancels.
+pub fn softmax(machine: &Machine, request: &Softmax<'_>, output: &mut TensorMut<'_>) -> Result<KernelInfo> {
+    // oneDNN's log-softmax subtracts the maximum last, and so loses precision to cancellation.
     if request.min || request.log {
         return Err(decline(
             OneDnn,
@@ -49,7 +49,7 @@ pub fn softmax(machine: &Machine, request: &Softmax<'_>, output: &mut TensorMut<
     scores.chunks(slab).try_for_each(|slab| check_scores(slab, inner))?;
     let for_slabs = |count| {
         let data = describe(F32, &[count, line, inner], Some(&[slab, inner, 1]))?;
-        // SAFETY: the description is alive.
+        // SAFETY: the memory descriptor outlives the call.
         Primitive::new(|place, engine, attributes| unsafe {
             dnnl_softmax_forward_primitive_desc_create(
                 place,
@@ -76,10 +76,10 @@ pub fn softmax(machine: &Machine, request: &Softmax<'_>, output: &mut TensorMut<
         // SAFETY: both are dense, the output is borrowed exclusively, and each piece runs once.
         unsafe { primitive.run(&[(DNNL_ARG_SRC, from), (DNNL_ARG_DST, to), (DNNL_ARG_SCRATCHPAD, scratch)]) }
     })?;
-    Ok(Ran::new(machine, threads, "softmax").by(OneDnn))
+    Ok(KernelInfo::of_backend(machine, OneDnn, threads, "softmax"))
 }
 
-/// Declines lines, of which `inner` are interleaved, that oneDNN would get wrong.
+/// Declines inputs that oneDNN would get wrong. `inner` softmax rows are interleaved in memory.
 fn check_scores(slab: &[f32], inner: usize) -> Result<()> {
     let is_near_first = |score: f32| (score - slab[0]).abs() < SUBNORMAL_GAPS.start / 2.0;
     if find(slab, |score| !is_near_first(score)).is_none() {

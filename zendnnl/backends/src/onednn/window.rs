@@ -1,4 +1,4 @@
-//! Convolution and pooling, cut into bands of the output's rows. Each is a small image of its own to oneDNN.
+//! Convolution and pooling, split into bands of output rows. oneDNN sees each band as a small image.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::window::Slide;
 use zendnnl_base::{Result, Tensor, TensorMut};
-use zendnnl_kernels::split::chunks;
-use zendnnl_kernels::{Machine, Ran};
 use zendnnl_onednn_sys::*;
 use zendnnl_runtime::AlignedBuffer;
+use zendnnl_util::partition::chunks;
+use zendnnl_util::{KernelInfo, Machine};
 
 use super::primitive::{Handle, Primitive, describe, dims};
 use super::{check_sum, dense_f32, find};
@@ -23,7 +23,7 @@ use crate::Filter;
 use crate::choice::decline;
 use crate::pieces::{self, Destination};
 
-/// Enough to pay for reading the filter once more.
+/// Enough output pixels to amortise reading the filter again for each band.
 const PIXELS_IN_BAND: usize = 96;
 
 /// Computes a checked convolution that is not empty.
@@ -32,14 +32,14 @@ pub fn conv(
     request: &Conv<'_>,
     filter: &Filter,
     output: &mut TensorMut<'_>,
-) -> Result<Ran> {
+) -> Result<KernelInfo> {
     let FilterInfo { data_type, window: [height, width], groups, inputs, outputs } = *filter.packed.info();
     if data_type != F32 {
         return Err(decline(OneDnn, "a filter of f32", data_type));
     }
     dense_f32("an input", &request.input)?;
     let (slides, pixels) = request.check(filter.packed.info(), &output.as_tensor())?;
-    // With few input channels, its AVX-512 kernel then steps from row to row by that stride.
+    // With few input channels, oneDNN's AVX-512 kernel would wrongly step between rows by the horizontal stride.
     if slides[1].output == 1 && slides[1].stride > 1 {
         return Err(decline(OneDnn, "no stride across an output that is one pixel wide", slides[1].stride));
     }
@@ -47,7 +47,7 @@ pub fn conv(
 
     let job = Job { machine, images: &request.input, slides, epilogue: &request.epilogue, pixels };
     job.run("convolution", height * width * inputs, |band| {
-        // SAFETY: the descriptions are alive, and the arrays are long enough.
+        // SAFETY: the memory descriptors outlive the call, and each `dnnl_dims_t` is long enough for any rank.
         let primitive = Primitive::new(|place, engine, attributes| unsafe {
             let [strides, dilation, before, after] = band.motion.each_ref().map(|sizes| sizes.as_ptr());
             let (kind, algorithm) = (dnnl_forward_inference, dnnl_convolution_direct);
@@ -76,7 +76,7 @@ pub fn conv(
 }
 
 /// Computes a checked pooling that is not empty.
-pub fn pool(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -> Result<Ran> {
+pub fn pool(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -> Result<KernelInfo> {
     let (slides, values) = (request.check(&output.as_tensor())?, dense_f32("an input", &request.input)?);
     dense_f32("an output", &output.as_tensor())?;
     let algorithm = match request.pooling {
@@ -102,7 +102,7 @@ pub fn pool(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -
 
     let job = Job { machine, images: &request.input, slides, epilogue: &Epilogue::default(), pixels };
     job.run("pooling", 4 * request.window[0] * request.window[1], |band| {
-        // SAFETY: as above.
+        // SAFETY: `band` keeps its memory descriptors alive, and each `dnnl_dims_t` is long enough for any rank.
         let primitive = Primitive::new(|place, engine, attributes| unsafe {
             let [strides, dilation, before, after] = band.motion.each_ref().map(|sizes| sizes.as_ptr());
             dnnl_pooling_forward_primitive_desc_create(
@@ -124,11 +124,11 @@ pub fn pool(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -
     })
 }
 
-/// What some places along one axis read.
+/// The input extent and the padding that a range of output positions reads along one axis.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Reach {
     places: usize,
-    /// Of the image.
+    /// The extent inside the image, without padding.
     length: usize,
     padding: [usize; 2],
 }
@@ -150,7 +150,7 @@ impl Reach {
 struct Band {
     input: Handle<dnnl_memory_desc>,
     output: Handle<dnnl_memory_desc>,
-    /// The strides, the gaps between taps, and the padding before and after.
+    /// The strides, the dilations, and the padding before and after.
     motion: [dnnl_dims_t; 4],
 }
 
@@ -172,7 +172,7 @@ impl Job<'_> {
         name: &'static str,
         work_per_value: usize,
         prepare: impl Fn(&Band) -> Result<Kernel>,
-    ) -> Result<Ran> {
+    ) -> Result<KernelInfo> {
         let (Self { slides: [down, across], pixels, .. }, images) = (self, RawTensor::from(self.images));
         let most_rows = PIXELS_IN_BAND.div_ceil(across.output).min(down.output);
         let (mut reaches, mut kernels, mut bands) = (Vec::new(), Vec::new(), Vec::new());
@@ -214,7 +214,7 @@ impl Job<'_> {
                 Ok(())
             },
         )?;
-        Ok(Ran::new(self.machine, threads, name).by(OneDnn))
+        Ok(KernelInfo::of_backend(self.machine, OneDnn, threads, name))
     }
 
     fn band(&self, rows: Reach, channels: usize) -> Result<Band> {

@@ -1,4 +1,4 @@
-//! What the standard library alone can do of `linux/`.
+//! Fallbacks for `linux/` that use only the standard library.
 
 use std::any::Any;
 use std::cell::OnceCell;

@@ -10,7 +10,7 @@ use crate::{Floats, MAX_LANES, Simd, Vectors};
 /// `alpha`·x^`beta`, where neither parameter is zero.
 ///
 /// The exponent magnifies the error of the logarithm past what `f32` can hold, so this works in `f64`.
-/// It has no branch and no call, and is vectorised for the level that it is inlined into.
+/// It has no branch and no call, and is vectorised for the ISA that it is inlined into.
 #[inline(always)]
 pub fn power<S: Simd>(simd: S, x: S::F32, alpha: f32, beta: f32) -> S::F32 {
     let mut lanes = [0.0; MAX_LANES];

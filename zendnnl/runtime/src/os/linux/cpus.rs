@@ -25,11 +25,11 @@ impl Cpus {
             wanted =
                 Mask::of_thread(main_thread).map_or(wanted, |main| wanted.or(openmp::unbound(main, true)));
         }
-        // LLVM's runtime may have bound this thread on being asked.
+        // Querying LLVM's OpenMP runtime may have made it bind this thread.
         if wanted == own && Mask::of_thread(0) == Some(own) {
             return Self::of_this_thread();
         }
-        // Taking the mask for a moment has the kernel cut it to the cpuset, and the standard library to the quota.
+        // Adopt the mask briefly: the kernel limits it to the cpuset, and `available_parallelism` applies the quota.
         wanted.adopt();
         let cpus = Self::of_this_thread();
         own.adopt();
@@ -67,7 +67,7 @@ impl Mask {
         (0..Self::CPUS).filter(move |&cpu| unsafe { libc::CPU_ISSET(cpu, &self.0) })
     }
 
-    /// Zero is this thread. There is none on a machine with more CPUs than a set holds.
+    /// Thread 0 is the calling one. Gives `None` on a machine with more CPUs than a `cpu_set_t` holds.
     fn of_thread(thread: libc::pid_t) -> Option<Self> {
         let mut mask = Self::new([]);
         // SAFETY: the size is that of the set.

@@ -1,4 +1,4 @@
-//! Whether a `fork` has left this process with the records of threads that it does not have.
+//! Detects a `fork` of a multi-threaded process, whose child keeps the state of threads that it does not have.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicBool;

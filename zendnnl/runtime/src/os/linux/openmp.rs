@@ -9,7 +9,7 @@ use std::ffi::{CString, c_int, c_void};
 
 use super::cpus::Mask;
 
-/// Without one of these, no runtime binds.
+/// Unless one of these variables is set, no OpenMP runtime binds threads.
 const VARIABLES: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
 
 /// All the places of the runtime that bound a thread to `mask`, or if none did, `mask`.
@@ -20,7 +20,7 @@ pub fn unbound(mask: Mask, is_main_thread: bool) -> Mask {
     // A runtime gives the main thread its first place. If it is on another, someone else put it there.
     let candidates = if is_main_thread { 1 } else { usize::MAX };
     let [gnu, llvm] = loaded_runtimes();
-    // A question initialises LLVM's or Intel's runtime, which ends the process if another copy was initialised first.
+    // Any query initialises LLVM's or Intel's runtime, which aborts if another copy was initialised first.
     // The linked runtime may be one of those.
     let may_ask_all = llvm.len() <= 1;
     let linked = Runtime::linked().filter(|_| may_ask_all).into_iter().map(|runtime| runtime.places());

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use crate::os::HUGE_PAGE;
 
-/// Asks for huge pages behind the part of a range that whole ones would cover, so that no memory
+/// Asks for huge pages for the part of a range that whole huge pages cover, so that no memory
 /// is wasted. Streaming weights through small pages misses the TLB every 4 KiB.
 pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     let skipped = start.align_offset(HUGE_PAGE);
@@ -16,7 +16,7 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 }
 
 /// The bytes that can still be mapped under `RLIMIT_AS` and `RLIMIT_DATA`, if either is set.
-/// It allocates nothing, as there may be none.
+/// It allocates nothing, as memory may already be exhausted.
 pub fn address_space_left() -> Option<usize> {
     let left = |(resource, field)| {
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };

@@ -1,7 +1,7 @@
 //! Thread-local values whose first use can fail.
 //!
-//! The first use of a `thread_local!` has glibc allocate, for its destructor and in a library from `dlopen` also
-//! for its storage, and glibc ends the process if that fails. The keys of POSIX threads report it.
+//! On first use of a `thread_local!`, glibc allocates for its destructor, and in a `dlopen`ed library for its
+//! storage too. It aborts if that fails, whereas pthread keys return an error.
 
 use std::alloc::{Layout, alloc};
 use std::ffi::c_void;
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 const NO_KEY: u64 = u64::MAX;
 
-/// A `T` for each thread, which is dropped when that ends.
+/// A `T` for each thread, dropped when the thread exits.
 pub struct PerThread<T> {
     key: AtomicU64,
     values: PhantomData<fn() -> T>,

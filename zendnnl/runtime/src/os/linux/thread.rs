@@ -100,7 +100,7 @@ fn all_signals_but(exceptions: &[i32]) -> libc::sigset_t {
     }
 }
 
-/// What glibc takes out of a thread's stack, above all for the host's thread-locals. Other C libraries add that.
+/// The stack that glibc reserves in each thread, mostly for the host's thread-locals. Other C libraries add it on top.
 ///
 /// # Safety
 /// The attributes are initialised.

@@ -1,0 +1,59 @@
+//! Products of small f32 blocks on the calling thread, for operators that do their own blocking.
+
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat};
+use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::tile::{K_UNROLL, TileArgs};
+use zendnnl_ukernel::{Kernel, Registry};
+use zendnnl_util::partition::Partition;
+use zendnnl_util::{Block, Machine, Rows};
+
+/// The f32 micro-kernels of a machine.
+#[derive(Clone, Copy)]
+pub struct BlockGemm(&'static Kernel);
+
+impl BlockGemm {
+    /// Those of this machine.
+    pub fn new(machine: &Machine) -> Self {
+        Self(Registry::new(machine.isa).float(RhsFormat::F32))
+    }
+
+    /// The most columns that B can have.
+    pub fn nr(self) -> usize {
+        self.0.rhs.nr
+    }
+
+    /// Stores A·B in `c`, and meanwhile prefetches `upcoming` if it has contiguous rows.
+    ///
+    /// # Safety
+    /// A is readable f32 with contiguous rows. B has a row for each column of A, and `c` a row for each of its rows.
+    /// B and `c` have the same width, of whole vectors up to [`nr`](Self::nr).
+    pub unsafe fn multiply(self, a: &RawMatrix, b: Rows, c: Block, upcoming: Option<RawMatrix>) {
+        let mut prefetcher = upcoming.filter(RawMatrix::has_dense_rows).map_or(Prefetcher::NONE, |next| {
+            let bytes = |elements| next.data_type.bytes_for(elements);
+            Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride))
+        });
+        let (tiles, vectors) = (&self.0.tiles, c.width / self.0.rhs.lanes);
+        let b = MicroPanels {
+            start: b.start(a.cols, c.width).cast(),
+            cols: c.width,
+            stride: b.stride * LANE_BYTES,
+            panel_stride: 0,
+        };
+        let tile_rows = Partition::at_most(a.rows, 1, tiles.mr);
+        for (index, rows) in tile_rows.parts().enumerate() {
+            let args = TileArgs {
+                a: a.at(rows.start, 0),
+                a_stride: a.row_stride * LANE_BYTES,
+                b,
+                k: a.cols,
+                acc_out: c.data.skip(rows.start, 0).start(rows.len(), c.width).cast(),
+                acc_out_stride: c.data.stride * LANE_BYTES,
+                ..TileArgs::EMPTY
+            };
+            prefetcher.pace(tile_rows.count() - index, a.cols / K_UNROLL);
+            // SAFETY: the micro-kernel has this tile's size, and a step of f32 needs no padding.
+            unsafe { tiles.single_panel(rows.len(), vectors)(&args, &mut prefetcher) };
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Checked and planned GEMMs, and running any number of them in one parallel region.
+
+use zendnnl_base::error::invalid;
+use zendnnl_base::matmul::{self, Shape, WeightsInfo};
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::{Granularity, Matrix, Result};
+use zendnnl_util::min_max::{MinMax, QuantParams};
+use zendnnl_util::partition::TaskList;
+use zendnnl_util::window::Windows;
+use zendnnl_util::{KernelInfo, Machine};
+
+use crate::driver::{Driver, Rhs};
+use crate::epilogue::Extras;
+use crate::kernels::Kernels;
+use crate::pack::im2col::Segment;
+use crate::plan::{Plan, Problem, Team};
+use crate::{Request, Weights};
+
+/// A request that has been checked against its output, and its plan.
+pub struct Gemm<'a> {
+    request: &'a Request<'a>,
+    windows: Option<&'a Windows>,
+    b_info: WeightsInfo,
+    pub(crate) plan: Plan,
+    output: RawMatrix,
+    tensor_params: Option<QuantParams>,
+}
+
+impl<'a> Gemm<'a> {
+    /// Checks and plans. Nothing is read from the operands yet.
+    #[inline]
+    pub fn new(machine: &Machine, request: &'a Request<'a>, output: &Matrix<'_>) -> Result<Self> {
+        Self::with_kernels(Kernels::of(machine), machine, request, output)
+    }
+
+    #[inline]
+    pub(crate) fn with_kernels(
+        kernels: Kernels,
+        machine: &Machine,
+        request: &'a Request<'a>,
+        output: &Matrix<'_>,
+    ) -> Result<Self> {
+        if request.follows {
+            return Err(invalid("a", "a matrix, as no step comes before this one", "the previous output"));
+        }
+        let b_info = request.b.check()?;
+        let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
+        let plan = Plan::new(&request.problem(shape, &b_info, None), kernels, &machine.cpu);
+        request.check_layout("b", &plan, machine)?;
+        Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None })
+    }
+
+    /// The GEMM of a convolution whose operands are checked already, with a matrix for each group. Unlike any other, it
+    /// may have a bias for each of them. With `windows`, the matrix of A gives only a shape and a type.
+    pub fn convolution(
+        machine: &Machine,
+        request: &'a Request<'a>,
+        windows: Option<&'a Windows>,
+        b_info: WeightsInfo,
+        output: RawMatrix,
+    ) -> Result<Self> {
+        let segment = windows.map(|windows| Segment::of(windows, output.batch).len);
+        let shape = Shape {
+            batch: output.batch,
+            m: output.rows,
+            k: b_info.k,
+            n: b_info.n,
+            a_group_size: b_info.group_size,
+        };
+        let plan = Plan::new(&request.problem(shape, &b_info, segment), Kernels::of(machine), &machine.cpu);
+        request.check_layout("filter", &plan, machine)?;
+        Ok(Self { request, windows, b_info, plan, output, tensor_params: None })
+    }
+
+    /// The most scratch memory that it can need, as sharing it among threads only makes its tasks smaller.
+    #[inline]
+    pub fn scratch_bytes(&self) -> usize {
+        self.plan.scratch.layout.bytes()
+    }
+
+    /// The min-max pass of a dynamic quantisation of the whole of A.
+    ///
+    /// # Safety
+    /// A is readable.
+    #[inline]
+    unsafe fn find_tensor_params(&mut self) {
+        if let Some((Granularity::Tensor, scale_type)) = self.request.a.encoding.own_scales() {
+            let a = raw::of(&self.request.a.matrix);
+            let items = if a.is_empty() || self.plan.task_count() == 0 { 0 } else { a.batch };
+            // SAFETY: each item is a matrix of A.
+            let ranges = (0..items).map(|item| unsafe { (self.plan.kernels.vector.min_max)(&a.item(item)) });
+            self.tensor_params = Some(
+                ranges
+                    .fold(MinMax::EMPTY, MinMax::union)
+                    .quant_params(self.request.a.compute_type(), scale_type),
+            );
+        }
+    }
+
+    /// # Safety
+    /// The conditions of [`Driver::run`] hold.
+    #[inline]
+    unsafe fn run(&self, task: usize, scratch: *mut u8) {
+        let Self {
+            request: Request { a, b, epilogue, .. },
+            windows,
+            ref b_info,
+            ref plan,
+            output,
+            tensor_params,
+        } = *self;
+        let b = match b {
+            Weights::Plain(plain) => Rhs::Plain(plain),
+            Weights::Packed(packed) => Rhs::Packed(packed),
+        };
+        let extras = &Extras::default();
+        // SAFETY: the plan was made for these operands.
+        unsafe {
+            Driver { plan, a, windows, tensor_params, b, b_info, terms: &[(0, 0)], epilogue, extras, output }
+                .run(task, scratch)
+        };
+    }
+
+    fn kernel_info(&self, machine: &Machine, threads: usize) -> KernelInfo {
+        let selection = &self.plan.selection;
+        let (mr, nr) = selection
+            .in_place
+            .as_ref()
+            .map_or((selection.mr, selection.nr), |plan| (plan.kernel.mr, plan.kernel.nr));
+        KernelInfo {
+            isa: machine.isa.narrowed_to(selection.kernel.features),
+            tiling: Some((mr, nr, selection.route.name())),
+            ..KernelInfo::new(machine, threads, selection.kernel.name)
+        }
+    }
+}
+
+impl Request<'_> {
+    #[inline]
+    fn problem<'p>(&'p self, shape: Shape, b: &'p WeightsInfo, window_segment: Option<usize>) -> Problem<'p> {
+        let (plain_b, is_batch_invariant) = (self.b.plain_matrix(), self.is_batch_invariant);
+        Problem { shape, a: &self.a, window_segment, b, plain_b, is_batch_invariant, terms: 1 }
+    }
+
+    #[inline]
+    fn check_layout(&self, argument: &str, plan: &Plan, machine: &Machine) -> Result<()> {
+        match self.b {
+            Weights::Plain(_) => Ok(()),
+            Weights::Packed(packed) => packed.check_layout(argument, plan.selection.kernel, machine),
+        }
+    }
+}
+
+/// Cuts the GEMMs into tasks for the threads, puts those with the longest tasks first, and returns the number of threads.
+#[inline]
+pub(crate) fn share_out(gemms: &mut [Gemm<'_>], max_threads: usize) -> usize {
+    if max_threads == 1 {
+        return 1;
+    }
+    let cycles = gemms.iter().map(|gemm| gemm.plan.cycles()).sum();
+    let matrices = gemms.iter().map(|gemm| gemm.plan.shape.batch).fold(0, usize::saturating_add);
+    let team = Team::new(cycles, matrices, max_threads);
+    gemms.iter_mut().for_each(|gemm| gemm.plan.share_among(&team));
+    let task_cycles = |gemm: &Gemm<'_>| gemm.plan.cycles() / gemm.plan.task_count().max(1) as f64;
+    gemms.sort_unstable_by(|a, b| task_cycles(b).total_cmp(&task_cycles(a)));
+    team.threads
+}
+
+/// Computes the GEMMs, in any order, and reports the kernel of the largest. An error means that nothing was written.
+///
+/// # Safety
+/// The GEMMs were made for this machine. Their inputs are initialised, and their outputs are writable and overlap
+/// nothing else that is in use.
+pub unsafe fn run_all(machine: &Machine, gemms: &mut [Gemm<'_>]) -> Result<KernelInfo> {
+    for gemm in &mut *gemms {
+        // SAFETY: its A is one of the inputs.
+        unsafe { gemm.find_tensor_params() };
+    }
+    let threads = share_out(gemms, machine.executor.threads());
+    let (gemms, tasks) = (&*gemms, TaskList::new(gemms.iter().map(|gemm| gemm.plan.task_count())));
+    let scratch_bytes = gemms.iter().map(Gemm::scratch_bytes).max().unwrap_or(0);
+    machine.executor.run(threads, tasks.count(), scratch_bytes, &|indices, scratch| {
+        for (gemm, task) in indices.map(|index| tasks.locate(index)) {
+            // SAFETY: the executor hands out each task once, with aligned memory that is large enough for any of them.
+            unsafe { gemms[gemm].run(task, scratch) };
+        }
+    })?;
+
+    let threads = threads.min(tasks.count()).max(1);
+    let largest = gemms.iter().max_by(|a, b| a.plan.cycles().total_cmp(&b.plan.cycles()));
+    Ok(largest.map_or_else(
+        || KernelInfo::new(machine, threads, "nothing"),
+        |gemm| gemm.kernel_info(machine, threads),
+    ))
+}

@@ -1,0 +1,297 @@
+//! The macro-kernel: the two loops around the micro-kernel, over the tiles of one block.
+//!
+//! The addresses of A, packed B and the accumulators come from spans, with the extent that a micro-kernel touches.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use zendnnl_ukernel::dequant::UnpackFn;
+use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels};
+use zendnnl_ukernel::params::{Rescale, RhsParams};
+use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::tile::{K_UNROLL, Rescales, Segments, TileArgs, TileFn, Tiles};
+use zendnnl_util::partition::Partition;
+use zendnnl_util::{Block, Rows};
+
+use super::{Pass, Task};
+use crate::epilogue::{Fused, IntegerSums, TilePosition, wide};
+use crate::pack::layout::PackedBlock;
+use crate::plan::Route;
+
+/// The columns of B under one column of tiles, over a pass.
+pub(super) struct TileColumn<'a> {
+    pub cols: Range<usize>,
+    pub panels: MicroPanels,
+    /// Where its quantisation parameters are, if it has any.
+    pub quantized: Option<&'a PackedBlock<'a>>,
+    /// The panels from here to the end of the block, among which the prefetches are spread.
+    pub panels_left: usize,
+}
+
+/// A part of a pass's K that every tile of a column covers before any goes further.
+struct Slice<'a> {
+    /// Counted from the start of the pass.
+    k: Range<usize>,
+    is_first: bool,
+    is_last: bool,
+    /// B as the tiles read it, and the length of their K loop.
+    b: MicroPanels,
+    loop_k: usize,
+    params: &'a RhsParams,
+    tiles: &'a Tiles,
+    /// The tiles among which the prefetches are spread.
+    tiles_left: usize,
+}
+
+impl Task<'_> {
+    /// Multiplies the pass's A by some packed columns.
+    #[inline]
+    pub(super) unsafe fn multiply_block(
+        &self,
+        pass: &Pass,
+        b: &PackedBlock<'_>,
+        cols: Range<usize>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let (end, quantized) = (cols.end, self.kernel.rhs.format.is_quantized().then_some(b));
+        for cols in self.tile_columns(cols) {
+            let (panels, panels_left) =
+                (b.micro_panels(&pass.k, &cols), (end - cols.start).div_ceil(self.kernel.rhs.nr));
+            // SAFETY: the block has the pass's rows of these columns.
+            unsafe {
+                self.multiply_column(pass, &TileColumn { cols, panels, quantized, panels_left }, prefetcher)
+            };
+        }
+    }
+
+    /// `cols`, in the widest pieces that have a micro-kernel.
+    #[inline]
+    pub(super) fn tile_columns(&self, mut cols: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (widest, panel) = (self.plan.selection.nr, self.kernel.rhs.nr);
+        std::iter::from_fn(move || {
+            let piece =
+                cols.start..cols.start + if cols.len() >= widest { widest } else { cols.len().min(panel) };
+            cols.start = piece.end;
+            (!piece.is_empty()).then_some(piece)
+        })
+    }
+
+    /// Computes one column of tiles, whose panels are readable over the pass's K.
+    pub(super) unsafe fn multiply_column(
+        &self,
+        pass: &Pass,
+        column: &TileColumn<'_>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let (blocking, format, (tiles, unpack)) =
+            (&self.plan.blocking, self.kernel.rhs.format, self.choose_tiles(column));
+        // Slices keep B in L1 from one tile to the next, and bound the memory for unpacking it.
+        let max_k =
+            if self.tile_rows.count() == 1 && unpack.is_none() { usize::MAX } else { blocking.slice_k };
+        for k in Partition::at_most(pass.k.len(), blocking.k_unit, max_k).parts() {
+            let (start, steps) = (
+                column.panels.start.wrapping_add(format.steps(k.start) * column.panels.stride),
+                format.steps(k.len()),
+            );
+            let params = column.quantized.map(|block| block.params(pass.k.start + k.start, &column.cols));
+            let mut slice = Slice {
+                is_first: pass.is_first && k.start == 0,
+                is_last: pass.is_last && k.end == pass.k.len(),
+                b: MicroPanels { start, ..column.panels },
+                loop_k: k.len(),
+                k,
+                params: params.as_ref().unwrap_or(&RhsParams::NONE),
+                tiles,
+                tiles_left: column.panels_left * self.tile_rows.count(),
+            };
+            if self.plan.selection.route == Route::SmallM && blocking.prefetches {
+                (*prefetcher, slice.tiles_left) =
+                    (self.small_m_prefetcher(&slice.b, steps), self.tile_rows.count());
+            }
+            // SAFETY: the slice lies within the pass, and the plan left room to unpack the longest one.
+            unsafe {
+                if let Some(unpack) = unpack {
+                    // i16x2 needs the whole of a padded step, as its lanes hold alternate rows.
+                    slice.loop_k = steps * format.kr();
+                    let lanes = self.kernel.lhs.lanes(slice.loop_k)
+                        * self.kernel.rhs.whole_vectors(column.cols.len());
+                    slice.b = unpack(
+                        &slice.b,
+                        slice.params,
+                        steps,
+                        self.scratch.get(self.plan.scratch.unpacked_rhs).at(0, lanes).cast(),
+                    );
+                }
+                self.multiply_slice(pass, &column.cols, &slice, prefetcher);
+            }
+        }
+        // SAFETY: every tile of the column has stored its accumulators.
+        unsafe { self.update_carries(pass, &column.cols) };
+    }
+
+    /// The tiles for a column, and the function that must first unpack it for them, if any.
+    #[inline]
+    fn choose_tiles(&self, column: &TileColumn<'_>) -> (&Tiles, Option<UnpackFn>) {
+        let (kernel, selection) = (self.kernel, &self.plan.selection);
+        let is_whole_panel = kernel.rhs.whole_vectors(column.cols.len()) >= kernel.rhs.nr;
+        match &kernel.unpacking {
+            Some(unpacking) if selection.unpacks_in_registers && is_whole_panel => (&unpacking.tiles, None),
+            Some(unpacking) if selection.route != Route::Gemv => (&kernel.tiles, Some(unpacking.to_memory)),
+            _ => (&kernel.tiles, None),
+        }
+    }
+
+    /// On the small-M route, a panel is prefetched a fixed distance ahead of the slice that is being read.
+    #[inline]
+    fn small_m_prefetcher(&self, slice: &MicroPanels, steps: usize) -> Prefetcher {
+        let (blocking, tiles, bytes) = (&self.plan.blocking, self.tile_rows.count(), steps * slice.stride);
+        // The first tile reads the whole slice while it prefetches only its own share, so the distance must be longer.
+        let distance = blocking.prefetch_distance + bytes * (tiles - 1) / tiles;
+        Prefetcher::over(slice.start.wrapping_add(distance), 1, bytes, 0).to_l1(blocking.prefetches_to_l1)
+    }
+
+    /// Runs the micro-kernel for each tile of a column, and finishes the tiles if the slice ends K.
+    #[inline(always)]
+    unsafe fn multiply_slice(
+        &self,
+        pass: &Pass,
+        cols: &Range<usize>,
+        slice: &Slice<'_>,
+        prefetcher: &mut Prefetcher,
+    ) {
+        let width = self.kernel.rhs.whole_vectors(cols.len());
+        let integer_sums = match slice.is_last {
+            // SAFETY: in the last slice, the sums of A's rows and B's columns are complete.
+            true => unsafe { self.integer_sums(pass, cols, slice.params) },
+            false => None,
+        };
+        let needs_wide_sums = integer_sums.as_ref().is_some_and(|sums| wide::exceeds_i32(sums.wide.bound));
+        let fused = self.fused.as_ref().filter(|fused| {
+            slice.is_last && width == cols.len() && (fused.in_registers.keeps_integers || !needs_wide_sums)
+        });
+        let (stored, mut args) =
+            (Rows::new(self.stored_accumulators(cols.start), width), self.shared_args(pass, slice, fused));
+
+        for (index, rows) in self.tile_rows.parts().enumerate() {
+            let position = TilePosition {
+                row: self.rows.start + rows.start,
+                col: cols.start,
+                rows: rows.len(),
+                cols: cols.len(),
+            };
+            let target = match fused {
+                _ if !slice.is_last => stored.skip(rows.start, 0),
+                Some(Fused { activation: None, output, .. }) => output.skip(position.row, position.col),
+                _ => Rows::new(self.tile.accumulators, width),
+            };
+            (args.a, args.rescales.start) = self.lhs_of_tile(pass, slice, &rows, args.rescales.stride);
+            (args.acc_out, args.acc_out_stride) =
+                (target.start(rows.len(), width).cast(), target.stride * LANE_BYTES);
+            args.corner = (position.row, position.col);
+            if !slice.is_first {
+                args.acc_in = stored.skip(rows.start, 0).start(rows.len(), width).cast();
+            }
+            prefetcher.pace(slice.tiles_left - index, self.kernel.lhs.lanes(slice.k.len()) / K_UNROLL);
+            // SAFETY: the micro-kernel has this tile's size, and each of its addresses was taken with that extent.
+            unsafe {
+                self.micro_kernel(slice.tiles, rows.len(), width)(&args, prefetcher);
+                if slice.is_last {
+                    self.finish_tile(fused, integer_sums.as_ref(), position);
+                }
+            }
+        }
+    }
+
+    /// The arguments that are the same for every tile of a slice.
+    #[inline(always)]
+    fn shared_args<'s>(&'s self, pass: &Pass, slice: &Slice<'s>, fused: Option<&'s Fused>) -> TileArgs<'s> {
+        let segments = self
+            .plan
+            .blocking
+            .indirect_segment
+            .map(|len| Segments { first_len: len - pass.k.start % len, len });
+        debug_assert!(segments.is_none() || slice.k.start == 0, "an indirection buffer covers a whole pass");
+        let rescale_k = self.plan.selection.rescale_k;
+        TileArgs {
+            a_stride: pass.lhs_stride * if segments.is_some() { self.rows.len() } else { 1 },
+            segments,
+            b: slice.b,
+            k: slice.loop_k,
+            params: slice.params,
+            rescales: Rescales {
+                start: null(),
+                stride: Rescale::count(pass.k.len(), rescale_k),
+                k: rescale_k,
+            },
+            epilogue: fused.map(|fused| &fused.in_registers),
+            compensation: self.compensation.as_ref(),
+            ..TileArgs::EMPTY
+        }
+    }
+
+    /// The first lane of A and the first rescale for some rows of the task, over a slice.
+    #[inline(always)]
+    fn lhs_of_tile(
+        &self,
+        pass: &Pass,
+        slice: &Slice<'_>,
+        rows: &Range<usize>,
+        rescales_per_row: usize,
+    ) -> (*const u8, *const Rescale) {
+        let (kernel, selection, format) = (self.kernel, &self.plan.selection, self.kernel.rhs.format);
+        let row_bytes = match self.plan.blocking.indirect_segment {
+            Some(_) => size_of::<*const u8>(),
+            None if selection.route == Route::Gemv => slice.k.len() * LANE_BYTES,
+            None => kernel.lhs.lanes(format.steps(slice.k.len()) * format.kr()) * LANE_BYTES,
+        };
+        let extent = |stride: usize, len: usize| if len == 0 { 0 } else { (rows.len() - 1) * stride + len };
+        let first_lane = rows.start * pass.lhs_stride + kernel.lhs.lanes(slice.k.start) * LANE_BYTES;
+        let first_rescale =
+            rows.start * rescales_per_row + Rescale::count(slice.k.start, selection.rescale_k);
+        let rescales = extent(rescales_per_row, Rescale::count(slice.k.len(), selection.rescale_k));
+        (
+            pass.lhs.at(first_lane, extent(pass.lhs_stride, row_bytes)),
+            self.scratch.get(self.plan.scratch.rescales).at(first_rescale, rescales),
+        )
+    }
+
+    #[inline]
+    fn micro_kernel(&self, tiles: &Tiles, rows: usize, width: usize) -> TileFn {
+        match &self.kernel.gemv {
+            Some(gemv) if self.plan.selection.route == Route::Gemv => gemv[rows - 1],
+            _ if width > self.kernel.rhs.nr => tiles.multi_panel(rows),
+            _ => tiles.single_panel(rows, width >> self.kernel.rhs.lanes.trailing_zeros()),
+        }
+    }
+
+    /// Does what the micro-kernel has left of the epilogue, if anything. The accumulators are then in the tile's memory.
+    #[inline]
+    pub(super) unsafe fn finish_tile(
+        &self,
+        fused: Option<&Fused>,
+        integer_sums: Option<&IntegerSums>,
+        position: TilePosition,
+    ) {
+        let kernels = &self.plan.kernels;
+        // SAFETY: this part of the output is the task's own. A fused tile has no padding.
+        unsafe {
+            match fused {
+                None => (kernels.routines.finish)(&self.epilogue, integer_sums, position, &self.tile),
+                Some(&Fused { activation: Some(function), output, .. }) => {
+                    let target = Block {
+                        data: output.skip(position.row, position.col),
+                        rows: position.rows,
+                        width: position.cols,
+                    };
+                    (kernels.vector.unary)(
+                        function,
+                        self.epilogue.spec.accuracy,
+                        target,
+                        Rows::new(self.tile.accumulators, position.cols),
+                    );
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}

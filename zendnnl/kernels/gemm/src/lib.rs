@@ -1,0 +1,104 @@
+//! Matrix multiplication: C = epilogue(A·B), where A is M×K and B, the weights, is K×N.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `plan` | Chooses the kernel, the route, the blocks, the threads and the scratch memory |
+//! | `pack` | Lays A and B out for the micro-kernels |
+//! | `driver` | The loop nest of one task, around the micro-kernels of the `ukernel` crate |
+//! | [`epilogue`] | From accumulators to output: compensation, bias, post-ops and rounding |
+//! | [`call`], [`grouped`], [`brgemm`] | One GEMM, several in one parallel region, and the batch-reduce form |
+//! | [`block`], [`foreign`] | The parts that attention and the back ends borrow |
+//!
+//! Packing absorbs the storage formats and the epilogue absorbs the output type, so the numbers of formats add instead
+//! of multiplying.
+//!
+//! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
+//! value. So no choice of blocks, tiles or threads changes a bit of the result. The one exception is the GEMV route,
+//! which only serves weights that are not packed, and which a batch-invariant request rules out.
+//!
+//! This crate is internal: only what the `zendnnl` crate re-exports is stable.
+
+#![expect(
+    clippy::needless_range_loop,
+    reason = "loops with constant counts over indices keep arrays of vectors in registers"
+)]
+
+pub mod block;
+pub mod brgemm;
+pub mod call;
+mod driver;
+pub mod epilogue;
+pub mod foreign;
+pub mod grouped;
+mod kernels;
+mod pack;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{MatrixMut, Result};
+use zendnnl_runtime::Lifetime;
+use zendnnl_util::{KernelInfo, Machine};
+
+use self::call::Gemm;
+use self::kernels::Kernels;
+pub use self::pack::prepacked;
+pub use self::pack::weights::Packed;
+
+/// The right-hand operand.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
+pub enum Weights<'a> {
+    /// As the caller stores it.
+    Plain(PlainWeights<'a>),
+    /// Packed beforehand.
+    Packed(&'a Packed),
+}
+
+impl Weights<'_> {
+    /// Checks plain weights, and returns their shape and types.
+    #[inline]
+    pub fn check(&self) -> Result<WeightsInfo> {
+        match self {
+            Self::Plain(plain) => plain.check(),
+            Self::Packed(packed) => Ok(*packed.info()),
+        }
+    }
+
+    #[inline]
+    fn plain_matrix(&self) -> Option<RawMatrix> {
+        match self {
+            Self::Plain(plain) => Some((&plain.matrix).into()),
+            Self::Packed(_) => None,
+        }
+    }
+}
+
+/// `epilogue(a · b)`, not yet checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// M×K.
+    pub a: Source<'a>,
+    /// Whether the matrix of `a` is only a placeholder for the output of an earlier step.
+    pub follows: bool,
+    /// K×N.
+    pub b: Weights<'a>,
+    /// Whether plain weights must give the bits of packed ones, which do not depend on the other rows of the call.
+    pub is_batch_invariant: bool,
+    /// What turns the accumulators into the output.
+    pub epilogue: Epilogue<'a>,
+}
+
+/// Checks and packs weights for the kernels of `machine`.
+pub fn pack(machine: &Machine, weights: &PlainWeights<'_>, lifetime: Lifetime) -> Result<Packed> {
+    Packed::new(Kernels::of(machine), machine, weights, lifetime)
+}
+
+/// Checks and computes a GEMM.
+pub fn multiply(machine: &Machine, request: &Request<'_>, output: &mut MatrixMut<'_>) -> Result<KernelInfo> {
+    let gemm = Gemm::new(machine, request, &output.as_matrix())?;
+    // SAFETY: the inputs are borrowed views, and the output is borrowed exclusively.
+    unsafe { call::run_all(machine, &mut [gemm]) }
+}

@@ -1,0 +1,358 @@
+//! Packing A: turning a block of it into the lanes that a kernel multiplies, and quantising it if that was asked for.
+//!
+//! Integers become s8, because B is the unsigned side of the dot product. So u8 and its zero points lose 128.
+
+use std::ops::Range;
+
+use zendnnl_base::DataType::{self, Bf16, F32, S8, U8};
+use zendnnl_base::matmul::Encoding;
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, for_vectors, io, with_target};
+use zendnnl_ukernel::compensation::RowTerms;
+use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat};
+use zendnnl_ukernel::params::Rescale;
+use zendnnl_util::min_max::{MinMax, QuantParams};
+use zendnnl_util::partition::chunks;
+use zendnnl_util::{Rows, Span, convert};
+
+use super::quantize::SymmetricGroups;
+
+/// The zeros that follow a packed row, which fill the last step of B.
+const STEP_PADDING: usize = 3;
+
+/// One matrix of a checked A, and what is to become of it.
+pub struct Lhs {
+    pub matrix: RawMatrix,
+    pub encoding: Encoding,
+    /// The type of the numbers that are multiplied.
+    pub compute_type: DataType,
+    pub scales: Option<RawMatrix>,
+    pub zero_points: Option<RawMatrix>,
+    /// Those of a dynamic quantisation of the whole tensor, which were found beforehand.
+    pub tensor_params: Option<QuantParams>,
+    /// The values in a row that share their parameters. The last group may have fewer.
+    pub group_size: usize,
+    pub format: LhsFormat,
+    /// The values of K under a [`Rescale`], or zero if there are none.
+    pub rescale_k: usize,
+    /// What the instruction sees for a weight of zero.
+    pub rhs_zero: i32,
+}
+
+/// The shape of the buffer in which rows of A are converted to f32 before they are packed.
+#[derive(Clone, Copy)]
+pub struct Staging {
+    /// A transposed A is converted a vector of rows at a time.
+    pub rows: usize,
+    /// With a vector to spare.
+    pub stride: usize,
+}
+
+impl Staging {
+    #[inline]
+    pub fn new(a: &RawMatrix, kc: usize) -> Self {
+        Self {
+            rows: if a.has_dense_rows() { 1 } else { MAX_LANES },
+            stride: kc.next_multiple_of(MAX_LANES) + MAX_LANES,
+        }
+    }
+}
+
+/// Where a packed block goes. [`Regions`](crate::plan::Regions) describes each part.
+pub struct LhsBuffers {
+    pub packed: Span<u8>,
+    /// The bytes from one packed row to the next. Each has a vector to spare.
+    pub stride: usize,
+    pub indirection: Span<*const u8>,
+    pub staged_floats: Span<f32>,
+    pub staged_bytes: Span<u8>,
+    pub row_terms: Span<RowTerms>,
+    pub rescales: Span<Rescale>,
+}
+
+impl LhsBuffers {
+    #[inline(always)]
+    pub fn packed_row(&self, row: usize) -> Span<u8> {
+        self.packed.part(row * self.stride, self.stride)
+    }
+}
+
+/// Packs some rows of A over a block of K. The blocks of a row come in order, and the flag marks the first.
+///
+/// # Safety
+/// The CPU has the function's features, A is readable, and the buffers were planned for this block.
+pub type PackLhsFn = unsafe fn(&Lhs, Range<usize>, Range<usize>, bool, &LhsBuffers);
+
+/// A [`PackLhsFn`].
+pub unsafe fn pack<S: Simd>(a: &Lhs, rows: Range<usize>, k: Range<usize>, is_first: bool, to: &LhsBuffers) {
+    let block = a.matrix.window(rows.start, k.start, rows.len(), k.len());
+    let has_bytes = a.format.is_integer() && !block.data_type.is_float() && block.has_dense_rows();
+    // SAFETY: the block lies within A, and each row of it is staged before it is read from the staging buffer.
+    unsafe {
+        if a.format == LhsFormat::F32 && a.compute_type.is_float() {
+            return convert::load::<S>(&block, Rows::new(to.packed.cast(), to.stride / LANE_BYTES));
+        }
+        if has_bytes && a.format == LhsFormat::I8x4 && a.rescale_k == 0 {
+            return copy_bytes::<S>(a, &block, rows.start, is_first, to);
+        }
+        let is_direct = has_bytes || (block.data_type == F32 && block.has_dense_rows());
+        let staging = Staging::new(&block, k.len());
+        let staged = Rows::new(to.staged_floats, staging.stride);
+        with_target!(|simd: S| for band in chunks(0..rows.len(), staging.rows) {
+            let source = block.window(band.start, 0, band.len(), block.cols);
+            if !is_direct {
+                convert::load::<S>(&source, staged);
+            }
+            for index in band.clone() {
+                let values =
+                    if is_direct { Span::of_matrix(&source) } else { staged.row(index - band.start).cast() };
+                let row = Row { a, row: rows.start + index, k: k.clone(), values, has_bytes };
+                row.pack(simd, index, is_first, to);
+            }
+        });
+    }
+}
+
+/// [`pack`] for bytes that have one set of parameters for each row, in a single pass.
+#[inline(never)]
+unsafe fn copy_bytes<S: Simd>(a: &Lhs, block: &RawMatrix, first_row: usize, is_first: bool, to: &LhsBuffers) {
+    let (flip, lanes) = (a.sign_flip(), block.cols / LANE_BYTES);
+    // SAFETY: only a row's own bytes are read, and a packed row has a vector to spare.
+    unsafe {
+        with_target!(|simd: S| for row in 0..block.rows {
+            let (source, packed) = (Span::new(block.at(row, 0), block.cols), to.packed_row(row));
+            let (flips, mut sums) =
+                (simd.splat_int(i32::from_ne_bytes([flip; LANE_BYTES])), simd.splat_int(0));
+            for_vectors!(S, lanes, |i, count| {
+                let bytes = source.cast().load_first(simd, i, count).to_bits() ^ flips;
+                let bytes = io::pad(simd, bytes.as_floats(), count, 0.0);
+                packed.cast().store(simd, i, bytes);
+                sums = sums + sum_each_lane(simd, bytes.to_bits())
+            });
+            // The bytes that are left over, padded with zeros to a lane.
+            let (mut last, mut sum) = ([0; LANE_BYTES], sums.sum());
+            for (byte, col) in last.iter_mut().zip(lanes * LANE_BYTES..block.cols) {
+                *byte = source.read(col) ^ flip;
+                sum += i32::from(byte.cast_signed());
+            }
+            packed.cast().write(lanes, last);
+
+            let before = if is_first { a.initial_terms(first_row + row) } else { to.row_terms.read(row) };
+            to.row_terms.write(row, RowTerms { sum: before.sum.wrapping_add(sum), ..before });
+        });
+    }
+}
+
+impl Lhs {
+    /// What to XOR with one of its integers to get s8.
+    #[inline(always)]
+    fn sign_flip(&self) -> u8 {
+        if self.compute_type == U8 { 0x80 } else { 0 }
+    }
+
+    /// The parameters of a group, unless they come from the group's own range.
+    #[inline(always)]
+    fn given_params(&self, row: usize, group: usize) -> QuantParams {
+        // SAFETY: the tables are views that the request borrows.
+        let read = |table: RawMatrix| unsafe {
+            table.read(row.min(table.rows - 1), group.min(table.cols.max(1) - 1))
+        };
+        self.tensor_params.unwrap_or_else(|| QuantParams {
+            scale: self.scales.map_or(1.0, |scales| read(scales) as f32),
+            zero_point: self.zero_points.map_or(0, |zero_points| read(zero_points) as i32),
+        })
+    }
+
+    #[inline(always)]
+    fn initial_terms(&self, row: usize) -> RowTerms {
+        let QuantParams { scale, zero_point } = self.given_params(row, 0);
+        RowTerms { scale, zero_point, sum: 0 }
+    }
+}
+
+/// One row of A over a block of K.
+///
+/// # Safety
+/// For every unsafe method: the conditions of a [`PackLhsFn`] hold, and `values` has the row's block.
+struct Row<'a> {
+    a: &'a Lhs,
+    row: usize,
+    k: Range<usize>,
+    /// f32, unless `has_bytes`.
+    values: Span<u8>,
+    has_bytes: bool,
+}
+
+impl Row<'_> {
+    /// Packs it as row `index` of the block.
+    #[inline(always)]
+    unsafe fn pack<S: Simd>(&self, simd: S, index: usize, is_first: bool, to: &LhsBuffers) {
+        let (a, len, packed) = (self.a, self.k.len(), to.packed_row(index));
+        // SAFETY: staged and packed rows have a vector to spare, and the first block of K sets the row's terms.
+        unsafe {
+            if a.format == LhsFormat::Bf16x2 {
+                for i in (0..len).step_by(S::LANES) {
+                    io::store(
+                        simd,
+                        Bf16,
+                        packed.at(2 * i, 2 * S::LANES),
+                        self.values.cast().load(simd, i),
+                        S::LANES,
+                    );
+                }
+                return;
+            }
+            let mut terms = if is_first { a.initial_terms(self.row) } else { to.row_terms.read(index) };
+            let target = if a.format == LhsFormat::I16x2 { to.staged_bytes } else { packed };
+            let count = Rescale::count(len, a.rescale_k);
+            self.encode(simd, target, to.rescales.part(index * count, count), &mut terms);
+            to.row_terms.write(index, terms);
+            if a.format == LhsFormat::I16x2 {
+                let steps = len.div_ceil(4);
+                widen(target.cast().slice(steps), packed.cast().slice_mut(steps));
+            }
+        }
+    }
+
+    /// Writes the row as s8, or for a float kernel as the f32 that its integers stand for.
+    #[inline(always)]
+    unsafe fn encode<S: Simd>(
+        &self,
+        simd: S,
+        target: Span<u8>,
+        rescales: Span<Rescale>,
+        terms: &mut RowTerms,
+    ) {
+        let (a, len) = (self.a, self.k.len());
+        let scale_type =
+            a.encoding.own_scales().filter(|_| a.tensor_params.is_none()).map(|(_, scale_type)| scale_type);
+        let (mut done, mut group) = (0, self.k.start / a.group_size);
+        // SAFETY: every range lies within the block of K, and `rescales` has an entry for each stretch of it.
+        unsafe {
+            let suits_lanes =
+                a.compute_type == S8 && a.rescale_k == a.group_size && a.group_size.is_multiple_of(S::LANES);
+            if let (Some(scale_type), true) = (scale_type, suits_lanes) {
+                let groups = SymmetricGroups {
+                    values: self.values.cast(),
+                    count: len / a.group_size,
+                    size: a.group_size,
+                    scale_type,
+                };
+                groups.quantize::<S>(target, rescales, a.rhs_zero);
+                (done, group) = (groups.count * a.group_size, group + groups.count);
+            }
+            let unsummed = done;
+            while done < len {
+                // A group may have begun in an earlier block of K, and may end in a later one.
+                let (start, end) = (group * a.group_size, len.min((group + 1) * a.group_size - self.k.start));
+                if start == self.k.start + done {
+                    QuantParams { scale: terms.scale, zero_point: terms.zero_point } = match scale_type {
+                        Some(scale_type) => {
+                            self.range_of_group(simd, start).quant_params(a.compute_type, scale_type)
+                        }
+                        None => a.given_params(self.row, group),
+                    };
+                }
+                self.encode_range(simd, done..end, terms, target);
+                if let Some(first) = done.checked_div(a.rescale_k) {
+                    for index in first..end.div_ceil(a.rescale_k) {
+                        rescales.write(index, Rescale::new(terms.scale, 0, 0));
+                    }
+                }
+                (done, group) = (end, group + 1);
+            }
+
+            if !a.format.is_integer() {
+                return target.cast::<f32>().skip(len).zero(STEP_PADDING);
+            }
+            target.skip(len).zero(STEP_PADDING);
+            if a.rescale_k == 0 {
+                terms.sum = terms.sum.wrapping_add(sum_bytes(simd, target, len));
+                return;
+            }
+            for stretch in chunks(unsummed..len, a.rescale_k) {
+                let (index, sum) =
+                    (stretch.start / a.rescale_k, sum_bytes(simd, target.skip(stretch.start), stretch.len()));
+                rescales.write(index, Rescale::new(rescales.read(index).scale, sum, a.rhs_zero));
+            }
+        }
+    }
+
+    /// The range of the group that starts at a column, within this block.
+    #[inline(always)]
+    unsafe fn range_of_group<S: Simd>(&self, simd: S, start: usize) -> MinMax {
+        let size = self.a.group_size.min(self.a.matrix.cols - start);
+        // SAFETY: a group that passes the end of the block is read from A itself.
+        unsafe {
+            if start + size <= self.k.end {
+                MinMax::of_values(simd, self.values.cast().skip(start - self.k.start), size)
+            } else {
+                MinMax::of_matrix::<S>(&self.a.matrix.window(self.row, start, 1, size))
+            }
+        }
+    }
+
+    /// Encodes values that share their parameters. Up to a vector after them is overwritten.
+    #[inline(always)]
+    unsafe fn encode_range<S: Simd>(&self, simd: S, range: Range<usize>, terms: &RowTerms, target: Span<u8>) {
+        let (a, flip) = (self.a, self.a.sign_flip());
+        let (scale, zero_point) = (simd.splat(terms.scale), simd.splat(terms.zero_point as f32));
+        // SAFETY: only the range is read, and the target has a vector to spare.
+        unsafe {
+            if self.has_bytes {
+                let values = self.values.skip(range.start).slice(range.len());
+                for (byte, value) in target.skip(range.start).slice_mut(range.len()).iter_mut().zip(values) {
+                    *byte = value ^ flip;
+                }
+                return;
+            }
+            for_vectors!(S, range.len(), |i, count| {
+                let i = range.start + i;
+                let x = self.values.cast().load_first(simd, i, count);
+                let integers = match a.encoding {
+                    Encoding::AsStored => x.to_int(),
+                    _ => io::encode(simd, a.compute_type, x / scale, zero_point).to_bits(),
+                };
+                if a.format.is_integer() {
+                    io::store(
+                        simd,
+                        S8,
+                        target.at(i, S::LANES),
+                        (integers ^ simd.splat_int(flip.into())).as_floats(),
+                        S::LANES,
+                    );
+                } else {
+                    target.cast().store(simd, i, (integers.to_float() - zero_point) * scale);
+                }
+            });
+        }
+    }
+}
+
+/// The sum of `len` values of s8.
+///
+/// # Safety
+/// They are initialised, and padded with zeros to a whole lane.
+#[inline(always)]
+unsafe fn sum_bytes<S: Simd>(simd: S, bytes: Span<u8>, len: usize) -> i32 {
+    let mut sums = simd.splat_int(0);
+    for_vectors!(S, len.div_ceil(LANE_BYTES), |i, count| {
+        // SAFETY: these lanes hold the values or their padding.
+        sums = sums + sum_each_lane(simd, unsafe { bytes.cast().load_first(simd, i, count) }.to_bits())
+    });
+    sums.sum()
+}
+
+/// The sum of the four s8 in each lane.
+#[inline(always)]
+fn sum_each_lane<S: Simd>(simd: S, bytes: S::I32) -> S::I32 {
+    simd.splat_int(0x0101_0101).dot_small_bytes(bytes).dot_pairs(simd.splat_int(0x1_0001))
+}
+
+/// Widens s8 into the order of [`LhsFormat::I16x2`].
+#[inline(always)]
+fn widen(bytes: &[[i8; 4]], widened: &mut [[i16; 4]]) {
+    for (widened, &[a, b, c, d]) in widened.iter_mut().zip(bytes) {
+        *widened = [a.into(), c.into(), b.into(), d.into()];
+    }
+}

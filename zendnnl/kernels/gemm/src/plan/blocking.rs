@@ -1,0 +1,234 @@
+//! Step 2: the cache blocks, how A is read, and whether B is prefetched.
+//!
+//! An MC×KC block of A stays in L2 while the panels of B pass by. Each block of B is prefetched during the arithmetic
+//! on the one before.
+
+use zendnnl_base::DataType;
+use zendnnl_base::format::Format;
+use zendnnl_base::matmul::{Encoding, Shape};
+use zendnnl_base::raw;
+use zendnnl_simd::CACHE_LINE;
+use zendnnl_ukernel::Kernel;
+use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat};
+use zendnnl_ukernel::params::Rescale;
+use zendnnl_ukernel::reader::{self, MIN_CHUNK_LANES};
+use zendnnl_util::partition::Partition;
+use zendnnl_util::tuning::Cpu;
+
+use super::{Problem, Route, SMALL_M, Selection, TaskGrid};
+use crate::epilogue::wide;
+use crate::pack::layout::PackedLayout;
+use crate::pack::lhs::Staging;
+
+/// KC for GEMV. It decides the order of the additions there, so it must not depend on the size of a cache.
+const GEMV_KC: usize = 4096;
+/// A longer KC, in lanes, gains nothing.
+const MAX_KC_LANES: usize = 1024;
+/// KC is short enough for L2 to hold this many rows of A, which share each reading of B.
+const MIN_MC: usize = 128;
+/// The largest MC, however short K is.
+const MAX_MC: usize = 1024;
+/// The largest KC on the small-M route, however few rows there are.
+const MAX_SMALL_M_KC: usize = 16 << 10;
+/// KC and NC for packing row-major weights. Shorter pieces of their rows would be slow to read.
+const ROW_MAJOR_BLOCK: usize = 256;
+/// KC is a multiple of this, so that blocks start at whole steps, vectors and iterations of the K loop.
+pub const KC_UNIT: usize = 16;
+/// The bytes from one cache line to the next in the same set of L1.
+const L1_WAY_BYTES: usize = 4 << 10;
+/// With this many panels, packing A pays if its rows would share a set of L1.
+const MIN_PANELS_TO_PACK_LHS: usize = 32;
+/// Below this length of a window's segments, im2col is faster than the indirection buffer.
+const MIN_INDIRECT_SEGMENT: usize = 16;
+
+pub struct Blocking {
+    /// The blocks of K. Each is at most KC.
+    pub k_blocks: Partition,
+    /// They, and slices of them, start at a multiple of this.
+    pub k_unit: usize,
+    /// The columns in a block of B.
+    pub nc: usize,
+    /// The most of a block of K that a tile covers before the tile below has its turn, or that is unpacked at once.
+    pub slice_k: usize,
+    /// The bytes from one row of packed A to the next. `None` if A is read where it lies.
+    pub lhs_stride: Option<usize>,
+    /// What packing A needs on the way.
+    pub lhs_staging: Option<Staging>,
+    /// The length of a window's segments, if the tiles read them through an indirection buffer.
+    pub indirect_segment: Option<usize>,
+    /// The layout of a block of B, if any is packed into scratch memory.
+    pub rhs_block: Option<PackedLayout>,
+    /// Whether B is prefetched in software.
+    pub prefetches: bool,
+    /// On the small-M route: how many bytes ahead that is, and whether it goes into L1.
+    pub prefetch_distance: usize,
+    pub prefetches_to_l1: bool,
+    /// Whether the accumulators of a whole task are stored from one block of K to the next.
+    pub keeps_accumulators: bool,
+    /// Whether compensation needs the sums of B's columns.
+    pub sums_columns: bool,
+    /// Whether `i32` accumulators can wrap, so that their true values are kept beside them.
+    pub keeps_carries: bool,
+}
+
+impl Blocking {
+    /// Also returns the largest tasks that the caches allow.
+    #[inline]
+    pub fn new(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> (Self, TaskGrid) {
+        let (Shape { k, n, .. }, &Selection { kernel, route, .. }) = (problem.shape, selection);
+        let packs_rows =
+            route == Route::Packing && problem.plain_b.as_ref().is_some_and(reader::is_row_major);
+        let k_unit = k_unit(problem, selection);
+        let k_blocks = Partition::at_most(k, k_unit, max_kc(problem, selection, packs_rows, cpu));
+        let kc = k_blocks.longest();
+        let nc = match route {
+            Route::Packing if packs_rows => ROW_MAJOR_BLOCK,
+            Route::Packing | Route::Packed => selection.nr,
+            Route::SmallM | Route::InPlace | Route::SmallB | Route::Gemv => n,
+        };
+        // The small-B and in-place routes pack only the columns that are left over at the edge.
+        let packed_cols = match route {
+            Route::Packing => Some(nc),
+            Route::SmallB => Some(kernel.rhs.nr),
+            _ => selection.in_place.map(|plan| plan.kernel.nr).filter(|&nr| !n.is_multiple_of(nr)),
+        };
+        let packs_lhs = packs_lhs(problem, selection);
+        let is_plain_conversion = kernel.lhs == LhsFormat::F32 && problem.a.compute_type().is_float();
+        let stages_lhs = packs_lhs && (problem.window_segment.is_some() || !is_plain_conversion);
+        let blocking = Self {
+            k_blocks,
+            k_unit,
+            nc,
+            slice_k: if route == Route::SmallM { l1_slice(selection, cpu).max(k_unit) } else { kc },
+            // A vector to spare, and an odd number of cache lines, which spreads the rows over the sets of L1.
+            lhs_stride: packs_lhs
+                .then(|| (lhs_bytes(kernel, kc) + CACHE_LINE).next_multiple_of(CACHE_LINE) | CACHE_LINE),
+            lhs_staging: stages_lhs.then(|| Staging::new(raw::of(&problem.a.matrix), kc)),
+            indirect_segment: problem.window_segment.filter(|&len| suits_indirection(problem, kernel, len)),
+            rhs_block: packed_cols.map(|cols| PackedLayout::new(kernel.rhs, problem.b, kc, cols.min(n))),
+            prefetches: prefetches(problem, selection, cpu),
+            prefetch_distance: cpu.tuning.prefetch_distance,
+            prefetches_to_l1: cpu.tuning.prefetches_to_l1,
+            keeps_accumulators: k_blocks.count() > 1 || problem.terms > 1 || route == Route::InPlace,
+            sums_columns: selection.has_integer_sums() && problem.a.is_asymmetric(),
+            keeps_carries: selection.has_integer_sums()
+                && wide::needs_carries(k.saturating_mul(problem.terms)),
+        };
+        let tasks = blocking.largest_tasks(problem.shape, selection, cpu);
+        (blocking, tasks)
+    }
+
+    #[inline]
+    fn largest_tasks(&self, Shape { m, n, .. }: Shape, selection: &Selection, cpu: &Cpu) -> TaskGrid {
+        let kc = self.k_blocks.longest();
+        let row_bytes =
+            lhs_bytes(selection.kernel, kc) + Rescale::count(kc, selection.rescale_k) * size_of::<Rescale>();
+        let mc =
+            if m <= SMALL_M { SMALL_M } else { (lhs_block_bytes(cpu) / row_bytes.max(1)).clamp(1, MAX_MC) };
+        // What a task keeps for each column must fit L2. A carry takes two lanes.
+        let (l2_lanes, lanes_per_sum) = (cpu.l2 / LANE_BYTES, if self.keeps_carries { 3 } else { 1 });
+        let (col_unit, max_cols) = match &selection.in_place {
+            Some(plan) => (plan.task_col_unit, plan.max_task_cols),
+            None if self.keeps_accumulators => {
+                (selection.nr, l2_lanes / (m.clamp(1, mc) * lanes_per_sum + usize::from(self.sums_columns)))
+            }
+            None if self.sums_columns => (selection.nr, l2_lanes / 4),
+            None => (selection.nr, n),
+        };
+        TaskGrid { rows: Partition::at_most(m, 1, mc), cols: Partition::at_most(n, col_unit, max_cols) }
+    }
+}
+
+/// The cache that a block of A may take.
+#[inline]
+fn lhs_block_bytes(cpu: &Cpu) -> usize {
+    (cpu.l2 / 2).max(cpu.tuning.min_lhs_block_bytes)
+}
+
+/// The bytes of a packed row of A.
+#[inline]
+fn lhs_bytes(kernel: &Kernel, kc: usize) -> usize {
+    kernel.lhs.lanes(kc.next_multiple_of(KC_UNIT)) * LANE_BYTES
+}
+
+/// Blocks of K never cut a rescale, a reader's chunk, or a group of a block format.
+#[inline]
+fn k_unit(problem: &Problem<'_>, selection: &Selection) -> usize {
+    let unit = match selection.rescale_k {
+        0 => KC_UNIT.max(MIN_CHUNK_LANES * reader::lane_k(selection.kernel.rhs.format)),
+        rescale_k => rescale_k,
+    };
+    Format::of(problem.b.data_type).blocks.as_ref().map_or(unit, |blocks| unit.max(blocks.group_len))
+}
+
+#[inline]
+fn max_kc(problem: &Problem<'_>, selection: &Selection, packs_rows: bool, cpu: &Cpu) -> usize {
+    let (l2_lanes, kr) = (cpu.l2 / LANE_BYTES, selection.kernel.lhs.kr());
+    match (selection.route, &selection.in_place) {
+        (_, Some(plan)) => plan.max_kc,
+        (Route::Gemv, _) => GEMV_KC,
+        (Route::SmallM, _) => MAX_SMALL_M_KC.min(l2_lanes / 2 / problem.shape.m.max(1) * kr),
+        _ if packs_rows => ROW_MAJOR_BLOCK.min(l2_lanes / 4 / ROW_MAJOR_BLOCK),
+        _ => {
+            let by_lanes = MAX_KC_LANES.min(lhs_block_bytes(cpu) / LANE_BYTES / MIN_MC) * kr;
+            // With short groups, the rescales of a block may take the other half of L2.
+            let rescales = cpu.l2 / 2 / MIN_MC / size_of::<Rescale>();
+            if selection.rescale_k > 0 { by_lanes.min(rescales * selection.rescale_k) } else { by_lanes }
+        }
+    }
+}
+
+/// The rows of a panel that fill half of L1, in the form in which the tiles read it.
+#[inline]
+fn l1_slice(&Selection { kernel, unpacks_in_registers, .. }: &Selection, cpu: &Cpu) -> usize {
+    let format = kernel.rhs.format;
+    let (bytes, kr) =
+        if unpacks_in_registers { (format.step_bytes(), format.kr()) } else { (LANE_BYTES, kernel.lhs.kr()) };
+    cpu.l1 / 2 / (kernel.rhs.nr * bytes) * kr
+}
+
+/// Whether the elements of A have the type that the kernel multiplies.
+#[inline]
+fn lhs_has_kernel_type(problem: &Problem<'_>, kernel: &Kernel) -> bool {
+    matches!(
+        (problem.a.matrix.data_type(), kernel.lhs),
+        (DataType::F32, LhsFormat::F32) | (DataType::Bf16, LhsFormat::Bf16x2)
+    )
+}
+
+#[inline]
+fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, .. }: &Selection) -> bool {
+    let (Shape { m, k, n, .. }, a) = (problem.shape, raw::of(&problem.a.matrix));
+    let is_readable = problem.a.encoding == Encoding::AsStored
+        && lhs_has_kernel_type(problem, kernel)
+        && problem.window_segment.is_none()
+        && a.has_dense_rows()
+        && (route == Route::Gemv || k.is_multiple_of(kernel.rhs.format.kr()));
+    let thrashes_l1 = m > SMALL_M
+        && n >= MIN_PANELS_TO_PACK_LHS * kernel.rhs.nr
+        && a.data_type.bytes_for(a.row_stride).is_multiple_of(L1_WAY_BYTES);
+    !is_readable || thrashes_l1
+}
+
+#[inline]
+fn suits_indirection(problem: &Problem<'_>, kernel: &Kernel, segment: usize) -> bool {
+    problem.shape.m > SMALL_M
+        && kernel.unpacking.is_none()
+        && lhs_has_kernel_type(problem, kernel)
+        && segment >= MIN_INDIRECT_SEGMENT
+        && segment.is_multiple_of(kernel.lhs.kr())
+}
+
+#[inline]
+fn prefetches(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> bool {
+    let (&Selection { kernel, rescale_k, mr, nr, .. }, hardware) = (selection, cpu.tuning.hardware_prefetch);
+    // Unpacking or rescaling keeps the CPU from running far enough ahead by itself.
+    let is_plain_multi_panel = nr > kernel.rhs.nr && kernel.unpacking.is_none() && rescale_k == 0;
+    let max_m = mr.min(if rescale_k > 0 { hardware.max_grouped_m } else { hardware.max_m });
+    let hardware_suffices = problem.shape.m <= max_m || (hardware.multi_panel && is_plain_multi_panel);
+    match selection.route {
+        Route::SmallB | Route::Gemv => false,
+        Route::SmallM if hardware_suffices => false,
+        Route::SmallM | Route::Packed | Route::Packing | Route::InPlace => !problem.rhs_fits_l1(cpu),
+    }
+}

@@ -1,0 +1,130 @@
+//! Planning a GEMM. A plan is a pure function of the problem, the CPU and the number of threads.
+//!
+//! | Step | Decides |
+//! |---|---|
+//! | [`select`] | The kernel, the route by which B reaches it, and MR×NR |
+//! | [`blocking`] | KC, MC and NC, whether A is packed, and whether B is prefetched |
+//! | [`threads`] | How the output is cut into tasks |
+//! | [`scratch`] | The regions of each thread's scratch memory |
+//!
+//! What depends on the microarchitecture comes from its row in [`zendnnl_util::tuning`].
+
+mod blocking;
+mod in_place;
+mod scratch;
+mod select;
+mod threads;
+
+use std::ops::Range;
+
+use zendnnl_base::matmul::{Shape, Source, WeightsInfo};
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_util::partition::Partition;
+use zendnnl_util::tuning::Cpu;
+
+pub use self::blocking::Blocking;
+pub use self::in_place::InPlacePlan;
+pub use self::scratch::Regions;
+pub use self::select::{Route, Selection};
+use self::threads::Cost;
+pub use self::threads::Team;
+use crate::kernels::Kernels;
+
+/// Up to this M, packed weights are bound by memory more than by arithmetic.
+const SMALL_M: usize = 24;
+
+/// What a plan depends on.
+pub struct Problem<'a> {
+    pub shape: Shape,
+    pub a: &'a Source<'a>,
+    /// In a convolution, the values of a window that are contiguous in memory. The matrix of A then has only a shape
+    /// and a type.
+    pub window_segment: Option<usize>,
+    pub b: &'a WeightsInfo,
+    /// B, unless it is packed.
+    pub plain_b: Option<RawMatrix>,
+    /// Whether the order of the additions must not depend on M.
+    pub is_batch_invariant: bool,
+    /// The pairs of A and B whose products are added up: more than one only in a batch-reduce GEMM.
+    pub terms: usize,
+}
+
+impl Problem<'_> {
+    /// Whether all of B, with any gaps between its rows, stays in L1.
+    #[inline]
+    fn rhs_fits_l1(&self, cpu: &Cpu) -> bool {
+        let Shape { k, n, .. } = self.shape;
+        let extent = k.saturating_mul(self.plain_b.map_or(n, |b| b.row_stride.max(n)));
+        self.b.data_type.bytes_for(extent.saturating_mul(self.terms)) <= cpu.l1
+    }
+}
+
+/// The rectangles of each output matrix that threads take one at a time.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskGrid {
+    /// Each part is at most MC.
+    pub rows: Partition,
+    pub cols: Partition,
+}
+
+pub struct Plan {
+    pub kernels: Kernels,
+    pub shape: Shape,
+    pub selection: Selection,
+    pub blocking: Blocking,
+    pub tasks: TaskGrid,
+    pub scratch: Regions,
+}
+
+impl Plan {
+    /// The plan for one thread.
+    #[inline]
+    pub fn new(problem: &Problem<'_>, kernels: Kernels, cpu: &Cpu) -> Self {
+        let selection = Selection::new(problem, kernels.registry, cpu);
+        let (blocking, tasks) = Blocking::new(problem, &selection, cpu);
+        let scratch = Regions::new(&selection, &blocking, &tasks);
+        Self { kernels, shape: problem.shape, selection, blocking, tasks, scratch }
+    }
+
+    /// Cuts the tasks finer, for the threads of a parallel region that this GEMM is part of.
+    #[inline]
+    pub fn share_among(&mut self, team: &Team) {
+        if team.threads > 1 && self.task_count() > 0 {
+            self.tasks = team.cut(&self.cost(), self.tasks);
+            self.scratch = Regions::new(&self.selection, &self.blocking, &self.tasks);
+        }
+    }
+
+    /// A rough time for the whole batch on one thread.
+    #[inline]
+    pub fn cycles(&self) -> f64 {
+        self.cost().cycles()
+    }
+
+    #[inline]
+    fn cost(&self) -> Cost {
+        Cost::new(self.shape, &self.selection, &self.blocking)
+    }
+
+    #[inline]
+    pub fn task_count(&self) -> usize {
+        if self.shape.m == 0 || self.shape.n == 0 {
+            0
+        } else {
+            self.shape.batch * self.tasks.rows.count() * self.tasks.cols.count()
+        }
+    }
+
+    /// The matrix, rows and columns of a task. Consecutive tasks run at the same time, so they have the same columns
+    /// and share B in the last-level cache.
+    #[inline]
+    pub fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
+        let TaskGrid { rows, cols } = &self.tasks;
+        // A small GEMM has one task, and the divisions would show.
+        if index == 0 {
+            return (0, rows.part(0), cols.part(0));
+        }
+        let (column, row) = (index / rows.count(), index % rows.count());
+        (column / cols.count(), rows.part(row), cols.part(column % cols.count()))
+    }
+}

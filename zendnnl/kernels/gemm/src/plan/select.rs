@@ -1,0 +1,176 @@
+//! Step 1: the kernel, the route by which B reaches it, and the size of a tile.
+
+use zendnnl_base::DataType::Bf16;
+use zendnnl_base::matmul::Shape;
+use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
+use zendnnl_ukernel::tile::Tiles;
+use zendnnl_ukernel::{Activations, GEMV_MR, Kernel, Registry};
+use zendnnl_util::tuning::{Cpu, SinglePanel, Tuning};
+
+use super::{InPlacePlan, Problem, SMALL_M};
+use crate::epilogue::MAX_TILE_VALUES;
+
+/// Up to this M, GEMV is the fastest way to read column-major floats that are not packed.
+const MAX_GEMV_M: usize = 4;
+
+/// How B reaches the micro-kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// It was packed beforehand.
+    Packed,
+    /// It was packed beforehand, and M is so small that each panel is best read from end to end.
+    SmallM,
+    /// Each block is packed into scratch memory when its turn comes.
+    Packing,
+    /// M is so small that an in-place micro-kernel reads it once, where it lies.
+    InPlace,
+    /// It is row-major and fits L1, so its rows serve as panels.
+    SmallB,
+    /// It is column-major, and is read where it lies by dot products along K.
+    Gemv,
+}
+
+impl Route {
+    /// [`Route::InPlace`] is decided later, as it depends on the kernel.
+    #[inline]
+    fn choose(problem: &Problem<'_>, lanes: usize, cpu: &Cpu) -> Self {
+        let Shape { m, k, n, .. } = problem.shape;
+        // Below two vectors of columns, the alternative would be to pack B. Below a quarter of a vector, a tile
+        // would be mostly padding.
+        let has_few_rows = m <= MAX_GEMV_M * if n < 2 * lanes { 2 } else { 1 };
+        let suits_gemv = !problem.is_batch_invariant && k >= 4 * lanes && (has_few_rows || n <= lanes / 4);
+        match problem.plain_b {
+            None if m <= SMALL_M => Self::SmallM,
+            None => Self::Packed,
+            Some(b) if !b.data_type.is_float() => Self::Packing,
+            Some(b) if b.has_dense_cols() && suits_gemv => Self::Gemv,
+            Some(b) if b.has_dense_rows() && b.data_type != Bf16 && problem.rhs_fits_l1(cpu) => Self::SmallB,
+            Some(_) => Self::Packing,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Packed => "packed",
+            Self::SmallM => "small_m",
+            Self::Packing => "packing",
+            Self::InPlace => "in_place",
+            Self::SmallB => "small_b",
+            Self::Gemv => "gemv",
+        }
+    }
+}
+
+pub struct Selection {
+    pub kernel: &'static Kernel,
+    pub route: Route,
+    /// The values of K between two per-group rescales, or zero if there are none.
+    pub rescale_k: usize,
+    /// For [`Route::InPlace`]. The fields below then apply only to the last few columns, which are packed.
+    pub in_place: Option<InPlacePlan>,
+    /// Whether whole panels are unpacked in registers, instead of into scratch memory.
+    pub unpacks_in_registers: bool,
+    /// The most rows in a tile.
+    pub mr: usize,
+    /// The most columns in a tile: one panel, or several for a small M.
+    pub nr: usize,
+}
+
+impl Selection {
+    #[inline]
+    pub fn new(problem: &Problem<'_>, registry: Registry, cpu: &Cpu) -> Self {
+        let (mut kernel, rescale_k) = choose_kernel(problem, registry);
+        let mut route = Route::choose(problem, kernel.rhs.lanes, cpu);
+        if route == Route::Gemv && kernel.gemv.is_none() {
+            kernel = registry.float(kernel.rhs.format);
+        }
+        let plain_b = problem.plain_b.as_ref().filter(|_| route == Route::Packing);
+        let in_place = plain_b.and_then(|b| InPlacePlan::new(problem, b, kernel, rescale_k, cpu));
+        if in_place.is_some() {
+            route = Route::InPlace;
+        }
+
+        let unpacking_tiles = tiles_that_unpack(problem, kernel, cpu.tuning);
+        let tiles = unpacking_tiles.unwrap_or(&kernel.tiles);
+        let (m, unpacks_in_registers) = (problem.shape.m, unpacking_tiles.is_some());
+        let (mr, nr) = if route == Route::Gemv {
+            (m.min(GEMV_MR), kernel.rhs.lanes)
+        } else {
+            let can_span = kernel.unpacking.is_none() || unpacks_in_registers;
+            let panels = if can_span && spans_panels(problem, route, rescale_k, cpu) {
+                tiles.max_panels(m)
+            } else {
+                1
+            };
+            (choose_mr(m, kernel, tiles, cpu.tuning), panels * kernel.rhs.nr)
+        };
+        assert!(mr * nr <= MAX_TILE_VALUES, "the epilogue has room for one tile");
+        Self { kernel, route, rescale_k, in_place, unpacks_in_registers, mr, nr }
+    }
+
+    /// Whether the accumulators stay `i32` to the end of K.
+    #[inline]
+    pub fn has_integer_sums(&self) -> bool {
+        self.kernel.activations == Activations::Int8
+    }
+}
+
+/// The fastest kernel that is exact for the operands, and the values of K between its rescales.
+#[inline]
+fn choose_kernel(&Problem { shape, a, b, .. }: &Problem<'_>, registry: Registry) -> (&'static Kernel, usize) {
+    let (a_type, format) = (a.compute_type(), RhsFormat::of(b.data_type));
+    // No integer kernel applies offsets.
+    if a_type.is_float() || b.params.offsets.is_some() {
+        return (
+            registry.select(if a_type == Bf16 { Activations::Bf16 } else { Activations::Float }, format),
+            0,
+        );
+    }
+    let group = shape.a_group_size.min(b.group_size);
+    if group >= b.k {
+        return (registry.select(Activations::Int8, format), 0);
+    }
+    // Rescaling needs a symmetric A, and stretches of whole steps that divide the group.
+    let kernel = registry.select(Activations::Int8Grouped, format);
+    let rescale_k =
+        (1..=kernel.max_rescale_k.min(group)).rev().find(|k| k % format.kr() == 0 && group % k == 0);
+    rescale_k.filter(|_| !a.is_asymmetric()).map_or_else(|| (registry.float(format), 0), |k| (kernel, k))
+}
+
+/// The tiles that unpack B in registers, if they are faster than unpacking it once into memory.
+#[inline]
+fn tiles_that_unpack(
+    problem: &Problem<'_>,
+    kernel: &'static Kernel,
+    tuning: &Tuning,
+) -> Option<&'static Tiles> {
+    let (unpacking, m, b) = (kernel.unpacking.as_ref()?, problem.shape.m, problem.b);
+    let max_m = match kernel.lhs {
+        LhsFormat::I16x2 => tuning.max_m_to_widen_in_registers,
+        _ => tuning.max_m_to_unpack_in_registers,
+    };
+    let has_whole_steps = !b.has_groups() || b.group_size.is_multiple_of(kernel.rhs.format.kr());
+    (has_whole_steps && (m <= unpacking.tiles.mr || unpacking.is_cheap && m <= max_m))
+        .then_some(&unpacking.tiles)
+}
+
+#[inline]
+fn choose_mr(m: usize, kernel: &Kernel, tiles: &Tiles, tuning: &Tuning) -> usize {
+    let preferred = match (kernel.activations, kernel.lhs) {
+        (Activations::Int8Grouped, _) if m > tiles.mr => tuning.grouped_mr,
+        (Activations::Int8, LhsFormat::I16x2) if m > SMALL_M => tuning.i16_mr,
+        _ => None,
+    };
+    preferred.unwrap_or(m).min(tiles.mr)
+}
+
+/// Whether a tile may span several panels.
+#[inline]
+fn spans_panels(problem: &Problem<'_>, route: Route, rescale_k: usize, cpu: &Cpu) -> bool {
+    match (route, cpu.tuning.single_panel) {
+        (Route::SmallB, _) | (Route::SmallM, SinglePanel::Never) => true,
+        (Route::SmallM, SinglePanel::GroupedUpToK(max_k)) => rescale_k == 0 || problem.shape.k > max_k,
+        (Route::SmallM, SinglePanel::BeyondL1) => problem.rhs_fits_l1(cpu),
+        _ => false,
+    }
+}

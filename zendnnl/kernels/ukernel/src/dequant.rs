@@ -1,0 +1,211 @@
+//! Unpacking and dequantising packed B into the lanes that are multiplied.
+//!
+//! For a small M the micro-kernel does this in registers. For a larger one, a micro-panel is unpacked once into
+//! scratch memory. Both run the same operations, so they give the same bits.
+
+use zendnnl_simd::{Floats, Ints, Simd, with_target};
+
+use crate::layout::{LANE_BYTES, MicroPanels};
+use crate::params::RhsParams;
+
+/// 2²³. OR-ing a small integer into its bits gives the float 2²³ + integer, which is cheaper than a conversion.
+const MAGIC: f32 = (1 << 23) as f32;
+
+/// One way to unpack a step of B.
+pub(crate) trait Unpack {
+    /// The lanes that one step gives for each column.
+    const PARTS: usize;
+    /// Whether the step is those lanes already.
+    const IS_IDENTITY: bool = false;
+    /// Whether the lanes are quants that a [`Dequantizer`] has yet to turn into f32 weights.
+    const DEQUANTIZES: bool = false;
+    /// Whether it needs more registers than a full tile leaves.
+    const NEEDS_REGISTERS: bool = false;
+
+    /// Part number `part` of one vector of columns.
+    ///
+    /// # Safety
+    /// That vector of the step is readable.
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32;
+}
+
+/// B is stored as it is multiplied.
+pub(crate) struct AsStored;
+
+impl Unpack for AsStored {
+    const PARTS: usize = 1;
+    const IS_IDENTITY: bool = true;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, _: usize) -> S::I32 {
+        // SAFETY: each column has one lane in the step.
+        unsafe { simd.load(step.add(vector * S::LANES * LANE_BYTES).cast()) }.to_bits()
+    }
+}
+
+/// A pair of bf16 into two f32, by a shift and a mask.
+pub(crate) struct Bf16ToF32;
+
+impl Unpack for Bf16ToF32 {
+    const PARTS: usize = 2;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {
+        // SAFETY: each column has one lane in the step.
+        let pair = unsafe { AsStored::unpack(simd, step, vector, 0) };
+        if part == 0 { pair << 16 } else { pair & simd.splat_int(!0xffff) }
+    }
+}
+
+/// One f16 into one f32.
+pub(crate) struct F16ToF32;
+
+impl Unpack for F16ToF32 {
+    const PARTS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, _: usize) -> S::I32 {
+        // SAFETY: each column has one f16 in the step.
+        unsafe { simd.load_f16(step.cast::<u16>().add(vector * S::LANES)) }.to_bits()
+    }
+}
+
+/// Four quants of `BITS` bits into `PARTS` lanes: one of i8x4, two of i16x2, or four of f32.
+pub(crate) struct Quants<const BITS: usize, const PARTS: usize>;
+
+impl<const BITS: usize, const PARTS: usize> Unpack for Quants<BITS, PARTS> {
+    const PARTS: usize = PARTS;
+    const DEQUANTIZES: bool = PARTS == 4;
+    const NEEDS_REGISTERS: bool = Self::DEQUANTIZES || (BITS == 4 && PARTS == 2);
+
+    #[inline(always)]
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {
+        let vectors_per_byte = 8 / BITS;
+        // SAFETY: a panel of nibbles is padded to an even number of vectors, so the shared bytes are all there.
+        let stored = unsafe { AsStored::unpack(simd, step, vector / vectors_per_byte, 0) };
+        let ones = match PARTS {
+            1 => 0x0101_0101u32,
+            2 => 0x0001_0001,
+            _ => 1,
+        };
+        let shift = 8 * part + BITS * (vector % vectors_per_byte);
+        let quants = (stored >> shift as u32) & simd.splat_int((ones * ((1 << BITS) - 1)).cast_signed());
+        if Self::DEQUANTIZES { quants | simd.splat(MAGIC).to_bits() } else { quants }
+    }
+}
+
+/// Turns the quants of one vector of columns, in one group, into f32 weights.
+#[derive(Clone, Copy)]
+pub(crate) struct Dequantizer<S: Simd> {
+    /// [`MAGIC`] plus the quant that stands for zero.
+    zero: S::F32,
+    scale: S::F32,
+    offset: S::F32,
+}
+
+impl<S: Simd> Dequantizer<S> {
+    /// One for each of `NV` vectors of a panel, from vector `first` on.
+    ///
+    /// # Safety
+    /// The tables have those vectors.
+    #[inline(always)]
+    pub unsafe fn load<const NV: usize>(
+        simd: S,
+        params: &RhsParams,
+        panel: usize,
+        first: usize,
+    ) -> [Self; NV] {
+        // SAFETY: each table is read at the same vectors.
+        let [scales, zero_points, offsets]: [[S::F32; NV]; 3] = unsafe {
+            [
+                params.tables.scales.load(simd, panel, first, 1.0),
+                params.tables.zero_points.load(simd, panel, first, 0.0),
+                params.tables.offsets.load(simd, panel, first, 0.0),
+            ]
+        };
+        let zero = simd.splat(MAGIC + params.quant_offset as f32);
+        let mut all = [Self::unused(simd); NV];
+        for v in 0..NV {
+            all[v] = Self { zero: zero + zero_points[v], scale: scales[v], offset: offsets[v] };
+        }
+        all
+    }
+
+    /// For quants that have only a scale.
+    #[inline(always)]
+    pub fn symmetric(simd: S, quant_offset: i32, scale: S::F32) -> Self {
+        Self { zero: simd.splat(MAGIC + quant_offset as f32), scale, offset: simd.splat(0.0) }
+    }
+
+    /// A placeholder, for kernels that do not dequantise.
+    #[inline(always)]
+    pub fn unused(simd: S) -> Self {
+        Self { zero: simd.splat(0.0), scale: simd.splat(0.0), offset: simd.splat(0.0) }
+    }
+
+    /// Dequantises what `U` unpacked, if that is quants.
+    #[inline(always)]
+    pub fn apply<U: Unpack>(&self, lanes: S::I32) -> S::I32 {
+        if U::DEQUANTIZES { self.weights(lanes) } else { lanes }
+    }
+
+    /// Dequantises one zero-extended quant in each lane.
+    #[inline(always)]
+    pub fn apply_to_quants(&self, simd: S, quants: S::I32) -> S::I32 {
+        self.weights(quants | simd.splat(MAGIC).to_bits())
+    }
+
+    #[inline(always)]
+    fn weights(&self, with_magic: S::I32) -> S::I32 {
+        (with_magic.as_floats() - self.zero).mul_add(self.scale, self.offset).to_bits()
+    }
+}
+
+/// Unpacks some steps of one micro-panel into dense rows of lanes at an address, and describes the result.
+///
+/// # Safety
+/// The CPU has the kernel's features, the panel and its parameters have those steps, and the target has room for
+/// whole vectors of their lanes.
+pub type UnpackFn = unsafe fn(&MicroPanels, &RhsParams, usize, *mut u8) -> MicroPanels;
+
+/// An [`UnpackFn`].
+pub(crate) unsafe fn unpack_panel<S: Simd, U: Unpack>(
+    panel: &MicroPanels,
+    params: &RhsParams,
+    steps: usize,
+    to: *mut u8,
+) -> MicroPanels {
+    /// Few enough steps to stay in L1 while each vector of columns passes over them.
+    const BAND: usize = 32;
+    let vectors = panel.cols.div_ceil(S::LANES);
+    let (stride, mut band_params) = (vectors * S::LANES * LANE_BYTES, *params);
+    // SAFETY: the loops stay within `steps` and `vectors`, in the source, the parameters and the target.
+    unsafe {
+        with_target!(|simd: S| for first in (0..steps).step_by(BAND) {
+            let mut params = band_params;
+            for vector in 0..vectors {
+                params = band_params;
+                let mut dequantizer = Dequantizer::unused(simd);
+                if U::DEQUANTIZES {
+                    [dequantizer] = Dequantizer::load(simd, &params, 0, vector);
+                }
+                for step in first..steps.min(first + BAND) {
+                    for part in 0..U::PARTS {
+                        if U::DEQUANTIZES {
+                            if params.advance_if_group_ended() {
+                                [dequantizer] = Dequantizer::load(simd, &params, 0, vector);
+                            }
+                            params.left_in_group -= 1;
+                        }
+                        let lanes = U::unpack(simd, panel.start.add(step * panel.stride), vector, part);
+                        let target =
+                            to.add((step * U::PARTS + part) * stride + vector * S::LANES * LANE_BYTES);
+                        simd.store(target.cast(), dequantizer.apply::<U>(lanes).as_floats());
+                    }
+                }
+            }
+            band_params = params;
+        });
+    }
+    MicroPanels { start: to, cols: panel.cols, stride, panel_stride: 0 }
+}

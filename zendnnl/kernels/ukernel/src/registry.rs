@@ -1,0 +1,232 @@
+//! The descriptor of each kernel, and the list of them by priority.
+//!
+//! A new instruction set adds a set of descriptors to [`SETS`]. The planner takes the first kernel that the CPU can
+//! run and that accepts the operands, and reads everything else about it from its descriptor.
+
+use zendnnl_base::{Element, bf16, f16};
+use zendnnl_simd::{Bf16Dot, CpuIsa, Features, Portable, QuadDot, Simd, Target};
+
+use crate::dequant::{self, AsStored, Bf16ToF32, F16ToF32, Quants, Unpack, UnpackFn};
+use crate::dot::{Dot, DotBf16x2, DotI4x4, DotI8x4, DotI16x2, Fma};
+use crate::gemv::{self, GEMV_MR};
+use crate::in_place::InPlaceKernels;
+use crate::layout::rhs::{BF16, F16, F32, INT4, INT8};
+use crate::layout::{LhsFormat, RhsFormat, RhsLayout};
+use crate::pack::RhsPacker;
+use crate::tile::{TileFn, TileTable, Tiles};
+
+/// The activations that a kernel takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activations {
+    /// Any, converted or dequantised to f32.
+    Float,
+    /// bf16, as it is.
+    Bf16,
+    /// s8, with one `i32` sum over the whole of K.
+    Int8,
+    /// s8, where either operand has a scale for each group. Each group's `i32` sum is rescaled into an f32 one.
+    Int8Grouped,
+}
+
+/// One multiply-add instruction on one format of weights, in every size of tile.
+#[derive(Debug)]
+pub struct Kernel {
+    /// What logs call it.
+    pub name: &'static str,
+    /// What the CPU must have.
+    pub features: Features,
+    /// What it multiplies the weights by.
+    pub activations: Activations,
+    /// How A must be packed. It also gives KR.
+    pub lhs: LhsFormat,
+    /// How B must be packed. It also gives NR.
+    pub rhs: RhsLayout,
+    /// Packs B. f32 has none, as its panels are plain row-major matrices.
+    pub rhs_packer: Option<RhsPacker>,
+    /// What the instruction subtracts from each quant of B.
+    pub rhs_shift: i32,
+    /// The most values of K between two rescales, for [`Activations::Int8Grouped`].
+    pub max_rescale_k: usize,
+    /// The tiles for a B whose lanes are ready to multiply. They also give MR.
+    pub tiles: Tiles,
+    /// How to get such lanes, if packed B is narrower than they are.
+    pub unpacking: Option<Unpacking>,
+    /// For a transposed float B that is not packed, by M from 1.
+    pub gemv: Option<[TileFn; GEMV_MR]>,
+    /// For a small M and a B that is not packed.
+    pub in_place: InPlaceKernels,
+}
+
+/// The two ways to unpack a narrow B, which give the same bits.
+#[derive(Debug)]
+pub struct Unpacking {
+    /// Tiles that unpack B in registers. They take whole panels only.
+    pub tiles: Tiles,
+    /// Whether that is only shifts and masks, and so may be worth repeating for each tile of rows.
+    pub is_cheap: bool,
+    /// Unpacks a micro-panel into memory, for [`Kernel::tiles`].
+    pub to_memory: UnpackFn,
+}
+
+/// Kernels that need the same features.
+pub type KernelSet = &'static [Kernel];
+
+/// Every kernel of this build, best first. The last set runs anywhere and takes any operands.
+///
+/// Each tile is the largest whose accumulators fit the registers beside a row of B and a lane of A.
+#[cfg(target_arch = "x86_64")]
+static SETS: &[KernelSet] = {
+    use zendnnl_simd::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni, BUILDS_AVX2, BUILDS_AVX512};
+    type Zmm = Tiling<6, 6, 4>;
+    type Ymm = Tiling<6, 4, 2>;
+    // Without FMA, the products need registers too.
+    type Xmm = Tiling<4, 4, 2>;
+    &[
+        if_built(BUILDS_AVX512, &const { Zmm::bf16_dot::<Avx512Bf16>() }),
+        if_built(BUILDS_AVX512, &const { Zmm::int8_dot::<Avx512Vnni>() }),
+        if_built(BUILDS_AVX512, &const { Zmm::baseline::<Avx512>() }),
+        if_built(BUILDS_AVX2, &const { Ymm::int8_dot::<AvxVnni>() }),
+        if_built(BUILDS_AVX2, &const { Ymm::baseline::<Avx2>() }),
+        &Xmm::baseline::<Portable>(),
+    ]
+};
+
+#[cfg(target_arch = "aarch64")]
+static SETS: &[KernelSet] = &[
+    &Tiling::<6, 4, 4>::int8_dot::<zendnnl_simd::NeonDotprod>(),
+    &Tiling::<6, 4, 4>::baseline::<Portable>(),
+];
+
+#[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
+static SETS: &[KernelSet] = &[&Tiling::<4, 4, 2>::baseline::<Portable>()];
+
+/// No code is generated for a set that is left out.
+const fn if_built(is_built: bool, set: KernelSet) -> KernelSet {
+    if is_built { set } else { &[] }
+}
+
+/// The kernels that a CPU can run.
+#[derive(Clone, Copy)]
+pub struct Registry {
+    sets: &'static [KernelSet],
+    isa: CpuIsa,
+}
+
+impl Registry {
+    /// Those of this build.
+    #[inline]
+    pub fn new(isa: CpuIsa) -> Self {
+        Self::with_sets(SETS, isa)
+    }
+
+    /// Other kernels, such as those of a wider CPU on the lane model.
+    #[inline]
+    pub fn with_sets(sets: &'static [KernelSet], isa: CpuIsa) -> Self {
+        Self { sets, isa }
+    }
+
+    /// The best kernel for these operands. bf16 activations get a float kernel if no other takes them.
+    #[inline]
+    pub fn select(self, activations: Activations, format: RhsFormat) -> &'static Kernel {
+        let accepts = |kernel: &&Kernel| {
+            let converts = (activations, kernel.activations) == (Activations::Bf16, Activations::Float);
+            kernel.rhs.format == format && (kernel.activations == activations || converts)
+        };
+        let mut usable =
+            self.sets.iter().filter(|set| set.first().is_some_and(|kernel| self.isa.has(kernel.features)));
+        usable.find_map(|set| set.iter().find(accepts)).expect("the last set takes any checked operands")
+    }
+
+    /// The kernel that takes weights of this format as floats. Weights are packed in its layout.
+    #[inline]
+    pub fn float(self, format: RhsFormat) -> &'static Kernel {
+        self.select(Activations::Float, format)
+    }
+}
+
+/// Makes descriptors from the generic micro-kernels.
+///
+/// A full tile is `MR` rows of `NV` vectors, or `GROUPED_MR` rows for [`Activations::Int8Grouped`], which needs
+/// two sets of accumulators. Without `ALL_SIZES`, only two sizes of in-place kernel exist, so tests compile sooner.
+pub struct Tiling<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool = true>;
+
+impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool>
+    Tiling<MR, GROUPED_MR, NV, ALL_SIZES>
+{
+    /// Kernels for every pair of operands, from the instructions that all vectors have.
+    pub const fn baseline<S: Simd>() -> [Kernel; 9] {
+        [
+            Self::with_gemv::<S, f32>(Self::direct::<Fma<S>, F32, false>("f32")),
+            Self::with_gemv::<S, bf16>(Self::unpacking::<Fma<S>, Bf16ToF32, BF16, false>("f32_bf16")),
+            Self::with_gemv::<S, f16>(Self::unpacking::<Fma<S>, F16ToF32, F16, false>("f32_f16")),
+            Self::unpacking::<Fma<S>, Quants<8, 4>, INT8, false>("f32_int8"),
+            Self::unpacking::<Fma<S>, Quants<4, 4>, INT4, false>("f32_int4"),
+            Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, false>("int8"),
+            Self::unpacking::<DotI16x2<S>, Quants<4, 2>, INT4, false>("int8_int4"),
+            Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, true>("int8_groups"),
+            Self::unpacking::<DotI4x4<S>, Quants<4, 1>, INT4, true>("int8_int4_groups"),
+        ]
+    }
+
+    /// The integer kernels, with a dot product of four bytes.
+    pub const fn int8_dot<T: QuadDot>() -> [Kernel; 4] {
+        [
+            Self::direct::<DotI8x4<T>, INT8, false>("int8"),
+            Self::unpacking::<DotI8x4<T>, Quants<4, 1>, INT4, false>("int8_int4"),
+            Self::direct::<DotI8x4<T>, INT8, true>("int8_groups"),
+            Self::unpacking::<DotI8x4<T>, Quants<4, 1>, INT4, true>("int8_int4_groups"),
+        ]
+    }
+
+    /// bf16 by bf16, with a dot product of two.
+    pub const fn bf16_dot<T: Bf16Dot>() -> [Kernel; 1] {
+        [Self::direct::<DotBf16x2<T>, BF16, false>("bf16")]
+    }
+
+    /// A kernel that multiplies packed B as it is stored.
+    const fn direct<D: Dot, const FORMAT: usize, const GROUPED: bool>(name: &'static str) -> Kernel {
+        Kernel {
+            name,
+            features: D::Target::FEATURES,
+            activations: match D::LHS {
+                LhsFormat::F32 => Activations::Float,
+                LhsFormat::Bf16x2 => Activations::Bf16,
+                LhsFormat::I16x2 | LhsFormat::I8x4 if GROUPED => Activations::Int8Grouped,
+                LhsFormat::I16x2 | LhsFormat::I8x4 => Activations::Int8,
+            },
+            lhs: D::LHS,
+            rhs: RhsLayout { format: RhsFormat::ALL[FORMAT], lanes: D::Simd::LANES, nr: NV * D::Simd::LANES },
+            rhs_packer: RhsPacker::new::<D::Simd, FORMAT>(),
+            rhs_shift: D::RHS_SHIFT,
+            max_rescale_k: D::MAX_RESCALE_K,
+            tiles: Self::tiles::<D, AsStored, GROUPED>(),
+            unpacking: None,
+            gemv: None,
+            in_place: InPlaceKernels::new::<D, FORMAT, GROUPED>(ALL_SIZES),
+        }
+    }
+
+    /// A kernel that first unpacks B with `U`.
+    const fn unpacking<D: Dot, U: Unpack, const FORMAT: usize, const GROUPED: bool>(
+        name: &'static str,
+    ) -> Kernel {
+        let unpacking = Unpacking {
+            tiles: Self::tiles::<D, U, GROUPED>(),
+            is_cheap: !U::DEQUANTIZES,
+            to_memory: dequant::unpack_panel::<D::Simd, U>,
+        };
+        Kernel { unpacking: Some(unpacking), ..Self::direct::<D, FORMAT, GROUPED>(name) }
+    }
+
+    const fn tiles<D: Dot, U: Unpack, const GROUPED: bool>() -> Tiles {
+        if GROUPED {
+            TileTable::<D, U, GROUPED, GROUPED_MR, NV>::TILES
+        } else {
+            TileTable::<D, U, GROUPED, MR, NV>::TILES
+        }
+    }
+
+    const fn with_gemv<S: Simd, T: Element>(kernel: Kernel) -> Kernel {
+        Kernel { gemv: Some(gemv::table::<S, T>()), ..kernel }
+    }
+}
