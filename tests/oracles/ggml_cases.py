@@ -1,4 +1,4 @@
-"""Writes cases of Q8_0 and Q4_0 blocks that the gguf package makes and dequantises: `ggml_cases.py FOLDER`."""
+"""Writes cases of GGML blocks that the gguf package makes and dequantises: `ggml_cases.py FOLDER`."""
 
 import itertools
 import sys
@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 BLOCK = 32
 SHAPES = [(1, 32, 1), (1, 4096, 300), (3, 96, 17), (16, 1056, 65), (70, 576, 200)]
-KINDS = [GGMLQuantizationType.Q8_0, GGMLQuantizationType.Q4_0]
+KINDS = [GGMLQuantizationType.Q8_0, GGMLQuantizationType.Q4_0, GGMLQuantizationType.Q4_1]
 
 
 def product(a, b):

@@ -65,7 +65,7 @@ impl<'a> Caller<'a> {
     }
 
     pub fn data_type(&mut self) -> zendnnl_data_type {
-        let usual = self.pick(&[1, 1, 2, 3, 7, 11, 4, 8, 12, 256, 257, 5, 9]);
+        let usual = self.pick(&[1, 1, 2, 3, 7, 11, 4, 8, 12, 256, 257, 258, 5, 9]);
         self.near(usual) as i32
     }
 
@@ -206,6 +206,7 @@ fn extent(tensor: &zendnnl_tensor) -> Option<usize> {
         ZENDNNL_S64 => (1, 8),
         ZENDNNL_Q8_0 => (32, 34),
         ZENDNNL_Q4_0 => (32, 18),
+        ZENDNNL_Q4_1 => (32, 20),
         _ => (1, 4),
     };
     (count.max(elements) <= MAX_ELEMENTS).then(|| elements.div_ceil(per_block) as usize * block_bytes)

@@ -116,7 +116,7 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
     let cases = [
         (
             Matmul::new(a, ones(6, 4)),
-            "unsupported type of b under s8 activations: expected s8, u8, s4, u4, q8_0 or q4_0, found f32",
+            "unsupported type of b under s8 activations: expected s8, u8, s4, u4, q8_0, q4_0 or q4_1, found f32",
         ),
         (
             Matmul::new(Matrix::new(&[1i32; 12], 2, 6).unwrap(), b),

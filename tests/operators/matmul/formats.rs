@@ -218,8 +218,17 @@ fn ggml_blocks_are_read_as_they_lie_and_keep_their_scales_exactly() {
         [0x01, 0x3c].into_iter().chain((0..32).map(|i| if i == 3 { 0x80 } else { 0 })).collect();
     let q4: Vec<u8> =
         [0x01, 0x3c].into_iter().chain((0..16).map(|i| if i == 3 { 0xf0 } else { 0x88 })).collect();
+    // The offset is -2 times the scale.
+    let q4_1: Vec<u8> = [0x01, 0x3c, 0x01, 0xc0]
+        .into_iter()
+        .chain((0..16).map(|i| if i == 3 { 0xf0 } else { 0x22 }))
+        .collect();
     for (context, (m, n)) in contexts_and_shapes() {
-        for (data_type, block, sum) in [(Q8_0, &q8, 3.0 * -128.0), (Q4_0, &q4, 3.0 * -8.0 + 19.0 * 7.0)] {
+        for (data_type, block, sum) in [
+            (Q8_0, &q8, 3.0 * -128.0),
+            (Q4_0, &q4, 3.0 * -8.0 + 19.0 * 7.0),
+            (Q4_1, &q4_1, 3.0 * -2.0 + 19.0 * 13.0),
+        ] {
             let blocks = Guarded::new(&block.repeat(n));
             let b = Matrix::from_bytes(data_type, &blocks, zendnnl::Layout::new(n, 32)).unwrap().transposed();
             let packed = PackedWeights::new(context, b).unwrap();
@@ -310,7 +319,7 @@ fn with_packed_weights_a_row_gets_the_same_bits_in_any_company() {
 fn packed_weights_stay_narrow() {
     let (k, n) = (128, 192);
     for (data_type, groups) in
-        [(Bf16, 0), (F16, 0), (S8, 0), (S8, 1), (S8, 4), (S4, 1), (U4, 4), (Q8_0, 0), (Q4_0, 0)]
+        [(Bf16, 0), (F16, 0), (S8, 0), (S8, 1), (S8, 4), (S4, 1), (U4, 4), (Q8_0, 0), (Q4_0, 0), (Q4_1, 0)]
     {
         let weights = random_weights(data_type, (k, n), groups);
         let source = weights.0.bytes().len() + 2 * groups * n;

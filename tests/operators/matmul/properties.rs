@@ -150,6 +150,7 @@ fn each_documented_mode_matches_it() {
         Formats::new(Format::scaled(S8, Bf16, Group), Q8_0, Bf16),
         Formats::new(F32, Q8_0, F32),
         Formats::new(F32, Q4_0, F32),
+        Formats::new(F32, Q4_1, F32),
     ];
     for formats in modes {
         check_property(25, Case::any(shapes_up_to(40, 200, 300), Just(formats)), check_on_one_thread);

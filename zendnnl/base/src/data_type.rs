@@ -36,6 +36,9 @@ pub enum DataType {
     /// GGML's blocks of 32 elements in 18 bytes: an f16 scale, then 16 bytes whose low halves are the
     /// first 16 elements, each stored plus 8.
     Q4_0,
+    /// GGML's blocks of 32 elements in 20 bytes: an f16 scale, an f16 offset, then 16 bytes whose low halves are the
+    /// first 16 elements, each from 0 to 15.
+    Q4_1,
 }
 
 /// The floating-point formats.

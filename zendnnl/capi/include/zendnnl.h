@@ -159,6 +159,8 @@ typedef int32_t zendnnl_data_type;
 #define ZENDNNL_Q8_0 256
 /// GGML's blocks of 32 elements in 18 bytes.
 #define ZENDNNL_Q4_0 257
+/// GGML's blocks of 32 elements in 20 bytes.
+#define ZENDNNL_Q4_1 258
 
 /// A view of the caller's memory.
 ///

@@ -36,6 +36,8 @@ pub const ZENDNNL_U4: zendnnl_data_type = 12;
 pub const ZENDNNL_Q8_0: zendnnl_data_type = 256;
 /// GGML's blocks of 32 elements in 18 bytes.
 pub const ZENDNNL_Q4_0: zendnnl_data_type = 257;
+/// GGML's blocks of 32 elements in 20 bytes.
+pub const ZENDNNL_Q4_1: zendnnl_data_type = 258;
 
 /// How closely the exponential, the logarithm and what is built on them are computed.
 pub type zendnnl_accuracy = i32;
@@ -100,6 +102,7 @@ pub(crate) fn data_type(name: impl std::fmt::Display, code: zendnnl_data_type) -
         ZENDNNL_U4 => DataType::U4,
         ZENDNNL_Q8_0 => DataType::Q8_0,
         ZENDNNL_Q4_0 => DataType::Q4_0,
+        ZENDNNL_Q4_1 => DataType::Q4_1,
         _ => {
             let found = if code == ZENDNNL_NONE { "none".into() } else { format!("the value {code}") };
             let expected = data_type::list(data_type::ALL);

@@ -52,6 +52,30 @@ pub const Q4_0: Format = Format {
     }),
 };
 
+/// An f16 scale and an f16 offset, then 32 nibbles.
+pub const Q4_1: Format = Format {
+    data_type: DataType::Q4_1,
+    block_len: LEN,
+    block_bytes: 4 + LEN / 2,
+    range: Some((0, 15)),
+    blocks: Some(BlockFormat {
+        group_len: LEN,
+        param_type: DataType::F16,
+        has_offsets: true,
+        is_scale_then_quants: false,
+        f16_positions: &[0, 2],
+        unpack: |blocks, quants, params| {
+            unpack_each(blocks, quants, params, |block: &[u8; 4 + LEN / 2], quants| {
+                split_nibbles(&block[4..], quants);
+                GroupParams { scale: f16_at(block, 0).to_f32(), offset: f16_at(block, 2).to_f32() }
+            })
+        },
+        value: |block, index| {
+            f16_at(block, 0).to_f64() * nibble_at(&block[4..], index) + f16_at(block, 2).to_f64()
+        },
+    }),
+};
+
 /// Runs `unpack` on each block of a format that has one group in a block.
 #[inline(always)]
 fn unpack_each<const BYTES: usize>(

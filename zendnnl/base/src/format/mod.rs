@@ -34,6 +34,7 @@ pub const FORMATS: &[Format] = &[
     integer(U4, (2, 1), (0, 15)),
     ggml::Q8_0,
     ggml::Q4_0,
+    ggml::Q4_1,
 ];
 
 /// The most elements that a block may have.
