@@ -43,6 +43,8 @@ UNROLL = 4
 KERNEL = re.compile(r"<(\w+) as Target>::with_features::<(.*)>$")
 TILE = re.compile(r"tile<(\w+)<\w+>, .*, (\d+), (\d+), (\d+)>")
 GEMV = re.compile(r"gemv<\w+, \w+, (\d+), (\d+)>")
+# These tasks only choose among kernels, whose names start like this. The loops are in those.
+DISPATCHERS = {"Task<NormOp>": "<NormOp>::run_as<", "Task<EmbeddingOp>": "<Kernel<"}
 CALL = re.compile(r"(call|blr?) ")
 SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
 # Scalar code uses vector registers too: for copies, zeros and signs, and on x86 for all its floats.
@@ -100,11 +102,17 @@ def main() -> None:
     problems: list[str] = []
     kernels: Counter[str] = Counter()
     tiles: Counter[str] = Counter()
+    names: list[tuple[str, str]] = []
+    needed: list[tuple[str, str]] = []
     for function in functions(sys.stdin):
         if kernel := KERNEL.match(function.name):
             kernels[kernel[1]] += 1
             tiles[kernel[1]] += bool(TILE.search(function.name))
             name = kernel[2].removeprefix("(), ").removesuffix("::{closure#0}")
+            names.append((kernel[1], name))
+            if starts := [start for task, start in DISPATCHERS.items() if task in name]:
+                needed.append((kernel[1], starts[0]))
+                continue
             problems += [
                 f"{kernel[1]}: {name} {problem}" for problem in kernel_problems(function, ISAS[kernel[1]])
             ]
@@ -114,6 +122,9 @@ def main() -> None:
         print(f"{isa}: read {count} kernels, of which {tiles[isa]} are tiles")
     # If the names of the functions change, these rules must not pass for having read nothing.
     problems += [f"{isa}: found no tile" for isa in sys.argv[1:] if not tiles[isa]]
+    for isa, start in needed:
+        if not any(of == isa and name.startswith(start) for of, name in names):
+            problems.append(f"{isa}: found no kernel like {start}")
     sys.exit("\n".join(sorted(problems)) or (None if kernels else "found no kernel"))
 
 
