@@ -48,7 +48,7 @@ impl Pool {
         unsafe impl Sync for Cell {}
 
         let (cells, queue) = ([0, 0].map(|zero| Cell(UnsafeCell::new(zero))), AtomicUsize::new(0));
-        // SAFETY: as above.
+        // SAFETY: loom fails the model if two threads ever reach one cell at once.
         let update = |cell: &Cell, new: fn(usize) -> usize| {
             cell.0.with_mut(|value| unsafe { value.replace(new(*value)) })
         };

@@ -45,7 +45,7 @@ unsafe impl GlobalAlloc for Metered {
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: every block comes from `System`, with this layout.
         unsafe { System.dealloc(start, layout) }
     }
 }

@@ -16,7 +16,7 @@ pub struct Guarded<T> {
 
 // SAFETY: it owns its elements, as a `Vec` does.
 unsafe impl<T: Send> Send for Guarded<T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only shared access to the elements.
 unsafe impl<T: Sync> Sync for Guarded<T> {}
 
 impl<T: Copy + Default> Guarded<T> {
@@ -53,7 +53,7 @@ impl<T> Deref for Guarded<T> {
 
 impl<T> DerefMut for Guarded<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`.
+        // SAFETY: the memory is mapped and initialised, and `self` is borrowed exclusively.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }

@@ -138,7 +138,8 @@ fn phantom(data_type: DataType, rows: usize, cols: usize) -> Matrix<'static> {
     unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), data_type, rows, cols, cols)) }
 }
 
-/// Calls `test` with the plans for some shapes that run together, and their threads, for each of several formats and instruction sets.
+/// Calls `test` with the plans for some shapes that run together, and their threads,
+/// for each of several formats and instruction sets.
 fn with_plans(shapes: &[(usize, usize, usize)], threads: usize, test: impl Fn(&[&Plan], usize)) {
     let dynamic = Encoding::Dynamic;
     let formats = [

@@ -224,7 +224,8 @@ impl NormOp {
         [mut mean, mut square]: [f64; 2],
     ) -> Option<Statistics> {
         let mut centre = 0.0;
-        // Unless the mean is small beside the deviation, E[x²] - E[x]² would cancel. So the row is centred and summed again.
+        // Unless the mean is small beside the deviation, E[x²] - E[x]² would cancel.
+        // So the row is centred and summed again.
         if const { CENTRES } && 8.0 * mean * mean > square {
             centre = mean as f32;
             // SAFETY: the row has not been written yet.
