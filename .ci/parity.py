@@ -44,7 +44,9 @@ def package_problems(package: Package, tests_run: set[str]) -> Iterator[str]:
 
     for target in package["targets"]:
         source = Path(target["src_path"])
-        files = source.parent.rglob("*.rs") if source.name in ("lib.rs", "main.rs") else [source]
+        # Where a program shares its folder with a library, the other files are the library's.
+        owner = "lib.rs" if source.with_name("lib.rs").exists() else "main.rs"
+        files = source.parent.rglob("*.rs") if source.name == owner else [source]
         if any("#[test]" in file.read_text() for file in files):
             label = f"//{here}:{source.relative_to(Path(here).resolve())}"
             if label not in tests_run:
