@@ -10,7 +10,7 @@ mkdir -p "$work/one dnn" "$work/blis/lib/x86_64-linux-gnu"
 ln -s "$prebuilt/lib" "$work/one dnn/lib64"
 ln -s "$prebuilt"/lib/libblis.so* "$work/blis/lib/x86_64-linux-gnu"
 for folder in "one dnn" blis; do ln -s "$prebuilt/include" "$work/$folder"; done
-ZENDNNL_FBGEMM_INJECT_DIR=$(echo "$pytorch"/lib/*/site-packages/torch)
+ZENDNNL_FBGEMM_INJECT_DIR=$("$pytorch/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
 export ZENDNNL_FBGEMM_INJECT_DIR ZENDNNL_AMDBLIS_INJECT_DIR=$work/blis ZENDNNL_LIBXSMM_INJECT_DIR=$prebuilt_xsmm
 onednn=(--//third_party/onednn:mode=inject "--repo_env=ZENDNNL_ONEDNN_INJECT_DIR=$work/one dnn")
 injected=("${onednn[@]}" --config=amdblis-inject --config=libxsmm-inject)
