@@ -1,8 +1,8 @@
 //! The Rust of the README and the docs, with what each block takes for granted. `check.py` keeps them alike.
 
 use zendnnl::{
-    Context, DataType, Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Result,
-    Softmax, Source, TensorMut, f16,
+    Checkpoint, CheckpointFormat, Context, DataType, Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut,
+    Norm, PackedWeights, Result, Softmax, Source, TensorMut, f16,
 };
 
 #[test]
@@ -24,17 +24,33 @@ fn readme() -> Result<()> {
 
 #[test]
 fn formats() -> Result<()> {
-    let (context, n, k, mut sum) = (Context::new()?, 1, 32, [0.0f32]);
-    let bytes = &[&f16::from_f32(0.5).to_le_bytes()[..], &[0x99; 16]].concat();
-    let (input, output) = (Matrix::row(&[127.0f32; 32]), MatrixMut::new(&mut sum, 1, 1)?);
+    let (context, n, k, mut sum) = (Context::new()?, 1, 256, [0.0f32]);
+    // Each quant is 1, and so is the scale of each sub-block. No minimum counts.
+    let bytes = &[&f16::from_f32(0.5).to_le_bytes()[..], &[0; 2], &[1; 12], &[0x11; 128]].concat();
+    let (input, output) = (Matrix::row(&[127.0f32; 256]), MatrixMut::new(&mut sum, 1, 1)?);
 
     // A GGUF tensor of N rows, with the activations quantised as llama.cpp does it.
-    let blocks = Matrix::from_bytes(DataType::Q4_0, bytes, Layout::new(n, k))?;
+    let blocks = Matrix::from_bytes(DataType::Q4_K, bytes, Layout::new(n, k))?;
     let weights = PackedWeights::new(&context, blocks.transposed())?;
-    let source = Source::new(input).quantize_dynamically(DataType::S8, Granularity::Group(32));
+    let source = Source::new(input).quantize_dynamically(DataType::S8, Granularity::Group(256));
     Matmul::new(source, &weights).run(&context, output)?;
 
-    assert_eq!(sum, [32.0 * 127.0 * 0.5]);
+    assert_eq!(sum, [256.0 * 127.0 * 0.5]);
+    Ok(())
+}
+
+#[test]
+fn checkpoints() -> Result<()> {
+    // Eight inputs and outputs, where each quant is 7 and each zero point 5.
+    let (context, g_idx, mut sums) = (Context::new()?, &[0; 8], [0.0f32; 8]);
+    let (qweight, qzeros) = (Matrix::row(&[0x7777_7777; 8]), Matrix::row(&[0x4444_4444]));
+    let scales = Matrix::row(&[0.5f32; 8]);
+
+    let layer = Checkpoint::new(CheckpointFormat::Gptq, 4, qweight, scales);
+    let weights = layer.zero_points(qzeros).group_indices(g_idx).pack(&context)?;
+
+    Matmul::new(Matrix::row(&[1.0f32; 8]), &weights).run(&context, MatrixMut::new(&mut sums, 1, 8)?)?;
+    assert_eq!(sums, [8.0; 8]);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 use zendnnl::{
-    Attention, Compare, Config, Context, Conv, Elementwise, Eltwise, Embedding, Filter, Isa, Matrix,
-    MatrixMut, Norm, Pool, Result, Rotary, Softmax, Tensor, TensorMut, bf16,
+    Attention, Compare, Config, Context, Conv, DataType, Elementwise, Eltwise, Embedding, Filter,
+    Granularity, Isa, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Pool, Result, Rotary, Softmax,
+    Source, Tensor, TensorMut, Weights, bf16,
 };
 
 const SHAPE: [usize; 4] = [1, 2, 20, 20];
@@ -40,12 +41,31 @@ fn run_each(context: &Context) -> Result<Vec<f32>> {
     Ok(results)
 }
 
+/// Multiplies by blocks of zeros on each of their routes, and gives the value that fills each output.
+fn multiply_blocks(context: &Context) -> Result<Vec<f32>> {
+    let (zeros, ones, mut results) = (vec![0; 210 * 20], vec![1.0f32; 64 * 256], Vec::new());
+    let plain = Matrix::from_bytes(DataType::Q6_K, &zeros, Layout::new(20, 256))?.transposed();
+    let packed = PackedWeights::new(context, plain)?;
+    for (m, weights) in [1, 64].into_iter().flat_map(|m| [(m, Weights::from(plain)), (m, (&packed).into())]) {
+        let floats = Source::new(Matrix::new(&ones[..m * 256], m, 256)?);
+        for source in [floats, floats.quantize_dynamically(DataType::S8, Granularity::Token)] {
+            let mut output = vec![f32::NAN; m * 20];
+            Matmul::new(source, weights).run(context, MatrixMut::new(&mut output, m, 20)?)?;
+            results.extend(output);
+        }
+    }
+    results.dedup();
+    Ok(results)
+}
+
 #[test]
 fn every_operator_fits_a_stack_of_128_kib() {
     for &isa in Isa::ALL {
         let context = Context::with_config(Config::default().max_isa(isa)).unwrap();
-        let caller =
-            std::thread::Builder::new().stack_size(128 << 10).spawn(move || run_each(&context)).unwrap();
-        assert_eq!(caller.join().unwrap().unwrap(), [2.0, 0.5, 0.0, 1.0, 1.0, 1.0, 20.0, 1.0, 1.0, 100.0]);
+        let calls = move || (run_each(&context).unwrap(), multiply_blocks(&context).unwrap());
+        let (each, blocks) =
+            std::thread::Builder::new().stack_size(128 << 10).spawn(calls).unwrap().join().unwrap();
+        assert_eq!(each, [2.0, 0.5, 0.0, 1.0, 1.0, 1.0, 20.0, 1.0, 1.0, 100.0]);
+        assert_eq!(blocks, [0.0]);
     }
 }

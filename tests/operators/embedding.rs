@@ -1,8 +1,9 @@
 use zendnnl::DataType::*;
 use zendnnl::Reduction::{self, *};
-use zendnnl::{Embedding, EmbeddingTable, Indices, Matrix, MatrixMut, f16};
+use zendnnl::{Embedding, EmbeddingTable, Indices, Matrix, MatrixMut, Quantization, f16};
 use zendnnl_base::embedding::{self, Bags, Table};
 use zendnnl_reference as reference;
+use zendnnl_test_support::formats::block_types;
 use zendnnl_test_support::{Dice, Guarded, Storage, Stored};
 
 use crate::harness::{NAN, assert_repeats, check_small_and_large, contexts_and_widths};
@@ -181,12 +182,9 @@ impl Case {
     fn request(&self) -> embedding::Embedding<'_> {
         let values = self.floats.view();
         embedding::Embedding {
-            table: self
-                .rowwise
-                .as_ref()
-                .map_or(Table { values, factors: None }, |([numbers, scales], bytes)| {
-                    Table::rowwise(*numbers, bytes, values.cols(), *scales).unwrap()
-                }),
+            table: self.rowwise.as_ref().map_or(Table::from(values), |([numbers, scales], bytes)| {
+                Table::rowwise(*numbers, bytes, values.cols(), *scales).unwrap()
+            }),
             indices: Indices::from(&self.indices[..]).into(),
             bags: self.offsets.as_ref().map(|(offsets, reduction, _)| Bags {
                 offsets: Indices::from(&offsets[..]).into(),
@@ -274,4 +272,43 @@ fn a_bad_index_or_offset_is_named_by_its_position() {
         EmbeddingTable::rowwise(U4, &[0; 13], 3, F16).unwrap_err().to_string(),
         "invalid table: expected whole rows of 6 bytes, for 3 of u4 and two of f16, found 13 bytes"
     );
+}
+
+#[test]
+fn tables_of_every_weight_format_are_looked_up_and_reduced() {
+    let (rows, cols, indices, offsets) = (9, 512, [8, 0, 3, 3, 5, 1], [0, 0, 1, 5]);
+    let weights = [0.5, -1.0, 2.0, 0.25, 1.0, 3.0];
+    for data_type in [F8_E4M3, S8, U4].into_iter().chain(block_types()) {
+        let values = Stored::random(1, data_type, (1, rows, cols), Storage { transposed: false, gap: 1 });
+        let [scales, zero_points] =
+            [Bf16, U8].map(|each| Stored::random(2, each, (1, rows, 4), Storage::default()));
+        let quantization = match data_type {
+            F8_E4M3 => Quantization::new(scales.view()),
+            S8 | U4 => Quantization::new(scales.view()).zero_points(zero_points.view()),
+            _ => Quantization::default(),
+        };
+        let table = EmbeddingTable::quantized(values.view(), quantization);
+        for (reduction, [context, ..]) in [None, Some(Sum), Some(Mean), Some(Max)]
+            .into_iter()
+            .flat_map(|each| crate::own_isas().map(move |isa| (each, isa)))
+        {
+            let call = reduction.map_or(Embedding::lookup(table, &indices), |each| {
+                Embedding::bags(table, &indices, &offsets, each).weights(&weights)
+            });
+            let mut output =
+                Stored::poisoned(F32, (1, if reduction.is_some() { 4 } else { 6 }, cols), Storage::default());
+            call.padding_index(5).run(context, output.view_mut()).unwrap();
+            let request = embedding::Embedding {
+                table: Table { tables: quantization.into(), ..values.view().into() },
+                indices: Indices::from(&indices).into(),
+                bags: reduction.map(|reduction| Bags { offsets: Indices::from(&offsets).into(), reduction }),
+                includes_last_offset: false,
+                weights: reduction.map(|_| &weights[..]),
+                padding_index: Some(embedding::Padding::Row(5)),
+            };
+            if let Err(mismatch) = reference::embedding::verify(&request, &output.view()) {
+                panic!("{mismatch}, for the {reduction:?} of {data_type} on {}", context.isa());
+            }
+        }
+    }
 }

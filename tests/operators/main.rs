@@ -2,6 +2,7 @@
 
 mod attention;
 mod backends;
+mod checkpoint;
 mod compare;
 mod conv;
 mod elementwise;
@@ -12,6 +13,7 @@ mod harness;
 mod matmul;
 mod micro_kernel;
 mod norm;
+mod packing;
 mod pool;
 mod reorder;
 mod rotary;

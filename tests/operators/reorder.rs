@@ -111,7 +111,8 @@ fn random_conversions_match_the_reference() {
                 } else {
                     (&mut shape.2, &mut blocks.2)
                 };
-                (*length, *entries) = (length.next_multiple_of(32), 1 << (*entries % 4));
+                let block_len = zendnnl_base::format::Format::of(from.data_type).block_len;
+                (*length, *entries) = (length.next_multiple_of(block_len), 1 << (*entries % 4));
             }
             let shape_of = |spread| if spread == Spread::Tensor { (1, 1, 1) } else { blocks };
             let source = Stored::random(1, from.data_type, shape, storage);

@@ -29,9 +29,9 @@ X86 = {
     "DotBf16x2": "vdpbf16ps",
     "DotI16x2": "v?pmaddwd",
     "DotI8x4": r"(\{vex\} )?vpdpbusd",
-    "DotI4x4": "vpmaddubsw|pmullw",
+    "DotSmallQuants": "vpmaddubsw|pmullw",
 }
-ARM = {"Fma": "fmla", "DotI16x2": "sm(la|ul)l2?", "DotI8x4": "sdot", "DotI4x4": "mla"}
+ARM = {"Fma": "fmla", "DotI16x2": "sm(la|ul)l2?", "DotI8x4": "sdot", "DotSmallQuants": "mla"}
 ISAS = {
     "Sse2": Isa("%xmm", X86),
     **dict.fromkeys(["Avx2", "AvxVnni"], Isa("%ymm", X86)),

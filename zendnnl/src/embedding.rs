@@ -3,9 +3,9 @@
 use zendnnl_base::embedding::{self, Bags, Padding, Table};
 
 use crate::ops::Op;
-use crate::{Context, DataType, Execution, Indices, Matrix, MatrixMut, Reduction, Result};
+use crate::{Context, DataType, Execution, Indices, Matrix, MatrixMut, Quantization, Reduction, Result};
 
-/// The rows that an [`Embedding`] looks up. A [`Matrix`] of f32, bf16 or f16 becomes one by `into`.
+/// The rows that an [`Embedding`] looks up. A [`Matrix`] of floats or of GGML's blocks becomes one by `into`.
 #[derive(Clone, Copy, Debug)]
 pub struct EmbeddingTable<'a>(Table<'a>);
 
@@ -17,11 +17,16 @@ impl<'a> EmbeddingTable<'a> {
     pub fn rowwise(data_type: DataType, bytes: &'a [u8], cols: usize, scale_type: DataType) -> Result<Self> {
         Table::rowwise(data_type, bytes, cols, scale_type).map(Self)
     }
+
+    /// Rows of s8, u8, s4, u4 or FP8, with tables as in [`Reorder::dequantize`](crate::Reorder::dequantize).
+    pub fn quantized(values: Matrix<'a>, quantization: Quantization<'a>) -> Self {
+        Self(Table { tables: quantization.into(), ..values.into() })
+    }
 }
 
 impl<'a> From<Matrix<'a>> for EmbeddingTable<'a> {
     fn from(values: Matrix<'a>) -> Self {
-        Self(Table { values, factors: None })
+        Self(values.into())
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
+use zendnnl_base::quantization::Params;
 use zendnnl_gemm as gemm;
 pub use zendnnl_runtime::address_space_left;
 use zendnnl_util::Machine;
@@ -29,7 +30,16 @@ pub fn hinting(context: &Context, backend: Backend) -> Context {
 
 /// Weights that were packed by other means.
 pub fn packed_weights(packed: gemm::Packed) -> PackedWeights {
-    PackedWeights(Arc::new(packed))
+    PackedWeights::of(packed)
+}
+
+/// [`PackedWeights::unpack`] and its tables in one call, to a K×N matrix.
+pub fn unpack(
+    packed: &PackedWeights,
+    weights: Option<&mut MatrixMut<'_>>,
+    tables: Params<Option<&mut MatrixMut<'_>>>,
+) -> Result<()> {
+    packed.0.unpack(weights, false, tables)
 }
 
 /// The shape, the types and the groups of packed weights.

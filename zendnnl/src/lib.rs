@@ -15,7 +15,7 @@
 //!
 //! A [`Context`] holds the threads and the instruction set, which is chosen at run time. Weights that
 //! are used more than once are faster as [`PackedWeights`]. [`Source`] and [`Weights`] describe quantised
-//! operands, and [`Reorder`] and [`DynamicQuantize`] make them. [`group`] runs several matmuls at once, and
+//! operands, and [`Reorder`] and [`DynamicQuantize`] make them. A [`Checkpoint`] is a layer of GPTQ or AWQ. [`group`] runs several matmuls at once, and
 //! [`micro_kernel`] serves loops of your own.
 //!
 //! The other operators take a [`Tensor`]: [`Attention`], [`Rotary`], [`Softmax`], [`Norm`], [`BatchNorm`], [`Conv`],
@@ -29,6 +29,7 @@
 #![forbid(unsafe_code)]
 
 mod attention;
+mod checkpoint;
 mod compare;
 mod config;
 mod context;
@@ -44,6 +45,7 @@ mod matmul;
 pub mod micro_kernel;
 mod norm;
 mod ops;
+mod packer;
 mod pool;
 mod reorder;
 mod rotary;
@@ -52,6 +54,7 @@ mod source;
 mod weights;
 
 pub use attention::Attention;
+pub use checkpoint::Checkpoint;
 pub use compare::Compare;
 pub use config::Config;
 pub use context::Context;
@@ -62,6 +65,7 @@ pub use execution::Execution;
 pub use filter::{Filter, PackedFilter};
 pub use matmul::Matmul;
 pub use norm::{BatchNorm, Norm};
+pub use packer::Packer;
 pub use pool::Pool;
 pub use reorder::{DynamicQuantize, Reorder};
 pub use rotary::Rotary;
@@ -69,6 +73,7 @@ pub use softmax::Softmax;
 pub use source::Source;
 pub use weights::{PackedWeights, Weights};
 pub use zendnnl_base::attention::Causal;
+pub use zendnnl_base::checkpoint::CheckpointFormat;
 pub use zendnnl_base::compare::Comparison;
 pub use zendnnl_base::embedding::{Indices, Reduction};
 pub use zendnnl_base::{

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::PlainWeights;
+use zendnnl_base::quantization::Params;
 use zendnnl_gemm as gemm;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
-use crate::{Context, DataType, Matrix, Quantization, Result};
+use crate::{Context, DataType, Matrix, MatrixMut, Quantization, Result};
 
 /// The B of a [`Matmul`](crate::Matmul), with K rows and N columns. It is made, by `into`, from a
 /// [`Matrix`] or from a reference to [`PackedWeights`].
@@ -17,11 +18,20 @@ use crate::{Context, DataType, Matrix, Quantization, Result};
 pub struct Weights<'a>(pub(crate) gemm::Weights<'a>);
 
 impl<'a> Weights<'a> {
-    /// A matrix of s8, u8, s4 or u4, and its quantisation parameters: per tensor, channel or group.
+    /// A matrix of s8, u8, s4, u4 or FP8, and its quantisation parameters: per tensor, channel, group or square block.
     /// GGML's blocks hold their own scales, and need only `into`.
     #[inline]
     pub fn quantized(matrix: Matrix<'a>, quantization: Quantization<'a>) -> Self {
         Self(gemm::Weights::Plain(PlainWeights { matrix, tables: quantization.into() }))
+    }
+
+    pub(crate) fn plain(self) -> Result<PlainWeights<'a>> {
+        match self.0 {
+            gemm::Weights::Plain(plain) => Ok(plain),
+            gemm::Weights::Packed(_) => {
+                Err(invalid("weights", "plain weights", "weights that are packed already"))
+            }
+        }
     }
 }
 
@@ -54,14 +64,28 @@ impl PackedWeights {
     /// stored N×K, as PyTorch's are, pass the [transpose](Matrix::transposed).
     pub fn new<'a>(context: &Context, weights: impl Into<Weights<'a>>) -> Result<Self> {
         Op::require_packing()?;
-        match weights.into().0 {
-            gemm::Weights::Plain(plain) => {
-                Ok(Self(Arc::new(gemm::pack(&context.machine, &plain, Lifetime::Lasting)?)))
-            }
-            gemm::Weights::Packed(_) => {
-                Err(invalid("weights", "plain weights", "weights that are packed already"))
-            }
-        }
+        gemm::pack(&context.machine, &weights.into().plain()?, Lifetime::Lasting).map(Self::of)
+    }
+
+    pub(crate) fn of(packed: gemm::Packed) -> Self {
+        Self(Arc::new(packed))
+    }
+
+    /// Writes the very bits that were packed, as an **N×K** matrix of their type, which is how files store them.
+    pub fn unpack(&self, mut output: MatrixMut<'_>) -> Result<()> {
+        self.0.unpack(Some(&mut output), true, Params::NONE)
+    }
+
+    /// Writes any of their tables, in its own type. Each has N columns, and a row for each group, or one if it had none.
+    pub fn unpack_quantization<'a>(
+        &self,
+        mut scales: Option<MatrixMut<'a>>,
+        mut zero_points: Option<MatrixMut<'a>>,
+        mut offsets: Option<MatrixMut<'a>>,
+    ) -> Result<()> {
+        let tables =
+            Params { scales: scales.as_mut(), zero_points: zero_points.as_mut(), offsets: offsets.as_mut() };
+        self.0.unpack(None, true, tables)
     }
 
     /// K: the length of an input row.

@@ -65,7 +65,8 @@ impl<'a> Caller<'a> {
     }
 
     pub fn data_type(&mut self) -> zendnnl_data_type {
-        let usual = self.pick(&[1, 1, 2, 3, 7, 11, 4, 8, 12, 256, 257, 258, 5, 9]);
+        let usual =
+            self.pick(&[1, 1, 2, 3, 7, 11, 4, 8, 12, 128, 256, 257, 258, 259, 263, 265, 266, 268, 5, 9]);
         self.near(usual) as i32
     }
 
@@ -157,12 +158,14 @@ impl<'a> Caller<'a> {
         sides.map(|side| self.pick(&[1, side, side / 2, side / 32]))
     }
 
+    pub fn tables(&mut self, sides: [i64; 2]) -> zendnnl_quantization {
+        let shape = self.table(sides);
+        let (scales, zero_points) = (self.tensor(&shape), self.optional(&shape));
+        zendnnl_quantization { scales, zero_points, offsets: self.optional(&shape) }
+    }
+
     pub fn quantization(&mut self, sides: [i64; 2]) -> *const zendnnl_quantization {
-        self.perhaps(|caller| {
-            let shape = caller.table(sides);
-            let (scales, zero_points) = (caller.tensor(&shape), caller.optional(&shape));
-            zendnnl_quantization { scales, zero_points, offsets: caller.optional(&shape) }
-        })
+        self.perhaps(|caller| caller.tables(sides))
     }
 
     /// Makes a call. It must succeed, or else say why and change nothing.
@@ -201,12 +204,21 @@ fn extent(tensor: &zendnnl_tensor) -> Option<usize> {
         if strides.iter().all(|&stride| stride == 0) { count } else { steps.fold(1, u128::saturating_add) };
     let (per_block, block_bytes) = match tensor.data_type {
         ZENDNNL_S4 | ZENDNNL_U4 => (2, 1),
-        ZENDNNL_S8 | ZENDNNL_U8 => (1, 1),
+        ZENDNNL_S8 | ZENDNNL_U8 | ZENDNNL_F8_E4M3 => (1, 1),
         ZENDNNL_F16 | ZENDNNL_BF16 => (1, 2),
         ZENDNNL_S64 => (1, 8),
         ZENDNNL_Q8_0 => (32, 34),
-        ZENDNNL_Q4_0 => (32, 18),
+        ZENDNNL_Q4_0 | ZENDNNL_IQ4_NL => (32, 18),
         ZENDNNL_Q4_1 => (32, 20),
+        ZENDNNL_Q5_0 => (32, 22),
+        ZENDNNL_Q5_1 => (32, 24),
+        ZENDNNL_MXFP4 => (32, 17),
+        ZENDNNL_Q2_K => (256, 84),
+        ZENDNNL_Q3_K => (256, 110),
+        ZENDNNL_Q4_K => (256, 144),
+        ZENDNNL_Q5_K => (256, 176),
+        ZENDNNL_Q6_K => (256, 210),
+        ZENDNNL_IQ4_XS => (256, 136),
         _ => (1, 4),
     };
     (count.max(elements) <= MAX_ELEMENTS).then(|| elements.div_ceil(per_block) as usize * block_bytes)

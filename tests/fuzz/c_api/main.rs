@@ -10,12 +10,14 @@ use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use zendnnl_capi::attention::*;
+use zendnnl_capi::checkpoint::*;
 use zendnnl_capi::context::*;
 use zendnnl_capi::embedding::*;
 use zendnnl_capi::group::*;
 use zendnnl_capi::image::*;
 use zendnnl_capi::matmul::*;
 use zendnnl_capi::micro_kernel::*;
+use zendnnl_capi::packer::*;
 use zendnnl_capi::reorder::*;
 use zendnnl_capi::rows::*;
 use zendnnl_capi::tensor::*;
@@ -50,8 +52,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut caller = Caller::new(bytes);
     let context = std::ptr::with_exposed_provenance(caller.pick(&*CONTEXTS));
     let call = desc!(zendnnl_call { context, threads: caller.member(3), backend: caller.member(3) });
-    let case =
-        caller.pick::<Case>(&[matmul, packing, group, ukernel, reorder, rows, attention, image, embedding]);
+    let case = caller.pick::<Case>(&[
+        matmul, packing, group, ukernel, reorder, rows, attention, image, embedding, pieces, checkpoint,
+    ]);
     // SAFETY: the caller's memory is as it says.
     unsafe { case(&mut caller, &call) };
 });
@@ -95,6 +98,8 @@ unsafe fn packing(c: &mut Caller<'_>, call: &zendnnl_call) {
     }) {
         let packed = zendnnl_matmul_desc { packed_b: weights, b: blank(), b_quantization: null(), ..desc };
         c.check(|| zendnnl_matmul(call, &packed));
+        let (b, tables) = (c.tensor(&shape[1..]), c.quantization([shape[1], shape[2]]));
+        c.check(|| zendnnl_weights_unpack(call, weights, &b, tables));
         zendnnl_weights_destroy(weights);
     }
     if c.check(|| zendnnl_prepack_size(call, &desc.b, &mut bytes)) && bytes < 1 << 20 {
@@ -106,6 +111,64 @@ unsafe fn packing(c: &mut Caller<'_>, call: &zendnnl_call) {
             c.check(|| zendnnl_unpack(call, data, bytes, &desc.b));
         }
     }
+}
+
+unsafe fn pieces(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (k, rest, group_size) = (c.size(), c.size(), c.pick(&GROUP_SIZES));
+    let (first, tables, n) = (c.tensor(&[k, 64]), c.quantization([k, 64]), rest.wrapping_add(64));
+    let (mut packer, mut weights, mut bytes) = (null_mut(), null_mut(), 0);
+    if !c.check(|| zendnnl_packer_size(call, &first, tables, group_size, n, &mut bytes)) || bytes >= 1 << 20 {
+        return;
+    }
+    let bytes = c.near(bytes as i64).clamp(0, 1 << 20) as usize;
+    let memory = if c.flag() { c.buffer(bytes).cast() } else { null_mut() };
+    if c.check(|| zendnnl_packer_create(call, &first, tables, group_size, n, memory, bytes, &mut packer)) {
+        let (second, tables) = (c.tensor_of(first.data_type, &[k, rest]), c.quantization([k, rest]));
+        c.check(|| zendnnl_packer_push(packer, &second, tables, group_size));
+        if c.check(|| zendnnl_packer_finish(packer, &mut weights)) {
+            multiply_and_destroy(c, call, weights, [k, n]);
+        }
+    }
+}
+
+unsafe fn checkpoint(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (format, bits, groups) = (c.member(4), c.pick(&[4, 8, 3]), c.pick(&[1, 2, 3, 0]));
+    let ([k, n], per_word) = ([(); 2].map(|()| c.size().wrapping_mul(8)), i64::from(32 / bits));
+    let [weights, scales, zero_points] = match format {
+        ZENDNNL_CHECKPOINT_COMPRESSED_TENSORS => [[n, k / per_word], [n, groups], [n / per_word, groups]],
+        ZENDNNL_CHECKPOINT_AWQ => [[k, n / per_word], [groups, n], [groups, n / per_word]],
+        _ => [[k / per_word, n], [groups, n], [groups, n / per_word]],
+    };
+    let indices: Vec<_> = (0..k.clamp(0, 64)).map(|_| c.member(2)).collect();
+    let mut group_indices = zendnnl_tensor { data_type: ZENDNNL_S32, rank: 1, ..blank() };
+    (group_indices.shape[0], group_indices.data) = (indices.len() as i64, c.keep(indices).cast());
+    let desc = desc!(zendnnl_checkpoint_desc {
+        format,
+        bits,
+        group_size: c.pick(&GROUP_SIZES),
+        weights: c.tensor_of(ZENDNNL_S32, &weights),
+        scales: c.tensor(&scales),
+        zero_points: if c.flag() { c.tensor_of(ZENDNNL_S32, &zero_points) } else { c.optional(&scales) },
+        group_indices: if c.flag() { group_indices } else { blank() },
+    });
+    let (output, mut weights) = (c.tensor(&[n, k]), null_mut());
+    c.check(|| zendnnl_checkpoint_dequantize(call, &desc, &output));
+    if c.check(|| zendnnl_checkpoint_pack(call, &desc, &mut weights)) {
+        multiply_and_destroy(c, call, weights, [k, n]);
+    }
+}
+
+unsafe fn multiply_and_destroy(
+    c: &mut Caller<'_>,
+    call: &zendnnl_call,
+    weights: *mut zendnnl_weights,
+    [k, n]: [i64; 2],
+) {
+    let shape = [c.size(), k, n];
+    let desc =
+        zendnnl_matmul_desc { packed_b: weights, b: blank(), b_quantization: null(), ..product(c, shape, n) };
+    c.check(|| zendnnl_matmul(call, &desc));
+    zendnnl_weights_destroy(weights);
 }
 
 unsafe fn group(c: &mut Caller<'_>, call: &zendnnl_call) {
@@ -368,5 +431,7 @@ fn table_lookup(c: &mut Caller<'_>) -> zendnnl_embedding_desc {
         weights: c.optional(&[count]),
         padding_index: c.perhaps(Caller::size),
         output: c.tensor(&[if reduction == 0 { count } else { bags }, cols]),
+        quantization: if c.flag() { c.tables([rows, cols]) } else { blank() },
+        group_size: c.pick(&GROUP_SIZES),
     })
 }

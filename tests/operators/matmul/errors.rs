@@ -116,7 +116,8 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
     let cases = [
         (
             Matmul::new(a, ones(6, 4)),
-            "unsupported type of b under s8 activations: expected s8, u8, s4, u4, q8_0, q4_0 or q4_1, found f32",
+            "unsupported type of b under s8 activations: expected s8, u8, s4, u4, q8_0, q4_0, q4_1, q5_0, q5_1, q2_k, \
+             q3_k, q4_k, q5_k, q6_k, iq4_nl, iq4_xs or mxfp4, found f32",
         ),
         (
             Matmul::new(Matrix::new(&[1i32; 12], 2, 6).unwrap(), b),
@@ -136,7 +137,7 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
         ),
         (
             Matmul::new(a.quantized(scales(2, 2)), with_scales(3, 4)),
-            "invalid a's group size: expected that of b, 2, or no groups, found 3",
+            "invalid a's group size: expected that of b, 2, a multiple of it, or no groups, found 3",
         ),
         (
             Matmul::new(a, Weights::quantized(b, scales(2, 4).zero_points(bytes(3, 4)))),
@@ -148,7 +149,7 @@ fn a_wrong_type_or_table_is_told_what_would_be_accepted() {
         ),
         (
             Matmul::new(floats, Weights::quantized(ones(6, 4), scales(1, 1))),
-            "unsupported type of b with scales or zero points: expected s8, u8, s4 or u4, found f32",
+            "unsupported type of b with scales: expected s8, u8, s4, u4 or f8_e4m3, found f32",
         ),
         (
             Matmul::new(floats.quantized(scales(1, 1)), b),

@@ -1,4 +1,5 @@
 mod batches;
+mod blocks;
 mod contract;
 mod dynamic;
 mod errors;

@@ -7,7 +7,7 @@ use zendnnl::DataType::*;
 use zendnnl::{Context, Granularity, Matmul, PackedWeights, Source, Weights};
 use zendnnl_base::matmul::Encoding;
 use zendnnl_test_support::check_property;
-use zendnnl_test_support::formats::Spread::{Group, Line, Tensor};
+use zendnnl_test_support::formats::Spread::{Block, Group, Line, Tensor};
 use zendnnl_test_support::formats::{Format, Formats};
 use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 
@@ -24,13 +24,13 @@ fn check(case: &Case, contexts: &[Context]) -> usize {
 
 /// How a product is given its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
+pub enum Form {
     Packed,
     Plain,
     BatchInvariant,
 }
 
-fn check_forms<'a>(case: &Case, variants: impl IntoIterator<Item = (&'a Context, Form)>) -> usize {
+pub fn check_forms<'a>(case: &Case, variants: impl IntoIterator<Item = (&'a Context, Form)>) -> usize {
     let threads = Cell::new(0);
     case.check(variants, |&(context, form), operands, output| {
         let (a, epilogue) = (Source::new(operands.a.matrix), operands.epilogue);
@@ -150,7 +150,17 @@ fn each_documented_mode_matches_it() {
         Formats::new(Format::scaled(S8, Bf16, Group), Q8_0, Bf16),
         Formats::new(F32, Q8_0, F32),
         Formats::new(F32, Q4_0, F32),
-        Formats::new(F32, Q4_1, F32),
+        Formats { a_groups: 8, ..dynamic(F32, S8, Granularity::Group(256), Q4_K.into(), F32) },
+        dynamic(F32, U8, Granularity::Group(32), Format::scaled(U4, F16, Group).zero_points(U8, Group), F32),
+        dynamic(
+            F32,
+            S8,
+            Granularity::Group(32),
+            Format { offsets: Some((Bf16, Group)), ..Format::scaled(U4, Bf16, Group) },
+            F32,
+        ),
+        Formats::new(Bf16, Format::scaled(F8_E4M3, F32, Line), Bf16),
+        Formats::new(Bf16, Format::scaled(F8_E4M3, F32, Block), Bf16),
     ];
     for formats in modes {
         check_property(25, Case::any(shapes_up_to(40, 200, 300), Just(formats)), check_on_one_thread);

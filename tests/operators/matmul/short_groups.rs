@@ -37,7 +37,7 @@ fn a_table_that_does_not_fit_the_stated_size_is_refused() {
         zendnnl::PackedWeights::new(context, b).unwrap_err().to_string()
     };
     let expected =
-        "invalid b's scales: expected 1x1, 1x2, or Gx2 where G is 8, for groups of 128, found 15x2";
+        "invalid b's scales: expected 1x1, 1x2, Gx2 or Gx1 where G is 8, for groups of 128, found 15x2";
     assert_eq!(refusal(GROUP), expected);
     assert_eq!(refusal(0), "invalid b's group size: expected 1 or more, found 0");
 }

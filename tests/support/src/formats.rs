@@ -25,6 +25,8 @@ pub enum Spread {
     Line,
     /// A group within that.
     Group,
+    /// A square of B, with the side of a group.
+    Block,
 }
 
 /// The type and the spread of a table, if there is one.
@@ -92,7 +94,10 @@ impl Format {
     }
 
     fn has_groups(&self) -> bool {
-        [self.scales, self.zero_points, self.offsets].iter().flatten().any(|table| table.1 == Spread::Group)
+        [self.scales, self.zero_points, self.offsets]
+            .iter()
+            .flatten()
+            .any(|table| matches!(table.1, Spread::Group | Spread::Block))
     }
 
     /// Any of `types`, with any tables of these spreads.
@@ -134,6 +139,8 @@ pub struct Formats {
     pub output: Format,
     /// The values of K in a group.
     pub group: usize,
+    /// How many of those a group of A takes.
+    pub a_groups: usize,
 }
 
 impl Formats {
@@ -146,6 +153,7 @@ impl Formats {
             bias: F32,
             output: output.into(),
             group: 32,
+            a_groups: 1,
         }
     }
 
@@ -163,18 +171,32 @@ impl Formats {
         let floats = || (plain(FLOATS), Just(Encoding::AsStored));
         let blocks = || select(block_types()).prop_map(Format::from);
         let quantized = || prop_oneof![4 => Format::any(&[S8, S8, U8, S4, U4], SPREADS, 0.1), 1 => blocks()];
-        let inputs = prop_oneof![2 => (floats(), plain(FLOATS)), 1 => (floats(), quantized()), 4 => (integers, quantized())];
+        let scaled =
+            (select(&[F8_E4M3, F8_E4M3, S8][..]), select(FLOATS), select(&[Spread::Line, Spread::Block][..]))
+                .prop_map(|(data_type, scale_type, spread)| Format::scaled(data_type, scale_type, spread));
+        let weight_only = prop_oneof![3 => quantized(), 1 => scaled];
+        let inputs = prop_oneof![2 => (floats(), plain(FLOATS)), 2 => (floats(), weight_only), 5 => (integers, quantized())];
         let output = prop_oneof![plain(&[F32]), plain(ELEMENTS), Format::any(ELEMENTS, &SPREADS[..2], 0.0)];
         let group = select(&[1, 2, 4, 6, 8, 20, 32, 32, 64, 128, 260][..]);
-        (inputs, select(ELEMENTS), output, group).prop_map(|(((a, encoding), b), bias, output, group)| {
-            let group = format::Format::of(b.data_type).blocks.map_or(group, |blocks| blocks.group_len);
-            let mut formats = Self { a, encoding, b, bias, output, group };
-            // Groups without scales are refused for an output that promises exact sums.
-            if formats.has_groups() && a.scales.or(b.scales).is_none() && output.data_type == S32 {
-                formats.output = F32.into();
-            }
-            formats
-        })
+        (inputs, select(ELEMENTS), output, group, select(&[1, 1, 1, 2, 3, 8][..])).prop_map(
+            |(((a, encoding), b), bias, output, group, a_groups)| {
+                let group = format::Format::of(b.data_type).blocks.map_or(group, |blocks| blocks.group_len);
+                let mut formats = Self {
+                    a,
+                    encoding,
+                    b,
+                    bias,
+                    output,
+                    group,
+                    a_groups: if group > 32 { 1 } else { a_groups },
+                };
+                // Groups without scales are refused for an output that promises exact sums.
+                if formats.has_groups() && a.scales.or(b.scales).is_none() && output.data_type == S32 {
+                    formats.output = F32.into();
+                }
+                formats
+            },
+        )
     }
 
     /// Whether K must be a multiple of the group.

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use proptest::prelude::*;
 use zendnnl_base::DataType::F32;
+use zendnnl_base::format::Format;
 use zendnnl_base::matmul::{Encoding, Epilogue, PlainWeights, Source};
 use zendnnl_base::quantization::Tables;
 use zendnnl_base::{Binary, Eltwise, Granularity, MatrixMut, PostOp};
@@ -153,14 +154,17 @@ impl Case {
         let (&Self { formats, seed, shape: (m, k, n), batches: (a_batch, b_batch), .. }, batch) =
             (self, self.batch());
         let [a_storage, mut b_storage, table_storage] = self.storage;
-        let is_ggml = formats.b.has_blocks();
-        b_storage.transposed |= is_ggml;
-        let group_size = (self.states_group_size && !is_ggml).then_some(formats.group);
-        let k =
-            if formats.has_groups() && group_size.is_none() { k.next_multiple_of(formats.group) } else { k };
+        b_storage.transposed |= formats.b.has_blocks();
+        let has_squares = formats.b.scales.is_some_and(|(_, spread)| spread == Spread::Block);
+        let (states_size, a_group) =
+            (self.states_group_size || has_squares, formats.group * formats.a_groups);
+        let block_len =
+            Format::of(formats.b.data_type).blocks.map_or(1, |_| Format::of(formats.b.data_type).block_len);
+        let unit = if formats.has_groups() && !states_size { a_group } else { 1 };
+        let k = (k..).find(|k| k % unit == 0 && k % block_len == 0).unwrap();
         let encoding = match formats.encoding {
             Encoding::Dynamic(to, Granularity::Group(_)) => {
-                Encoding::Dynamic(to, Granularity::Group(formats.group))
+                Encoding::Dynamic(to, Granularity::Group(a_group))
             }
             other => other,
         };
@@ -170,25 +174,26 @@ impl Case {
         let bias = Stored::random(seed + 2, formats.bias, (1, 1, n), table_storage);
         let items = |batch| if self.batches_tables { batch } else { 1 };
         // The lines that have entries of their own, and the entries in each.
-        let entries = |spread, lines| match spread {
+        let entries = |spread, lines: usize, group| match spread {
             Spread::Tensor => (1, 1),
             Spread::Line => (lines, 1),
-            Spread::Group => (lines, k.div_ceil(formats.group)),
+            Spread::Group => (lines, k.div_ceil(group)),
+            Spread::Block => (lines.div_ceil(group), k.div_ceil(group)),
         };
         let by_rows = |batch, (lines, groups)| (items(batch), lines, groups);
         let by_cols = |batch, (lines, groups)| (items(batch), groups, lines);
         let mut a = Source { matrix: a.view(), encoding, tables: Default::default() };
-        let a_tables = formats
-            .a
-            .tables(seed + 4, a.compute_type(), table_storage, |spread| by_rows(a_batch, entries(spread, m)));
+        let a_tables = formats.a.tables(seed + 4, a.compute_type(), table_storage, |spread| {
+            by_rows(a_batch, entries(spread, m, a_group))
+        });
         let b_tables = formats.b.tables(seed + 8, formats.b.data_type, table_storage, |spread| {
-            by_cols(b_batch, entries(spread, n))
+            by_cols(b_batch, entries(spread, n, formats.group))
         });
         let output_tables =
             formats.output.tables(seed + 12, formats.output.data_type, table_storage, |spread| {
-                by_cols(batch, entries(spread, n))
+                by_cols(batch, entries(spread, n, formats.group))
             });
-        a.tables = Tables { group_size, ..a_tables.view() };
+        a.tables = Tables { group_size: states_size.then_some(a_group), ..a_tables.view() };
 
         let operand = |(step, seed): (&Step, u64)| match *step {
             Step::Binary { one_row, one_col, storage, .. } => {
@@ -216,7 +221,10 @@ impl Case {
         };
         let operands = Operands {
             a,
-            b: PlainWeights { matrix: b.view(), tables: Tables { group_size, ..b_tables.view() } },
+            b: PlainWeights {
+                matrix: b.view(),
+                tables: Tables { group_size: states_size.then_some(formats.group), ..b_tables.view() },
+            },
             epilogue,
         };
 

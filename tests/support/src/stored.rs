@@ -74,14 +74,20 @@ impl Stored {
             for first in stored.indices().filter(|index| index % block_len == 0) {
                 let block = &mut stored.memory[data_type.bytes_for(first)..][..block_bytes];
                 rng.fill(block);
-                for &position in blocks.f16_positions {
-                    block[position..][..2]
-                        .copy_from_slice(&f16::from_f32((rng.f32() - 0.5) / 32.0).to_le_bytes());
-                }
+                // A block of 256 multiplies its factors by integers of up to 7 bits.
+                let [scale, offset] =
+                    [(); 2].map(|()| (rng.f32() - 0.5) / if block_len > 32 { 1024.0 } else { 32.0 });
+                blocks.set_factors(block, scale, offset);
             }
             return stored;
         }
         match integer_range(data_type) {
+            None if data_type == F8_E4M3 => {
+                // Every number up to 1.875, with the subnormals.
+                let mut stored = Self::poisoned(data_type, shape, storage);
+                stored.indices().for_each(|index| stored.memory[index] = rng.u8(..) & 0xbf);
+                stored
+            }
             None => Self::of(data_type, &random_values(seed, count), shape, storage),
             Some((least, greatest)) => {
                 let values: Vec<_> =

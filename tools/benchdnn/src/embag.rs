@@ -127,7 +127,7 @@ impl suite::OneRow for Case {
             .collect();
         let weights = self.has_weights.then(|| (0..self.indices).map(|_| rng.f32()).collect::<Vec<_>>());
         let (table, for_reference) = match self.scale_type() {
-            None => (stored.view().into(), Table { values: stored.view(), factors: None }),
+            None => (stored.view().into(), Table::from(stored.view())),
             Some(scales) => (
                 EmbeddingTable::rowwise(table_type, stored.bytes(), cols, scales)?,
                 Table::rowwise(table_type, stored.bytes(), cols, scales)?,

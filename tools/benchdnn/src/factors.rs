@@ -139,7 +139,7 @@ impl Activations {
         let as_stored =
             Self { encoding: Encoding::AsStored, tables: Tables::default(), compute_type: stored };
         let is_quantized = !stored.is_float() || matches!(weights, S8 | U8) || dynamic.is_some();
-        if weights.is_float() || !is_quantized {
+        if !Format::of(weights).is_quantized() || !is_quantized {
             return Ok(as_stored);
         }
         let counts = scales.counts(m, k)?;

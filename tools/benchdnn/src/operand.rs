@@ -37,17 +37,21 @@ impl Operand {
         }
         let mut operand = Self::poisoned(data_type, shape)?;
         rng.fill(operand.bytes_mut());
-        if let Format { block_bytes, blocks: Some(blocks), range: Some((least, greatest)), .. } =
-            *Format::of(data_type)
+        if data_type == F8_E4M3 {
+            // This keeps them below 2, and so has no NaN.
+            operand.bytes_mut().iter_mut().for_each(|byte| *byte &= 0xbf);
+        }
+        if let Format {
+            block_len, block_bytes, blocks: Some(blocks), range: Some((least, greatest)), ..
+        } = *Format::of(data_type)
         {
             for block in operand.bytes_mut().chunks_exact_mut(block_bytes) {
+                // A block of 256 multiplies its factors by integers of about 32, and subtracts its offsets.
+                let (step, sign) =
+                    (random_step(rng, data_type, scale), if block_len > 32 { 1.0 } else { -1.0 });
+                let step = if block_len > 32 { step / 32.0 } else { step };
                 // An offset centres the values on zero.
-                let step = random_step(rng, data_type, scale);
-                for (&position, value) in
-                    blocks.f16_positions.iter().zip([step, step * (least + greatest) as f32 / -2.0])
-                {
-                    block[position..][..2].copy_from_slice(&f16::from_f32(value).to_le_bytes());
-                }
+                blocks.set_factors(block, step, sign * step * (least + greatest) as f32 / 2.0);
             }
         }
         Ok(operand)

@@ -156,7 +156,8 @@ fn every_kind_of_type_runs_and_is_listed_as_its_flags() {
             ":int8_int4_groups:",
         ),
         ("--wdt=q8_0 --dynamic_quant=1 --src_scale_granularity=group --src_group_size=32", ":int8_groups:"),
-        ("--wdt=q4_0 --bs=3", ":f32_int4:"),
+        ("--wdt=f8_e4m3 --scale_granularity=group --group_size=32", ":f32_fp8:"),
+        ("--wdt=q4_0 --bs=3", ":unpacking"),
     ] {
         let (folder, flags) = (Folder::new(), format!("--m=5 --k=64 --n=33 --iters=2 {flags}"));
         let run = folder.run(&flags);
@@ -438,6 +439,17 @@ fn help_and_the_built_in_list_need_no_arguments() {
     assert!(folder.run("--list").out.lines().count() >= 8);
     assert!(folder.run("--lines=1 --iters=1").succeeded);
     assert_eq!(folder.column("Model_Name"), ["MiniLM-L6 up"]);
+}
+
+#[test]
+fn a_precision_sets_the_types_and_the_quantisation_of_a_model_line() {
+    let lines = ["bf16", "INT8", "Q4_K", "s4"].map(|precision| format!("a, 3, 512, 20, , , {precision}\n"));
+    let folder = Folder::new().with_file(lines.concat());
+    let run = folder.run("--input_model_file=in.txt --iters=1");
+    assert!(run.err.contains("field 7 (precision): expected f32, bf16, f16, int8 or a GGML format"));
+    assert_eq!(folder.column("Data type"), ["bf16:bf16:bf16", "f32:s8:f32", "f32:q4_k:f32"]);
+    assert_eq!(folder.column("Src Scale Granularity")[1..], ["per-token", "per-group"]);
+    assert_eq!(folder.column("Src Group Size")[2], "256");
 }
 
 /// For each operator that is one call: lines that run, and then a bad one with its message.

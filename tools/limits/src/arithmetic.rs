@@ -25,7 +25,7 @@ pub enum Arithmetic {
     Bf16,
     /// A four-byte dot product, or else an i16x2 dot product and an add.
     Int8,
-    /// A four-byte dot product, or else a two-byte dot product and a 16-bit add.
+    /// For up to 6 bits: a four-byte dot product, or else a two-byte dot product and a 16-bit add.
     Int4,
 }
 
@@ -33,10 +33,9 @@ impl Arithmetic {
     /// The kind that a matmul of these types uses.
     pub fn of(activations: DataType, weights: DataType) -> Self {
         match (activations, weights) {
-            (Bf16, Bf16) => Self::Bf16,
+            (Bf16, _) if !matches!(weights, F32 | F16) => Self::Bf16,
             (F32 | Bf16 | F16, _) => Self::F32,
-            _ if Format::of(weights).blocks.is_some_and(|blocks| blocks.has_offsets) => Self::F32,
-            _ if Format::of(weights).is_4_bit() => Self::Int4,
+            _ if Format::of(weights).max_quant() < 64 => Self::Int4,
             _ => Self::Int8,
         }
     }

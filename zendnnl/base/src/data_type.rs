@@ -14,6 +14,7 @@ use crate::format::{FORMATS, Format};
 #[non_exhaustive]
 // With a smaller tag, a view would have padding and be copied in odd pieces, which defeats store forwarding.
 #[repr(usize)]
+#[expect(non_camel_case_types, reason = "these are the names in model files")]
 pub enum DataType {
     /// IEEE 754 binary32.
     F32,
@@ -31,6 +32,8 @@ pub enum DataType {
     S4,
     /// 0 to 15, two to a byte. The element with the even index is in the low half.
     U4,
+    /// The OCP's 8-bit float, as PyTorch's `float8_e4m3fn`: it reaches 448, and has NaN but no infinity.
+    F8_E4M3,
     /// GGML's blocks of 32 elements in 34 bytes: an f16 scale, then 32 of `i8`.
     Q8_0,
     /// GGML's blocks of 32 elements in 18 bytes: an f16 scale, then 16 bytes whose low halves are the
@@ -39,6 +42,26 @@ pub enum DataType {
     /// GGML's blocks of 32 elements in 20 bytes: an f16 scale, an f16 offset, then 16 bytes whose low halves are the
     /// first 16 elements, each from 0 to 15.
     Q4_1,
+    /// GGML's blocks of 32 elements in 22 bytes: 5 bits each, and a scale.
+    Q5_0,
+    /// GGML's blocks of 32 elements in 24 bytes: 5 bits each, a scale and an offset.
+    Q5_1,
+    /// GGML's blocks of 256 elements in 84 bytes: 2 bits each, with a scale and an offset for every 16.
+    Q2_K,
+    /// GGML's blocks of 256 elements in 110 bytes: 3 bits each, with a scale for every 16.
+    Q3_K,
+    /// GGML's blocks of 256 elements in 144 bytes: 4 bits each, with a scale and an offset for every 32.
+    Q4_K,
+    /// GGML's blocks of 256 elements in 176 bytes: 5 bits each, with a scale and an offset for every 32.
+    Q5_K,
+    /// GGML's blocks of 256 elements in 210 bytes: 6 bits each, with a scale for every 16.
+    Q6_K,
+    /// GGML's blocks of 32 elements in 18 bytes: 4-bit indices of unevenly spaced values, and a scale.
+    IQ4_NL,
+    /// GGML's blocks of 256 elements in 136 bytes: the same indices, with a scale for every 32.
+    IQ4_XS,
+    /// GGML's blocks of 32 elements in 17 bytes: 4-bit floats, and a power of two as their scale.
+    MXFP4,
 }
 
 /// The floating-point formats.

@@ -5,6 +5,8 @@ use std::ops::Range;
 use crate::DataType::{self, *};
 use crate::data_type::{self, FLOATS};
 use crate::error::{Result, invalid};
+use crate::format::Format;
+use crate::quantization::{Shapes, Tables};
 use crate::raw::RawMatrix;
 use crate::{Layout, Matrix};
 
@@ -101,13 +103,22 @@ impl List<'_> {
     }
 }
 
-/// Rows of floats, or of integers that are each followed by their scale and bias.
+/// Rows of any format. Integers have tables, or are each followed by their scale and bias.
 #[derive(Clone, Copy, Debug)]
 pub struct Table<'a> {
     /// The floats, or the integers, with the stride of whole rows.
     pub values: Matrix<'a>,
     /// For integers: the bytes of the scale and the bias of each row, as two of f16 or of f32.
     pub factors: Option<Matrix<'a>>,
+    /// For integers without those, and for FP8.
+    pub tables: Tables<'a>,
+}
+
+#[doc(hidden)]
+impl<'a> From<Matrix<'a>> for Table<'a> {
+    fn from(values: Matrix<'a>) -> Self {
+        Self { values, factors: None, tables: Tables::default() }
+    }
 }
 
 impl<'a> Table<'a> {
@@ -129,6 +140,7 @@ impl<'a> Table<'a> {
         Ok(Self {
             values: Matrix::from_bytes(data_type, bytes, values)?,
             factors: Some(Matrix::from_bytes(U8, bytes.get(value_bytes..).unwrap_or_default(), factors)?),
+            tables: Tables::default(),
         })
     }
 }
@@ -192,10 +204,17 @@ impl Embedding<'_> {
     /// Checks it, with every index and offset.
     pub fn check(&self, output: &Matrix<'_>) -> Result<()> {
         let (table, count) = (RawMatrix::from(&self.table.values), self.indices.count());
-        if self.table.factors.is_none() {
-            data_type::check("table without scales", table.data_type, FLOATS)?;
+        if !self.table.tables.is_empty() {
+            data_type::check("table with scales", table.data_type, &[S8, U8, S4, U4, F8_E4M3])?;
+            self.table.tables.check("table", &self.table.values, Shapes::Blocks)?;
+        } else if self.table.factors.is_none() {
+            let needs_no_scales = |row: &Format| row.range.is_none() || row.blocks.is_some();
+            data_type::check_format("table without scales", table.data_type, needs_no_scales)?;
         }
-        if table.batch != 1 || !table.has_dense_rows() {
+        if table.batch != 1
+            || !table.has_dense_rows()
+            || (table.format().block_len > 1 && table.col_stride != 1)
+        {
             return Err(invalid(
                 "table",
                 "one matrix, stored row after row",

@@ -115,3 +115,13 @@ pub fn within(part: impl Display, mut error: Error) -> Error {
     }
     error
 }
+
+/// Memory whose size the caller's shapes set, so that there may not be enough.
+pub fn filled<T: Clone>(value: T, count: usize, purpose: &'static str) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|_| out_of_memory(purpose, count.saturating_mul(size_of::<T>())))?;
+    values.resize(count, value);
+    Ok(values)
+}

@@ -5,6 +5,7 @@
 mod algorithm;
 pub mod attention;
 mod backend;
+pub mod checkpoint;
 pub mod compare;
 pub mod conv;
 pub mod data_type;

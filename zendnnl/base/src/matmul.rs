@@ -1,5 +1,7 @@
 //! The description of a matmul, and the rules that it must meet.
 
+use std::fmt;
+
 use crate::DataType::{self, *};
 use crate::data_type::{self, ELEMENTS, FLOATS};
 use crate::error::{Result, invalid, unsupported};
@@ -161,6 +163,23 @@ impl WeightsInfo {
     }
 }
 
+/// Everything but N.
+impl fmt::Display for WeightsInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a batch of {} with {} rows of {}", self.batch, self.k, self.data_type)?;
+        for (name, param) in ["scales", "zero points", "offsets"].into_iter().zip(self.params.each()) {
+            match param {
+                Some(ParamInfo { data_type, is_grouped: true }) => {
+                    write!(f, ", {data_type} {name} for groups of {}", self.group_size)?
+                }
+                Some(ParamInfo { data_type, .. }) => write!(f, ", {data_type} {name}")?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
 impl PlainWeights<'_> {
     /// Checks the weights by themselves.
     #[inline]
@@ -180,14 +199,16 @@ impl PlainWeights<'_> {
                 return Err(invalid("b", expected, "blocks that run along N"));
             }
             info.group_size = blocks.group_len.min(info.group_size);
-            let in_blocks =
-                (k > 0).then_some(ParamInfo { data_type: blocks.param_type, is_grouped: info.has_groups() });
+            let in_blocks = (k > 0).then_some(ParamInfo { data_type: F32, is_grouped: info.has_groups() });
             info.params.scales = in_blocks;
-            info.params.offsets = in_blocks.filter(|_| blocks.has_offsets);
+            info.params.offsets = in_blocks.filter(|_| blocks.has_offsets());
         } else if self.tables.is_empty() {
-            data_type::check_format("b", data_type, |row| row.data_type.is_float() || row.is_quantized())?;
+            data_type::check_format("b", data_type, |row| row.range.is_none() || row.is_quantized())?;
         } else {
-            data_type::check("b with scales or zero points", data_type, &[S8, U8, S4, U4])?;
+            if self.tables.zero_points.is_some() || self.tables.offsets.is_some() {
+                data_type::check("b with zero points or offsets", data_type, &[S8, U8, S4, U4])?;
+            }
+            data_type::check("b with scales", data_type, &[S8, U8, S4, U4, F8_E4M3])?;
             info.group_size = self.tables.span(k, self.tables.check("b", &self.matrix, Shapes::AlongCols)?.0);
             // With no rows, a table may have none either.
             info.params = self.tables.params().and_then(|table| {
@@ -280,8 +301,8 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
             Format::is_quantized,
         )?;
     }
-    if a_group_size < k && b.has_groups() && a_group_size != b.group_size {
-        let expected = format_args!("that of b, {}, or no groups", b.group_size);
+    if a_group_size < k && b.has_groups() && !a_group_size.is_multiple_of(b.group_size) {
+        let expected = format_args!("that of b, {}, a multiple of it, or no groups", b.group_size);
         return Err(invalid("a's group size", expected, a_group_size));
     }
     let is_unscaled = !a.compute_type().is_float() && !a.is_scaled() && b.params.scales.is_none();

@@ -120,14 +120,33 @@ impl<'a> Matrix<'a> {
                 DataType::U8 => address.read().into(),
                 DataType::S4 => ((nibble(address, index % 2 == 1) << 4).cast_signed() >> 4).into(),
                 DataType::U4 => nibble(address, index % 2 == 1).into(),
-                _ => {
-                    let format = self.raw.format();
-                    let value = format.blocks.expect("every other format has blocks").value;
-                    value(std::slice::from_raw_parts(address, format.block_bytes), index % format.block_len)
-                }
+                DataType::F8_E4M3 => e4m3_value(address.read()),
+                _ => self.block_terms(row, col).into_iter().fold(-0.0, |sum, term| sum + term),
             }
         })
     }
+
+    /// The [terms](crate::format::BlockFormat::terms) of an element of the first matrix, which has blocks.
+    pub(crate) fn block_terms(&self, row: usize, col: usize) -> [f64; 2] {
+        let format = self.raw.format();
+        assert!(row < self.rows() && col < self.cols() && self.batch() > 0);
+        // SAFETY: the element's block is inside the borrowed slice.
+        let block = unsafe { std::slice::from_raw_parts(self.raw.at(row, col), format.block_bytes) };
+        (format.blocks.expect("the format has blocks").terms)(
+            block,
+            self.raw.index(row, col) % format.block_len,
+        )
+    }
+}
+
+fn e4m3_value(bits: u8) -> f64 {
+    let (exponent, mantissa) = (i32::from(bits >> 3 & 0xf), f64::from(bits & 7) / 8.0);
+    let magnitude = match exponent {
+        _ if bits & 0x7f == 0x7f => f64::NAN,
+        0 => mantissa * 2f64.powi(-6),
+        _ => (1.0 + mantissa) * 2f64.powi(exponent - 7),
+    };
+    if bits < 0x80 { magnitude } else { -magnitude }
 }
 
 /// A writable view of a matrix in the caller's memory, or of a batch of matrices.

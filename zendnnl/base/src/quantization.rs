@@ -9,7 +9,8 @@ use crate::{DataType, Matrix};
 /// Each of the three is a matrix whose shape says how many elements share a value. For K×N weights,
 /// 1×1 is one for the tensor, 1×N one for each channel, and G×N one for each group of K/G values in a
 /// column, however the weights lie in memory. For M×K activations, M×1 is one for each token, and M×G
-/// one for each group. Where the groups do not divide K, [state their size](Self::group_size).
+/// one for each group. Where the groups do not divide K, [state their size](Self::group_size). With a stated size,
+/// weights may also have one for each square block of that size, as FP8 checkpoints do.
 /// The tables of a batch have a batch of one, or of the same size.
 ///
 /// The default is a scale of 1, and no zero point or offset.
@@ -133,7 +134,7 @@ impl<T> Params<Option<T>> {
 pub enum Shapes {
     /// 1×1, M×1 or M×G.
     AlongRows,
-    /// 1×1, 1×N or G×N.
+    /// 1×1, 1×N or G×N, or with a stated size an entry for each square block.
     AlongCols,
     /// One value, one for each row, one for each column, or one for each element.
     Broadcast,
@@ -246,7 +247,11 @@ pub(crate) fn check_table(
     };
     let fits = match shapes {
         Shapes::AlongRows => (r, c) == (1, 1) || (r == rows && divides(c, cols)),
-        Shapes::AlongCols => (r, c) == (1, 1) || (c == cols && divides(r, rows)),
+        Shapes::AlongCols => {
+            let has_square_blocks =
+                group_size.is_some_and(|size| (r, c) == (rows.div_ceil(size), cols.div_ceil(size)));
+            (r, c) == (1, 1) || (c == cols && divides(r, rows)) || has_square_blocks
+        }
         Shapes::Broadcast => [1, rows].contains(&r) && [1, cols].contains(&c),
         Shapes::Blocks => divides(r, rows) && divides(c, cols),
     };
@@ -257,7 +262,10 @@ pub(crate) fn check_table(
         };
         let expected = match (shapes, group_size) {
             (Shapes::AlongRows, _) => format!("1x1, {rows}x1, or {rows}xG where {}", groups(cols)),
-            (Shapes::AlongCols, _) => format!("1x1, 1x{cols}, or Gx{cols} where {}", groups(rows)),
+            (Shapes::AlongCols, None) => format!("1x1, 1x{cols}, or Gx{cols} where {}", groups(rows)),
+            (Shapes::AlongCols, Some(size)) => {
+                format!("1x1, 1x{cols}, Gx{cols} or Gx{} where {}", cols.div_ceil(size), groups(rows))
+            }
             (Shapes::Broadcast, _) => format!("1x1, 1x{cols}, {rows}x1 or {rows}x{cols}"),
             (Shapes::Blocks, None) => format!("a shape whose sides divide those of {rows}x{cols}"),
             (Shapes::Blocks, Some(size)) => {

@@ -141,6 +141,11 @@ pub fn of<'m>(matrix: &'m Matrix<'_>) -> &'m RawMatrix {
     &matrix.raw
 }
 
+/// An element of the first matrix, as its scaled integer and its offset, if it is in a block that has its own.
+pub fn block_terms(matrix: &Matrix<'_>, row: usize, col: usize) -> Option<[f64; 2]> {
+    matrix.raw.format().blocks.map(|_| matrix.block_terms(row, col))
+}
+
 /// A view of memory whose borrow the compiler cannot follow.
 ///
 /// # Safety

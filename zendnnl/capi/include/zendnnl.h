@@ -72,6 +72,12 @@ typedef struct zendnnl_context zendnnl_context;
 /// A copy of a filter, in the order in which the kernels read it. It never changes.
 typedef struct zendnnl_filter zendnnl_filter;
 
+/// Makes a zendnnl_weights from pieces, so that a loader never holds a whole tensor twice. One thread uses it at a time.
+///
+/// A piece is some consecutive columns of the K x N weights, with their part of any quantization, which may be NULL.
+/// Each but the last has a multiple of 64 columns. The group size is as in zendnnl_weights_create_grouped.
+typedef struct zendnnl_packer zendnnl_packer;
+
 /// A planned product, after oneDNN's BRGEMM ukernel: sums = [C +] A0 B0 + A1 B1 + ..., and
 /// D = post_ops(a_scale * b_scales * sums) / d_scale. A call runs on the calling thread and allocates nothing. Any
 /// number of threads may call one at once, each with scratch memory of its own.
@@ -161,6 +167,28 @@ typedef int32_t zendnnl_data_type;
 #define ZENDNNL_Q4_0 257
 /// GGML's blocks of 32 elements in 20 bytes.
 #define ZENDNNL_Q4_1 258
+/// GGML's blocks of 32 elements in 22 bytes.
+#define ZENDNNL_Q5_0 259
+/// GGML's blocks of 32 elements in 24 bytes.
+#define ZENDNNL_Q5_1 260
+/// GGML's blocks of 256 elements in 84 bytes.
+#define ZENDNNL_Q2_K 261
+/// GGML's blocks of 256 elements in 110 bytes.
+#define ZENDNNL_Q3_K 262
+/// GGML's blocks of 256 elements in 144 bytes.
+#define ZENDNNL_Q4_K 263
+/// GGML's blocks of 256 elements in 176 bytes.
+#define ZENDNNL_Q5_K 264
+/// GGML's blocks of 256 elements in 210 bytes.
+#define ZENDNNL_Q6_K 265
+/// GGML's blocks of 32 elements in 18 bytes.
+#define ZENDNNL_IQ4_NL 266
+/// GGML's blocks of 256 elements in 136 bytes.
+#define ZENDNNL_IQ4_XS 267
+/// GGML's blocks of 32 elements in 17 bytes.
+#define ZENDNNL_MXFP4 268
+/// The OCP's 8-bit float, as PyTorch's float8_e4m3fn.
+#define ZENDNNL_F8_E4M3 128
 
 /// A view of the caller's memory.
 ///
@@ -233,6 +261,37 @@ typedef struct zendnnl_rotary_desc {
   bool is_interleaved;
 } zendnnl_rotary_desc;
 
+/// Whose conventions the tensors of a layer follow. It has K inputs in G groups, N outputs, and P quants in an int32_t.
+typedef int32_t zendnnl_checkpoint_format;
+/// qweight is K/P x N, scales G x N and qzeros G x N/P. The zero points are stored minus one.
+#define ZENDNNL_CHECKPOINT_GPTQ 0
+/// The same, with the zero points as they are.
+#define ZENDNNL_CHECKPOINT_GPTQ_V2 1
+/// AWQ's "gemm" version: qweight is K x N/P, scales G x N and qzeros G x N/P.
+#define ZENDNNL_CHECKPOINT_AWQ 2
+/// "pack-quantized": weight_packed is N x K/P, weight_scale N x G, and weight_zero_point N/P x G, or N x G of s8.
+#define ZENDNNL_CHECKPOINT_COMPRESSED_TENSORS 3
+
+/// The tensors of one linear layer, exactly as they lie in a checkpoint.
+typedef struct zendnnl_checkpoint_desc {
+  /// Of this struct.
+  size_t size;
+  /// Their conventions.
+  zendnnl_checkpoint_format format;
+  /// Of a quant: 4 or 8.
+  int32_t bits;
+  /// The inputs in each group but the last, or zero if the groups divide them evenly.
+  int64_t group_size;
+  /// Words of s32.
+  struct zendnnl_tensor weights;
+  /// f32, bf16 or f16.
+  struct zendnnl_tensor scales;
+  /// Absent if the middle of the range stands for zero.
+  struct zendnnl_tensor zero_points;
+  /// Absent, or g_idx: one axis of s32. If it is out of order, the activations of a matmul cannot have groups.
+  struct zendnnl_tensor group_indices;
+} zendnnl_checkpoint_desc;
+
 /// Calls work(argument) up to `count` times, on different threads where it can, and returns when those calls have.
 /// They share one queue and never wait for each other, so fewer calls are only slower.
 typedef void (*zendnnl_executor)(void *host, int32_t count, void (*work)(void *argument), void *argument);
@@ -268,13 +327,27 @@ typedef int32_t zendnnl_reduction;
 /// The greatest value in each column.
 #define ZENDNNL_REDUCTION_MAX 3
 
+/// What the stored numbers q of a matrix stand for: (q - zero_point) * scale + offset. Each may be absent.
+///
+/// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
+/// For M x K activations it is 1 x 1, M x 1 or M x G. G divides K, unless the call states a group_size.
+/// With one, weights may also have an entry for each square block of that size.
+typedef struct zendnnl_quantization {
+  /// f32, bf16 or f16.
+  struct zendnnl_tensor scales;
+  /// s32, s8 or u8.
+  struct zendnnl_tensor zero_points;
+  /// f32, bf16 or f16. Only weights and the source of a reorder can have them.
+  struct zendnnl_tensor offsets;
+} zendnnl_quantization;
+
 /// A look-up. Every index and offset is checked first. A bag with no rows gives zeros.
 typedef struct zendnnl_embedding_desc {
   /// Of this struct.
   size_t size;
-  /// Dense rows of floats; or of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
+  /// Dense rows of any format. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
   struct zendnnl_tensor table;
-  /// For a table of integers, whose strides are not used: f32 or f16. They stand for scale * q + bias.
+  /// ZENDNNL_NONE, or for such a table, whose strides are not used, f32 or f16. They stand for scale * q + bias.
   zendnnl_data_type scale_type;
   /// One axis of s32, s64 or u32.
   struct zendnnl_tensor indices;
@@ -290,6 +363,10 @@ typedef struct zendnnl_embedding_desc {
   const int64_t *padding_index;
   /// Floats, with a dense row for each index or bag.
   struct zendnnl_tensor output;
+  /// For a table of integers or FP8 without a scale_type: its tables, as for the source of a reorder.
+  struct zendnnl_quantization quantization;
+  /// Of those, as in a reorder.
+  int64_t group_size;
 } zendnnl_embedding_desc;
 
 /// What the memory of some weights holds.
@@ -321,19 +398,6 @@ typedef struct zendnnl_post_op {
   /// For a select, which keeps the result where this is not zero and takes the operand elsewhere.
   struct zendnnl_tensor condition;
 } zendnnl_post_op;
-
-/// What the stored numbers q of a matrix stand for: (q - zero_point) * scale + offset. Each may be absent.
-///
-/// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
-/// For M x K activations it is 1 x 1, M x 1 or M x G. G divides K, unless the call states a group_size.
-typedef struct zendnnl_quantization {
-  /// f32, bf16 or f16.
-  struct zendnnl_tensor scales;
-  /// s32, s8 or u8.
-  struct zendnnl_tensor zero_points;
-  /// f32, bf16 or f16. Only weights and the source of a reorder can have them.
-  struct zendnnl_tensor offsets;
-} zendnnl_quantization;
 
 /// C = post_ops(alpha * A B + beta * C + bias). With batches, the smaller starts again when it runs out.
 typedef struct zendnnl_matmul_desc {
@@ -738,6 +802,16 @@ zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct z
 /// Computes a rotary embedding.
 zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
 
+/// Packs a layer, as zendnnl_weights_create does other weights.
+zendnnl_status zendnnl_checkpoint_pack(const struct zendnnl_call *call,
+                                       const struct zendnnl_checkpoint_desc *desc,
+                                       struct zendnnl_weights **weights);
+
+/// Writes the weights of a layer as N x K floats.
+zendnnl_status zendnnl_checkpoint_dequantize(const struct zendnnl_call *call,
+                                             const struct zendnnl_checkpoint_desc *desc,
+                                             const struct zendnnl_tensor *output);
+
 /// Makes a context. Its threads start with the first call that is large enough to need them.
 zendnnl_status zendnnl_context_create(const struct zendnnl_context_desc *desc,
                                       struct zendnnl_context **context);
@@ -834,6 +908,36 @@ zendnnl_status zendnnl_ukernel_attr_params_set_b_scales(struct zendnnl_ukernel_a
 zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params,
                                                        float scale);
 
+/// The bytes that `cols` columns like those of a piece take once they are packed. The piece is not read.
+zendnnl_status zendnnl_packer_size(const struct zendnnl_call *call,
+                                   const struct zendnnl_tensor *piece,
+                                   const struct zendnnl_quantization *quantization,
+                                   int64_t group_size,
+                                   int64_t cols,
+                                   size_t *bytes);
+
+/// Packs the first piece of weights that have `cols` columns in all. Unless `memory` is NULL, they go there. It must
+/// then be apart from every piece, and be left alone until the weights are destroyed.
+zendnnl_status zendnnl_packer_create(const struct zendnnl_call *call,
+                                     const struct zendnnl_tensor *piece,
+                                     const struct zendnnl_quantization *quantization,
+                                     int64_t group_size,
+                                     int64_t cols,
+                                     void *memory,
+                                     size_t bytes,
+                                     struct zendnnl_packer **packer);
+
+/// Packs the next piece, on the threads of the call that made the packer. After an error, that is as it was before.
+zendnnl_status zendnnl_packer_push(struct zendnnl_packer *packer,
+                                   const struct zendnnl_tensor *piece,
+                                   const struct zendnnl_quantization *quantization,
+                                   int64_t group_size);
+
+/// Frees a packer, whatever the outcome, and gives its weights if every column has been packed. With NULL as the place
+/// for those, they are freed too.
+zendnnl_status zendnnl_packer_finish(struct zendnnl_packer *packer,
+                                     struct zendnnl_weights **weights);
+
 /// Converts a matrix.
 zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zendnnl_reorder_desc *desc);
 
@@ -883,20 +987,29 @@ zendnnl_status zendnnl_weights_create_grouped(const struct zendnnl_call *call,
                                               int64_t group_size,
                                               struct zendnnl_weights **weights);
 
+/// Writes the very bits that were packed to K x N weights, and to any tables that are present. Each of those has its own
+/// type, N columns, and a row for each group, or one if it had none. Either `b` or the quantization may be NULL.
+zendnnl_status zendnnl_weights_unpack(const struct zendnnl_call *call,
+                                      const struct zendnnl_weights *weights,
+                                      const struct zendnnl_tensor *b,
+                                      const struct zendnnl_quantization *quantization);
+
 /// The memory that packed weights take.
 size_t zendnnl_weights_size(const struct zendnnl_weights *weights);
 
 /// Frees packed weights.
 void zendnnl_weights_destroy(struct zendnnl_weights *weights);
 
-/// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64.
+/// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64, or for GGML's
+/// blocks just their own size.
 zendnnl_status zendnnl_prepack_size(const struct zendnnl_call *call,
                                     const struct zendnnl_tensor *b,
                                     size_t *bytes);
 
 /// Packs K x N weights, without their scales, into the caller's memory, which may be theirs. It is read fastest from
 /// a multiple of 64. It suits every context on this CPU. The layout is private and differs between CPUs and releases,
-/// so do not store it.
+/// so do not store it. GGML's blocks keep their scales, and may be packed in pieces of a multiple of 64 columns,
+/// each at its own offset.
 zendnnl_status zendnnl_prepack(const struct zendnnl_call *call,
                                const struct zendnnl_tensor *b,
                                void *packed,

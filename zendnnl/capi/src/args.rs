@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use zendnnl::Result;
-use zendnnl_base::error::{invalid, out_of_memory};
+use zendnnl_base::error::invalid;
+
+pub use zendnnl_base::error::filled;
 
 pub use crate::sized::{Desc, desc, descs, sized};
 use crate::status::guard;
@@ -56,14 +58,4 @@ pub unsafe fn destroy<T>(handle: *mut T) {
         drop((!handle.is_null()).then(|| Box::from_raw(handle)));
         Ok(())
     });
-}
-
-/// Memory whose size the caller's shapes set, so that there may not be enough.
-pub fn filled<T: Clone>(value: T, count: usize, purpose: &'static str) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values
-        .try_reserve_exact(count)
-        .map_err(|_| out_of_memory(purpose, count.saturating_mul(size_of::<T>())))?;
-    values.resize(count, value);
-    Ok(values)
 }

@@ -8,7 +8,9 @@ use crate::args::{self, choice, slice};
 use crate::call;
 use crate::context::zendnnl_call;
 use crate::status::zendnnl_status;
-use crate::tensor::{ZENDNNL_F32, ZENDNNL_NONE, data_type, zendnnl_data_type, zendnnl_tensor};
+use crate::tensor::{
+    ZENDNNL_F32, ZENDNNL_NONE, data_type, group_size, zendnnl_data_type, zendnnl_quantization, zendnnl_tensor,
+};
 
 /// What becomes of the rows that are looked up.
 pub type zendnnl_reduction = i32;
@@ -26,9 +28,9 @@ pub const ZENDNNL_REDUCTION_MAX: zendnnl_reduction = 3;
 pub struct zendnnl_embedding_desc {
     /// Of this struct.
     pub size: usize,
-    /// Dense rows of floats; or of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
+    /// Dense rows of any format. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
     pub table: zendnnl_tensor,
-    /// For a table of integers, whose strides are not used: f32 or f16. They stand for scale * q + bias.
+    /// ZENDNNL_NONE, or for such a table, whose strides are not used, f32 or f16. They stand for scale * q + bias.
     pub scale_type: zendnnl_data_type,
     /// One axis of s32, s64 or u32.
     pub indices: zendnnl_tensor,
@@ -44,6 +46,10 @@ pub struct zendnnl_embedding_desc {
     pub padding_index: *const i64,
     /// Floats, with a dense row for each index or bag.
     pub output: zendnnl_tensor,
+    /// For a table of integers or FP8 without a scale_type: its tables, as for the source of a reorder.
+    pub quantization: zendnnl_quantization,
+    /// Of those, as in a reorder.
+    pub group_size: i64,
 }
 
 /// Computes `count` look-ups, with all their bags shared among the threads.
@@ -91,7 +97,13 @@ impl zendnnl_embedding_desc {
     unsafe fn lower<'a>(&self) -> Result<(Embedding<'a>, MatrixMut<'a>)> {
         let (output, indices) = (self.output.view("output")?, self.indices.indices("indices")?);
         let table = match (self.scale_type, self.table.view("table")?) {
-            (ZENDNNL_NONE, _) => output.matrix("table", &self.table)?.into(),
+            (ZENDNNL_NONE, _) => {
+                let quantization = output.quantization(&self.quantization, group_size(self.group_size)?)?;
+                EmbeddingTable::quantized(output.matrix("table", &self.table)?, quantization)
+            }
+            _ if self.quantization.is_present() => {
+                return Err(invalid("table's quantization", "none, as it has a scale_type", "tables"));
+            }
             (scale_type, table) => {
                 let (&[rows, cols], scale_type) =
                     (output.apart(table)?.shape(), data_type("table's scales", scale_type)?)

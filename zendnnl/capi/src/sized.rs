@@ -10,7 +10,7 @@ use zendnnl::Result;
 use zendnnl_base::error::{invalid, unsupported};
 
 use crate::args::{required, size};
-use crate::{attention, context, embedding, group, image, matmul, micro_kernel, reorder, rows};
+use crate::{attention, checkpoint, context, embedding, group, image, matmul, micro_kernel, reorder, rows};
 
 /// No struct will ever be larger, so a larger size is one that was never set.
 const MAX_BYTES: usize = 1 << 16;
@@ -36,6 +36,7 @@ macro_rules! first_released_sizes {
 first_released_sizes! {
     attention::zendnnl_attention_desc = 752,
     attention::zendnnl_rotary_desc = 592,
+    checkpoint::zendnnl_checkpoint_desc = 600,
     context::zendnnl_call = 40,
     context::zendnnl_context_desc = 40,
     embedding::zendnnl_embedding_desc = 752,

@@ -38,6 +38,28 @@ pub const ZENDNNL_Q8_0: zendnnl_data_type = 256;
 pub const ZENDNNL_Q4_0: zendnnl_data_type = 257;
 /// GGML's blocks of 32 elements in 20 bytes.
 pub const ZENDNNL_Q4_1: zendnnl_data_type = 258;
+/// GGML's blocks of 32 elements in 22 bytes.
+pub const ZENDNNL_Q5_0: zendnnl_data_type = 259;
+/// GGML's blocks of 32 elements in 24 bytes.
+pub const ZENDNNL_Q5_1: zendnnl_data_type = 260;
+/// GGML's blocks of 256 elements in 84 bytes.
+pub const ZENDNNL_Q2_K: zendnnl_data_type = 261;
+/// GGML's blocks of 256 elements in 110 bytes.
+pub const ZENDNNL_Q3_K: zendnnl_data_type = 262;
+/// GGML's blocks of 256 elements in 144 bytes.
+pub const ZENDNNL_Q4_K: zendnnl_data_type = 263;
+/// GGML's blocks of 256 elements in 176 bytes.
+pub const ZENDNNL_Q5_K: zendnnl_data_type = 264;
+/// GGML's blocks of 256 elements in 210 bytes.
+pub const ZENDNNL_Q6_K: zendnnl_data_type = 265;
+/// GGML's blocks of 32 elements in 18 bytes.
+pub const ZENDNNL_IQ4_NL: zendnnl_data_type = 266;
+/// GGML's blocks of 256 elements in 136 bytes.
+pub const ZENDNNL_IQ4_XS: zendnnl_data_type = 267;
+/// GGML's blocks of 32 elements in 17 bytes.
+pub const ZENDNNL_MXFP4: zendnnl_data_type = 268;
+/// The OCP's 8-bit float, as PyTorch's float8_e4m3fn.
+pub const ZENDNNL_F8_E4M3: zendnnl_data_type = 128;
 
 /// How closely the exponential, the logarithm and what is built on them are computed.
 pub type zendnnl_accuracy = i32;
@@ -72,6 +94,7 @@ pub struct zendnnl_tensor {
 ///
 /// The shape of each says which elements share a value. For K x N weights it is 1 x 1, 1 x N, or G x N for groups.
 /// For M x K activations it is 1 x 1, M x 1 or M x G. G divides K, unless the call states a group_size.
+/// With one, weights may also have an entry for each square block of that size.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct zendnnl_quantization {
@@ -81,6 +104,12 @@ pub struct zendnnl_quantization {
     pub zero_points: zendnnl_tensor,
     /// f32, bf16 or f16. Only weights and the source of a reorder can have them.
     pub offsets: zendnnl_tensor,
+}
+
+impl zendnnl_quantization {
+    pub(crate) fn is_present(&self) -> bool {
+        self.scales.is_present() || self.zero_points.is_present() || self.offsets.is_present()
+    }
 }
 
 /// Zero states none.
@@ -103,6 +132,17 @@ pub(crate) fn data_type(name: impl std::fmt::Display, code: zendnnl_data_type) -
         ZENDNNL_Q8_0 => DataType::Q8_0,
         ZENDNNL_Q4_0 => DataType::Q4_0,
         ZENDNNL_Q4_1 => DataType::Q4_1,
+        ZENDNNL_Q5_0 => DataType::Q5_0,
+        ZENDNNL_Q5_1 => DataType::Q5_1,
+        ZENDNNL_Q2_K => DataType::Q2_K,
+        ZENDNNL_Q3_K => DataType::Q3_K,
+        ZENDNNL_Q4_K => DataType::Q4_K,
+        ZENDNNL_Q5_K => DataType::Q5_K,
+        ZENDNNL_Q6_K => DataType::Q6_K,
+        ZENDNNL_IQ4_NL => DataType::IQ4_NL,
+        ZENDNNL_IQ4_XS => DataType::IQ4_XS,
+        ZENDNNL_MXFP4 => DataType::MXFP4,
+        ZENDNNL_F8_E4M3 => DataType::F8_E4M3,
         _ => {
             let found = if code == ZENDNNL_NONE { "none".into() } else { format!("the value {code}") };
             let expected = data_type::list(data_type::ALL);

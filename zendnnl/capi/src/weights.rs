@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 
-use zendnnl::internal::{Op, machine};
+use zendnnl::internal::{self, Op, machine};
 use zendnnl::{PackedWeights, Result, Weights};
 use zendnnl_base::error::invalid;
+use zendnnl_base::quantization::Params;
 use zendnnl_gemm::prepacked;
 
 use crate::args::{self, required};
@@ -49,12 +50,47 @@ unsafe fn create(
     weights: *mut *mut zendnnl_weights,
 ) -> zendnnl_status {
     call::run(function, call, |context| {
-        let group_size = tensor::group_size(group_size)?;
-        let tables =
-            quantization.as_ref().map(|tables| View::NOWHERE.quantization(tables, group_size)).transpose()?;
-        let b = Weights::quantized(View::NOWHERE.matrix("b", required("b", b)?)?, tables.unwrap_or_default());
+        let b = plain_weights(b, quantization, group_size)?;
         args::create(weights, || PackedWeights::new(context, b).map(zendnnl_weights))
             .map(|()| Report::default())
+    })
+}
+
+pub(crate) unsafe fn plain_weights<'a>(
+    b: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+    group_size: i64,
+) -> Result<Weights<'a>> {
+    let group_size = tensor::group_size(group_size)?;
+    let tables =
+        quantization.as_ref().map(|tables| View::NOWHERE.quantization(tables, group_size)).transpose()?;
+    Ok(Weights::quantized(View::NOWHERE.matrix("b", required("b", b)?)?, tables.unwrap_or_default()))
+}
+
+/// Writes the very bits that were packed to K x N weights, and to any tables that are present. Each of those has its own
+/// type, N columns, and a row for each group, or one if it had none. Either `b` or the quantization may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn zendnnl_weights_unpack(
+    call: *const zendnnl_call,
+    weights: *const zendnnl_weights,
+    b: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+) -> zendnnl_status {
+    call::run("zendnnl_weights_unpack", call, |_| {
+        let output = |name, tensor: Option<&zendnnl_tensor>| {
+            tensor
+                .filter(|tensor| tensor.is_present())
+                .map(|tensor| tensor.view(name)?.as_matrix_mut())
+                .transpose()
+        };
+        let tables = quantization.as_ref();
+        let (mut b, mut scales) =
+            (output("b", b.as_ref())?, output("scales", tables.map(|all| &all.scales))?);
+        let mut zero_points = output("zero points", tables.map(|all| &all.zero_points))?;
+        let mut offsets = output("offsets", tables.map(|all| &all.offsets))?;
+        let tables =
+            Params { scales: scales.as_mut(), zero_points: zero_points.as_mut(), offsets: offsets.as_mut() };
+        internal::unpack(&required("weights", weights)?.0, b.as_mut(), tables).map(|()| Report::default())
     })
 }
 
@@ -70,7 +106,8 @@ pub unsafe extern "C" fn zendnnl_weights_destroy(weights: *mut zendnnl_weights) 
     args::destroy(weights);
 }
 
-/// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64.
+/// The bytes that zendnnl_prepack needs for one matrix, whose data may be NULL: a multiple of 64, or for GGML's
+/// blocks just their own size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_prepack_size(
     call: *const zendnnl_call,
@@ -86,7 +123,8 @@ pub unsafe extern "C" fn zendnnl_prepack_size(
 
 /// Packs K x N weights, without their scales, into the caller's memory, which may be theirs. It is read fastest from
 /// a multiple of 64. It suits every context on this CPU. The layout is private and differs between CPUs and releases,
-/// so do not store it.
+/// so do not store it. GGML's blocks keep their scales, and may be packed in pieces of a multiple of 64 columns,
+/// each at its own offset.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_prepack(
     call: *const zendnnl_call,

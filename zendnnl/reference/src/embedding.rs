@@ -5,6 +5,7 @@ use zendnnl_base::{Matrix, f16};
 
 use crate::Estimate;
 use crate::output::{Mismatch, element, verify_each};
+use crate::quantization::Number;
 
 /// Checks every element of `output`.
 pub fn verify(request: &Embedding<'_>, output: &Matrix<'_>) -> Result<(), Mismatch> {
@@ -25,7 +26,9 @@ pub fn verify(request: &Embedding<'_>, output: &Matrix<'_>) -> Result<(), Mismat
         for (row, weight) in entries {
             let row = row as usize;
             let (scale, bias) = factors(table, row);
-            let [scaled, bias] = [element(&table.values, (0, row, col)) * scale * weight, bias * weight];
+            let number = Number::of(&table.values, &table.tables, (0, row, col));
+            let [scaled, bias] =
+                [number.steps * number.scale * scale * weight, (number.offset + bias) * weight];
             (sum, size) = (sum + scaled + bias, size + scaled.abs() + bias.abs());
             (total_weight, count) = (total_weight + weight, count + 1);
             greatest =
@@ -33,7 +36,7 @@ pub fn verify(request: &Embedding<'_>, output: &Matrix<'_>) -> Result<(), Mismat
         }
         // Rows may repeat, so their errors need not cancel.
         let of_bag = Estimate::of_sum(sum, size, count * count);
-        let is_copy = table.factors.is_none() && weights.is_none();
+        let is_copy = table.values.data_type().is_float() && weights.is_none();
         match bags.map(|bags| bags.reduction) {
             _ if count == 0 => Estimate::exact(0.0),
             None | Some(Reduction::Max) if is_copy => Estimate::exact(greatest),

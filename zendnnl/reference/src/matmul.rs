@@ -78,7 +78,7 @@ impl Matmul<'_> {
             let cols = band * BAND..n.min((band + 1) * BAND);
             for i in 0..k {
                 for col in cols.clone() {
-                    b_band[col % BAND * k + i] = Number::of(&self.b.matrix, &self.b.tables, (item, i, col));
+                    b_band[col % BAND * k + i] = Number::of_weight(&self.b, (item, i, col));
                 }
             }
             for row in (0..m).filter(|&row| row % period == band % period || row + 1 == m) {
@@ -107,7 +107,8 @@ impl Matmul<'_> {
             || matches!(a.encoding.own_scales(), Some((Granularity::Group(size), _)) if size < a.matrix.cols());
         let b_has_groups = b.tables.each().iter().flatten().any(|table| table.rows() > 1)
             || Format::of(b.matrix.data_type()).blocks.is_some();
-        !a.compute_type().is_float() && !a_has_groups && !b_has_groups && b.tables.offsets.is_none()
+        let are_integers = !a.compute_type().is_float() && !b.matrix.data_type().is_float();
+        are_integers && !a_has_groups && !b_has_groups && b.tables.offsets.is_none()
     }
 
     /// A row of A, as it is multiplied.

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use zendnnl_base::DataType::F32;
 use zendnnl_base::data_type::integer_range;
+use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
-use zendnnl_base::{DataType, Matrix};
+use zendnnl_base::{DataType, Matrix, raw};
 
 use crate::output::{Place, element, entry_for, round};
 
@@ -28,6 +29,15 @@ impl Number {
             steps: element(matrix, place) - zero_point,
             scale: entry(tables.scales, 1.0),
             offset: entry(tables.offsets, 0.0),
+        }
+    }
+
+    /// An element of some weights. One in a block comes with the block's scale applied, and its offset apart.
+    pub fn of_weight(PlainWeights { matrix, tables }: &PlainWeights<'_>, place: Place) -> Self {
+        let item = matrix.item(place.0 % matrix.batch()).expect("the index is below the batch");
+        match raw::block_terms(&item, place.1, place.2) {
+            Some([steps, offset]) => Self { steps, scale: 1.0, offset },
+            None => Self::of(matrix, tables, place),
         }
     }
 

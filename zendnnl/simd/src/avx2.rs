@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
+use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors, opaque_pointer};
 
 token! {
     /// AVX2 with FMA and F16C: Haswell, Zen and later.
@@ -136,7 +136,34 @@ impl Simd for Avx2 {
         unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
+    #[inline(always)]
+    unsafe fn load_quads(self, from: *const u8, stride: usize) -> [I32x8; 4] {
+        // SAFETY: each load reads the 16 bytes of one lane, and needs no alignment.
+        unsafe {
+            // Loads put each quad in its half of a vector, which leaves only shuffles within the halves.
+            let mut rows = [_mm256_setzero_si256(); 4];
+            // Two pointers and their offsets, as an address for each lane would use up the registers.
+            let (low, high) = (opaque_pointer(from), opaque_pointer(opaque_pointer(from).add(4 * stride)));
+            for (i, row) in rows.iter_mut().enumerate() {
+                *row = _mm256_loadu2_m128i(high.add(i * stride).cast(), low.add(i * stride).cast());
+            }
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                I32x8(_mm256_unpacklo_epi64(ab_low, cd_low)),
+                I32x8(_mm256_unpackhi_epi64(ab_low, cd_low)),
+                I32x8(_mm256_unpacklo_epi64(ab_high, cd_high)),
+                I32x8(_mm256_unpackhi_epi64(ab_high, cd_high)),
+            ]
+        }
+    }
+
     intrinsics! {
+        fn look_up_bytes(self, table: &[u8; 16], indices: I32x8) -> I32x8 {
+            I32x8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), indices.0))
+        }
+
         fn zip(self, a: I32x8, b: I32x8) -> [I32x8; 2] {
             let (low, high) = (_mm256_unpacklo_epi32(a.0, b.0), _mm256_unpackhi_epi32(a.0, b.0));
             [I32x8(_mm256_permute2x128_si256::<0x20>(low, high)), I32x8(_mm256_permute2x128_si256::<0x31>(low, high))]

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
-use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Vectors};
+use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Vectors, array_of, opaque_pointer};
 
 token! {
     /// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and later.
@@ -27,6 +27,33 @@ operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_
 #[inline(always)]
 fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
+}
+
+/// The addresses of lanes 0, 4, 8 and 12. One for each lane would use up the registers.
+#[inline(always)]
+fn every_fourth(from: *const u8, stride: usize) -> [*const u8; 4] {
+    let (mut starts, step) = ([opaque_pointer(from); 4], 4 * stride);
+    for i in 1..4 {
+        starts[i] = opaque_pointer(starts[i - 1].wrapping_add(step));
+    }
+    starts
+}
+
+impl Avx512 {
+    intrinsics! {
+        // Transposes the 4x4 words in each 128 bits.
+        fn transpose_quarters(self, rows: [__m512i; 4]) -> [I32x16; 4] {
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                I32x16(_mm512_unpacklo_epi64(ab_low, cd_low)),
+                I32x16(_mm512_unpackhi_epi64(ab_low, cd_low)),
+                I32x16(_mm512_unpacklo_epi64(ab_high, cd_high)),
+                I32x16(_mm512_unpackhi_epi64(ab_high, cd_high)),
+            ]
+        }
+    }
 }
 
 impl Vectors for Avx512 {
@@ -132,7 +159,37 @@ impl Simd for Avx512 {
         unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector.0)) }
     }
 
+    #[inline(always)]
+    unsafe fn load_quads(self, from: *const u8, stride: usize) -> [I32x16; 4] {
+        let starts = every_fourth(from, stride);
+        // SAFETY: each load reads the 16 bytes of one lane, and needs no alignment.
+        self.transpose_quarters(array_of!(i < 4, max 4 => unsafe {
+            let [a, b, c, d] = array_of!(quarter < 4, max 4 => starts[quarter].add(i * stride).cast());
+            _mm512_inserti64x4::<1>(_mm512_castsi256_si512(_mm256_loadu2_m128i(b, a)), _mm256_loadu2_m128i(d, c))
+        }))
+    }
+
+    #[inline(always)]
+    unsafe fn load_octs(self, from: *const u8, stride: usize) -> [[I32x16; 4]; 2] {
+        let starts = every_fourth(from, stride);
+        // SAFETY: each load reads the 32 bytes of one lane, and needs no alignment.
+        unsafe {
+            let [low, high] = array_of!(half < 2, max 2 => self.transpose_quarters(array_of!(i < 4, max 4 => {
+                let [a, b] = array_of!(j < 2, max 2 => _mm256_loadu_si256(starts[2 * half + j].add(i * stride).cast()));
+                _mm512_inserti64x4::<1>(_mm512_castsi256_si512(a), b)
+            })));
+            [
+                array_of!(i < 4, max 4 => I32x16(_mm512_shuffle_i32x4::<0x88>(low[i].0, high[i].0))),
+                array_of!(i < 4, max 4 => I32x16(_mm512_shuffle_i32x4::<0xdd>(low[i].0, high[i].0))),
+            ]
+        }
+    }
+
     intrinsics! {
+        fn look_up_bytes(self, table: &[u8; 16], indices: I32x16) -> I32x16 {
+            I32x16(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), indices.0))
+        }
+
         fn zip(self, a: I32x16, b: I32x16) -> [I32x16; 2] {
             let lower = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let upper = _mm512_add_epi32(lower, _mm512_set1_epi32(8));

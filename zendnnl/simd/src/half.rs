@@ -1,4 +1,4 @@
-//! Conversions of 16-bit floats by integer arithmetic. Each such value is in the low half of its lane.
+//! Conversions of narrow floats by integer arithmetic. A 16-bit value is in the low half of its lane.
 
 use crate::{Floats, Ints, Simd};
 
@@ -26,6 +26,17 @@ pub(crate) fn from_f16<S: Simd>(simd: S, half: S::I32) -> S::F32 {
     let normal = normal.as_floats();
     let finite = Floats::select(normal.less_than(simd.splat(LEAST_NORMAL)), subnormal, normal);
     Floats::select(normal.less_than(simd.splat(65536.0)), finite, special).copysign((half << 16).as_floats())
+}
+
+/// Widens the E4M3 in the highest byte of each lane. No step has a subnormal f32, which would be slow or flushed.
+#[inline(always)]
+pub fn from_e4m3<S: Simd>(simd: S, high_byte: S::I32) -> S::F32 {
+    let normal =
+        (((high_byte >> 4) & simd.splat_int(0x7f << 20)) + simd.splat_int((127 - 7) << 23)).as_floats();
+    // With an exponent of zero, that is 2⁻⁷ more than half of the value. With any other, this line is the greater.
+    let finite = normal.mul_add(simd.splat(2.0), simd.splat(-1.0 / 64.0)).min(normal);
+    Floats::select(simd.splat(448.0).less_than(normal), simd.splat(f32::NAN), finite)
+        .copysign(high_byte.as_floats())
 }
 
 /// Rounds to the nearest f16, with ties to even. NaN stays NaN.

@@ -50,6 +50,7 @@ pub unsafe fn load_floats<S: Simd>(simd: S, data_type: DataType, from: *const u8
             Bf16 => (load_bits(simd, Bf16, from, count) << 16).as_floats(),
             F16 if count == S::LANES => simd.load_f16(from.cast()),
             F16 => widen_f16(simd, simd.load_first_u16(from.cast(), count)),
+            F8_E4M3 => half::from_e4m3(simd, load_bits(simd, U8, from, count) << 24),
             _ => load_ints(simd, data_type, from, count).to_float(),
         }
     }

@@ -92,3 +92,17 @@ pub fn opaque(number: usize) -> usize {
     }
     number
 }
+
+/// [`opaque`] for an address. Going through its number would leave the arithmetic that keeps its provenance.
+#[inline(always)]
+pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    let mut pointer = pointer;
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    #[expect(clippy::pointers_in_nomem_asm_block, reason = "nothing is read")]
+    // SAFETY: there is no code.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) pointer, options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer
+}

@@ -41,6 +41,18 @@ macro_rules! unrolled {
     }};
 }
 
+/// An array of `$entry` for each index. `array::from_fn` and `map` are not always inlined, and a call in a kernel
+/// spills every vector.
+#[macro_export]
+macro_rules! array_of {
+    ($i:ident < $count:expr, max $max:tt => $entry:expr) => {{
+        let $i: usize = 0;
+        let mut array = [$entry; $count];
+        $crate::unrolled!($i < $count, max $max => if $i > 0 { array[$i] = $entry });
+        array
+    }};
+}
+
 /// Repeats `$body` with `$name` as each of some constant data types, so that the choice is made outside its loops.
 #[macro_export]
 macro_rules! for_type {

@@ -101,6 +101,10 @@ impl Simd for Neon {
     }
 
     intrinsics! {
+        fn look_up_bytes(self, table: &[u8; 16], indices: I32x4) -> I32x4 {
+            I32x4(vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(indices.0))))
+        }
+
         fn zip(self, a: I32x4, b: I32x4) -> [I32x4; 2] { [I32x4(vzip1q_s32(a.0, b.0)), I32x4(vzip2q_s32(a.0, b.0))] }
 
         fn transpose(self, square: &mut [F32x4; MAX_LANES]) {

@@ -197,6 +197,48 @@ pub trait Simd: Target + Vectors {
     /// Transposes the square that the first `LANES` vectors form. Only bits are moved.
     fn transpose(self, square: &mut [Self::F32; MAX_LANES]);
 
+    /// Loads 16 bytes for each lane, `stride` bytes apart, and transposes them. Vector i has word i of each.
+    ///
+    /// # Safety
+    /// Those bytes must be readable.
+    #[inline(always)]
+    unsafe fn load_quads(self, from: *const u8, stride: usize) -> [Self::I32; 4] {
+        let mut square = [self.splat(0.0); MAX_LANES];
+        for (lane, quad) in square.iter_mut().enumerate().take(Self::LANES) {
+            // SAFETY: either load reads the four words of one lane.
+            *quad = unsafe {
+                let from = from.add(lane * stride).cast();
+                if Self::LANES == 4 { self.load(from) } else { self.load_first(from, 4) }
+            };
+        }
+        self.transpose(&mut square);
+        [square[0].to_bits(), square[1].to_bits(), square[2].to_bits(), square[3].to_bits()]
+    }
+
+    /// [`load_quads`](Self::load_quads) for 32 bytes.
+    ///
+    /// # Safety
+    /// Those bytes must be readable.
+    #[inline(always)]
+    unsafe fn load_octs(self, from: *const u8, stride: usize) -> [[Self::I32; 4]; 2] {
+        // SAFETY: these are the two halves of those bytes.
+        unsafe { [self.load_quads(from, stride), self.load_quads(from.add(16), stride)] }
+    }
+
+    /// Replaces each byte, which is below 16, by that entry of the table.
+    #[inline(always)]
+    fn look_up_bytes(self, table: &[u8; 16], indices: Self::I32) -> Self::I32 {
+        let mut bytes = [0u8; 4 * MAX_LANES];
+        // SAFETY: the array holds a whole vector.
+        unsafe {
+            self.store(bytes.as_mut_ptr().cast(), indices.as_floats());
+            for byte in &mut bytes[..4 * Self::LANES] {
+                *byte = table[usize::from(*byte % 16)];
+            }
+            self.load(bytes.as_ptr().cast()).to_bits()
+        }
+    }
+
     /// The lanes of `a` and `b` in turn: first those of their lower halves, and then those of their upper ones.
     fn zip(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2];
 

@@ -253,6 +253,29 @@ on_every_isa! {
 }
 
 on_every_isa! {
+    fn words_are_loaded_transposed(simd: S) {
+        for stride in [0, 17, 32, 144] {
+            let bytes: Vec<_> = (0..(S::LANES - 1) * stride + 32).map(|i| (i * 7 % 251) as u8).collect();
+            let (whole, short) = (Guarded::new(&bytes), Guarded::new(&bytes[..bytes.len() - 16]));
+            // SAFETY: each buffer ends with the bytes of the last lane.
+            let (octs, quads) = unsafe { (simd.load_octs(whole.as_ptr(), stride), simd.load_quads(short.as_ptr(), stride)) };
+            for (word, &vector) in octs.as_flattened().iter().enumerate().chain(quads.iter().enumerate()) {
+                let of_lane = |lane: usize| i32::from_le_bytes(*bytes[lane * stride + 4 * word..].first_chunk().unwrap());
+                assert_eq!(int_lanes(simd, vector), (0..S::LANES).map(of_lane).collect::<Vec<_>>());
+            }
+        }
+    }
+}
+
+on_every_isa! {
+    fn bytes_are_looked_up(simd: S) {
+        let table: [u8; 16] = std::array::from_fn(|i| 255 - 13 * i as u8);
+        let scalar = |x: i32, _| i32::from_le_bytes(x.to_le_bytes().map(|byte| table[usize::from(byte % 16)]));
+        ints_agree(simd, |x, _| simd.look_up_bytes(&table, x & simd.splat_int(0x0f0f_0f0f)), scalar);
+    }
+}
+
+on_every_isa! {
     fn every_16_bit_float_widens_and_its_neighbours_round_to_even(simd: S) {
         let through_f16 = |x: S::F32, _| {
             let mut halves = [0; MAX_LANES];

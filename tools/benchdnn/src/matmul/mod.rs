@@ -28,7 +28,14 @@ impl suite::Case for Case {
         GPT-2 logits,              1,  768, 50257
         Llama-2-7B 1 token,        1, 4096, 11008, swish
         Llama-2-7B 16 tokens,     16, 4096, 11008, swish
-        Llama-2-7B prompt,       512, 4096,  4096";
+        Llama-2-7B prompt,       512, 4096,  4096
+        BERT-base up,            128,  768,  3072, gelu_erf,   true,  bf16
+        Llama-2-7B 1 token,        1, 4096, 11008, swish,      false, bf16
+        BERT-base up,            128,  768,  3072, gelu_erf,   true,  int8
+        Llama-2-7B 1 token,        1, 4096, 11008, swish,      false, int8
+        Llama-2-7B 1 token,        1, 4096, 11008, swish,      false, q4_k
+        Llama-2-7B 16 tokens,     16, 4096, 11008, swish,      false, q4_k
+        Llama-2-7B prompt,       512, 4096,  4096, none,       false, q4_k";
 
     const HAS_MODEL_FILES: bool = true;
 

@@ -36,7 +36,7 @@ pub fn columns(cli: &Cli, format: Format, fields: &[String]) -> Vec<&'static str
     }
 }
 
-/// `name, [[bs,] m,] k, n [, post_ops, bias]`
+/// `name, [[bs,] m,] k, n [, post_ops, bias, precision]`
 pub fn model_line(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<Case> {
     let model = fields.required("name", text)?;
     let batch = match gives_batch(cli, fields, 3)? {
@@ -53,6 +53,9 @@ pub fn model_line(cli: &Cli, format: Format, fields: &mut Fields<'_>) -> Result<
     }
     if let Some(has_bias) = fields.optional("bias", boolean)? {
         case.bias = has_bias.then_some(cli.matmul.bias_dt);
+    }
+    if let Some(weights) = fields.optional("precision", precision)? {
+        case = as_engines_run(weights, case);
     }
     if format == Format::BuiltIn {
         case.iterations = cli.iterations(BUILT_IN_ITERATIONS, None);
@@ -159,6 +162,37 @@ fn with_shape(cli: &Cli, batch: Option<usize>, m: usize, k: usize, n: Vec<usize>
         dynamic_quant: flags.dynamic_quant,
         source_scales,
     }
+}
+
+/// The type of the weights, by a name that says all about a case's types.
+fn precision(text: &str) -> Parsed<DataType> {
+    let named = data_type(text).ok().filter(|&weights| weights.is_float() || block_len(weights).is_some());
+    named
+        .or(text.eq_ignore_ascii_case("int8").then_some(DataType::S8))
+        .ok_or("expected f32, bf16, f16, int8 or a GGML format, such as q4_k".into())
+}
+
+/// Float weights get activations of their own type. Others get f32 activations, which are quantised in each call: by
+/// token for int8 weights, and by the block for GGML's.
+fn as_engines_run(weights: DataType, case: Case) -> Case {
+    if weights.is_float() {
+        return Case { types: [weights; 3], ..case };
+    }
+    Case {
+        types: [DataType::F32, weights, DataType::F32],
+        weight_scales: Scales::new(Granularity::Channel),
+        dynamic_quant: true,
+        source_scales: match block_len(weights) {
+            None => Scales::new(Granularity::Token),
+            Some(group_size) => Scales { group_size, ..Scales::new(Granularity::Group) },
+        },
+        ..case
+    }
+}
+
+fn block_len(data_type: DataType) -> Option<usize> {
+    let format = zendnnl_base::format::Format::of(data_type);
+    format.blocks.map(|_| format.block_len)
 }
 
 /// A side that gives no group size takes the other's.

@@ -3,9 +3,36 @@
 //! Checks, packing, dequantising, the reference and the benchmarks all read a format's properties from its row.
 //! No kernel names a block format.
 
-mod ggml;
+mod cells;
+mod codec;
+mod small_blocks;
+mod super_blocks;
 
+use half::f16;
+
+pub use self::cells::{Cells, INTERLEAVED_COLS, QUAD_BYTES};
+pub use self::codec::{Blocks, Codec, WORD_QUANTS};
 use crate::DataType::{self, *};
+
+/// The [`Codec`] of each block format.
+pub mod codecs {
+    pub use super::small_blocks::{Iq4Nl, Mxfp4, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+    pub use super::super_blocks::{Iq4Xs, Q2K, Q3K, Q4K, Q5K, Q6K};
+}
+
+/// An array with `$entry` for each block format, in the order of [`DataType`], where `$codec` names its [`Codec`].
+#[macro_export]
+macro_rules! for_each_codec {
+    ($codec:ident => $entry:expr) => {
+        $crate::for_each_codec!($codec => $entry; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs Mxfp4)
+    };
+    ($codec:ident => $entry:expr; $($name:ident)+) => {
+        [$({
+            use $crate::format::codecs::$name as $codec;
+            $entry
+        }),+]
+    };
+}
 
 /// How the elements of one [`DataType`] are stored.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +49,8 @@ pub struct Format {
     pub blocks: Option<BlockFormat>,
 }
 
-/// Every format, in the order of [`DataType`].
-pub const FORMATS: &[Format] = &[
+/// The formats whose elements stand alone.
+const PLAIN_FORMATS: [Format; 9] = [
     float(F32, 4),
     float(Bf16, 2),
     float(F16, 2),
@@ -32,10 +59,20 @@ pub const FORMATS: &[Format] = &[
     integer(U8, (1, 1), (0, 255)),
     integer(S4, (2, 1), (-8, 7)),
     integer(U4, (2, 1), (0, 15)),
-    ggml::Q8_0,
-    ggml::Q4_0,
-    ggml::Q4_1,
+    float(F8_E4M3, 1),
 ];
+
+/// The formats whose blocks hold their own scales.
+pub const BLOCK_FORMATS: &[Format] = &for_each_codec!(C => C::FORMAT);
+
+/// Every format, in the order of [`DataType`].
+pub const FORMATS: &[Format] = &{
+    let mut all = [PLAIN_FORMATS[0]; PLAIN_FORMATS.len() + BLOCK_FORMATS.len()];
+    let (plain, blocks) = all.split_at_mut(PLAIN_FORMATS.len());
+    plain.copy_from_slice(&PLAIN_FORMATS);
+    blocks.copy_from_slice(BLOCK_FORMATS);
+    all
+};
 
 /// The most elements that a block may have.
 pub const MAX_BLOCK_LEN: usize = 256;
@@ -51,19 +88,42 @@ pub const MIN_GROUP_LEN: usize = 16;
 pub struct BlockFormat {
     /// The elements that share a scale. It divides the block.
     pub group_len: usize,
-    /// A float type that holds every scale and offset exactly. Packed weights keep them in this type.
-    pub param_type: DataType,
-    /// Whether the groups have offsets.
-    pub has_offsets: bool,
-    /// Whether a block is an f16 scale and then 32 integers, laid out as in Q8_0 or Q4_0. The micro-kernels read such
-    /// blocks directly. All others go through [`unpack`](Self::unpack).
-    pub is_scale_then_quants: bool,
-    /// Where a block's f16 numbers start, with the scale first, so that random test weights can be kept finite.
-    pub f16_positions: &'static [usize],
+    /// The floats that a block stores.
+    pub factors: Factors,
     /// Unpacks whole blocks into one quant for each element and the parameters of each group.
     pub unpack: fn(blocks: &[u8], quants: &mut [u8], params: &mut [GroupParams]),
-    /// The exact value of one element of a block. The reference uses this, so it shares no code with `unpack`.
-    pub value: fn(block: &[u8], index: usize) -> f64,
+    /// The scaled integer and the offset of one element of a block, which add up to its value. The reference uses
+    /// this, so it shares no code with the kernels.
+    pub terms: fn(block: &[u8], index: usize) -> [f64; 2],
+}
+
+/// The floats in a block, which its scales and offsets are multiples of.
+#[derive(Clone, Copy, Debug)]
+pub enum Factors {
+    /// An f16 at this byte.
+    Scale(usize),
+    /// Two f16 from this byte on.
+    ScaleAndOffset(usize),
+    /// An E8M0 in the first byte.
+    Exponent,
+}
+
+impl BlockFormat {
+    /// Whether the groups have offsets.
+    #[inline(always)]
+    pub const fn has_offsets(&self) -> bool {
+        matches!(self.factors, Factors::ScaleAndOffset(_))
+    }
+
+    /// Sets the factors of a block to about these. Random bytes then make finite weights, for tests and benchmarks.
+    pub fn set_factors(&self, block: &mut [u8], scale: f32, offset: f32) {
+        let both = [scale, offset].map(|factor| f16::from_f32(factor).to_le_bytes());
+        match self.factors {
+            Factors::Scale(at) => block[at..][..2].copy_from_slice(&both[0]),
+            Factors::ScaleAndOffset(at) => block[at..][..4].copy_from_slice(both.as_flattened()),
+            Factors::Exponent => block[0] = ((2.0 * scale).to_bits() >> 23) as u8,
+        }
+    }
 }
 
 /// The quantisation parameters of one group in a block.
@@ -83,6 +143,17 @@ const fn integer(data_type: DataType, (block_len, block_bytes): (usize, usize), 
     Format { data_type, block_len, block_bytes, range: Some(range), blocks: None }
 }
 
+const fn ggml<C: Codec>(
+    data_type: DataType,
+    size: (usize, usize),
+    group_len: usize,
+    range: (i32, i32),
+    factors: Factors,
+) -> Format {
+    let blocks = BlockFormat { group_len, factors, unpack: codec::unpack::<C>, terms: C::terms };
+    Format { blocks: Some(blocks), ..integer(data_type, size, range) }
+}
+
 impl Format {
     /// The row of a type.
     #[inline(always)]
@@ -93,15 +164,20 @@ impl Format {
     /// The byte offset of the block that holds the element at `index`.
     #[inline(always)]
     pub const fn offset_of(&self, index: usize) -> usize {
-        (index >> self.block_len.trailing_zeros()) * self.block_bytes
+        self.blocks_in(index) * self.block_bytes
+    }
+
+    /// The whole blocks in `count` elements.
+    #[inline(always)]
+    pub const fn blocks_in(&self, count: usize) -> usize {
+        count >> self.block_len.trailing_zeros()
     }
 
     /// The bytes of the blocks that hold `count` elements. It saturates.
     #[inline(always)]
     pub const fn bytes_for(&self, count: usize) -> usize {
         let has_partial_block = count & (self.block_len - 1) != 0;
-        ((count >> self.block_len.trailing_zeros()) + has_partial_block as usize)
-            .saturating_mul(self.block_bytes)
+        (self.blocks_in(count) + has_partial_block as usize).saturating_mul(self.block_bytes)
     }
 
     /// Whether the elements are integers of at most 8 bits, which the kernels handle as quants.
@@ -110,10 +186,29 @@ impl Format {
         matches!(self.range, Some((least, greatest)) if greatest.abs_diff(least) < 256)
     }
 
-    /// Whether they are integers of at most 4 bits.
+    /// The greatest quant, or 255 if the elements are not quants.
     #[inline(always)]
-    pub const fn is_4_bit(&self) -> bool {
-        matches!(self.range, Some((least, greatest)) if greatest.abs_diff(least) < 16)
+    pub const fn max_quant(&self) -> u8 {
+        match self.range {
+            Some((least, greatest)) if self.is_quantized() => greatest.abs_diff(least) as u8,
+            _ => u8::MAX,
+        }
+    }
+
+    /// For a block format: its place in [`BLOCK_FORMATS`], and in any array that [`for_each_codec`] makes.
+    #[inline(always)]
+    pub const fn codec_index(&self) -> usize {
+        self.data_type as usize - PLAIN_FORMATS.len()
+    }
+
+    /// For a block format: how its blocks are interleaved. The header is at the end that has the factors.
+    #[inline(always)]
+    pub const fn cells(&self) -> Cells {
+        let is_header_first = !matches!(
+            self.blocks,
+            Some(BlockFormat { factors: Factors::Scale(1..) | Factors::ScaleAndOffset(1..), .. })
+        );
+        Cells { block_bytes: self.block_bytes, is_header_first }
     }
 
     /// The quant that stands for zero. A quant is an integer plus this offset, so it is never negative.
@@ -137,8 +232,7 @@ const _: () = {
             assert!(format.is_quantized() && format.block_len.is_multiple_of(blocks.group_len));
             assert!(blocks.group_len.is_multiple_of(MIN_GROUP_LEN));
             assert!(blocks.group_len <= 32, "a transposing reorder cuts its source every 32 elements");
-            let is_like_q8_0 = format.block_len == 32 && blocks.group_len == 32 && !blocks.has_offsets;
-            assert!(!blocks.is_scale_then_quants || (is_like_q8_0 && matches!(blocks.param_type, F16)));
+            assert!(format.block_bytes >= QUAD_BYTES && format.block_bytes % 4 != 3);
         }
         index += 1;
     }

@@ -45,6 +45,10 @@ impl<'a> Gemm<'a> {
         }
         let b_info = request.b.check()?;
         let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
+        if request.b.row_order().is_some() && shape.a_group_size < shape.k {
+            let expected = "no groups, as those of b are not consecutive rows (act-order)";
+            return Err(invalid("a's group size", expected, shape.a_group_size));
+        }
         let plan = Plan::new(&request.problem(shape, &b_info, None), kernels, &machine.cpu);
         request.check_layout("b", &plan, machine)?;
         Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None })
@@ -139,7 +143,8 @@ impl Request<'_> {
     #[inline]
     fn problem<'p>(&'p self, shape: Shape, b: &'p WeightsInfo, window_segment: Option<usize>) -> Problem<'p> {
         let (plain_b, is_batch_invariant) = (self.b.plain_matrix(), self.is_batch_invariant);
-        Problem { shape, a: &self.a, window_segment, b, plain_b, is_batch_invariant, terms: 1 }
+        let reorders_k = self.b.row_order().is_some();
+        Problem { shape, a: &self.a, window_segment, reorders_k, b, plain_b, is_batch_invariant, terms: 1 }
     }
 
     #[inline]

@@ -13,6 +13,8 @@ use zendnnl_util::{Machine, Rows, Span};
 use crate::call::Gemm;
 use crate::epilogue::{Epilogue, Extras, MAX_TILE_VALUES, TileMemory, TilePosition};
 use crate::kernels::Kernels;
+use crate::pack::layout::PackedBlock;
+use crate::pack::weights::PackedMatrix;
 use crate::{Packed, Request};
 
 const TILE_COLS: usize = 64;
@@ -25,14 +27,21 @@ pub fn check(machine: &Machine, request: &Request<'_>, output: &Matrix<'_>) -> R
 impl Packed {
     /// The columns in each panel but the last.
     pub fn panel_cols(&self) -> usize {
-        self.layout.rhs.nr
+        self.panels(0).layout.rhs.nr
+    }
+
+    fn panels(&self, item: usize) -> PackedBlock<'_> {
+        match self.item(item) {
+            PackedMatrix::Panels(block) => block,
+            PackedMatrix::Blocks(_) => panic!("no back end takes blocks"),
+        }
     }
 
     /// The panel that starts at a column of one matrix of the batch. In f32, each is a plain row-major matrix.
     pub fn f32_panel(&self, item: usize, col: usize) -> RawMatrix {
         let info = self.info();
         assert!(info.data_type == F32 && col.is_multiple_of(self.panel_cols()));
-        let panel = self.item(item).micro_panels(&(0..info.k), &(col..info.n.min(col + self.panel_cols())));
+        let panel = self.panels(item).micro_panels(&(0..info.k), &(col..info.n.min(col + self.panel_cols())));
         RawMatrix::new(panel.start.cast_mut(), F32, info.k, panel.cols, panel.stride / size_of::<f32>())
     }
 }

@@ -2,6 +2,7 @@
 
 use zendnnl_simd::{ForVectors, Simd};
 use zendnnl_ukernel::Registry;
+use zendnnl_ukernel::blocks::BlockRoutines;
 use zendnnl_util::Machine;
 use zendnnl_util::machine::VectorOps;
 
@@ -16,11 +17,13 @@ pub struct Kernels {
     pub routines: &'static Routines,
 }
 
-/// This crate's own vector code.
+/// The vector code that does not depend on the kernel.
 pub struct Routines {
     pub pack_lhs: PackLhsFn,
     pub column_terms: ColumnTermsFn,
     pub finish: FinishFn,
+    /// For each block format.
+    pub blocks: &'static [BlockRoutines],
 }
 
 impl Routines {
@@ -29,6 +32,7 @@ impl Routines {
             pack_lhs: lhs::pack::<S>,
             column_terms: epilogue::column_terms::<S>,
             finish: epilogue::finish::<S>,
+            blocks: &const { BlockRoutines::table::<S>() },
         }
     }
 }

@@ -13,8 +13,9 @@
 //! of multiplying.
 //!
 //! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
-//! value. So no choice of blocks, tiles or threads changes a bit of the result. The one exception is the GEMV route,
-//! which only serves weights that are not packed, and which a batch-invariant request rules out.
+//! value. So no choice of blocks, tiles or threads changes a bit of the result. The exceptions are the GEMV route,
+//! and the in-place route where packed weights would take a bf16 dot product. They only serve weights that are not
+//! packed, and a batch-invariant request rules them out.
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
@@ -43,9 +44,9 @@ use zendnnl_runtime::Lifetime;
 use zendnnl_util::{KernelInfo, Machine};
 
 use self::call::Gemm;
-use self::kernels::Kernels;
-pub use self::pack::prepacked;
-pub use self::pack::weights::Packed;
+pub use self::pack::packer::{Destination, Packer};
+pub use self::pack::weights::{GivenMemory, Packed};
+pub use self::pack::{checkpoint, prepacked};
 
 /// The right-hand operand.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,14 @@ impl Weights<'_> {
             Self::Packed(_) => None,
         }
     }
+
+    #[inline]
+    fn row_order(&self) -> Option<&[u32]> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Packed(packed) => packed.row_order.as_deref(),
+        }
+    }
 }
 
 /// `epilogue(a · b)`, not yet checked.
@@ -93,7 +102,7 @@ pub struct Request<'a> {
 
 /// Checks and packs weights for the kernels of `machine`.
 pub fn pack(machine: &Machine, weights: &PlainWeights<'_>, lifetime: Lifetime) -> Result<Packed> {
-    Packed::new(Kernels::of(machine), machine, weights, lifetime)
+    Packer::new(machine, weights, weights.matrix.cols(), Destination::Allocated(lifetime))?.whole(weights)
 }
 
 /// Checks and computes a GEMM.

@@ -19,7 +19,7 @@ use zendnnl_util::tuning::{Cpu, Tuning};
 use crate::call::{Gemm, run_all, share_out};
 use crate::kernels::{Kernels, Routines};
 use crate::plan::{Plan, TaskGrid};
-use crate::{Packed, Request, Weights};
+use crate::{Destination, Packer, Request, Weights};
 
 /// The vector width of AVX-512 on plain arrays, which any CPU can run.
 type Model = Lanes<16, true>;
@@ -80,8 +80,13 @@ fn native_targets() -> impl Iterator<Item = Target> {
 fn check(case: &Case, target: Target, cores: &[Core]) {
     case.check(cores, |&&core, operands, output| {
         let machine = target.machine(core);
-        let packed =
-            case.packed.then(|| Packed::new(target.kernels, &machine, &operands.b, Lifetime::Brief).unwrap());
+        let packed = case.packed.then(|| {
+            let (n, destination) = (operands.b.matrix.cols(), Destination::Allocated(Lifetime::Brief));
+            Packer::with_kernels(target.kernels, &machine, &operands.b, n, destination)
+                .unwrap()
+                .whole(&operands.b)
+                .unwrap()
+        });
         let b = packed.as_ref().map_or(Weights::Plain(operands.b), Weights::Packed);
         let request = Request {
             a: operands.a,

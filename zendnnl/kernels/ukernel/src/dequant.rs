@@ -3,8 +3,9 @@
 //! For a small M the micro-kernel does this in registers. For a larger one, a micro-panel is unpacked once into
 //! scratch memory. Both run the same operations, so they give the same bits.
 
-use zendnnl_simd::{Floats, Ints, Simd, with_target};
+use zendnnl_simd::{Floats, Ints, Simd, half, with_target};
 
+use crate::layout::rhs::{FP8, INT4};
 use crate::layout::{LANE_BYTES, MicroPanels};
 use crate::params::RhsParams;
 
@@ -17,7 +18,7 @@ pub(crate) trait Unpack {
     const PARTS: usize;
     /// Whether the step is those lanes already.
     const IS_IDENTITY: bool = false;
-    /// Whether the lanes are quants that a [`Dequantizer`] has yet to turn into f32 weights.
+    /// Whether the lanes have yet to go through [`dequantize`](Self::dequantize).
     const DEQUANTIZES: bool = false;
     /// Whether it needs more registers than a full tile leaves.
     const NEEDS_REGISTERS: bool = false;
@@ -27,6 +28,12 @@ pub(crate) trait Unpack {
     /// # Safety
     /// That vector of the step is readable.
     unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32;
+
+    /// Turns such a part into floats, if it is not ready to be multiplied.
+    #[inline(always)]
+    fn dequantize<S: Simd>(_simd: S, lanes: S::I32, _with: &Dequantizer<S>) -> S::I32 {
+        lanes
+    }
 }
 
 /// B is stored as it is multiplied.
@@ -70,27 +77,51 @@ impl Unpack for F16ToF32 {
     }
 }
 
-/// Four quants of `BITS` bits into `PARTS` lanes: one of i8x4, two of i16x2, or four of f32.
+/// Four quants of `BITS` bits into `PARTS` lanes: one of i8x4, or two of i16x2.
 pub(crate) struct Quants<const BITS: usize, const PARTS: usize>;
 
 impl<const BITS: usize, const PARTS: usize> Unpack for Quants<BITS, PARTS> {
     const PARTS: usize = PARTS;
-    const DEQUANTIZES: bool = PARTS == 4;
-    const NEEDS_REGISTERS: bool = Self::DEQUANTIZES || (BITS == 4 && PARTS == 2);
+    const NEEDS_REGISTERS: bool = BITS == 4 && PARTS == 2;
 
     #[inline(always)]
     unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {
         let vectors_per_byte = 8 / BITS;
         // SAFETY: a panel of nibbles is padded to an even number of vectors, so the shared bytes are all there.
         let stored = unsafe { AsStored::unpack(simd, step, vector / vectors_per_byte, 0) };
-        let ones = match PARTS {
-            1 => 0x0101_0101u32,
-            2 => 0x0001_0001,
-            _ => 1,
-        };
+        let ones = if PARTS == 1 { 0x0101_0101u32 } else { 0x0001_0001 };
         let shift = 8 * part + BITS * (vector % vectors_per_byte);
-        let quants = (stored >> shift as u32) & simd.splat_int((ones * ((1 << BITS) - 1)).cast_signed());
-        if Self::DEQUANTIZES { quants | simd.splat(MAGIC).to_bits() } else { quants }
+        (stored >> shift as u32) & simd.splat_int((ones * ((1 << BITS) - 1)).cast_signed())
+    }
+}
+
+/// Four quants or 8-bit floats into `PARTS` lanes: four of f32 weights, or two of bf16 pairs.
+///
+/// A weight would have to be rounded to fit bf16. So a pair holds only the integers less their zero point, or the 8-bit
+/// floats, and the scales are applied to the sums.
+pub(crate) struct ToFloats<const FORMAT: usize, const PARTS: usize>;
+
+impl<const FORMAT: usize, const PARTS: usize> Unpack for ToFloats<FORMAT, PARTS> {
+    const PARTS: usize = PARTS;
+    const DEQUANTIZES: bool = true;
+    const NEEDS_REGISTERS: bool = true;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {
+        let (stored, nibble) = if FORMAT == INT4 { (vector / 2, vector % 2) } else { (vector, 0) };
+        // SAFETY: a panel of nibbles is padded to an even number of vectors, so the shared bytes are all there.
+        let stored = unsafe { AsStored::unpack(simd, step, stored, 0) };
+        stored >> (32 / PARTS * part + 4 * nibble) as u32
+    }
+
+    #[inline(always)]
+    fn dequantize<S: Simd>(simd: S, lanes: S::I32, with: &Dequantizer<S>) -> S::I32 {
+        if PARTS == 4 {
+            return with.weights::<FORMAT>(simd, lanes);
+        }
+        // Both are exact in bf16, so their low halves are zero.
+        (with.unscaled::<FORMAT>(simd, lanes).to_bits() >> 16)
+            | with.unscaled::<FORMAT>(simd, lanes >> 8).to_bits()
     }
 }
 
@@ -131,33 +162,26 @@ impl<S: Simd> Dequantizer<S> {
         all
     }
 
-    /// For quants that have only a scale.
-    #[inline(always)]
-    pub fn symmetric(simd: S, quant_offset: i32, scale: S::F32) -> Self {
-        Self { zero: simd.splat(MAGIC + quant_offset as f32), scale, offset: simd.splat(0.0) }
-    }
-
     /// A placeholder, for kernels that do not dequantise.
     #[inline(always)]
     pub fn unused(simd: S) -> Self {
         Self { zero: simd.splat(0.0), scale: simd.splat(0.0), offset: simd.splat(0.0) }
     }
 
-    /// Dequantises what `U` unpacked, if that is quants.
+    /// The f32 weight of the lowest quant or 8-bit float in each lane.
     #[inline(always)]
-    pub fn apply<U: Unpack>(&self, lanes: S::I32) -> S::I32 {
-        if U::DEQUANTIZES { self.weights(lanes) } else { lanes }
+    pub fn weights<const FORMAT: usize>(&self, simd: S, lanes: S::I32) -> S::I32 {
+        self.unscaled::<FORMAT>(simd, lanes).mul_add(self.scale, self.offset).to_bits()
     }
 
-    /// Dequantises one zero-extended quant in each lane.
+    /// The same, before its scale and offset.
     #[inline(always)]
-    pub fn apply_to_quants(&self, simd: S, quants: S::I32) -> S::I32 {
-        self.weights(quants | simd.splat(MAGIC).to_bits())
-    }
-
-    #[inline(always)]
-    fn weights(&self, with_magic: S::I32) -> S::I32 {
-        (with_magic.as_floats() - self.zero).mul_add(self.scale, self.offset).to_bits()
+    fn unscaled<const FORMAT: usize>(&self, simd: S, lanes: S::I32) -> S::F32 {
+        if FORMAT == FP8 {
+            return half::from_e4m3(simd, lanes << 24);
+        }
+        let quants = lanes & simd.splat_int(if FORMAT == INT4 { 0xf } else { 0xff });
+        (quants | simd.splat(MAGIC).to_bits()).as_floats() - self.zero
     }
 }
 
@@ -195,12 +219,12 @@ pub(crate) unsafe fn unpack_panel<S: Simd, U: Unpack>(
                             if params.advance_if_group_ended() {
                                 [dequantizer] = Dequantizer::load(simd, &params, 0, vector);
                             }
-                            params.left_in_group -= 1;
+                            params.left_in_group = params.left_in_group.saturating_sub(4 / U::PARTS);
                         }
                         let lanes = U::unpack(simd, panel.start.add(step * panel.stride), vector, part);
                         let target =
                             to.add((step * U::PARTS + part) * stride + vector * S::LANES * LANE_BYTES);
-                        simd.store(target.cast(), dequantizer.apply::<U>(lanes).as_floats());
+                        simd.store(target.cast(), U::dequantize(simd, lanes, &dequantizer).as_floats());
                     }
                 }
             }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use zendnnl_simd::{Bf16Dot, Floats, I32, Ints, QuadDot, Simd, Target, Vectors};
 
 use crate::layout::LhsFormat;
+use crate::rescale::Rescale;
 
 /// One way to multiply and accumulate. Operands and accumulators are vectors of bits, whatever they stand for.
 pub trait Dot {
@@ -14,8 +15,8 @@ pub trait Dot {
     type Simd: Simd;
     /// What a lane of each operand holds.
     const LHS: LhsFormat;
-    /// The most values of K that are accumulated as integers before a rescale. Their sum is exact in an f32.
-    const MAX_RESCALE_K: usize = 256;
+    /// The greatest quant of B that it takes.
+    const MAX_QUANT: u8 = u8::MAX;
     /// What the instruction subtracts from each quant of B. Compensation adds it back.
     const RHS_SHIFT: i32 = 0;
 
@@ -38,15 +39,15 @@ pub trait Dot {
         Self::dot(target, acc, a, b)
     }
 
-    /// The initial accumulator of a group whose sum is to include `bias`.
+    /// The initial accumulator of a stretch.
     #[inline(always)]
-    fn begin_group(simd: Self::Simd, bias: i32) -> I32<Self::Simd> {
-        simd.splat_int(bias)
+    fn begin_group(simd: Self::Simd, rescale: &Rescale) -> I32<Self::Simd> {
+        simd.splat_int(rescale.bias)
     }
 
-    /// That group's sum as `i32`, with the bias in it.
+    /// That stretch's sum as `i32`, with the rescale's bias in it.
     #[inline(always)]
-    fn end_group(_simd: Self::Simd, acc: I32<Self::Simd>, _bias: i32) -> I32<Self::Simd> {
+    fn end_group(_simd: Self::Simd, acc: I32<Self::Simd>, _: &Rescale) -> I32<Self::Simd> {
         acc
     }
 }
@@ -113,15 +114,17 @@ impl<T: QuadDot> Dot for DotI8x4<T> {
     }
 }
 
-/// For 4-bit weights on a CPU without a byte dot product: `pmaddubsw` into `i16` accumulators.
-/// Over 32 values of K, each `i16` adds up 16 products of at most 15·128, which fits.
-pub struct DotI4x4<S>(PhantomData<S>);
+/// For quants of up to 6 bits on a CPU without a byte dot product: `pmaddubsw` into `i16` accumulators.
+///
+/// Over 32 values of K, each `i16` adds up 16 products, which fits for 4-bit quants. For 5 bits, or for 6 over 16
+/// values, the possible sums still span less than 2¹⁶. So the accumulator starts from minus their midpoint.
+pub struct DotSmallQuants<S>(PhantomData<S>);
 
-impl<S: Simd> Dot for DotI4x4<S> {
+impl<S: Simd> Dot for DotSmallQuants<S> {
     type Target = S;
     type Simd = S;
     const LHS: LhsFormat = LhsFormat::I8x4;
-    const MAX_RESCALE_K: usize = 32;
+    const MAX_QUANT: u8 = 63;
 
     #[inline(always)]
     fn dot(_: S, acc: S::I32, a: S::I32, b: S::I32) -> S::I32 {
@@ -129,12 +132,12 @@ impl<S: Simd> Dot for DotI4x4<S> {
     }
 
     #[inline(always)]
-    fn begin_group(simd: S, _bias: i32) -> S::I32 {
-        simd.splat_int(0)
+    fn begin_group(simd: S, rescale: &Rescale) -> S::I32 {
+        simd.splat_int(rescale.initial_pair)
     }
 
     #[inline(always)]
-    fn end_group(simd: S, acc: S::I32, bias: i32) -> S::I32 {
-        acc.dot_pairs(simd.splat_int(0x1_0001)) + simd.splat_int(bias)
+    fn end_group(simd: S, acc: S::I32, rescale: &Rescale) -> S::I32 {
+        acc.dot_pairs(simd.splat_int(0x1_0001)) + simd.splat_int(rescale.bias)
     }
 }

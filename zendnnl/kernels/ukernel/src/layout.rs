@@ -4,7 +4,6 @@
 //! or four bytes. A lane of A is broadcast, and a vector of B has one column in each lane.
 
 use zendnnl_base::DataType;
-use zendnnl_base::format::Format;
 
 /// The bytes in a lane.
 pub const LANE_BYTES: usize = size_of::<f32>();
@@ -59,20 +58,23 @@ pub enum RhsFormat {
     Int8,
     /// Four 4-bit quants. Two vectors of columns share their bytes: the first has the low nibbles.
     Int4,
+    /// Four 8-bit floats, laid out as `Int8` is.
+    Fp8,
 }
 
 impl RhsFormat {
     /// Every format, at its number in [`rhs`].
-    pub(crate) const ALL: [Self; 5] = [Self::F32, Self::Bf16, Self::F16, Self::Int8, Self::Int4];
+    pub(crate) const ALL: [Self; 6] = [Self::F32, Self::Bf16, Self::F16, Self::Int8, Self::Int4, Self::Fp8];
 
-    /// The format that checked weights of this type are packed in.
+    /// The format that checked weights of this type are packed in. Blocks are unpacked to 8-bit quants.
     #[inline]
     pub fn of(data_type: DataType) -> Self {
         match data_type {
             DataType::F32 => Self::F32,
             DataType::Bf16 => Self::Bf16,
             DataType::F16 => Self::F16,
-            _ if Format::of(data_type).is_4_bit() => Self::Int4,
+            DataType::S4 | DataType::U4 => Self::Int4,
+            DataType::F8_E4M3 => Self::Fp8,
             _ => Self::Int8,
         }
     }
@@ -83,7 +85,7 @@ impl RhsFormat {
         match self {
             Self::F32 | Self::F16 => 1,
             Self::Bf16 => 2,
-            Self::Int8 | Self::Int4 => 4,
+            Self::Int8 | Self::Int4 | Self::Fp8 => 4,
         }
     }
 
@@ -99,10 +101,10 @@ impl RhsFormat {
         if matches!(self, Self::F16 | Self::Int4) { 2 } else { LANE_BYTES }
     }
 
-    /// Whether it holds quants.
+    /// Whether it may have quantisation parameters.
     #[inline]
     pub const fn is_quantized(self) -> bool {
-        matches!(self, Self::Int8 | Self::Int4)
+        matches!(self, Self::Int8 | Self::Int4 | Self::Fp8)
     }
 }
 
@@ -115,6 +117,7 @@ pub(crate) mod rhs {
     pub const F16: usize = RhsFormat::F16 as usize;
     pub const INT8: usize = RhsFormat::Int8 as usize;
     pub const INT4: usize = RhsFormat::Int4 as usize;
+    pub const FP8: usize = RhsFormat::Fp8 as usize;
 }
 
 /// The layout of the panels that a kernel reads. Kernels with the same layout can share packed weights.

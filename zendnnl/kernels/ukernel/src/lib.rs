@@ -9,10 +9,14 @@
 //! | [`layout`] | How packed A and packed B are laid out |
 //! | `dot` | The multiply-add instructions |
 //! | [`tile`] | The generic micro-kernel for packed B |
+//! | [`strip`] | The micro-kernel for many rows by weights with groups |
 //! | [`in_place`] | The generic micro-kernel for a small M and a B that is not packed |
+//! | [`blocks`] | The kernels for GGML's block formats, packed or not |
 //! | `gemv` | Dot products, for a transposed float B that is not packed |
 //! | [`reader`], [`pack`] | Reading the caller's B in the packed order, and storing that |
 //! | [`dequant`], [`params`] | Unpacking and dequantising B, and its quantisation parameters |
+//! | [`rescale`] | Applying the quantisation parameters of each group |
+//! | [`column_sums`] | What compensating for the zero points of A needs of B |
 //! | [`compensation`], [`fused`] | The part of the epilogue that runs in registers |
 //! | [`prefetch`] | Software prefetching of B |
 //!
@@ -25,6 +29,8 @@
 )]
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has every dot product"))]
 
+pub mod blocks;
+pub mod column_sums;
 pub mod compensation;
 pub mod dequant;
 mod dot;
@@ -37,6 +43,8 @@ pub mod params;
 pub mod prefetch;
 pub mod reader;
 pub mod registry;
+pub mod rescale;
+pub mod strip;
 pub mod tile;
 
 pub use gemv::GEMV_MR;

@@ -5,35 +5,25 @@ use std::mem::MaybeUninit;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Ints, Simd, for_vectors, io, unrolled, with_target};
 
-use crate::dequant::{self, Unpack};
+use crate::column_sums::{SumColumnsFn, sum_columns};
 use crate::layout::rhs::{BF16, F16, INT4, INT8};
 use crate::layout::{MicroPanels, RhsFormat};
-use crate::params::ParamTable;
 use crate::reader::{self, Chunk, ColumnMajor, QuantColumns, Reader, RowMajor};
 
-/// Packs a matrix of at most NR columns into a panel, and pads it to whole steps and vectors. If the matrix has
-/// blocks with a scale each, those go to the table.
+/// Packs a matrix of at most NR columns into a panel, and pads it to whole steps and vectors.
 ///
 /// # Safety
-/// The CPU has the kernel's features. The matrix is readable, has the packer's format and order, and starts at a
-/// whole block. The panel and the table have room for it.
-pub type PackFn = unsafe fn(&RawMatrix, &MicroPanels, &ParamTable);
-
-/// Writes the sum of the quants in each column of a panel, over a number of steps.
-///
-/// # Safety
-/// The CPU has the kernel's features, the panel has those steps, and the target has room for whole vectors.
-pub type SumColumnsFn = unsafe fn(&MicroPanels, usize, *mut i32);
+/// The CPU has the kernel's features. The matrix is readable, and has the packer's format and order. The panel
+/// has room for it.
+pub type PackFn = unsafe fn(&RawMatrix, &MicroPanels);
 
 /// The packing kernels of one layout of B.
 #[derive(Debug)]
 pub struct RhsPacker {
     /// For a [row-major](reader::is_row_major) source.
     pub row_major: PackFn,
-    /// For a column-major source without blocks.
+    /// For a column-major source.
     pub column_major: PackFn,
-    /// For blocks that are [a scale and then quants](zendnnl_base::format::BlockFormat::is_scale_then_quants).
-    pub blocks: Option<PackFn>,
     /// For quants.
     pub sum_columns: Option<SumColumnsFn>,
 }
@@ -41,7 +31,7 @@ pub struct RhsPacker {
 impl RhsPacker {
     pub(crate) const fn new<S: Simd, const FORMAT: usize>() -> Option<Self> {
         const fn floats(row_major: PackFn, column_major: PackFn) -> Option<RhsPacker> {
-            Some(RhsPacker { row_major, column_major, blocks: None, sum_columns: None })
+            Some(RhsPacker { row_major, column_major, sum_columns: None })
         }
         match RhsFormat::ALL[FORMAT] {
             RhsFormat::F32 => None,
@@ -50,15 +40,14 @@ impl RhsPacker {
             RhsFormat::Int8 => Some(Self {
                 row_major: from_rows::<S, INT8>(),
                 column_major: pack::<S, ColumnMajor<S, INT8, 1>, 1>,
-                blocks: Some(pack::<S, QuantColumns<S, INT8, 1>, 1>),
                 sum_columns: Some(sum_columns::<S, 8>),
             }),
             RhsFormat::Int4 => Some(Self {
                 row_major: from_rows::<S, INT4>(),
                 column_major: pack::<S, QuantColumns<S, INT4, 2>, 2>,
-                blocks: Some(pack::<S, QuantColumns<S, INT4, 2>, 2>),
                 sum_columns: Some(sum_columns::<S, 4>),
             }),
+            RhsFormat::Fp8 => floats(from_rows::<S, INT8>(), pack::<S, ColumnMajor<S, INT8, 1>, 1>),
         }
     }
 }
@@ -69,7 +58,7 @@ const fn from_rows<S: Simd, const FORMAT: usize>() -> PackFn {
 }
 
 /// A [`PackFn`]. Rows of f16 are the steps of a panel already.
-unsafe fn copy_f16_rows<S: Simd>(from: &RawMatrix, to: &MicroPanels, _: &ParamTable) {
+unsafe fn copy_f16_rows<S: Simd>(from: &RawMatrix, to: &MicroPanels) {
     // SAFETY: only a row's own columns are read, and each row goes to its own step, which has whole vectors.
     unsafe {
         with_target!(|simd: S| for row in 0..from.rows {
@@ -85,11 +74,7 @@ unsafe fn copy_f16_rows<S: Simd>(from: &RawMatrix, to: &MicroPanels, _: &ParamTa
 }
 
 /// A [`PackFn`] that takes `NV` vectors of columns at a time from a reader.
-unsafe fn pack<S: Simd, R: Reader<S, NV>, const NV: usize>(
-    from: &RawMatrix,
-    to: &MicroPanels,
-    scales: &ParamTable,
-) {
+unsafe fn pack<S: Simd, R: Reader<S, NV>, const NV: usize>(from: &RawMatrix, to: &MicroPanels) {
     let mut buffer = MaybeUninit::<reader::Buffer>::uninit();
     // SAFETY: the buffer outlives the reader, and each range of columns lies within `from`.
     unsafe {
@@ -98,9 +83,9 @@ unsafe fn pack<S: Simd, R: Reader<S, NV>, const NV: usize>(
             for col in (0..from.cols).step_by(NV * S::LANES) {
                 // With a constant count, the first arm has no tests for the edge.
                 if from.cols - col >= NV * S::LANES {
-                    pack_columns(simd, &mut reader, from.rows, [col, NV * S::LANES], to, scales);
+                    pack_columns(simd, &mut reader, from.rows, [col, NV * S::LANES], to);
                 } else {
-                    pack_columns(simd, &mut reader, from.rows, [col, from.cols - col], to, scales);
+                    pack_columns(simd, &mut reader, from.rows, [col, from.cols - col], to);
                 }
             }
         });
@@ -110,7 +95,7 @@ unsafe fn pack<S: Simd, R: Reader<S, NV>, const NV: usize>(
 /// Fills the vectors of a panel that hold `count` columns from `col` on.
 ///
 /// # Safety
-/// The reader's matrix has those columns and `rows` rows, and the panel and the table have room for them.
+/// The reader's matrix has those columns and `rows` rows, and the panel has room for them.
 #[inline(always)]
 unsafe fn pack_columns<S: Simd, R: Reader<S, NV>, const NV: usize>(
     simd: S,
@@ -118,13 +103,11 @@ unsafe fn pack_columns<S: Simd, R: Reader<S, NV>, const NV: usize>(
     rows: usize,
     [col, count]: [usize; 2],
     to: &MicroPanels,
-    scales: &ParamTable,
 ) {
     let (vectors, steps, stride) = (count.div_ceil(S::LANES), R::FORMAT.steps(rows), to.stride);
     // A lane of f16 from a reader is two steps of a panel.
     let steps_per_lane = if R::FORMAT == RhsFormat::F16 { 2 } else { 1 };
     let (mut target, mut step) = (to.start.cast_mut().wrapping_add(col * R::FORMAT.step_bytes()), 0);
-    let mut scale_row = scales.start.cast_mut().cast::<u16>().wrapping_add(col);
     // SAFETY: only the steps and vectors that the columns have are stored, and the panel is padded to whole ones.
     unsafe {
         reader.start_at(col, count);
@@ -148,32 +131,6 @@ unsafe fn pack_columns<S: Simd, R: Reader<S, NV>, const NV: usize>(
                 });
                 (target, step) = (target.wrapping_add(steps_per_lane * stride), step + steps_per_lane);
             });
-            if let Some(bits) = chunk.scales() {
-                unrolled!(v < NV, max 4 => simd.store_u16(scale_row.add(v * S::LANES), bits[v]));
-                scale_row = scale_row.wrapping_byte_add(scales.stride);
-            }
         }
-    }
-}
-
-/// A [`SumColumnsFn`] for quants of `BITS` bits.
-unsafe fn sum_columns<S: Simd, const BITS: usize>(panel: &MicroPanels, steps: usize, to: *mut i32) {
-    // SAFETY: the loops stay within the panel's steps and vectors, and the target has as many vectors.
-    unsafe {
-        with_target!(|simd: S| for vector in 0..panel.cols.div_ceil(S::LANES) {
-            let mut sum = simd.splat_int(0);
-            for step in 0..steps {
-                for part in 0..2 {
-                    let pairs = dequant::Quants::<BITS, 2>::unpack(
-                        simd,
-                        panel.start.add(step * panel.stride),
-                        vector,
-                        part,
-                    );
-                    sum = sum + pairs.dot_pairs(simd.splat_int(0x1_0001));
-                }
-            }
-            simd.store(to.add(vector * S::LANES).cast(), sum.as_floats());
-        });
     }
 }

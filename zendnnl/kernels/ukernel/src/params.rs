@@ -6,7 +6,7 @@ use zendnnl_base::DataType;
 use zendnnl_base::format::Format;
 use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_base::quantization::Params;
-use zendnnl_simd::{Floats, Ints, Simd, for_type, io};
+use zendnnl_simd::{Simd, for_type, io};
 
 /// The scales, the zero points or the offsets of a tile's columns. It has a row for each group along K.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl ParamTable {
         let mut values = [simd.splat(default); NV];
         if !self.is_absent() {
             let row = self.start.wrapping_add(panel * self.panel_stride);
-            for_type!(t = self.data_type, [F16, F32, Bf16, S8, U8, S32] => for v in 0..NV {
+            for_type!(t = self.data_type, [F32, F16, Bf16, S8, U8, S32] => for v in 0..NV {
                 // SAFETY: this is one of the `NV` vectors.
                 values[v] = unsafe { io::load_floats(simd, t, row.add(t.bytes_for(1) * (first + v) * S::LANES), S::LANES) };
             });
@@ -92,6 +92,17 @@ impl RhsParams {
         Self { tables, quant_offset, left_in_group: end - row, group_size, left_after_group: k - end }
     }
 
+    /// The same, from so many columns further into the panel.
+    #[inline]
+    #[must_use]
+    pub fn skip_cols(self, cols: usize) -> Self {
+        let skip = |table: ParamTable| match table.is_absent() {
+            true => table,
+            false => ParamTable { start: table.start.wrapping_add(table.data_type.bytes_for(cols)), ..table },
+        };
+        Self { tables: self.tables.map(skip), ..self }
+    }
+
     /// Moves to the next group if no row is left in this one, and returns whether it did.
     /// The last group also covers the padding of the last step.
     #[inline(always)]
@@ -110,42 +121,5 @@ impl RhsParams {
             table.start = table.start.wrapping_add(table.stride);
         }
         true
-    }
-}
-
-/// What a per-group rescale needs of one row of A, over one stretch of K that lies within a group of both operands.
-#[derive(Clone, Copy)]
-pub struct Rescale {
-    /// The scale of A.
-    pub scale: f32,
-    /// Added to the `i32` sum, this compensates for the quant offset of B.
-    pub(crate) bias: i32,
-    /// -Σa, which is multiplied by B's zero points.
-    minus_sum: f32,
-}
-
-impl Rescale {
-    /// For a stretch whose s8 values add up to `sum`. `rhs_zero` is what the instruction sees for a weight of zero.
-    #[inline(always)]
-    pub fn new(scale: f32, sum: i32, rhs_zero: i32) -> Self {
-        Self { scale, bias: -rhs_zero * sum, minus_sum: -sum as f32 }
-    }
-
-    /// How many there are in `k` values of K, if each but the last covers `rescale_k`. Zero there means none.
-    #[inline]
-    pub fn count(k: usize, rescale_k: usize) -> usize {
-        if rescale_k == 0 { 0 } else { k.div_ceil(rescale_k) }
-    }
-
-    /// The stretch's `sum`, compensated for B's zero points.
-    #[inline(always)]
-    pub(crate) fn compensate<S: Simd>(&self, simd: S, sum: S::F32, zero_points: S::F32) -> S::F32 {
-        zero_points.mul_add(simd.splat(self.minus_sum), sum)
-    }
-
-    /// Scales that sum and adds it to the f32 accumulator whose bits are `total`.
-    #[inline(always)]
-    pub(crate) fn add_to<S: Simd>(&self, simd: S, total: S::I32, sum: S::F32, rhs_scales: S::F32) -> S::I32 {
-        (sum * rhs_scales).mul_add(simd.splat(self.scale), total.as_floats()).to_bits()
     }
 }

@@ -3,16 +3,20 @@
 //! A new instruction set adds a set of descriptors to [`SETS`]. The planner takes the first kernel that the CPU can
 //! run and that accepts the operands, and reads everything else about it from its descriptor.
 
+use zendnnl_base::format::Format;
 use zendnnl_base::{Element, bf16, f16};
 use zendnnl_simd::{Bf16Dot, CpuIsa, Features, Portable, QuadDot, Simd, Target};
 
-use crate::dequant::{self, AsStored, Bf16ToF32, F16ToF32, Quants, Unpack, UnpackFn};
-use crate::dot::{Dot, DotBf16x2, DotI4x4, DotI8x4, DotI16x2, Fma};
+use crate::blocks::BlockKernels;
+use crate::dequant::{self, AsStored, Bf16ToF32, F16ToF32, Quants, ToFloats, Unpack, UnpackFn};
+use crate::dot::{Dot, DotBf16x2, DotI8x4, DotI16x2, DotSmallQuants, Fma};
 use crate::gemv::{self, GEMV_MR};
 use crate::in_place::InPlaceKernels;
-use crate::layout::rhs::{BF16, F16, F32, INT4, INT8};
+use crate::layout::rhs::{BF16, F16, F32, FP8, INT4, INT8};
 use crate::layout::{LhsFormat, RhsFormat, RhsLayout};
 use crate::pack::RhsPacker;
+use crate::rescale::QuantsSeen;
+use crate::strip::StripKernels;
 use crate::tile::{TileFn, TileTable, Tiles};
 
 /// The activations that a kernel takes.
@@ -26,6 +30,16 @@ pub enum Activations {
     Int8,
     /// s8, where either operand has a scale for each group. Each group's `i32` sum is rescaled into an f32 one.
     Int8Grouped,
+    /// bf16, by weights whose integers or 8-bit floats are exact in bf16. Each group's sum is scaled.
+    Bf16Grouped,
+}
+
+impl Activations {
+    /// Whether the sum of each group is [rescaled](crate::rescale).
+    #[inline]
+    pub fn rescales(self) -> bool {
+        matches!(self, Self::Int8Grouped | Self::Bf16Grouped)
+    }
 }
 
 /// One multiply-add instruction on one format of weights, in every size of tile.
@@ -45,8 +59,8 @@ pub struct Kernel {
     pub rhs_packer: Option<RhsPacker>,
     /// What the instruction subtracts from each quant of B.
     pub rhs_shift: i32,
-    /// The most values of K between two rescales, for [`Activations::Int8Grouped`].
-    pub max_rescale_k: usize,
+    /// The greatest quant that it takes. If that is below 255, its accumulators are `i16`.
+    pub max_quant: u8,
     /// The tiles for a B whose lanes are ready to multiply. They also give MR.
     pub tiles: Tiles,
     /// How to get such lanes, if packed B is narrower than they are.
@@ -55,6 +69,33 @@ pub struct Kernel {
     pub gemv: Option<[TileFn; GEMV_MR]>,
     /// For a small M and a B that is not packed.
     pub in_place: InPlaceKernels,
+    /// For a small M and a B of blocks.
+    pub blocks: BlockKernels,
+    /// For [`Activations::Int8Grouped`] with a larger M.
+    pub strips: Option<StripKernels>,
+}
+
+impl Kernel {
+    /// The most values of K between two rescales, for weights of this format. Their integer sum is exact in an f32,
+    /// and fits the accumulators.
+    #[inline]
+    pub fn max_rescale_k(&self, format: &Format) -> usize {
+        match (self.max_quant, format.max_quant()) {
+            (u8::MAX, _) => 256,
+            (_, ..32) => 32,
+            _ => 16,
+        }
+    }
+
+    /// How it sees the quants of this format.
+    #[inline]
+    pub fn quants_seen(&self, format: &Format) -> QuantsSeen {
+        let is_centered = self.max_quant < u8::MAX && format.max_quant() >= 16;
+        QuantsSeen {
+            zero: format.quant_offset() - self.rhs_shift,
+            centered_max: if is_centered { format.max_quant().into() } else { 0 },
+        }
+    }
 }
 
 /// The two ways to unpack a narrow B, which give the same bits.
@@ -125,46 +166,55 @@ impl Registry {
         Self { sets, isa }
     }
 
-    /// The best kernel for these operands. bf16 activations get a float kernel if no other takes them.
+    /// The best kernel for these activations, by weights of a format whose quants go up to `max_quant`.
     #[inline]
-    pub fn select(self, activations: Activations, format: RhsFormat) -> &'static Kernel {
+    pub fn find(self, activations: Activations, format: RhsFormat, max_quant: u8) -> Option<&'static Kernel> {
         let accepts = |kernel: &&Kernel| {
-            let converts = (activations, kernel.activations) == (Activations::Bf16, Activations::Float);
-            kernel.rhs.format == format && (kernel.activations == activations || converts)
+            kernel.rhs.format == format && kernel.activations == activations && kernel.max_quant >= max_quant
         };
         let mut usable =
             self.sets.iter().filter(|set| set.first().is_some_and(|kernel| self.isa.has(kernel.features)));
-        usable.find_map(|set| set.iter().find(accepts)).expect("the last set takes any checked operands")
+        usable.find_map(|set| set.iter().find(accepts))
     }
 
     /// The kernel that takes weights of this format as floats. Weights are packed in its layout.
     #[inline]
     pub fn float(self, format: RhsFormat) -> &'static Kernel {
-        self.select(Activations::Float, format)
+        self.find(Activations::Float, format, u8::MAX).expect("the last set takes any weights")
     }
 }
 
 /// Makes descriptors from the generic micro-kernels.
 ///
-/// A full tile is `MR` rows of `NV` vectors, or `GROUPED_MR` rows for [`Activations::Int8Grouped`], which needs
-/// two sets of accumulators. Without `ALL_SIZES`, only two sizes of in-place kernel exist, so tests compile sooner.
+/// A full tile is `MR` rows of `NV` vectors, or `GROUPED_MR` rows for a kernel that rescales, which needs two sets
+/// of accumulators. Without `ALL_SIZES`, only some sizes of in-place and block kernel exist, so tests compile sooner.
 pub struct Tiling<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool = true>;
 
 impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool>
     Tiling<MR, GROUPED_MR, NV, ALL_SIZES>
 {
     /// Kernels for every pair of operands, from the instructions that all vectors have.
-    pub const fn baseline<S: Simd>() -> [Kernel; 9] {
+    pub const fn baseline<S: Simd>() -> [Kernel; 11] {
         [
             Self::with_gemv::<S, f32>(Self::direct::<Fma<S>, F32, false>("f32")),
             Self::with_gemv::<S, bf16>(Self::unpacking::<Fma<S>, Bf16ToF32, BF16, false>("f32_bf16")),
             Self::with_gemv::<S, f16>(Self::unpacking::<Fma<S>, F16ToF32, F16, false>("f32_f16")),
-            Self::unpacking::<Fma<S>, Quants<8, 4>, INT8, false>("f32_int8"),
-            Self::unpacking::<Fma<S>, Quants<4, 4>, INT4, false>("f32_int4"),
+            Self::unpacking::<Fma<S>, ToFloats<INT8, 4>, INT8, false>("f32_int8"),
+            Self::unpacking::<Fma<S>, ToFloats<INT4, 4>, INT4, false>("f32_int4"),
+            Self::unpacking::<Fma<S>, ToFloats<FP8, 4>, FP8, false>("f32_fp8"),
             Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, false>("int8"),
             Self::unpacking::<DotI16x2<S>, Quants<4, 2>, INT4, false>("int8_int4"),
-            Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, true>("int8_groups"),
-            Self::unpacking::<DotI4x4<S>, Quants<4, 1>, INT4, true>("int8_int4_groups"),
+            // Only blocks have such quants in a byte each.
+            Kernel {
+                in_place: InPlaceKernels::NONE,
+                blocks: BlockKernels::new::<DotSmallQuants<S>, 0, ALL_SIZES>(),
+                ..Self::direct::<DotSmallQuants<S>, INT8, true>("int8_int6_groups")
+            },
+            Kernel {
+                blocks: BlockKernels::new::<DotI16x2<S>, 64, ALL_SIZES>(),
+                ..Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, true>("int8_groups")
+            },
+            Self::unpacking::<DotSmallQuants<S>, Quants<4, 1>, INT4, true>("int8_int4_groups"),
         ]
     }
 
@@ -173,14 +223,30 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
         [
             Self::direct::<DotI8x4<T>, INT8, false>("int8"),
             Self::unpacking::<DotI8x4<T>, Quants<4, 1>, INT4, false>("int8_int4"),
-            Self::direct::<DotI8x4<T>, INT8, true>("int8_groups"),
+            Kernel {
+                blocks: BlockKernels::new::<DotI8x4<T>, 0, ALL_SIZES>(),
+                ..Self::direct::<DotI8x4<T>, INT8, true>("int8_groups")
+            },
             Self::unpacking::<DotI8x4<T>, Quants<4, 1>, INT4, true>("int8_int4_groups"),
         ]
     }
 
-    /// bf16 by bf16, with a dot product of two.
-    pub const fn bf16_dot<T: Bf16Dot>() -> [Kernel; 1] {
-        [Self::direct::<DotBf16x2<T>, BF16, false>("bf16")]
+    /// The kernels for bf16 activations, with a dot product of two.
+    pub const fn bf16_dot<T: Bf16Dot>() -> [Kernel; 4] {
+        [
+            Self::direct::<DotBf16x2<T>, BF16, false>("bf16"),
+            Self::weight_only::<T, INT8>("bf16_int8"),
+            Self::weight_only::<T, INT4>("bf16_int4"),
+            Self::weight_only::<T, FP8>("bf16_fp8"),
+        ]
+    }
+
+    /// It has no in-place form, as a few rows are bound by unpacking, and gain nothing over the f32 kernel.
+    const fn weight_only<T: Bf16Dot, const FORMAT: usize>(name: &'static str) -> Kernel {
+        Kernel {
+            in_place: InPlaceKernels::NONE,
+            ..Self::unpacking::<DotBf16x2<T>, ToFloats<FORMAT, 2>, FORMAT, true>(name)
+        }
     }
 
     /// A kernel that multiplies packed B as it is stored.
@@ -190,6 +256,7 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
             features: D::Target::FEATURES,
             activations: match D::LHS {
                 LhsFormat::F32 => Activations::Float,
+                LhsFormat::Bf16x2 if GROUPED => Activations::Bf16Grouped,
                 LhsFormat::Bf16x2 => Activations::Bf16,
                 LhsFormat::I16x2 | LhsFormat::I8x4 if GROUPED => Activations::Int8Grouped,
                 LhsFormat::I16x2 | LhsFormat::I8x4 => Activations::Int8,
@@ -198,11 +265,17 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
             rhs: RhsLayout { format: RhsFormat::ALL[FORMAT], lanes: D::Simd::LANES, nr: NV * D::Simd::LANES },
             rhs_packer: RhsPacker::new::<D::Simd, FORMAT>(),
             rhs_shift: D::RHS_SHIFT,
-            max_rescale_k: D::MAX_RESCALE_K,
+            max_quant: D::MAX_QUANT,
             tiles: Self::tiles::<D, AsStored, GROUPED>(),
             unpacking: None,
             gemv: None,
             in_place: InPlaceKernels::new::<D, FORMAT, GROUPED>(ALL_SIZES),
+            blocks: BlockKernels::NONE,
+            strips: match (GROUPED && D::LHS.is_integer(), FORMAT) {
+                (true, INT4) => Some(StripKernels::new::<D, 4>()),
+                (true, _) => Some(StripKernels::new::<D, 8>()),
+                (false, _) => None,
+            },
         }
     }
 

@@ -30,7 +30,7 @@ pub unsafe fn load<S: Simd>(from: &RawMatrix, to: Rows) {
                 None => unpack_nibbles(simd, from, to),
             },
             _ if from.has_dense_rows() =>
-                for_type!(t = from.data_type, [F32, Bf16, F16, S32, S8, U8] => convert_rows(simd, t, from, to)),
+                for_type!(t = from.data_type, [F32, Bf16, F16, S32, S8, U8, F8_E4M3] => convert_rows(simd, t, from, to)),
             _ if from.col_stride == 0 => broadcast_column(simd, from, to),
             _ if !from.has_dense_cols() => gather(from, to, from.cols.next_multiple_of(S::LANES)),
             _ if from.data_type == F32 => transpose(simd, from, to),
@@ -189,7 +189,7 @@ unsafe fn dequantize_blocks<S: Simd>(simd: S, format: &'static BlockFormat, from
                 let part = unpacker.unpack(from, row, col);
                 for (group, params) in chunks(0..part.len, format.group_len).zip(part.params) {
                     // Adding -0 changes nothing, not even the sign of a zero.
-                    let offset = simd.splat(if format.has_offsets { params.offset } else { -0.0 });
+                    let offset = simd.splat(if format.has_offsets() { params.offset } else { -0.0 });
                     for_vectors!(S, group.len(), |i, count| {
                         let integers =
                             (simd.load_u8(part.quants.as_ptr().add(group.start + i)) - zero).to_float();

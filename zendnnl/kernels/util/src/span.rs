@@ -162,7 +162,7 @@ impl<T> Span<T> {
 }
 
 impl Span<u8> {
-    /// The bytes from the first element of a matrix to its last. Its elements take whole bytes.
+    /// The bytes from the first element of a matrix to its last. Its elements take whole bytes, or are whole blocks.
     #[inline(always)]
     pub fn of_matrix(matrix: &RawMatrix) -> Self {
         let elements = match (matrix.rows, matrix.cols) {

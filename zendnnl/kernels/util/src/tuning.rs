@@ -37,6 +37,8 @@ pub struct Tuning {
     pub prefetch_distance: usize,
     /// Whether it prefetches into L1, or only into L2.
     pub prefetches_to_l1: bool,
+    /// In how many places at once the next blocks of a block format are prefetched, for a small M.
+    pub streams: usize,
 }
 
 /// When one stream from memory is faster than several.
@@ -78,6 +80,7 @@ const GENERIC: Tuning = Tuning {
     hardware_prefetch: HardwarePrefetch { multi_panel: true, max_m: 0, max_grouped_m: 0 },
     prefetch_distance: 8 << 10,
     prefetches_to_l1: false,
+    streams: 4,
 };
 
 const ZEN_3: Tuning = Tuning {
@@ -93,6 +96,7 @@ const ZEN_3: Tuning = Tuning {
     min_lhs_block_bytes: 512 << 10,
     hardware_prefetch: HardwarePrefetch { multi_panel: true, max_m: 1, max_grouped_m: 1 },
     prefetch_distance: 2 << 10,
+    streams: 2,
     ..GENERIC
 };
 
@@ -101,6 +105,7 @@ const ZEN_4_AVX2: Tuning = Tuning {
     is_for: |cpu| (cpu.vendor, cpu.family) == (Vendor::Amd, 0x19),
     // Zen 4's hardware prefetcher follows any stream that is read without a pause.
     hardware_prefetch: HardwarePrefetch { multi_panel: false, max_m: usize::MAX, max_grouped_m: 2 },
+    streams: 2,
     ..GENERIC
 };
 
@@ -122,6 +127,7 @@ const ZEN_5_AVX2: Tuning = Tuning {
     is_for: |cpu| (cpu.vendor, cpu.family) == (Vendor::Amd, 0x1a),
     single_panel: SinglePanel::BeyondL1,
     prefetches_to_l1: true,
+    streams: 1,
     ..GENERIC
 };
 

@@ -115,6 +115,7 @@ impl Brgemm {
             Source::from(unsafe { raw::view(RawMatrix::new(std::ptr::null_mut(), a_type, m, k, a_stride)) });
         let problem = Problem {
             window_segment: None,
+            reorders_k: false,
             shape: Shape { batch: 1, m, k, n, a_group_size: k.max(1) },
             a: &a,
             b: &info,

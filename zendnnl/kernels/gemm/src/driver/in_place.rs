@@ -7,14 +7,15 @@ use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{CACHE_LINE, MAX_LANES};
 use zendnnl_ukernel::in_place::{InPlaceArgs, InPlaceKernel, LinePrefetcher};
-use zendnnl_ukernel::params::{ParamTable, Rescale, RhsParams};
+use zendnnl_ukernel::params::{ParamTable, RhsParams};
 use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::rescale::Rescale;
 use zendnnl_util::partition::chunks;
 
 use super::{Pass, Task};
 use crate::epilogue::TilePosition;
 use crate::pack::interleave::{LhsRows, interleave};
-use crate::pack::params;
+use crate::pack::params::{self, TablePart};
 use crate::pack::rhs::PlainMatrix;
 use crate::plan::InPlacePlan;
 
@@ -39,7 +40,7 @@ impl Task<'_> {
             stride: pass.lhs_stride,
             rows: self.rows.len(),
             format: self.kernel.lhs,
-            rescales: self.scratch.get(regions.rescales),
+            rescales: pass.rescales,
             rescales_per_row: Rescale::count(k.len(), rescale_k),
         };
         // One call takes all the columns, unless parameters must be copied or tiles finished on the way.
@@ -48,7 +49,7 @@ impl Task<'_> {
             .each()
             .iter()
             .flatten()
-            .any(|table| !params::is_readable(table, self.kernel.rhs));
+            .any(|table| !table.is_readable(self.kernel.rhs));
         let call_cols = if pass.is_last || copies_params { plan.epilogue_cols } else { usize::MAX };
         let mut prefetcher = self.line_prefetcher(pass, plan, &b.matrix);
         // SAFETY: the micro-kernel was chosen for these operands, A is interleaved before it runs, and each address is
@@ -104,7 +105,7 @@ impl Task<'_> {
                 }
             }
             let position = TilePosition { row: self.rows.start, col: cols.start, rows, cols: cols.len() };
-            self.finish_tile(None, self.integer_sums(pass, &cols, params).as_ref(), position);
+            self.finish_tile(None, self.integer_sums(pass, &cols, params).as_ref(), position, &self.tile);
         }
     }
 
@@ -132,7 +133,7 @@ impl Task<'_> {
 
     /// The parts of the caller's tables that a pass reads. `i32` sums need theirs only at the end.
     #[inline]
-    fn params_of_pass(&self, pass: &Pass, b: &PlainMatrix, cols: &Range<usize>) -> Params<Option<RawMatrix>> {
+    fn params_of_pass(&self, pass: &Pass, b: &PlainMatrix, cols: &Range<usize>) -> Params<Option<TablePart>> {
         let is_read = pass.is_last || !self.plan.selection.has_integer_sums();
         if is_read { b.params(self.driver.b_info, &pass.k, cols) } else { Params::NONE }
     }
@@ -142,13 +143,14 @@ impl Task<'_> {
     unsafe fn readable_params(&self, pass: &Pass, b: &PlainMatrix, cols: &Range<usize>) -> RhsParams {
         let (rhs, mut free) = (self.kernel.rhs, self.scratch.get(self.plan.scratch.params));
         let tables = self.params_of_pass(pass, b, cols).map(|table| {
-            let Some(mut table) = table else { return ParamTable::ABSENT };
-            if !params::is_readable(&table, rhs) {
-                // SAFETY: the scratch memory has room for a pass's groups of each table.
-                table = unsafe { params::copy(&table, free.cast(), cols.len()) };
-                free = free.skip(table.rows * cols.len());
+            let Some(table) = table else { return ParamTable::ABSENT };
+            if table.is_readable(rhs) {
+                return params::in_place(&table.entries, rhs);
             }
-            params::in_place(&table, rhs)
+            // SAFETY: the scratch memory has room for a pass's groups of each table.
+            let copy = unsafe { table.copy(free.cast(), cols.len()) };
+            free = free.skip(copy.rows * cols.len());
+            params::in_place(&copy, rhs)
         });
         RhsParams::new(self.driver.b_info, pass.k.start, tables)
     }

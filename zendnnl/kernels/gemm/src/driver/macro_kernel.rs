@@ -3,18 +3,17 @@
 //! The addresses of A, packed B and the accumulators come from spans, with the extent that a micro-kernel touches.
 
 use std::ops::Range;
-use std::ptr::null;
 
-use zendnnl_ukernel::dequant::UnpackFn;
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels};
-use zendnnl_ukernel::params::{Rescale, RhsParams};
+use zendnnl_ukernel::params::RhsParams;
 use zendnnl_ukernel::prefetch::Prefetcher;
-use zendnnl_ukernel::tile::{K_UNROLL, Rescales, Segments, TileArgs, TileFn, Tiles};
+use zendnnl_ukernel::rescale::Rescales;
+use zendnnl_ukernel::tile::{K_UNROLL, Segments, TileArgs, TileFn, Tiles};
 use zendnnl_util::partition::Partition;
 use zendnnl_util::{Block, Rows};
 
 use super::{Pass, Task};
-use crate::epilogue::{Fused, IntegerSums, TilePosition, wide};
+use crate::epilogue::{Fused, IntegerSums, TileMemory, TilePosition, wide};
 use crate::pack::layout::PackedBlock;
 use crate::plan::Route;
 
@@ -38,6 +37,8 @@ struct Slice<'a> {
     b: MicroPanels,
     loop_k: usize,
     params: &'a RhsParams,
+    /// For all the task's rows.
+    rescales: Rescales,
     tiles: &'a Tiles,
     /// The tiles among which the prefetches are spread.
     tiles_left: usize,
@@ -83,11 +84,14 @@ impl Task<'_> {
         column: &TileColumn<'_>,
         prefetcher: &mut Prefetcher,
     ) {
-        let (blocking, format, (tiles, unpack)) =
+        if let Some(kernels) = self.plan.selection.strips {
+            // SAFETY: with strips, a column is one panel.
+            return unsafe { self.multiply_by_strips(pass, kernels, column, prefetcher) };
+        }
+        let (blocking, format, (tiles, unpacks)) =
             (&self.plan.blocking, self.kernel.rhs.format, self.choose_tiles(column));
         // Slices keep B in L1 from one tile to the next, and bound the memory for unpacking it.
-        let max_k =
-            if self.tile_rows.count() == 1 && unpack.is_none() { usize::MAX } else { blocking.slice_k };
+        let max_k = if self.tile_rows.count() == 1 && !unpacks { usize::MAX } else { blocking.slice_k };
         for k in Partition::at_most(pass.k.len(), blocking.k_unit, max_k).parts() {
             let (start, steps) = (
                 column.panels.start.wrapping_add(format.steps(k.start) * column.panels.stride),
@@ -99,6 +103,7 @@ impl Task<'_> {
                 is_last: pass.is_last && k.end == pass.k.len(),
                 b: MicroPanels { start, ..column.panels },
                 loop_k: k.len(),
+                rescales: self.rescales_of(pass, &k),
                 k,
                 params: params.as_ref().unwrap_or(&RhsParams::NONE),
                 tiles,
@@ -110,17 +115,10 @@ impl Task<'_> {
             }
             // SAFETY: the slice lies within the pass, and the plan left room to unpack the longest one.
             unsafe {
-                if let Some(unpack) = unpack {
+                if unpacks {
                     // i16x2 needs the whole of a padded step, as its lanes hold alternate rows.
-                    slice.loop_k = steps * format.kr();
-                    let lanes = self.kernel.lhs.lanes(slice.loop_k)
-                        * self.kernel.rhs.whole_vectors(column.cols.len());
-                    slice.b = unpack(
-                        &slice.b,
-                        slice.params,
-                        steps,
-                        self.scratch.get(self.plan.scratch.unpacked_rhs).at(0, lanes).cast(),
-                    );
+                    (slice.b, slice.loop_k) =
+                        (self.unpacked(&slice.b, slice.params, steps), steps * format.kr());
                 }
                 self.multiply_slice(pass, &column.cols, &slice, prefetcher);
             }
@@ -129,15 +127,36 @@ impl Task<'_> {
         unsafe { self.update_carries(pass, &column.cols) };
     }
 
-    /// The tiles for a column, and the function that must first unpack it for them, if any.
+    /// Some steps of a micro-panel as lanes that are ready to multiply: as they are, or unpacked into scratch memory.
     #[inline]
-    fn choose_tiles(&self, column: &TileColumn<'_>) -> (&Tiles, Option<UnpackFn>) {
+    pub(super) unsafe fn unpacked(
+        &self,
+        panel: &MicroPanels,
+        params: &RhsParams,
+        steps: usize,
+    ) -> MicroPanels {
+        let Some(unpacking) = &self.kernel.unpacking else { return *panel };
+        let lanes = self.kernel.lhs.lanes(steps * self.kernel.rhs.format.kr())
+            * self.kernel.rhs.whole_vectors(panel.cols);
+        // SAFETY: the address is taken with the extent of those lanes.
+        unsafe {
+            (unpacking.to_memory)(
+                panel,
+                params,
+                steps,
+                self.scratch.get(self.plan.scratch.unpacked_rhs).at(0, lanes).cast(),
+            )
+        }
+    }
+
+    /// The tiles for a column, and whether it must first be unpacked for them.
+    #[inline]
+    fn choose_tiles(&self, column: &TileColumn<'_>) -> (&Tiles, bool) {
         let (kernel, selection) = (self.kernel, &self.plan.selection);
         let is_whole_panel = kernel.rhs.whole_vectors(column.cols.len()) >= kernel.rhs.nr;
         match &kernel.unpacking {
-            Some(unpacking) if selection.unpacks_in_registers && is_whole_panel => (&unpacking.tiles, None),
-            Some(unpacking) if selection.route != Route::Gemv => (&kernel.tiles, Some(unpacking.to_memory)),
-            _ => (&kernel.tiles, None),
+            Some(unpacking) if selection.unpacks_in_registers && is_whole_panel => (&unpacking.tiles, false),
+            unpacking => (&kernel.tiles, unpacking.is_some() && selection.route != Route::Gemv),
         }
     }
 
@@ -184,7 +203,8 @@ impl Task<'_> {
                 Some(Fused { activation: None, output, .. }) => output.skip(position.row, position.col),
                 _ => Rows::new(self.tile.accumulators, width),
             };
-            (args.a, args.rescales.start) = self.lhs_of_tile(pass, slice, &rows, args.rescales.stride);
+            args.a = self.lhs_of_tile(pass, slice, &rows);
+            args.rescales.start = slice.rescales.start.wrapping_byte_add(rows.start * slice.rescales.stride);
             (args.acc_out, args.acc_out_stride) =
                 (target.start(rows.len(), width).cast(), target.stride * LANE_BYTES);
             args.corner = (position.row, position.col);
@@ -196,7 +216,7 @@ impl Task<'_> {
             unsafe {
                 self.micro_kernel(slice.tiles, rows.len(), width)(&args, prefetcher);
                 if slice.is_last {
-                    self.finish_tile(fused, integer_sums.as_ref(), position);
+                    self.finish_tile(fused, integer_sums.as_ref(), position, &self.tile);
                 }
             }
         }
@@ -211,48 +231,31 @@ impl Task<'_> {
             .indirect_segment
             .map(|len| Segments { first_len: len - pass.k.start % len, len });
         debug_assert!(segments.is_none() || slice.k.start == 0, "an indirection buffer covers a whole pass");
-        let rescale_k = self.plan.selection.rescale_k;
         TileArgs {
             a_stride: pass.lhs_stride * if segments.is_some() { self.rows.len() } else { 1 },
             segments,
             b: slice.b,
             k: slice.loop_k,
             params: slice.params,
-            rescales: Rescales {
-                start: null(),
-                stride: Rescale::count(pass.k.len(), rescale_k),
-                k: rescale_k,
-            },
+            rescales: slice.rescales,
             epilogue: fused.map(|fused| &fused.in_registers),
             compensation: self.compensation.as_ref(),
             ..TileArgs::EMPTY
         }
     }
 
-    /// The first lane of A and the first rescale for some rows of the task, over a slice.
+    /// The first lane of A for some rows of the task, over a slice.
     #[inline(always)]
-    fn lhs_of_tile(
-        &self,
-        pass: &Pass,
-        slice: &Slice<'_>,
-        rows: &Range<usize>,
-        rescales_per_row: usize,
-    ) -> (*const u8, *const Rescale) {
+    fn lhs_of_tile(&self, pass: &Pass, slice: &Slice<'_>, rows: &Range<usize>) -> *const u8 {
         let (kernel, selection, format) = (self.kernel, &self.plan.selection, self.kernel.rhs.format);
         let row_bytes = match self.plan.blocking.indirect_segment {
             Some(_) => size_of::<*const u8>(),
             None if selection.route == Route::Gemv => slice.k.len() * LANE_BYTES,
             None => kernel.lhs.lanes(format.steps(slice.k.len()) * format.kr()) * LANE_BYTES,
         };
-        let extent = |stride: usize, len: usize| if len == 0 { 0 } else { (rows.len() - 1) * stride + len };
         let first_lane = rows.start * pass.lhs_stride + kernel.lhs.lanes(slice.k.start) * LANE_BYTES;
-        let first_rescale =
-            rows.start * rescales_per_row + Rescale::count(slice.k.start, selection.rescale_k);
-        let rescales = extent(rescales_per_row, Rescale::count(slice.k.len(), selection.rescale_k));
-        (
-            pass.lhs.at(first_lane, extent(pass.lhs_stride, row_bytes)),
-            self.scratch.get(self.plan.scratch.rescales).at(first_rescale, rescales),
-        )
+        pass.lhs
+            .at(first_lane, if row_bytes == 0 { 0 } else { (rows.len() - 1) * pass.lhs_stride + row_bytes })
     }
 
     #[inline]
@@ -264,19 +267,20 @@ impl Task<'_> {
         }
     }
 
-    /// Does what the micro-kernel has left of the epilogue, if anything. The accumulators are then in the tile's memory.
+    /// Does what the micro-kernel has left of the epilogue, if anything. The accumulators are then in `memory`.
     #[inline]
     pub(super) unsafe fn finish_tile(
         &self,
         fused: Option<&Fused>,
         integer_sums: Option<&IntegerSums>,
         position: TilePosition,
+        memory: &TileMemory,
     ) {
         let kernels = &self.plan.kernels;
         // SAFETY: this part of the output is the task's own. A fused tile has no padding.
         unsafe {
             match fused {
-                None => (kernels.routines.finish)(&self.epilogue, integer_sums, position, &self.tile),
+                None => (kernels.routines.finish)(&self.epilogue, integer_sums, position, memory),
                 Some(&Fused { activation: Some(function), output, .. }) => {
                     let target = Block {
                         data: output.skip(position.row, position.col),
@@ -287,7 +291,7 @@ impl Task<'_> {
                         function,
                         self.epilogue.spec.accuracy,
                         target,
-                        Rows::new(self.tile.accumulators, position.cols),
+                        Rows::new(memory.accumulators, position.cols),
                     );
                 }
                 Some(_) => {}

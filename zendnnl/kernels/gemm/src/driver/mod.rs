@@ -8,11 +8,16 @@
 //!             for each tile's rows (MR)            `macro_kernel`
 //!                 micro-kernel, and after the last block of K the epilogue
 //! ```
+//!
+//! With groups and many rows, `strips` takes the place of the last two loops. A block format takes `blocks` or `unpacking`.
 
+mod blocks;
 mod in_place;
 mod integers;
 mod macro_kernel;
 mod plain;
+mod strips;
+mod unpacking;
 
 use std::ops::Range;
 
@@ -23,6 +28,7 @@ use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_ukernel::Kernel;
 use zendnnl_ukernel::compensation::Compensation;
 use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::rescale::{Rescale, Rescales};
 use zendnnl_util::Span;
 use zendnnl_util::min_max::QuantParams;
 use zendnnl_util::partition::{Partition, chunks};
@@ -31,10 +37,12 @@ use zendnnl_util::window::Windows;
 
 use crate::Packed;
 use crate::epilogue::{Epilogue, Extras, Fused, TileMemory};
+use crate::pack::blocks::BlockMatrix;
 use crate::pack::im2col;
 use crate::pack::layout::{PackedBlock, PackedLayout};
 use crate::pack::lhs::{Lhs, LhsBuffers};
 use crate::pack::rhs::PlainMatrix;
+use crate::pack::weights::PackedMatrix;
 use crate::plan::{Plan, Route};
 
 /// B, for the driver.
@@ -96,6 +104,8 @@ struct Pass {
     lhs: Span<u8>,
     /// The bytes from one row of that to the next.
     lhs_stride: usize,
+    /// The rescales of the first of those rows.
+    rescales: Span<Rescale>,
 }
 
 impl Driver<'_> {
@@ -156,10 +166,20 @@ impl<'a> Task<'a> {
                 unsafe {
                     let (lhs, lhs_stride) = self.lhs_block(a_offset, &k, is_first);
                     let lhs_bound = if is_last { self.lhs_bound() } else { 0 };
-                    let pass = Pass { k, block, is_first, is_last, lhs_bound, lhs, lhs_stride };
+                    let rescales = lhs.skip(self.plan.blocking.rescale_offset).cast();
+                    let pass = Pass { k, block, is_first, is_last, lhs_bound, lhs, lhs_stride, rescales };
                     match self.driver.b {
+                        Rhs::Plain(weights) if Format::of(weights.matrix.data_type()).blocks.is_some() => {
+                            self.multiply_blocks(
+                                &pass,
+                                &BlockMatrix::plain(&raw::of(&weights.matrix).item(item)),
+                            )
+                        }
                         Rhs::Plain(weights) => self.multiply_plain(&pass, &PlainMatrix::new(weights, item)),
-                        Rhs::Packed(packed) => self.multiply_packed(&pass, &packed.item(item)),
+                        Rhs::Packed(packed) => match &packed.item(item) {
+                            PackedMatrix::Panels(b) => self.multiply_packed(&pass, b),
+                            PackedMatrix::Blocks(b) => self.multiply_blocks(&pass, b),
+                        },
                         Rhs::Terms(layout, memory) => {
                             self.multiply_packed(&pass, &PackedBlock::whole(layout, memory.skip(b_offset)))
                         }
@@ -186,7 +206,7 @@ impl<'a> Task<'a> {
             staged_floats: self.scratch.get(plan.scratch.staged_floats),
             staged_bytes: self.scratch.get(plan.scratch.staged_bytes),
             row_terms: self.scratch.get(plan.scratch.row_terms),
-            rescales: self.scratch.get(plan.scratch.rescales),
+            rescale_offset: plan.blocking.rescale_offset,
         };
         if let Some(windows) = self.driver.windows {
             // SAFETY: the buffers were planned for the largest task and block of K.
@@ -202,7 +222,11 @@ impl<'a> Task<'a> {
                 group_size: plan.shape.a_group_size,
                 format: self.kernel.lhs,
                 rescale_k: plan.selection.rescale_k,
-                rhs_zero: Format::of(b_info.data_type).quant_offset() - self.kernel.rhs_shift,
+                quants: self.kernel.quants_seen(Format::of(b_info.data_type)),
+                order: match self.driver.b {
+                    Rhs::Packed(packed) => packed.row_order.as_deref(),
+                    Rhs::Plain(_) | Rhs::Terms(..) => None,
+                },
             };
             // SAFETY: the buffers were planned for the largest task and block of K.
             unsafe {
@@ -212,6 +236,17 @@ impl<'a> Task<'a> {
         match plan.blocking.indirect_segment {
             Some(_) => (buffers.indirection.cast(), size_of::<*const u8>()),
             None => (buffers.packed, stride),
+        }
+    }
+
+    #[inline]
+    unsafe fn multiply_blocks(&self, pass: &Pass, b: &BlockMatrix) {
+        // SAFETY: the scratch memory was planned for this route.
+        unsafe {
+            match &self.plan.selection.blocks {
+                Some(plan) => self.multiply_as_decoded(pass, plan, b),
+                None => self.unpack_and_multiply(pass, b),
+            }
         }
     }
 
@@ -249,6 +284,20 @@ impl<'a> Task<'a> {
             && self.plan.selection.route != Route::SmallM
             && block < blocking.k_blocks.count();
         is_wanted.then(|| (blocking.k_blocks.part(block), col..self.cols.end.min(col + blocking.nc)))
+    }
+
+    /// The rescales of the task's rows over part of a pass, which is counted from its start.
+    #[inline(always)]
+    fn rescales_of(&self, pass: &Pass, k: &Range<usize>) -> Rescales {
+        let (selection, stride) = (&self.plan.selection, pass.lhs_stride);
+        // bf16 that is read where it lies has none, and needs none.
+        if selection.rescale_k == 0 || k.is_empty() || self.plan.blocking.lhs_stride.is_none() {
+            return Rescales { k: selection.rescale_k, ..Rescales::NONE };
+        }
+        let (first, end) = (k.start / selection.rescale_k, k.end.div_ceil(selection.rescale_k));
+        let bytes = (self.rows.len() - 1) * stride + (end - first) * size_of::<Rescale>();
+        let start = pass.rescales.skip(first).cast::<u8>().at(0, bytes).cast();
+        Rescales { start, stride, k: selection.rescale_k, span: selection.span }
     }
 
     /// Where the accumulators of the tiles that start at a column wait for the next pass.

@@ -4,8 +4,8 @@ use zendnnl_base::DataType::{S4, U4};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_ukernel::in_place::InPlaceKernel;
 use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat, RhsFormat};
-use zendnnl_ukernel::params::Rescale;
 use zendnnl_ukernel::reader::{self, MIN_CHUNK_LANES};
+use zendnnl_ukernel::rescale::Rescale;
 use zendnnl_util::Span;
 
 /// A block of A as rows of lanes, each padded to a whole step of B.
@@ -15,7 +15,7 @@ pub struct LhsRows {
     pub stride: usize,
     pub rows: usize,
     pub format: LhsFormat,
-    /// Row after row.
+    /// Those of the first row. They have the stride of the lanes.
     pub rescales: Span<Rescale>,
     pub rescales_per_row: usize,
 }
@@ -66,8 +66,10 @@ pub unsafe fn interleave(
                 }
             }
             for index in 0..a.rescales_per_row {
-                rescales
-                    .write(index * kernel.mr + row, a.rescales.read(source_row * a.rescales_per_row + index));
+                rescales.write(
+                    index * kernel.mr + row,
+                    a.rescales.cast::<u8>().skip(source_row * a.stride).cast().read(index),
+                );
             }
         }
     }

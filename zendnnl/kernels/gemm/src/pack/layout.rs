@@ -13,7 +13,7 @@ use zendnnl_base::matmul::{ParamInfo, WeightsInfo};
 use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::CACHE_LINE;
-use zendnnl_ukernel::layout::{MicroPanels, RhsLayout};
+use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat, RhsLayout};
 use zendnnl_ukernel::params::{ParamTable, RhsParams};
 use zendnnl_util::Span;
 
@@ -60,8 +60,8 @@ impl PackedLayout {
             };
             Some(ParamSection { info: param, offset: section(param.data_type.bytes_for(groups)), groups })
         });
-        let column_sums =
-            (rhs.format.is_quantized() && !info.has_groups()).then(|| section(size_of::<i32>()));
+        let column_sums = (matches!(rhs.format, RhsFormat::Int8 | RhsFormat::Int4) && !info.has_groups())
+            .then(|| section(size_of::<i32>()));
         Self { rhs, info: *info, steps, params, column_sums, bytes }
     }
 
@@ -180,5 +180,33 @@ impl<'a> PackedBlock<'a> {
     #[inline]
     pub fn column_sums(&self, col: usize) -> Option<Span<i32>> {
         self.layout.column_sums.map(|offset| self.memory.skip(offset).cast().skip(col - self.first_col))
+    }
+}
+
+/// Where a column lies in the panels.
+pub struct Column {
+    start: *mut u8,
+    stride: usize,
+    /// With 4 bits, the position of its nibble in each byte.
+    pub shift: usize,
+}
+
+impl Column {
+    pub fn of(block: &PackedBlock<'_>, col: usize) -> Self {
+        let PackedLayout { rhs: RhsLayout { format, lanes, nr }, info, .. } = *block.layout;
+        let (first, index) = (col - col % nr, col % nr);
+        let panel = block.micro_panels(&(0..info.k), &(first..info.n.min(first + nr)));
+        let (offset, shift) = match format {
+            RhsFormat::Int4 => {
+                ((index / lanes / 2 * lanes + index % lanes) * LANE_BYTES, index / lanes % 2 * 4)
+            }
+            _ => (index * format.step_bytes(), 0),
+        };
+        Self { start: panel.start.cast_mut().wrapping_add(offset), stride: panel.stride, shift }
+    }
+
+    #[inline]
+    pub fn at(&self, step: usize) -> *mut u8 {
+        self.start.wrapping_add(step * self.stride)
     }
 }

@@ -10,18 +10,20 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, for_vectors, io, with_target};
 use zendnnl_ukernel::compensation::RowTerms;
 use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat};
-use zendnnl_ukernel::params::Rescale;
+use zendnnl_ukernel::rescale::{QuantsSeen, Rescale};
 use zendnnl_util::min_max::{MinMax, QuantParams};
 use zendnnl_util::partition::chunks;
 use zendnnl_util::{Rows, Span, convert};
 
-use super::quantize::SymmetricGroups;
+use super::gather::gather;
+use super::quantize::Groups;
+use super::row_sums::{sum_bytes, sum_each_lane, sum_float_stretches, sum_stretches};
 
 /// The zeros that follow a packed row, which fill the last step of B.
 const STEP_PADDING: usize = 3;
 
 /// One matrix of a checked A, and what is to become of it.
-pub struct Lhs {
+pub struct Lhs<'a> {
     pub matrix: RawMatrix,
     pub encoding: Encoding,
     /// The type of the numbers that are multiplied.
@@ -35,8 +37,9 @@ pub struct Lhs {
     pub format: LhsFormat,
     /// The values of K under a [`Rescale`], or zero if there are none.
     pub rescale_k: usize,
-    /// What the instruction sees for a weight of zero.
-    pub rhs_zero: i32,
+    pub quants: QuantsSeen,
+    /// The column that each value of K is, if they are not in order. A then has no groups.
+    pub order: Option<&'a [u32]>,
 }
 
 /// The shape of the buffer in which rows of A are converted to f32 before they are packed.
@@ -67,7 +70,8 @@ pub struct LhsBuffers {
     pub staged_floats: Span<f32>,
     pub staged_bytes: Span<u8>,
     pub row_terms: Span<RowTerms>,
-    pub rescales: Span<Rescale>,
+    /// The bytes from the start of a packed row to its rescales.
+    pub rescale_offset: usize,
 }
 
 impl LhsBuffers {
@@ -81,27 +85,34 @@ impl LhsBuffers {
 ///
 /// # Safety
 /// The CPU has the function's features, A is readable, and the buffers were planned for this block.
-pub type PackLhsFn = unsafe fn(&Lhs, Range<usize>, Range<usize>, bool, &LhsBuffers);
+pub type PackLhsFn = unsafe fn(&Lhs<'_>, Range<usize>, Range<usize>, bool, &LhsBuffers);
 
 /// A [`PackLhsFn`].
-pub unsafe fn pack<S: Simd>(a: &Lhs, rows: Range<usize>, k: Range<usize>, is_first: bool, to: &LhsBuffers) {
+pub unsafe fn pack<S: Simd>(
+    a: &Lhs<'_>,
+    rows: Range<usize>,
+    k: Range<usize>,
+    is_first: bool,
+    to: &LhsBuffers,
+) {
     let block = a.matrix.window(rows.start, k.start, rows.len(), k.len());
-    let has_bytes = a.format.is_integer() && !block.data_type.is_float() && block.has_dense_rows();
+    let is_contiguous = block.has_dense_rows() && a.order.is_none();
+    let has_bytes = a.format.is_integer() && !block.data_type.is_float() && is_contiguous;
     // SAFETY: the block lies within A, and each row of it is staged before it is read from the staging buffer.
     unsafe {
         if a.format == LhsFormat::F32 && a.compute_type.is_float() {
-            return convert::load::<S>(&block, Rows::new(to.packed.cast(), to.stride / LANE_BYTES));
+            return a.load::<S>(rows, &k, Rows::new(to.packed.cast(), to.stride / LANE_BYTES));
         }
         if has_bytes && a.format == LhsFormat::I8x4 && a.rescale_k == 0 {
             return copy_bytes::<S>(a, &block, rows.start, is_first, to);
         }
-        let is_direct = has_bytes || (block.data_type == F32 && block.has_dense_rows());
+        let is_direct = has_bytes || (block.data_type == F32 && is_contiguous);
         let staging = Staging::new(&block, k.len());
         let staged = Rows::new(to.staged_floats, staging.stride);
         with_target!(|simd: S| for band in chunks(0..rows.len(), staging.rows) {
             let source = block.window(band.start, 0, band.len(), block.cols);
             if !is_direct {
-                convert::load::<S>(&source, staged);
+                a.load::<S>(rows.start + band.start..rows.start + band.end, &k, staged);
             }
             for index in band.clone() {
                 let values =
@@ -115,7 +126,13 @@ pub unsafe fn pack<S: Simd>(a: &Lhs, rows: Range<usize>, k: Range<usize>, is_fir
 
 /// [`pack`] for bytes that have one set of parameters for each row, in a single pass.
 #[inline(never)]
-unsafe fn copy_bytes<S: Simd>(a: &Lhs, block: &RawMatrix, first_row: usize, is_first: bool, to: &LhsBuffers) {
+unsafe fn copy_bytes<S: Simd>(
+    a: &Lhs<'_>,
+    block: &RawMatrix,
+    first_row: usize,
+    is_first: bool,
+    to: &LhsBuffers,
+) {
     let (flip, lanes) = (a.sign_flip(), block.cols / LANE_BYTES);
     // SAFETY: only a row's own bytes are read, and a packed row has a vector to spare.
     unsafe {
@@ -143,7 +160,23 @@ unsafe fn copy_bytes<S: Simd>(a: &Lhs, block: &RawMatrix, first_row: usize, is_f
     }
 }
 
-impl Lhs {
+impl Lhs<'_> {
+    /// Converts some rows over a block of K to f32.
+    ///
+    /// # Safety
+    /// The conditions of [`convert::load`] hold for that part.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(&self, rows: Range<usize>, k: &Range<usize>, to: Rows) {
+        let part = |first, cols| self.matrix.window(rows.start, first, rows.len(), cols);
+        // SAFETY: the order has each column of A once.
+        unsafe {
+            match self.order {
+                None => convert::load::<S>(&part(k.start, k.len()), to),
+                Some(order) => gather(convert::load::<S>, &part(0, self.matrix.cols), &order[k.clone()], to),
+            }
+        }
+    }
+
     /// What to XOR with one of its integers to get s8.
     #[inline(always)]
     fn sign_flip(&self) -> u8 {
@@ -175,7 +208,7 @@ impl Lhs {
 /// # Safety
 /// For every unsafe method: the conditions of a [`PackLhsFn`] hold, and `values` has the row's block.
 struct Row<'a> {
-    a: &'a Lhs,
+    a: &'a Lhs<'a>,
     row: usize,
     k: Range<usize>,
     /// f32, unless `has_bytes`.
@@ -188,6 +221,7 @@ impl Row<'_> {
     #[inline(always)]
     unsafe fn pack<S: Simd>(&self, simd: S, index: usize, is_first: bool, to: &LhsBuffers) {
         let (a, len, packed) = (self.a, self.k.len(), to.packed_row(index));
+        let rescales = packed.skip(to.rescale_offset).cast().part(0, Rescale::count(len, a.rescale_k));
         // SAFETY: staged and packed rows have a vector to spare, and the first block of K sets the row's terms.
         unsafe {
             if a.format == LhsFormat::Bf16x2 {
@@ -200,12 +234,14 @@ impl Row<'_> {
                         S::LANES,
                     );
                 }
+                if a.rescale_k > 0 {
+                    sum_float_stretches(simd, self.values.cast(), [len, a.rescale_k], rescales);
+                }
                 return;
             }
             let mut terms = if is_first { a.initial_terms(self.row) } else { to.row_terms.read(index) };
             let target = if a.format == LhsFormat::I16x2 { to.staged_bytes } else { packed };
-            let count = Rescale::count(len, a.rescale_k);
-            self.encode(simd, target, to.rescales.part(index * count, count), &mut terms);
+            self.encode(simd, target, rescales, &mut terms);
             to.row_terms.write(index, terms);
             if a.format == LhsFormat::I16x2 {
                 let steps = len.div_ceil(4);
@@ -229,19 +265,28 @@ impl Row<'_> {
         let (mut done, mut group) = (0, self.k.start / a.group_size);
         // SAFETY: every range lies within the block of K, and `rescales` has an entry for each stretch of it.
         unsafe {
-            let suits_lanes =
-                a.compute_type == S8 && a.rescale_k == a.group_size && a.group_size.is_multiple_of(S::LANES);
+            let suits_lanes = a.rescale_k > 0
+                && a.group_size.is_multiple_of(S::LANES)
+                && a.group_size.is_multiple_of(a.rescale_k)
+                && a.group_size < len
+                && self.k.start.is_multiple_of(a.group_size);
             if let (Some(scale_type), true) = (scale_type, suits_lanes) {
-                let groups = SymmetricGroups {
+                let groups = Groups {
                     values: self.values.cast(),
                     count: len / a.group_size,
                     size: a.group_size,
                     scale_type,
+                    bytes: target,
+                    rescales,
+                    rescales_per_group: a.group_size / a.rescale_k,
                 };
-                groups.quantize::<S>(target, rescales, a.rhs_zero);
+                if a.compute_type == S8 {
+                    groups.quantize_symmetric::<S>()
+                } else {
+                    groups.quantize_asymmetric::<S>()
+                }
                 (done, group) = (groups.count * a.group_size, group + groups.count);
             }
-            let unsummed = done;
             while done < len {
                 // A group may have begun in an earlier block of K, and may end in a later one.
                 let (start, end) = (group * a.group_size, len.min((group + 1) * a.group_size - self.k.start));
@@ -256,7 +301,13 @@ impl Row<'_> {
                 self.encode_range(simd, done..end, terms, target);
                 if let Some(first) = done.checked_div(a.rescale_k) {
                     for index in first..end.div_ceil(a.rescale_k) {
-                        rescales.write(index, Rescale::new(terms.scale, 0, 0));
+                        rescales.write(
+                            index,
+                            Rescale::new(
+                                terms.scale,
+                                (i64::from(terms.zero_point) - i64::from(a.sign_flip())) as f32,
+                            ),
+                        );
                     }
                 }
                 (done, group) = (end, group + 1);
@@ -268,12 +319,8 @@ impl Row<'_> {
             target.skip(len).zero(STEP_PADDING);
             if a.rescale_k == 0 {
                 terms.sum = terms.sum.wrapping_add(sum_bytes(simd, target, len));
-                return;
-            }
-            for stretch in chunks(unsummed..len, a.rescale_k) {
-                let (index, sum) =
-                    (stretch.start / a.rescale_k, sum_bytes(simd, target.skip(stretch.start), stretch.len()));
-                rescales.write(index, Rescale::new(rescales.read(index).scale, sum, a.rhs_zero));
+            } else {
+                sum_stretches::<S>(target, [len, a.rescale_k], a.quants, rescales);
             }
         }
     }
@@ -327,26 +374,6 @@ impl Row<'_> {
             });
         }
     }
-}
-
-/// The sum of `len` values of s8.
-///
-/// # Safety
-/// They are initialised, and padded with zeros to a whole lane.
-#[inline(always)]
-unsafe fn sum_bytes<S: Simd>(simd: S, bytes: Span<u8>, len: usize) -> i32 {
-    let mut sums = simd.splat_int(0);
-    for_vectors!(S, len.div_ceil(LANE_BYTES), |i, count| {
-        // SAFETY: these lanes hold the values or their padding.
-        sums = sums + sum_each_lane(simd, unsafe { bytes.cast().load_first(simd, i, count) }.to_bits())
-    });
-    sums.sum()
-}
-
-/// The sum of the four s8 in each lane.
-#[inline(always)]
-fn sum_each_lane<S: Simd>(simd: S, bytes: S::I32) -> S::I32 {
-    simd.splat_int(0x0101_0101).dot_small_bytes(bytes).dot_pairs(simd.splat_int(0x1_0001))
 }
 
 /// Widens s8 into the order of [`LhsFormat::I16x2`].

@@ -2,13 +2,12 @@
 //!
 //! That memory has no header, so that it can take the place of its source, and so it cannot say what it was packed for.
 //! It always has the layout of the CPU's best kernels. A context that is capped below those converts it in each call.
+//! Blocks have one layout for all kernels, and hold their own parameters.
 
-use zendnnl_base::DataType::*;
 use zendnnl_base::error::invalid;
-use zendnnl_base::format::Format;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{Matrix, MatrixMut, Result, data_type};
+use zendnnl_base::{Matrix, MatrixMut, Result};
 use zendnnl_runtime::{AlignedBuffer, Lifetime};
 use zendnnl_simd::{CACHE_LINE, CpuIsa};
 use zendnnl_ukernel::Registry;
@@ -16,13 +15,13 @@ use zendnnl_ukernel::layout::{LANE_BYTES, RhsFormat, RhsLayout};
 use zendnnl_util::partition::chunks;
 use zendnnl_util::{Machine, Span};
 
-use super::layout::{PackedBlock, PackedLayout};
-use super::params;
+use super::layout::{Column, PackedBlock, PackedLayout};
+use super::packer;
 use super::rhs::PlainMatrix;
-use crate::Packed;
+use super::weights::{Layout, Memory, Packed, PackedMatrix};
+use crate::kernels::Kernels;
 
 fn check(weights: &PlainWeights<'_>) -> Result<WeightsInfo> {
-    data_type::check("prepacked weights", weights.matrix.data_type(), &[F32, Bf16, F16, S8, U8, S4, U4])?;
     if weights.matrix.batch() != 1 {
         return Err(invalid(
             "prepacked weights",
@@ -38,13 +37,16 @@ fn rhs_layout(isa: CpuIsa, info: &WeightsInfo) -> RhsLayout {
 }
 
 /// The layout of the caller's memory.
-fn stored_layout(info: &WeightsInfo) -> PackedLayout {
-    PackedLayout::without_params(rhs_layout(CpuIsa::best(None), info), info)
+fn stored_layout(info: &WeightsInfo) -> Layout {
+    match Layout::new(rhs_layout(CpuIsa::best(None), info), info) {
+        Layout::Panels(layout) => Layout::Panels(PackedLayout::without_params(layout.rhs, info)),
+        blocks => blocks,
+    }
 }
 
-/// The bytes that a matrix of this shape and type takes: a multiple of 64. Nothing is read.
+/// The bytes that a matrix of this shape and type takes. Nothing is read.
 pub fn size(b: &Matrix<'_>) -> Result<usize> {
-    Ok(stored_layout(&check(&(*b).into())?).bytes)
+    Ok(stored_layout(&check(&(*b).into())?).bytes())
 }
 
 /// Packs a matrix.
@@ -52,11 +54,24 @@ pub fn size(b: &Matrix<'_>) -> Result<usize> {
 /// # Safety
 /// Its [`size`] is writable at `to`, which may overlap it.
 pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()> {
-    let layout = stored_layout(&check(&(*b).into())?);
+    let (layout, from) = (stored_layout(&check(&(*b).into())?), RawMatrix::from(b));
+    let to = Span::new(to, layout.bytes());
+    let is_apart = from.is_empty()
+        || to.hint(layout.bytes()) <= from.at(0, 0)
+        || to.hint(0) >= from.at(from.rows - 1, from.cols - 1).wrapping_add(from.format().block_bytes);
+    if is_apart && matches!(layout, Layout::Blocks(_)) {
+        // SAFETY: the matrix is checked, and is the whole of the layout.
+        return unsafe { packer::fill(Kernels::of(machine), machine, &(*b).into(), 0, &layout, to) };
+    }
     let packed = crate::pack(machine, &(*b).into(), Lifetime::Brief)?;
-    // A plain copy would also hand out the padding, which holds whatever the allocator left there.
     // SAFETY: neither layout has parameters, and the new copy does not overlap the target.
-    unsafe { convert(&packed.item(0), &PackedBlock::whole(&layout, Span::new(to, layout.bytes))) };
+    unsafe {
+        match (packed.item(0), layout.matrix(to)) {
+            // A plain copy would also hand out the padding, which holds whatever the allocator left there.
+            (PackedMatrix::Panels(from), PackedMatrix::Panels(to)) => convert(&from, &to),
+            _ => to.copy_from(packed.matrices.at(0, layout.bytes()), layout.bytes()),
+        }
+    }
     Ok(())
 }
 
@@ -67,14 +82,22 @@ pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()
 /// The memory and the tables stay as they are for as long as the result is used.
 pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Packed> {
     let (info, from) = (check(weights)?, PlainMatrix::new(weights, 0));
-    let (stored, rhs) = (stored_layout(&info), rhs_layout(machine.isa, &info));
+    let adopted = |layout, matrices, borrowed_params, memory| {
+        Ok(Packed { isa: machine.isa, layout, matrices, borrowed_params, row_order: None, memory })
+    };
+    let (stored, rhs) = match stored_layout(&info) {
+        Layout::Panels(stored) => (stored, rhs_layout(machine.isa, &info)),
+        blocks => {
+            return adopted(blocks, Span::new(from.matrix.start, blocks.bytes()), None, Memory::Borrowed);
+        }
+    };
     let (layout, width) = (PackedLayout::with_borrowed_params(rhs, &info), rhs.whole_vectors(info.n));
 
     let panel_bytes = if stored.rhs == rhs { 0 } else { layout.bytes };
     let tables = from.params(&info, &(0..info.k), &(0..info.n));
     let copy_bytes = tables.map(|table| {
-        let copied = table.filter(|table| !params::is_readable(table, rhs));
-        copied.map_or(0, |table| table.data_type.bytes_for(table.rows.saturating_mul(width)))
+        let copied = table.filter(|table| !table.is_readable(rhs));
+        copied.map_or(0, |table| table.entries.data_type.bytes_for(table.entries.rows.saturating_mul(width)))
     });
     let with_padding = |total: usize, bytes: usize| total.saturating_add(bytes).saturating_add(CACHE_LINE);
     let memory =
@@ -89,13 +112,13 @@ pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Pac
         (panels, free) = (free.part(0, panel_bytes), free.skip(panel_bytes));
     }
     let tables = tables.zip(copy_bytes).map(|(table, bytes)| {
-        let Some(table) = table.filter(|_| bytes > 0) else { return table };
+        let Some(table) = table.filter(|_| bytes > 0) else { return table.map(|table| table.entries) };
         let target = free.part(0, bytes);
         free = free.skip(bytes.next_multiple_of(CACHE_LINE));
         // SAFETY: the table is a checked view, and the new memory has room for each copy.
-        Some(unsafe { params::copy(&table, target, width) })
+        Some(unsafe { table.copy(target, width) })
     });
-    Ok(Packed { isa: machine.isa, layout, panels, borrowed_params: Some(tables), memory })
+    adopted(Layout::Panels(layout), panels, Some(tables), Memory::Own(memory))
 }
 
 /// Turns what [`write`] made back into the matrix.
@@ -104,64 +127,18 @@ pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Pac
 /// That was made from a matrix of the output's shape and type. It may overlap the output.
 pub unsafe fn read(from: *const u8, output: &mut MatrixMut<'_>) -> Result<()> {
     let (to, info) = (RawMatrix::from(&*output), check(&output.as_matrix().into())?);
-    let layout @ PackedLayout { rhs: RhsLayout { format, nr, .. }, .. } = stored_layout(&info);
+    let layout = stored_layout(&info);
     if to.is_empty() {
         return Ok(());
     }
-    let copy = AlignedBuffer::new(layout.bytes, "a copy of the packed weights")?;
-    let block = PackedBlock::whole(&layout, Span::new(copy.start(), layout.bytes));
-    let (size, flip) = (info.data_type.bytes_for(1), Format::of(info.data_type).quant_offset() as u8);
-    // SAFETY: the copy has the layout's bytes, and every row and column is within it and the output.
+    let copy = AlignedBuffer::new(layout.bytes(), "a copy of the packed weights")?;
+    let memory = Span::new(copy.start(), layout.bytes());
+    // SAFETY: the copy has the layout's bytes, and the output was checked as weights are.
     unsafe {
-        block.memory.copy_from(from, layout.bytes);
-        for cols in chunks(0..info.n, nr) {
-            let columns: Vec<_> = cols.clone().map(|col| Column::of(&block, col)).collect();
-            for row in 0..info.k {
-                for (col, column) in cols.clone().zip(&columns) {
-                    let (source, target) =
-                        (column.at(row / format.kr()).add(row % format.kr() * size), to.at(row, col));
-                    match format {
-                        RhsFormat::Int8 => *target = *source ^ flip,
-                        RhsFormat::Int4 => {
-                            let (nibble, shift) =
-                                (((*source >> column.shift) & 0xf) ^ flip, to.index(row, col) % 2 * 4);
-                            *target = (*target & !(0xf << shift)) | (nibble << shift);
-                        }
-                        _ => target.copy_from_nonoverlapping(source, size),
-                    }
-                }
-            }
-        }
+        memory.copy_from(from, layout.bytes());
+        layout.matrix(memory).unpack(None, &to);
     }
     Ok(())
-}
-
-/// Where a column lies in the panels.
-struct Column {
-    start: *mut u8,
-    stride: usize,
-    /// With 4 bits, the position of its nibble in each byte.
-    shift: usize,
-}
-
-impl Column {
-    fn of(block: &PackedBlock<'_>, col: usize) -> Self {
-        let PackedLayout { rhs: RhsLayout { format, lanes, nr }, info, .. } = *block.layout;
-        let (first, index) = (col - col % nr, col % nr);
-        let panel = block.micro_panels(&(0..info.k), &(first..info.n.min(first + nr)));
-        let (offset, shift) = match format {
-            RhsFormat::Int4 => {
-                ((index / lanes / 2 * lanes + index % lanes) * LANE_BYTES, index / lanes % 2 * 4)
-            }
-            _ => (index * format.step_bytes(), 0),
-        };
-        Self { start: panel.start.cast_mut().wrapping_add(offset), stride: panel.stride, shift }
-    }
-
-    #[inline]
-    fn at(&self, step: usize) -> *mut u8 {
-        self.start.wrapping_add(step * self.stride)
-    }
 }
 
 /// Copies weights without parameters into panels of any other width, and pads those with zeros.

@@ -1,76 +1,124 @@
-//! Symmetric quantisation of a row of A in short groups.
+//! Dynamic quantisation of a row of A in short groups.
 //!
 //! One group at a time would spend longer on its horizontal reductions and its scale than on its values. So a vector of
 //! groups is handled at once, and transposed so that each group's reduction happens in its own lane.
 
-use zendnnl_base::DataType::{self, F32, S8};
+use zendnnl_base::DataType::{self, F32, S8, U8};
 use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, io, with_target};
-use zendnnl_ukernel::params::Rescale;
+use zendnnl_ukernel::rescale::Rescale;
 use zendnnl_util::Span;
-use zendnnl_util::min_max::{MinMax, SCALE_OF_ZEROS, nan_to_infinity};
+use zendnnl_util::min_max::{self, MinMax, QuantParams, SCALE_OF_ZEROS, nan_to_infinity};
 use zendnnl_util::partition::chunks;
 
-/// Whole groups of f32. Each is whole vectors, and has one [`Rescale`].
-pub struct SymmetricGroups {
+/// Whole groups of f32. Each is whole vectors.
+///
+/// # Safety
+/// For every unsafe method: the CPU has the features of `S`, the values are readable, and both targets have room.
+pub struct Groups {
     pub values: Span<f32>,
     pub count: usize,
     pub size: usize,
     /// What their scales are rounded to.
     pub scale_type: DataType,
+    /// Where their s8 go.
+    pub bytes: Span<u8>,
+    /// Where their rescales go, without sums.
+    pub rescales: Span<Rescale>,
+    pub rescales_per_group: usize,
 }
 
-impl SymmetricGroups {
-    /// Writes their s8 and their rescales. `rhs_zero` is what the instruction sees for a weight of zero.
-    ///
-    /// # Safety
-    /// The CPU has the features of `S`, the values are readable, and both targets have room.
+impl Groups {
+    /// Quantises them to s8.
     #[inline(never)]
-    pub unsafe fn quantize<S: Simd>(&self, bytes: Span<u8>, rescales: Span<Rescale>, rhs_zero: i32) {
-        let (least, greatest) = (f32::from(i8::MIN), f32::from(i8::MAX));
-        // SAFETY: every vector lies within one of the groups. A sum of at most 256 bytes is a float that fits `i32`.
+    pub unsafe fn quantize_symmetric<S: Simd>(&self) {
+        // SAFETY: every vector lies within one of the groups.
         unsafe {
             with_target!(|simd: S| for groups in chunks(0..self.count, S::LANES) {
-                let vectors =
-                    |group: usize| (0..self.size / S::LANES).map(move |i| group * self.size + i * S::LANES);
-                let (mut square, mut scales, mut sums) =
-                    ([simd.splat(0.0); MAX_LANES], [0.0; MAX_LANES], [0.0; MAX_LANES]);
-
+                let (mut square, mut scales) = ([simd.splat(0.0); MAX_LANES], [0.0; MAX_LANES]);
                 for (max, group) in square.iter_mut().zip(groups.clone()) {
-                    for i in vectors(group) {
+                    for i in self.vectors::<S>(group) {
                         *max = nan_to_infinity(simd, self.values.load(simd, i).abs()).max(*max);
                     }
                 }
-                simd.transpose(&mut square);
-                let mut max = square[0];
-                for lane in 1..S::LANES {
-                    max = max.max(square[lane]);
-                }
-                store_scales(simd, &mut scales, max, self.scale_type);
+                store_scales(simd, &mut scales, greatest_of_each(simd, square), self.scale_type);
 
-                for ((sum, &scale), group) in square.iter_mut().zip(&scales).zip(groups.clone()) {
-                    let mut total = simd.splat_int(0);
-                    for i in vectors(group) {
+                for (scale, group) in scales.into_iter().zip(groups) {
+                    for i in self.vectors::<S>(group) {
                         let x = self.values.load(simd, i) / simd.splat(scale);
                         let x = Floats::select(x.is_nan(), simd.splat(0.0), x);
-                        let integers = x.max(simd.splat(least)).min(simd.splat(greatest)).to_int();
-                        io::store(simd, S8, bytes.at(i, S::LANES), integers.as_floats(), S::LANES);
-                        total = total + integers;
+                        let integers =
+                            x.max(simd.splat(i8::MIN.into())).min(simd.splat(i8::MAX.into())).to_int();
+                        io::store(simd, S8, self.bytes.at(i, S::LANES), integers.as_floats(), S::LANES);
                     }
-                    *sum = total.as_floats();
-                }
-                simd.transpose(&mut square);
-                let mut total = square[0].to_bits();
-                for lane in 1..S::LANES {
-                    total = total + square[lane].to_bits();
-                }
-                simd.store_slice(&mut sums, total.to_float());
-
-                for ((group, scale), sum) in groups.zip(scales).zip(sums) {
-                    rescales.write(group, Rescale::new(scale, sum.to_int_unchecked(), rhs_zero));
+                    self.set_rescales(group, Rescale::new(scale, 0.0));
                 }
             });
         }
     }
+
+    /// Quantises them to u8, which is stored less 128.
+    #[inline(never)]
+    pub unsafe fn quantize_asymmetric<S: Simd>(&self) {
+        // SAFETY: every vector lies within one of the groups.
+        unsafe {
+            with_target!(|simd: S| for groups in chunks(0..self.count, S::LANES) {
+                let (mut negated_mins, mut maxes) =
+                    ([simd.splat(0.0); MAX_LANES], [simd.splat(0.0); MAX_LANES]);
+                for (lane, group) in groups.clone().enumerate() {
+                    let mut range = (simd.splat(MinMax::EMPTY.min), simd.splat(MinMax::EMPTY.max));
+                    for i in self.vectors::<S>(group) {
+                        range = min_max::include(simd, range, self.values.load(simd, i));
+                    }
+                    (negated_mins[lane], maxes[lane]) = (simd.splat(0.0) - range.0, range.1);
+                }
+                let (mut lows, mut highs) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
+                simd.store_slice(&mut lows, greatest_of_each(simd, negated_mins));
+                simd.store_slice(&mut highs, greatest_of_each(simd, maxes));
+
+                for (lane, group) in groups.enumerate() {
+                    let QuantParams { scale, zero_point } =
+                        MinMax { min: -lows[lane], max: highs[lane] }.quant_params(U8, self.scale_type);
+                    for i in self.vectors::<S>(group) {
+                        let x = io::encode(
+                            simd,
+                            U8,
+                            self.values.load(simd, i) / simd.splat(scale),
+                            simd.splat(zero_point as f32),
+                        );
+                        let integers = x.to_bits() ^ simd.splat_int(0x80);
+                        io::store(simd, S8, self.bytes.at(i, S::LANES), integers.as_floats(), S::LANES);
+                    }
+                    self.set_rescales(group, Rescale::new(scale, (i64::from(zero_point) - 128) as f32));
+                }
+            });
+        }
+    }
+
+    /// Where the vectors of a group start.
+    #[inline(always)]
+    fn vectors<S: Simd>(&self, group: usize) -> impl Iterator<Item = usize> + use<S> {
+        let start = group * self.size;
+        (0..self.size / S::LANES).map(move |i| start + i * S::LANES)
+    }
+
+    #[inline(always)]
+    unsafe fn set_rescales(&self, group: usize, rescale: Rescale) {
+        for index in 0..self.rescales_per_group {
+            // SAFETY: each group has so many.
+            unsafe { self.rescales.write(group * self.rescales_per_group + index, rescale) };
+        }
+    }
+}
+
+/// In each lane, the greatest value of the vector of that number.
+#[inline(always)]
+fn greatest_of_each<S: Simd>(simd: S, mut square: [S::F32; MAX_LANES]) -> S::F32 {
+    simd.transpose(&mut square);
+    let mut max = square[0];
+    for lane in 1..S::LANES {
+        max = max.max(square[lane]);
+    }
+    max
 }
 
 /// Stores the scale that [`MinMax::quant_params`] gives for the greatest magnitude in each lane.

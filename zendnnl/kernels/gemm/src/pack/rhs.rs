@@ -2,46 +2,55 @@
 
 use std::ops::Range;
 
-use zendnnl_base::DataType::{U4, U8};
-use zendnnl_base::format::{BlockFormat, MAX_BLOCK_LEN, MIN_GROUP_LEN};
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_ukernel::layout::{LANE_BYTES, RhsFormat};
-use zendnnl_ukernel::pack::RhsPacker;
-use zendnnl_ukernel::params::ParamTable;
+use zendnnl_ukernel::layout::LANE_BYTES;
 use zendnnl_ukernel::{Kernel, reader};
 use zendnnl_util::machine::VectorOps;
 use zendnnl_util::partition::chunks;
-use zendnnl_util::quants::{self, BlockUnpacker};
 use zendnnl_util::{Rows, Span};
 
 use super::layout::PackedBlock;
-use super::params;
+use super::params::TablePart;
 
 /// The rows of row-major weights that are packed side by side. Memory is fastest along a few lines at a time.
 const BAND_ROWS: usize = 32;
-
-/// The most columns in a panel of any kernel.
-const MAX_NR: usize = 64;
 
 /// One matrix of checked weights that are not packed, and its tables of quantisation parameters.
 #[derive(Clone, Copy)]
 pub struct PlainMatrix {
     pub matrix: RawMatrix,
     params: Params<Option<RawMatrix>>,
+    /// The side of a square block, if the tables may have those.
+    block_side: usize,
+    /// The column of the whole of B that this starts at.
+    first_col: usize,
 }
 
 impl PlainMatrix {
     #[inline]
     pub fn new(weights: &PlainWeights<'_>, item: usize) -> Self {
+        Self::piece(weights, item, 0)
+    }
+
+    /// For weights that are the columns of B from `first_col` on.
+    #[inline]
+    pub fn piece(weights: &PlainWeights<'_>, item: usize, first_col: usize) -> Self {
         // When the matrices of a batch start again, so do their tables.
         let table_item = item % weights.matrix.batch().max(1);
         let params = weights
             .tables
             .params()
             .and_then(|table| (table.rows() > 0).then(|| raw::of(table).item(table_item)));
-        Self { matrix: raw::of(&weights.matrix).item(item), params }
+        let block_side = weights.tables.group_size.unwrap_or(1);
+        Self { matrix: raw::of(&weights.matrix).item(item), params, block_side, first_col }
+    }
+
+    /// Some rows and columns of B.
+    #[inline]
+    pub fn part(&self, rows: &Range<usize>, cols: &Range<usize>) -> RawMatrix {
+        self.matrix.window(rows.start, cols.start - self.first_col, rows.len(), cols.len())
     }
 
     /// The part of each table that some rows and columns need. A single value is repeated for each column.
@@ -51,19 +60,20 @@ impl PlainMatrix {
         info: &WeightsInfo,
         rows: &Range<usize>,
         cols: &Range<usize>,
-    ) -> Params<Option<RawMatrix>> {
+    ) -> Params<Option<TablePart>> {
+        let (n, cols) = (self.matrix.cols, cols.start - self.first_col..cols.end - self.first_col);
         self.params.and_then(|table| {
             let groups = if table.rows > 1 {
                 rows.start / info.group_size..rows.end.div_ceil(info.group_size)
             } else {
                 0..1
             };
-            Some(table.broadcast(table.rows, info.n).window(
-                groups.start,
-                cols.start,
-                groups.len(),
-                cols.len(),
-            ))
+            Some(match table.cols {
+                1 => TablePart::new(&table.broadcast(table.rows, n), groups, &cols, 1),
+                entries => {
+                    TablePart::new(&table, groups, &cols, if entries == n { 1 } else { self.block_side })
+                }
+            })
         })
     }
 }
@@ -96,17 +106,21 @@ impl PackRhs<'_> {
                     self.pack_panel(&rows, &cols);
                 }
             }
-            if let Some(RhsPacker { sum_columns: Some(sum_columns), .. }) = self.kernel.rhs_packer {
-                for cols in chunks(cols, nr) {
-                    self.copy_params(&rows, &cols);
-                    if let Some(sums) = self.to.column_sums(cols.start).filter(|_| self.sums_columns) {
-                        let sums = sums.at(0, self.kernel.rhs.whole_vectors(cols.len()));
-                        sum_columns(
-                            &self.to.micro_panels(&rows, &cols),
-                            self.kernel.rhs.format.steps(rows.len()),
-                            sums,
-                        );
-                    }
+            if !self.kernel.rhs.format.is_quantized() {
+                return;
+            }
+            let sum_columns = self.kernel.rhs_packer.as_ref().and_then(|packer| packer.sum_columns);
+            for cols in chunks(cols, nr) {
+                self.copy_params(&rows, &cols);
+                if let (true, Some(sum_columns), Some(sums)) =
+                    (self.sums_columns, sum_columns, self.to.column_sums(cols.start))
+                {
+                    let sums = sums.at(0, self.kernel.rhs.whole_vectors(cols.len()));
+                    sum_columns(
+                        &self.to.micro_panels(&rows, &cols),
+                        self.kernel.rhs.format.steps(rows.len()),
+                        sums,
+                    );
                 }
             }
         }
@@ -115,91 +129,21 @@ impl PackRhs<'_> {
     /// # Safety
     /// The conditions of [`run`](Self::run) hold, and the columns are one panel's.
     unsafe fn pack_panel(&self, rows: &Range<usize>, cols: &Range<usize>) {
-        let part = self.from.matrix.window(rows.start, cols.start, rows.len(), cols.len());
+        let part = self.from.part(rows, cols);
         let panel = self.to.micro_panels(rows, cols);
         // SAFETY: each packer gets the order and the format that it is for, and the panel has room for the part.
         unsafe {
-            match (&self.kernel.rhs_packer, &part.format().blocks) {
-                (None, _) => {
+            match &self.kernel.rhs_packer {
+                None => {
                     let stride = panel.stride / LANE_BYTES;
                     (self.vector.load)(
                         &part,
                         Rows::new(Span::new(panel.start.cast_mut().cast(), rows.len() * stride), stride),
                     )
                 }
-                (Some(RhsPacker { blocks: Some(pack), .. }), Some(blocks)) if blocks.is_scale_then_quants => {
-                    pack(&part, &panel, &self.to.param_tables(0, cols).scales)
-                }
-                (Some(packer), Some(blocks)) => self.unpack_blocks(packer, blocks, rows, cols),
-                (Some(packer), None) if reader::is_row_major(&self.from.matrix) => {
-                    (packer.row_major)(&part, &panel, &ParamTable::ABSENT)
-                }
-                (Some(packer), None) => (packer.column_major)(&part, &panel, &ParamTable::ABSENT),
+                Some(packer) if reader::is_row_major(&self.from.matrix) => (packer.row_major)(&part, &panel),
+                Some(packer) => (packer.column_major)(&part, &panel),
             }
-        }
-    }
-
-    /// Packs one panel of any block format: its blocks become plain u4 or u8 on the stack, and those are packed.
-    ///
-    /// # Safety
-    /// The conditions of [`pack_panel`](Self::pack_panel) hold, and the rows start at a group.
-    #[inline(never)]
-    unsafe fn unpack_blocks(
-        &self,
-        packer: &RhsPacker,
-        format: &'static BlockFormat,
-        rows: &Range<usize>,
-        cols: &Range<usize>,
-    ) {
-        let (mut unpacker, mut staged) = (BlockUnpacker::new(format), [[0u8; MAX_BLOCK_LEN]; MAX_NR]);
-        let [mut scales, mut offsets] = [[[0.0f32; MAX_NR]; MAX_BLOCK_LEN / MIN_GROUP_LEN]; 2];
-        let (data_type, stride) = match self.kernel.rhs.format {
-            RhsFormat::Int4 => (U4, 2 * MAX_BLOCK_LEN),
-            _ => (U8, MAX_BLOCK_LEN),
-        };
-        let mut row = rows.start;
-        while row < rows.end {
-            let columns = self.from.matrix.window(row, cols.start, rows.end - row, cols.len()).transposed();
-            let mut len = 0;
-            // SAFETY: every column unpacks the same rows, which fit its row of the staged matrix. The tables have a
-            // row of the panel's width for each of their groups.
-            unsafe {
-                for (col, staged) in staged[..cols.len()].iter_mut().enumerate() {
-                    let part = unpacker.unpack(&columns, col, 0);
-                    len = part.len;
-                    if data_type == U4 {
-                        quants::store_nibbles(
-                            &part.quants[..len],
-                            &RawMatrix::new(staged.as_mut_ptr(), U4, 1, len, 0),
-                            0,
-                            0,
-                        );
-                    } else {
-                        staged[..len].copy_from_slice(&part.quants[..len]);
-                    }
-                    for (group, params) in part.params.iter().enumerate() {
-                        (scales[group][col], offsets[group][col]) = (params.scale, params.offset);
-                    }
-                }
-                let quants = RawMatrix::new(staged.as_mut_ptr().cast(), data_type, cols.len(), len, stride)
-                    .transposed();
-                (packer.column_major)(
-                    &quants,
-                    &self.to.micro_panels(&(row..row + len), cols),
-                    &ParamTable::ABSENT,
-                );
-
-                let tables = self.to.param_tables((row - self.to.first_row) / format.group_len, cols);
-                for (table, values) in [(tables.scales, &mut scales), (tables.offsets, &mut offsets)] {
-                    if !table.is_absent() {
-                        let (groups, width) = (len / format.group_len, self.to.panel_width(cols));
-                        let target =
-                            RawMatrix::new(table.start.cast_mut(), table.data_type, groups, width, width);
-                        (self.vector.store)(Rows::new(Span::of(values.as_flattened_mut()), MAX_NR), &target);
-                    }
-                }
-            }
-            row += len;
         }
     }
 
@@ -211,7 +155,7 @@ impl PackRhs<'_> {
             if let Some(source) = source {
                 let target = Span::new(target.start.cast_mut(), target.panel_stride);
                 // SAFETY: the layout has room for every group that these rows touch.
-                unsafe { params::copy(&source, target, self.to.panel_width(cols)) };
+                unsafe { source.copy(target, self.to.panel_width(cols)) };
             }
         }
     }

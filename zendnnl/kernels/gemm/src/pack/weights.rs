@@ -1,92 +1,150 @@
 //! Weights that are packed once and kept.
 
+use std::ptr::NonNull;
+
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
+use zendnnl_base::format::{Format, INTERLEAVED_COLS};
+use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Isa, Result};
-use zendnnl_runtime::{AlignedBuffer, Lifetime};
+use zendnnl_runtime::AlignedBuffer;
 use zendnnl_simd::CpuIsa;
 use zendnnl_ukernel::Kernel;
-use zendnnl_ukernel::layout::RhsFormat;
-use zendnnl_util::parallel::Parallelism;
-use zendnnl_util::partition::Partition;
+use zendnnl_ukernel::layout::RhsLayout;
 use zendnnl_util::{Machine, Span};
 
+use super::blocks::BlockMatrix;
 use super::layout::{PackedBlock, PackedLayout};
-use super::rhs::{PackRhs, PlainMatrix};
-use crate::kernels::Kernels;
-
-/// The columns that one task packs.
-const TASK_COLS: usize = 256;
-
-const CYCLES_PER_BYTE: f64 = 0.1;
 
 /// A batch of matrices in the layout of one set of kernels.
 #[derive(Debug)]
 pub struct Packed {
     pub(crate) isa: CpuIsa,
     /// The layout of each matrix.
-    pub(crate) layout: PackedLayout,
+    pub(crate) layout: Layout,
     /// The matrices, one after another: in `memory`, or in the caller's if they are [prepacked](super::prepacked).
-    pub(crate) panels: Span<u8>,
+    pub(crate) matrices: Span<u8>,
     /// The quantisation parameters of prepacked weights.
     pub(crate) borrowed_params: Option<Params<Option<RawMatrix>>>,
-    pub(crate) memory: AlignedBuffer,
+    /// For act-order: the row of the caller's weights that each row here is. Packing A puts its columns in this order.
+    pub(crate) row_order: Option<Box<[u32]>>,
+    pub(crate) memory: Memory,
+}
+
+/// How a packed matrix is laid out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Layout {
+    Panels(PackedLayout),
+    /// Interleaved blocks, which are the same for every instruction set.
+    Blocks(WeightsInfo),
+}
+
+/// One packed matrix.
+pub(crate) enum PackedMatrix<'a> {
+    Panels(PackedBlock<'a>),
+    Blocks(BlockMatrix),
+}
+
+impl Layout {
+    /// For kernels that read panels of `rhs`.
+    pub fn new(rhs: RhsLayout, info: &WeightsInfo) -> Self {
+        match Format::of(info.data_type).blocks {
+            Some(_) => Self::Blocks(*info),
+            None => Self::Panels(PackedLayout::new(rhs, info, info.k, info.n)),
+        }
+    }
+
+    #[inline]
+    pub fn info(&self) -> &WeightsInfo {
+        match self {
+            Self::Panels(layout) => &layout.info,
+            Self::Blocks(info) => info,
+        }
+    }
+
+    /// The bytes of one matrix. It saturates.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Panels(layout) => layout.bytes,
+            Self::Blocks(info) => info.data_type.bytes_for(info.k).saturating_mul(info.n),
+        }
+    }
+
+    /// The matrix that some memory starts with.
+    #[inline]
+    pub fn matrix(&self, memory: Span<u8>) -> PackedMatrix<'_> {
+        match self {
+            Self::Panels(layout) => PackedMatrix::Panels(PackedBlock::whole(layout, memory)),
+            Self::Blocks(info) => PackedMatrix::Blocks(BlockMatrix {
+                format: Format::of(info.data_type),
+                memory: memory.part(0, self.bytes()),
+                col_stride: info.data_type.bytes_for(info.k),
+                cols: info.n,
+                interleaved_cols: info.n - info.n % INTERLEAVED_COLS,
+            }),
+        }
+    }
+}
+
+/// Bytes that the caller hands over, to hold packed weights.
+pub type GivenMemory = Box<dyn AsMut<[u8]> + Send + Sync>;
+
+/// What keeps the bytes of packed weights alive.
+#[derive(Debug)]
+pub(crate) enum Memory {
+    Own(AlignedBuffer),
+    /// Nothing, for prepacked weights that need no copy.
+    Borrowed,
+    /// A [`GivenMemory`]. Moving a box would invalidate the pointers into it, so it is kept as a raw pointer.
+    Given(NonNull<dyn AsMut<[u8]> + Send + Sync>),
+}
+
+// SAFETY: whatever it owns is `Send` and `Sync`.
+unsafe impl Send for Memory {}
+// SAFETY: a shared reference gives no access to it.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// Takes the memory over, if it has `bytes`, and returns those.
+    pub fn given(memory: GivenMemory, bytes: usize) -> Result<(Self, Span<u8>)> {
+        let mut owner = NonNull::from(Box::leak(memory));
+        let this = Self::Given(owner);
+        // SAFETY: nothing else touches the owner until it is dropped, so this borrow lasts as long as `this`.
+        let given = unsafe { owner.as_mut() }.as_mut();
+        if given.len() < bytes {
+            return Err(invalid("memory", format_args!("at least {bytes} bytes"), given.len()));
+        }
+        Ok((this, Span::new(given.as_mut_ptr(), bytes)))
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Self::Given(owner) = self {
+            // SAFETY: it was leaked from a box.
+            drop(unsafe { Box::from_raw(owner.as_ptr()) });
+        }
+    }
 }
 
 impl Packed {
-    pub(crate) fn new(
-        kernels: Kernels,
-        machine: &Machine,
-        weights: &PlainWeights<'_>,
-        lifetime: Lifetime,
-    ) -> Result<Self> {
-        let info = weights.check()?;
-        let kernel = kernels.registry.float(RhsFormat::of(info.data_type));
-        let layout = PackedLayout::new(kernel.rhs, &info, info.k, info.n);
-        let bytes = layout.bytes.saturating_mul(info.batch);
-        let memory = AlignedBuffer::with_lifetime(bytes, "packed weights", lifetime)?;
-        let panels = Span::new(memory.start(), bytes);
-        let packed = Self { isa: machine.isa, layout, panels, borrowed_params: None, memory };
-        if bytes > 0 {
-            let parts = Partition::at_most(info.n, kernel.rhs.nr, TASK_COLS);
-            let threads =
-                Parallelism::new(bytes as f64 * CYCLES_PER_BYTE, machine.executor.threads()).threads;
-            machine.executor.run(threads, info.batch * parts.count(), 0, &|tasks, _| {
-                for task in tasks {
-                    let (item, cols) = (task / parts.count(), parts.part(task % parts.count()));
-                    let (from, to) = (&PlainMatrix::new(weights, item), &packed.item(item));
-                    // SAFETY: the weights are checked, and this task alone writes these panels.
-                    unsafe {
-                        PackRhs {
-                            kernel,
-                            vector: kernels.vector,
-                            from,
-                            to,
-                            end_row: info.k,
-                            sums_columns: true,
-                        }
-                        .run(cols)
-                    };
-                }
-            })?;
-        }
-        Ok(packed)
-    }
-
     /// One matrix of the batch. An index past the end starts again from the first.
     #[inline]
-    pub(crate) fn item(&self, index: usize) -> PackedBlock<'_> {
-        let index = if self.layout.info.batch == 1 { 0 } else { index % self.layout.info.batch };
-        let block = PackedBlock::whole(&self.layout, self.panels.skip(index * self.layout.bytes));
-        PackedBlock { borrowed_params: self.borrowed_params.as_ref(), ..block }
+    pub(crate) fn item(&self, index: usize) -> PackedMatrix<'_> {
+        let index = if self.info().batch == 1 { 0 } else { index % self.info().batch };
+        let mut matrix = self.layout.matrix(self.matrices.skip(index * self.layout.bytes()));
+        if let PackedMatrix::Panels(block) = &mut matrix {
+            block.borrowed_params = self.borrowed_params.as_ref();
+        }
+        matrix
     }
 
     /// Refuses a kernel that reads another layout. `argument` names the weights in the error.
     #[inline]
     pub(crate) fn check_layout(&self, argument: &str, kernel: &Kernel, machine: &Machine) -> Result<()> {
-        if self.layout.rhs != kernel.rhs {
+        if matches!(&self.layout, Layout::Panels(layout) if layout.rhs != kernel.rhs) {
             let expected =
                 format_args!("weights packed for this context's instruction set, {}", machine.isa.name());
             return Err(invalid(argument, expected, format_args!("weights packed for {}", self.isa())));
@@ -97,7 +155,7 @@ impl Packed {
     /// The shape and the types of the weights.
     #[inline]
     pub fn info(&self) -> &WeightsInfo {
-        &self.layout.info
+        self.layout.info()
     }
 
     /// The instruction set that it was packed for.
@@ -107,6 +165,11 @@ impl Packed {
 
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
-        self.memory.size()
+        let matrices = match &self.memory {
+            Memory::Own(buffer) => buffer.size(),
+            Memory::Borrowed => 0,
+            Memory::Given(_) => self.layout.bytes() * self.info().batch,
+        };
+        matrices + self.row_order.as_deref().map_or(0, size_of_val)
     }
 }

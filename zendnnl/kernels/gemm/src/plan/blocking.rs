@@ -4,14 +4,15 @@
 //! on the one before.
 
 use zendnnl_base::DataType;
-use zendnnl_base::format::Format;
+use zendnnl_base::format::{Format, INTERLEAVED_COLS, MAX_BLOCK_LEN};
 use zendnnl_base::matmul::{Encoding, Shape};
 use zendnnl_base::raw;
 use zendnnl_simd::CACHE_LINE;
 use zendnnl_ukernel::Kernel;
 use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat};
-use zendnnl_ukernel::params::Rescale;
 use zendnnl_ukernel::reader::{self, MIN_CHUNK_LANES};
+use zendnnl_ukernel::rescale::Rescale;
+use zendnnl_ukernel::strip::MAX_STRETCHES;
 use zendnnl_util::partition::Partition;
 use zendnnl_util::tuning::Cpu;
 
@@ -44,19 +45,27 @@ const MIN_INDIRECT_SEGMENT: usize = 16;
 pub struct Blocking {
     /// The blocks of K. Each is at most KC.
     pub k_blocks: Partition,
-    /// They, and slices of them, start at a multiple of this.
+    /// They, and slices of them, start at a multiple of this. They also start at a whole block of a block format.
     pub k_unit: usize,
     /// The columns in a block of B.
     pub nc: usize,
     /// The most of a block of K that a tile covers before the tile below has its turn, or that is unpacked at once.
     pub slice_k: usize,
+    /// The most rows in a strip, or in the part of a block format that is unpacked at once.
+    pub strip_k: usize,
+    /// The most rows of a block format that are interleaved at once, or zero for any other format.
+    pub interleaved_k: usize,
+    /// The bytes of a panel over those.
+    pub interleaved_bytes: usize,
     /// The bytes from one row of packed A to the next. `None` if A is read where it lies.
     pub lhs_stride: Option<usize>,
+    /// The bytes from the start of such a row to its rescales.
+    pub rescale_offset: usize,
     /// What packing A needs on the way.
     pub lhs_staging: Option<Staging>,
     /// The length of a window's segments, if the tiles read them through an indirection buffer.
     pub indirect_segment: Option<usize>,
-    /// The layout of a block of B, if any is packed into scratch memory.
+    /// The layout of a block of B, if any is packed or unpacked into scratch memory.
     pub rhs_block: Option<PackedLayout>,
     /// Whether B is prefetched in software.
     pub prefetches: bool,
@@ -78,34 +87,63 @@ impl Blocking {
         let (Shape { k, n, .. }, &Selection { kernel, route, .. }) = (problem.shape, selection);
         let packs_rows =
             route == Route::Packing && problem.plain_b.as_ref().is_some_and(reader::is_row_major);
-        let k_unit = k_unit(problem, selection);
-        let k_blocks = Partition::at_most(k, k_unit, max_kc(problem, selection, packs_rows, cpu));
+        let k_unit = k_unit(selection);
+        let block_unit = k_unit.max(Format::of(problem.b.data_type).block_len);
+        let k_blocks = Partition::at_most(k, block_unit, max_kc(problem, selection, packs_rows, cpu));
         let kc = k_blocks.longest();
+        let stays_in_l1 = (matches!(route, Route::SmallM | Route::Unpacking) || selection.strips.is_some())
+            && problem.shape.m <= SMALL_M;
+        let strip_k = match (selection.strips, route) {
+            (Some(strips), _) => if stays_in_l1 { l1_strip(kernel, strips.nr, cpu) } else { kc }
+                .min(MAX_STRETCHES * selection.rescale_k)
+                .max(block_unit)
+                .min(kc),
+            (None, Route::Unpacking) if stays_in_l1 => (cpu.l1 / 2 / kernel.rhs.nr).max(block_unit).min(kc),
+            _ => kc,
+        };
         let nc = match route {
             Route::Packing if packs_rows => ROW_MAJOR_BLOCK,
-            Route::Packing | Route::Packed => selection.nr,
-            Route::SmallM | Route::InPlace | Route::SmallB | Route::Gemv => n,
+            Route::Packing | Route::Packed | Route::Unpacking => selection.nr,
+            Route::SmallM | Route::InPlace | Route::SmallB | Route::Gemv | Route::Blocks => n,
         };
         // The small-B and in-place routes pack only the columns that are left over at the edge.
         let packed_cols = match route {
-            Route::Packing => Some(nc),
+            Route::Packing | Route::Unpacking => Some(nc),
             Route::SmallB => Some(kernel.rhs.nr),
             _ => selection.in_place.map(|plan| plan.kernel.nr).filter(|&nr| !n.is_multiple_of(nr)),
         };
         let packs_lhs = packs_lhs(problem, selection);
         let is_plain_conversion = kernel.lhs == LhsFormat::F32 && problem.a.compute_type().is_float();
         let stages_lhs = packs_lhs && (problem.window_segment.is_some() || !is_plain_conversion);
+        let interleaved_k = match (&selection.blocks, route) {
+            (Some(plan), _) => plan.slice_k,
+            (_, Route::Unpacking) => 2 * MAX_BLOCK_LEN,
+            _ => 0,
+        };
+        // A row has a vector to spare.
+        let rescale_offset = (lhs_bytes(kernel, kc) + CACHE_LINE).next_multiple_of(CACHE_LINE);
+        let row_bytes = rescale_offset + Rescale::count(kc, selection.rescale_k) * size_of::<Rescale>();
         let blocking = Self {
             k_blocks,
             k_unit,
             nc,
-            slice_k: if route == Route::SmallM { l1_slice(selection, cpu).max(k_unit) } else { kc },
-            // A vector to spare, and an odd number of cache lines, which spreads the rows over the sets of L1.
-            lhs_stride: packs_lhs
-                .then(|| (lhs_bytes(kernel, kc) + CACHE_LINE).next_multiple_of(CACHE_LINE) | CACHE_LINE),
+            slice_k: if stays_in_l1 { l1_slice(selection, cpu).max(k_unit) } else { kc },
+            strip_k,
+            interleaved_k,
+            interleaved_bytes: INTERLEAVED_COLS * problem.b.data_type.bytes_for(interleaved_k),
+            // An odd number of cache lines spreads the rows over the sets of L1.
+            lhs_stride: packs_lhs.then(|| row_bytes.next_multiple_of(CACHE_LINE) | CACHE_LINE),
+            rescale_offset,
             lhs_staging: stages_lhs.then(|| Staging::new(raw::of(&problem.a.matrix), kc)),
             indirect_segment: problem.window_segment.filter(|&len| suits_indirection(problem, kernel, len)),
-            rhs_block: packed_cols.map(|cols| PackedLayout::new(kernel.rhs, problem.b, kc, cols.min(n))),
+            rhs_block: packed_cols.map(|cols| {
+                PackedLayout::new(
+                    kernel.rhs,
+                    problem.b,
+                    if route == Route::Unpacking { strip_k } else { kc },
+                    cols.min(n),
+                )
+            }),
             prefetches: prefetches(problem, selection, cpu),
             prefetch_distance: cpu.tuning.prefetch_distance,
             prefetches_to_l1: cpu.tuning.prefetches_to_l1,
@@ -151,14 +189,13 @@ fn lhs_bytes(kernel: &Kernel, kc: usize) -> usize {
     kernel.lhs.lanes(kc.next_multiple_of(KC_UNIT)) * LANE_BYTES
 }
 
-/// Blocks of K never cut a rescale, a reader's chunk, or a group of a block format.
+/// Blocks of K never cut a span of rescales, or a reader's chunk.
 #[inline]
-fn k_unit(problem: &Problem<'_>, selection: &Selection) -> usize {
-    let unit = match selection.rescale_k {
+fn k_unit(selection: &Selection) -> usize {
+    match selection.rescale_k {
         0 => KC_UNIT.max(MIN_CHUNK_LANES * reader::lane_k(selection.kernel.rhs.format)),
-        rescale_k => rescale_k,
-    };
-    Format::of(problem.b.data_type).blocks.as_ref().map_or(unit, |blocks| unit.max(blocks.group_len))
+        _ => selection.span,
+    }
 }
 
 #[inline]
@@ -167,7 +204,10 @@ fn max_kc(problem: &Problem<'_>, selection: &Selection, packs_rows: bool, cpu: &
     match (selection.route, &selection.in_place) {
         (_, Some(plan)) => plan.max_kc,
         (Route::Gemv, _) => GEMV_KC,
-        (Route::SmallM, _) => MAX_SMALL_M_KC.min(l2_lanes / 2 / problem.shape.m.max(1) * kr),
+        (Route::Blocks, _) => usize::MAX,
+        (Route::SmallM | Route::Unpacking, _) if problem.shape.m <= SMALL_M => {
+            MAX_SMALL_M_KC.min(l2_lanes / 2 / problem.shape.m.max(1) * kr)
+        }
         _ if packs_rows => ROW_MAJOR_BLOCK.min(l2_lanes / 4 / ROW_MAJOR_BLOCK),
         _ => {
             let by_lanes = MAX_KC_LANES.min(lhs_block_bytes(cpu) / LANE_BYTES / MIN_MC) * kr;
@@ -187,6 +227,12 @@ fn l1_slice(&Selection { kernel, unpacks_in_registers, .. }: &Selection, cpu: &C
     cpu.l1 / 2 / (kernel.rhs.nr * bytes) * kr
 }
 
+/// The rows of a strip whose lanes fill half of L1.
+#[inline]
+fn l1_strip(kernel: &Kernel, nr: usize, cpu: &Cpu) -> usize {
+    cpu.l1 / 2 / (nr * LANE_BYTES) * kernel.lhs.kr()
+}
+
 /// Whether the elements of A have the type that the kernel multiplies.
 #[inline]
 fn lhs_has_kernel_type(problem: &Problem<'_>, kernel: &Kernel) -> bool {
@@ -197,11 +243,14 @@ fn lhs_has_kernel_type(problem: &Problem<'_>, kernel: &Kernel) -> bool {
 }
 
 #[inline]
-fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, .. }: &Selection) -> bool {
+fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, rescale_k, .. }: &Selection) -> bool {
     let (Shape { m, k, n, .. }, a) = (problem.shape, raw::of(&problem.a.matrix));
     let is_readable = problem.a.encoding == Encoding::AsStored
         && lhs_has_kernel_type(problem, kernel)
         && problem.window_segment.is_none()
+        && !problem.reorders_k
+        // Offsets need the sums of its rows.
+        && (rescale_k == 0 || problem.b.params.offsets.is_none())
         && a.has_dense_rows()
         && (route == Route::Gemv || k.is_multiple_of(kernel.rhs.format.kr()));
     let thrashes_l1 = m > SMALL_M
@@ -229,6 +278,6 @@ fn prefetches(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> bool {
     match selection.route {
         Route::SmallB | Route::Gemv => false,
         Route::SmallM if hardware_suffices => false,
-        Route::SmallM | Route::Packed | Route::Packing | Route::InPlace => !problem.rhs_fits_l1(cpu),
+        _ => !problem.rhs_fits_l1(cpu),
     }
 }

@@ -47,19 +47,16 @@ impl InPlacePlan {
     ) -> Option<Self> {
         let (info, m, is_row_major) = (problem.b, problem.shape.m, reader::is_row_major(b));
         let in_place @ InPlaceKernel { mr, nr, chunk_k, .. } = kernel.in_place.select(m, is_row_major)?;
-        let blocks = b.format().blocks.as_ref();
         let suits_kernel = match kernel.activations {
-            Activations::Int8 => blocks.is_none() && !wide::needs_carries(info.k),
-            Activations::Int8Grouped => rescale_k.is_multiple_of(chunk_k),
+            Activations::Int8 => !wide::needs_carries(info.k),
+            Activations::Int8Grouped => rescale_k.is_multiple_of(chunk_k) && !problem.a.is_asymmetric(),
             // Padding might not dequantise to a finite number, so there must be none.
             Activations::Float if kernel.rhs.format.is_quantized() => {
                 info.k.is_multiple_of(chunk_k) && info.group_size.is_multiple_of(chunk_k)
             }
-            Activations::Float | Activations::Bf16 => true,
+            Activations::Float | Activations::Bf16 | Activations::Bf16Grouped => true,
         };
-        let has_reader =
-            blocks.is_none_or(|blocks| blocks.is_scale_then_quants) && reader::starts_on_bytes(b);
-        if !suits_kernel || !has_reader || b.is_empty() || b.cols < nr {
+        if !suits_kernel || !reader::starts_on_bytes(b) || b.is_empty() || b.cols < nr {
             return None;
         }
 
@@ -80,7 +77,7 @@ impl InPlacePlan {
             max_task_cols,
             task_col_unit: (unit / nr).max(1) * nr,
             epilogue_cols: (MAX_TILE_VALUES / m.max(1)).min(MAX_TILE_COLS) / nr * nr,
-            tables: if blocks.is_some() { 0 } else { info.params.each().iter().flatten().count() },
+            tables: info.params.each().iter().flatten().count(),
             group_size: info.group_size,
         })
     }

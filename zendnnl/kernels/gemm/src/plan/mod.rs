@@ -2,7 +2,7 @@
 //!
 //! | Step | Decides |
 //! |---|---|
-//! | [`select`] | The kernel, the route by which B reaches it, and MR×NR |
+//! | [`select`] | The [`kernel`], the route by which B reaches it, and MR×NR |
 //! | [`blocking`] | KC, MC and NC, whether A is packed, and whether B is prefetched |
 //! | [`threads`] | How the output is cut into tasks |
 //! | [`scratch`] | The regions of each thread's scratch memory |
@@ -10,7 +10,9 @@
 //! What depends on the microarchitecture comes from its row in [`zendnnl_util::tuning`].
 
 mod blocking;
+mod blocks;
 mod in_place;
+mod kernel;
 mod scratch;
 mod select;
 mod threads;
@@ -23,6 +25,7 @@ use zendnnl_util::partition::Partition;
 use zendnnl_util::tuning::Cpu;
 
 pub use self::blocking::Blocking;
+pub use self::blocks::BlockPlan;
 pub use self::in_place::InPlacePlan;
 pub use self::scratch::Regions;
 pub use self::select::{Route, Selection};
@@ -40,6 +43,8 @@ pub struct Problem<'a> {
     /// In a convolution, the values of a window that are contiguous in memory. The matrix of A then has only a shape
     /// and a type.
     pub window_segment: Option<usize>,
+    /// Whether the columns of A are taken in another order, that of B's rows.
+    pub reorders_k: bool,
     pub b: &'a WeightsInfo,
     /// B, unless it is packed.
     pub plain_b: Option<RawMatrix>,
@@ -50,6 +55,12 @@ pub struct Problem<'a> {
 }
 
 impl Problem<'_> {
+    /// Whether each group of B has one scale of A. It may not, if B is a single group.
+    #[inline]
+    fn has_whole_groups(&self) -> bool {
+        self.shape.a_group_size.is_multiple_of(self.b.group_size)
+    }
+
     /// Whether all of B, with any gaps between its rows, stays in L1.
     #[inline]
     fn rhs_fits_l1(&self, cpu: &Cpu) -> bool {

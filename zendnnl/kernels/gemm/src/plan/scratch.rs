@@ -1,8 +1,10 @@
 //! Step 4: the regions of each thread's scratch memory. Those that a plan does not use are empty.
 
+use zendnnl_ukernel::blocks::MAX_PANELS;
 use zendnnl_ukernel::compensation::{ColumnTerms, RowTerms};
-use zendnnl_ukernel::params::Rescale;
 use zendnnl_ukernel::reader::{self, MAX_CHUNK_K};
+use zendnnl_ukernel::rescale::Rescale;
+use zendnnl_ukernel::strip::StripParams;
 use zendnnl_util::scratch::{Region, ScratchLayout};
 
 use super::blocking::KC_UNIT;
@@ -14,7 +16,7 @@ pub struct Regions {
     /// One tile, on its way through the epilogue.
     pub tile: TileRegions,
 
-    /// A packed block of A.
+    /// A packed block of A. Any rescales follow each row.
     pub lhs: Region<u8>,
     /// For each segment of a window, its address in every row.
     pub indirection: Region<*const u8>,
@@ -24,15 +26,18 @@ pub struct Regions {
     pub staged_bytes: Region<u8>,
     /// One for each row of the task, kept from one block of K to the next.
     pub row_terms: Region<RowTerms>,
-    /// The rescales of a block of A, row after row.
-    pub rescales: Region<Rescale>,
 
-    /// A packed block of B.
+    /// A packed block of B, or a strip of its blocks.
     pub rhs: Region<u8>,
+    /// Panels of a block format, interleaved, and the last one filled up on its way there.
+    pub interleaved: [Region<u8>; MAX_PANELS],
+    pub edge_panel: Region<u8>,
     /// One micro-panel of B, unpacked into lanes.
     pub unpacked_rhs: Region<u32>,
     /// The sum of the quants in each of the task's columns.
     pub column_sums: Region<i32>,
+    /// The parameters of a strip.
+    pub strip_params: Region<StripParams>,
     /// The compensation terms of the columns that are being finished.
     pub column_terms: Region<ColumnTerms>,
 
@@ -60,8 +65,11 @@ impl Regions {
         );
         let (rescales, in_place_mr) =
             (Rescale::count(kc, selection.rescale_k), in_place.map_or(0, |plan| plan.kernel.mr));
-        let unpacks = kernel.unpacking.is_some() && (in_place.is_none() || blocking.rhs_block.is_some());
-        let unpacked_rows = kernel.lhs.lanes(kc.min(blocking.slice_k) + KC_UNIT);
+        let reads_where_it_lies = in_place.is_some() || selection.blocks.is_some();
+        let unpacks = kernel.unpacking.is_some() && (!reads_where_it_lies || blocking.rhs_block.is_some());
+        let unpacked_rows = kernel.lhs.lanes(
+            if selection.strips.is_some() { blocking.strip_k } else { kc.min(blocking.slice_k) } + KC_UNIT,
+        );
         let accumulator_cols = if blocking.keeps_accumulators { cols } else { selection.nr };
         let when = |is_needed: bool, len: usize| if is_needed { len } else { 0 };
 
@@ -75,12 +83,17 @@ impl Regions {
                 .reserve(blocking.lhs_staging.map_or(0, |staging| staging.rows * staging.stride)),
             staged_bytes: layout.reserve(blocking.lhs_staging.map_or(0, |staging| staging.stride)),
             row_terms: layout.reserve(when(blocking.lhs_staging.is_some(), rows)),
-            rescales: layout.reserve(rows * rescales),
             rhs: layout.reserve(blocking.rhs_block.as_ref().map_or(0, |block| block.bytes)),
+            interleaved: [(); MAX_PANELS].map(|()| layout.reserve(blocking.interleaved_bytes)),
+            edge_panel: layout.reserve(blocking.interleaved_bytes),
             unpacked_rhs: layout.reserve(when(unpacks, unpacked_rows * kernel.rhs.nr)),
             column_sums: layout.reserve(when(blocking.sums_columns, cols)),
+            strip_params: layout.reserve(when(selection.strips.is_some(), 1)),
             column_terms: layout.reserve(when(selection.has_integer_sums(), 1)),
-            accumulators: layout.reserve(accumulator_cols * rows.max(in_place_mr)),
+            accumulators: layout.reserve(
+                accumulator_cols
+                    * rows.max(in_place_mr).max(selection.blocks.map_or(0, |plan| plan.padded_rows)),
+            ),
             carries: layout.reserve(when(blocking.keeps_carries, rows * cols)),
             interleaved_lhs: layout.reserve(in_place_mr * kernel.lhs.lanes(kc.next_multiple_of(MAX_CHUNK_K))),
             interleaved_rescales: layout.reserve(in_place_mr * rescales),

@@ -1,13 +1,16 @@
 //! Step 1: the kernel, the route by which B reaches it, and the size of a tile.
 
 use zendnnl_base::DataType::Bf16;
+use zendnnl_base::format::Format;
 use zendnnl_base::matmul::Shape;
-use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
+use zendnnl_ukernel::layout::LhsFormat;
+use zendnnl_ukernel::strip::StripKernels;
 use zendnnl_ukernel::tile::Tiles;
 use zendnnl_ukernel::{Activations, GEMV_MR, Kernel, Registry};
 use zendnnl_util::tuning::{Cpu, SinglePanel, Tuning};
 
-use super::{InPlacePlan, Problem, SMALL_M};
+use super::kernel::{self, Choice};
+use super::{BlockPlan, InPlacePlan, Problem, SMALL_M};
 use crate::epilogue::MAX_TILE_VALUES;
 
 /// Up to this M, GEMV is the fastest way to read column-major floats that are not packed.
@@ -28,10 +31,14 @@ pub enum Route {
     SmallB,
     /// It is column-major, and is read where it lies by dot products along K.
     Gemv,
+    /// It has a block format, and is unpacked into scratch memory a strip at a time.
+    Unpacking,
+    /// It has a block format, and M is so small that the micro-kernel decodes it in registers.
+    Blocks,
 }
 
 impl Route {
-    /// [`Route::InPlace`] is decided later, as it depends on the kernel.
+    /// [`Route::InPlace`] and [`Route::Blocks`] are decided later, as they depend on the kernel.
     #[inline]
     fn choose(problem: &Problem<'_>, lanes: usize, cpu: &Cpu) -> Self {
         let Shape { m, k, n, .. } = problem.shape;
@@ -40,6 +47,7 @@ impl Route {
         let has_few_rows = m <= MAX_GEMV_M * if n < 2 * lanes { 2 } else { 1 };
         let suits_gemv = !problem.is_batch_invariant && k >= 4 * lanes && (has_few_rows || n <= lanes / 4);
         match problem.plain_b {
+            _ if Format::of(problem.b.data_type).blocks.is_some() => Self::Unpacking,
             None if m <= SMALL_M => Self::SmallM,
             None => Self::Packed,
             Some(b) if !b.data_type.is_float() => Self::Packing,
@@ -57,6 +65,8 @@ impl Route {
             Self::InPlace => "in_place",
             Self::SmallB => "small_b",
             Self::Gemv => "gemv",
+            Self::Unpacking => "unpacking",
+            Self::Blocks => "blocks",
         }
     }
 }
@@ -66,6 +76,12 @@ pub struct Selection {
     pub route: Route,
     /// The values of K between two per-group rescales, or zero if there are none.
     pub rescale_k: usize,
+    /// The values of K in a [span](zendnnl_ukernel::rescale) of those.
+    pub span: usize,
+    /// If these kernels take the place of the tiles.
+    pub strips: Option<&'static StripKernels>,
+    /// For [`Route::Blocks`].
+    pub blocks: Option<BlockPlan>,
     /// For [`Route::InPlace`]. The fields below then apply only to the last few columns, which are packed.
     pub in_place: Option<InPlacePlan>,
     /// Whether whole panels are unpacked in registers, instead of into scratch memory.
@@ -79,22 +95,42 @@ pub struct Selection {
 impl Selection {
     #[inline]
     pub fn new(problem: &Problem<'_>, registry: Registry, cpu: &Cpu) -> Self {
-        let (mut kernel, rescale_k) = choose_kernel(problem, registry);
+        let Choice { mut kernel, mut rescale_k, span } = kernel::choose(problem, registry);
         let mut route = Route::choose(problem, kernel.rhs.lanes, cpu);
         if route == Route::Gemv && kernel.gemv.is_none() {
             kernel = registry.float(kernel.rhs.format);
         }
-        let plain_b = problem.plain_b.as_ref().filter(|_| route == Route::Packing);
-        let in_place = plain_b.and_then(|b| InPlacePlan::new(problem, b, kernel, rescale_k, cpu));
-        if in_place.is_some() {
-            route = Route::InPlace;
+        let mut in_place = None;
+        if let (Route::Packing, Some(b)) = (route, &problem.plain_b) {
+            // A few rows gain more from being read in place than from a bf16 dot product.
+            let may_add_otherwise =
+                kernel.activations == Activations::Bf16Grouped && !problem.is_batch_invariant;
+            let choice =
+                if may_add_otherwise { (registry.float(kernel.rhs.format), 0) } else { (kernel, rescale_k) };
+            in_place = InPlacePlan::new(problem, b, choice.0, choice.1, cpu);
+            if in_place.is_some() {
+                (route, (kernel, rescale_k)) = (Route::InPlace, choice);
+            }
+        }
+        let blocks = if route == Route::Unpacking { BlockPlan::new(problem, kernel, cpu) } else { None };
+        if blocks.is_some() {
+            route = Route::Blocks;
         }
 
-        let unpacking_tiles = tiles_that_unpack(problem, kernel, cpu.tuning);
+        let strips = kernel.strips.as_ref().filter(|_| takes_strips(problem, route));
+        if strips.is_some() && route == Route::SmallM {
+            route = Route::Packed;
+        }
+
+        let unpacking_tiles = tiles_that_unpack(problem, kernel, cpu.tuning).filter(|_| strips.is_none());
         let tiles = unpacking_tiles.unwrap_or(&kernel.tiles);
         let (m, unpacks_in_registers) = (problem.shape.m, unpacking_tiles.is_some());
         let (mr, nr) = if route == Route::Gemv {
             (m.min(GEMV_MR), kernel.rhs.lanes)
+        } else if let Some(plan) = blocks {
+            (plan.full.mr, plan.nr)
+        } else if let Some(strips) = strips {
+            (strips.mr, if route == Route::Unpacking { strips.nr } else { kernel.rhs.nr })
         } else {
             let can_span = kernel.unpacking.is_none() || unpacks_in_registers;
             let panels = if can_span && spans_panels(problem, route, rescale_k, cpu) {
@@ -105,7 +141,7 @@ impl Selection {
             (choose_mr(m, kernel, tiles, cpu.tuning), panels * kernel.rhs.nr)
         };
         assert!(mr * nr <= MAX_TILE_VALUES, "the epilogue has room for one tile");
-        Self { kernel, route, rescale_k, in_place, unpacks_in_registers, mr, nr }
+        Self { kernel, route, rescale_k, span, strips, blocks, in_place, unpacks_in_registers, mr, nr }
     }
 
     /// Whether the accumulators stay `i32` to the end of K.
@@ -115,26 +151,15 @@ impl Selection {
     }
 }
 
-/// The fastest kernel that is exact for the operands, and the values of K between its rescales.
+/// Tiles take neither an asymmetric A nor spans. Otherwise they are faster for a small M, as they unpack in registers.
 #[inline]
-fn choose_kernel(&Problem { shape, a, b, .. }: &Problem<'_>, registry: Registry) -> (&'static Kernel, usize) {
-    let (a_type, format) = (a.compute_type(), RhsFormat::of(b.data_type));
-    // No integer kernel applies offsets.
-    if a_type.is_float() || b.params.offsets.is_some() {
-        return (
-            registry.select(if a_type == Bf16 { Activations::Bf16 } else { Activations::Float }, format),
-            0,
-        );
+fn takes_strips(problem: &Problem<'_>, route: Route) -> bool {
+    match route {
+        _ if problem.shape.k == 0 => false,
+        Route::InPlace | Route::Blocks => false,
+        Route::Unpacking => true,
+        _ => problem.a.is_asymmetric() || problem.shape.m > SMALL_M,
     }
-    let group = shape.a_group_size.min(b.group_size);
-    if group >= b.k {
-        return (registry.select(Activations::Int8, format), 0);
-    }
-    // Rescaling needs a symmetric A, and stretches of whole steps that divide the group.
-    let kernel = registry.select(Activations::Int8Grouped, format);
-    let rescale_k =
-        (1..=kernel.max_rescale_k.min(group)).rev().find(|k| k % format.kr() == 0 && group % k == 0);
-    rescale_k.filter(|_| !a.is_asymmetric()).map_or_else(|| (registry.float(format), 0), |k| (kernel, k))
 }
 
 /// The tiles that unpack B in registers, if they are faster than unpacking it once into memory.
@@ -157,7 +182,7 @@ fn tiles_that_unpack(
 #[inline]
 fn choose_mr(m: usize, kernel: &Kernel, tiles: &Tiles, tuning: &Tuning) -> usize {
     let preferred = match (kernel.activations, kernel.lhs) {
-        (Activations::Int8Grouped, _) if m > tiles.mr => tuning.grouped_mr,
+        (Activations::Int8Grouped | Activations::Bf16Grouped, _) if m > tiles.mr => tuning.grouped_mr,
         (Activations::Int8, LhsFormat::I16x2) if m > SMALL_M => tuning.i16_mr,
         _ => None,
     };

@@ -45,9 +45,12 @@ impl Cost {
         let kernel = selection.kernel;
         let [mr, preferred_cols, panel_cols] = match &selection.in_place {
             Some(plan) => [plan.kernel.mr, plan.task_col_unit, plan.kernel.nr],
+            // The plan for blocks is for all the rows.
+            None if selection.blocks.is_some() => [shape.m, selection.nr, selection.nr],
             None => [selection.mr, selection.nr, selection.nr.min(kernel.rhs.nr)],
         };
-        let unpacks_to_memory = kernel.unpacking.is_some() && !selection.unpacks_in_registers;
+        let unpacks_to_memory = selection.route == Route::Unpacking
+            || (kernel.unpacking.is_some() && !selection.unpacks_in_registers);
         Self {
             shape,
             mr,

@@ -10,10 +10,9 @@ use zendnnl_base::embedding::{Embedding, Reduction};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_simd::io::{self, NonFinite};
 use zendnnl_simd::{CACHE_LINE, Floats, Ints, MAX_LANES, Simd, math, prefetch_l1, with_target};
-use zendnnl_util::machine::VectorOps;
 use zendnnl_util::{Machine, Rows, Span, convert};
 
-use super::fallback;
+use super::general;
 use super::indices::CheckedIndices;
 
 /// The most indices by which prefetching runs ahead.
@@ -32,7 +31,6 @@ const MAX: u8 = 2;
 #[derive(Clone, Copy)]
 pub struct Lookup<'a> {
     request: &'a Embedding<'a>,
-    vector: &'a VectorOps,
     table: *const u8,
     stride: usize,
     value_bytes: usize,
@@ -48,12 +46,11 @@ pub struct Lookup<'a> {
 
 impl<'a> Lookup<'a> {
     #[inline]
-    pub fn new(machine: &'a Machine, request: &'a Embedding<'a>, output: RawMatrix) -> Self {
+    pub fn new(machine: &Machine, request: &'a Embedding<'a>, output: RawMatrix) -> Self {
         let table = raw::of(&request.table.values);
         let value_bytes = table.data_type.bytes_for(table.cols);
         Self {
             request,
-            vector: machine.vector,
             table: table.start,
             stride: table.data_type.bytes_for(table.row_stride),
             value_bytes,
@@ -141,7 +138,7 @@ impl<S: Simd, const TYPE: usize, const MODE: u8> Kernel<S, TYPE, MODE> {
                     }
                     if needs_f64 {
                         let row = lookup.output.window(bag, 0, 1, lookup.output.cols);
-                        fallback::mean(lookup.vector, lookup.request, positions, row);
+                        general::reduce::<S>(lookup.request, positions, row);
                     }
                 }
             });

@@ -1,7 +1,7 @@
 //! Embedding and embedding bag. A bag's result stays in registers, and rows are prefetched well ahead of their use.
 
 mod bag;
-mod fallback;
+mod general;
 mod indices;
 
 use std::ops::Range;
@@ -58,7 +58,19 @@ impl Operator for EmbeddingOp<'_, '_> {
             let bags = units.start.min(output.rows)..units.end.min(output.rows);
             units = units.start.saturating_sub(output.rows)..units.end.saturating_sub(output.rows);
             // SAFETY: the token shows that the CPU has the features of `S`, and these bags are this thread's own.
-            unsafe { Lookup::new(self.machine, request, output).run::<S>(bags) };
+            unsafe {
+                if request.table.values.data_type().is_float() || request.table.factors.is_some() {
+                    Lookup::new(self.machine, request, output).run::<S>(bags);
+                } else {
+                    for bag in bags {
+                        general::reduce::<S>(
+                            request,
+                            request.bag(bag),
+                            output.window(bag, 0, 1, output.cols),
+                        );
+                    }
+                }
+            }
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use zendnnl_base::DataType;
 use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{DataType, Matrix, quantization};
 use zendnnl_simd::{Floats, Simd, io};
 use zendnnl_util::convert::{self, PIECE};
 use zendnnl_util::partition::{Partition, chunks};
@@ -69,6 +69,42 @@ impl Pass for Conversion {
                     convert::store::<S>(tile, &output.window(rows.start, cols.start, rows.len(), cols.len()));
                 }
             }
+        }
+    }
+}
+
+/// The tables of one matrix, for an operator that dequantises some of its rows.
+pub struct Dequantizer([Option<Table>; 3]);
+
+impl Dequantizer {
+    /// The tables were checked against the matrix.
+    pub fn new(matrix: &RawMatrix, tables: &quantization::Tables<'_>) -> Self {
+        let table = |entries: Matrix<'_>| Table::new((&entries).into(), matrix, tables.group_size);
+        Self([tables.zero_points, tables.scales, tables.offsets].map(|entries| entries.map(table)))
+    }
+
+    /// Dequantises the numbers that are stored in some columns of a row.
+    ///
+    /// # Safety
+    /// `values` has those, padded to whole vectors, and each buffer has a vector more than the columns.
+    #[inline(always)]
+    pub unsafe fn apply<S: Simd>(
+        &self,
+        simd: S,
+        values: Span<f32>,
+        row: usize,
+        cols: Range<usize>,
+        buffers: [Span<f32>; 3],
+    ) {
+        let mut entries = [None; 5];
+        // SAFETY: the tables cover the matrix.
+        unsafe {
+            for i in 0..3 {
+                if let Some(table) = &self.0[i] {
+                    entries[i] = Some(expand_row(simd, table, row, cols.clone(), buffers[i]));
+                }
+            }
+            transform(simd, values, cols.len(), entries, DataType::F32);
         }
     }
 }

@@ -18,6 +18,7 @@ use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 use zendnnl_util::{KernelInfo, Machine, Span};
 
 use self::conversion::Conversion;
+pub(crate) use self::conversion::Dequantizer;
 use self::min_max_pass::MinMaxPass;
 
 const CYCLES_PER_ELEMENT: f64 = 0.4;

@@ -2,18 +2,19 @@
 
 use std::hint::black_box;
 
-use zendnnl_simd::io::widen_f16;
 use zendnnl_simd::{
-    CACHE_LINE, F32, Floats, I32, Ints, Simd, Target, Vectors, opaque, prefetch_l1, prefetch_l2, unrolled,
-    with_target,
+    CACHE_LINE, Floats, I32, Ints, Simd, Target, Vectors, array_of, opaque_pointer, prefetch_l1, prefetch_l2,
+    unrolled, with_target,
 };
 
 use super::{InPlaceArgs, LinePrefetcher};
 use crate::dequant::Dequantizer;
 use crate::dot::Dot;
+use crate::layout::rhs::{FP8, INT8};
 use crate::layout::{LANE_BYTES, LhsFormat, RhsFormat};
 use crate::params::RhsParams;
 use crate::reader::{Chunk, MIN_CHUNK_LANES, Reader, lane_k};
+use crate::rescale::Stretch;
 
 /// An unrolled loop over the rows of the tile.
 macro_rules! each_row {
@@ -145,17 +146,13 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
         dequantizers: &[Dequantizer<D::Simd>; NV],
     ) {
         let (mut ahead, stride) = (self.prefetcher.next_chunk(), self.prefetcher.stride);
-        // Inline scales make a chunk up to an eighth longer.
-        unrolled!(line < (NV * Self::LANES * 2).div_ceil(CACHE_LINE), max 2 => if chunk.scales().is_some() {
-            prefetch_l1(ahead.wrapping_add(R::CHUNK_LANES * Self::LANE_ROW_BYTES + line * CACHE_LINE));
-        });
         // SAFETY: each lane is one of the chunk's.
         unsafe {
             if const { R::CHUNK_LANES > MIN_CHUNK_LANES } {
                 // Unrolled, so that the transposed lines stay in registers.
                 unrolled!(lane < R::CHUNK_LANES, max 16 => {
                     if (lane * Self::LANE_ROW_BYTES).is_multiple_of(CACHE_LINE) {
-                        ahead = ahead.wrapping_add(if lane > 0 { stride } else { 0 }).map_addr(opaque);
+                        ahead = opaque_pointer(ahead.wrapping_add(if lane > 0 { stride } else { 0 }));
                         prefetch_l1(ahead);
                     }
                     self.add_lane(acc, chunk, lane, dequantizers)
@@ -187,8 +184,10 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
         unrolled!(part < Self::PARTS, max 4 => {
             // SAFETY: this is the reader's latest chunk.
             let mut b = unsafe { chunk.unpacked(simd, D::LHS, lane, part) };
-            each_vector!(v => if const { Self::DEQUANTIZES } {
-                b[v] = dequantizers[v].apply_to_quants(simd, b[v]);
+            each_vector!(v => if const { matches!(R::FORMAT, RhsFormat::Fp8) } {
+                b[v] = dequantizers[v].weights::<FP8>(simd, b[v]);
+            } else if const { Self::DEQUANTIZES } {
+                b[v] = dequantizers[v].weights::<INT8>(simd, b[v]);
             } else if const { Self::SUMS_COLUMNS } {
                 self.column_sums[v] = D::dot(target, self.column_sums[v], ones, b[v]);
             });
@@ -209,7 +208,7 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
             let mut k = left;
             // SAFETY: the tables have a row for each group, and groups are whole chunks.
             unsafe {
-                if const { Self::DEQUANTIZES } && args.b.format().blocks.is_none() {
+                if const { Self::DEQUANTIZES } {
                     self.enter_group(&mut params);
                     dequantizers = Dequantizer::load(simd, &params, 0, self.first_vector);
                     k = left.min(params.left_in_group);
@@ -217,13 +216,6 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
                 }
                 for _ in 0..k.div_ceil(R::CHUNK_K) {
                     let chunk = self.next_chunk();
-                    if const { Self::DEQUANTIZES }
-                        && let Some(bits) = chunk.scales()
-                    {
-                        each_vector!(v => {
-                            dequantizers[v] = Dequantizer::symmetric(simd, params.quant_offset, widen_f16(simd, bits[v]))
-                        });
-                    }
                     self.add_chunk(acc, &chunk, &dequantizers);
                 }
             }
@@ -231,7 +223,7 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
         }
     }
 
-    /// Integers by integers, where either side has a scale for each group. `totals` are f32.
+    /// A symmetric s8 by integers, where either side has a scale for each group. `totals` are f32.
     #[inline(always)]
     unsafe fn accumulate_rescaling(&mut self, totals: &mut Tile<D, MR, NV>, args: &InPlaceArgs<'_>) {
         let (simd, mut params, mut rescales, mut left) =
@@ -245,45 +237,15 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
             let k = left.min(args.rescale_k);
             // SAFETY: every row has a `Rescale` for this stretch, which is whole chunks within one group.
             unsafe {
-                let mut chunk = self.next_chunk();
-                let mut acc = [[simd.splat_int(0); NV]; MR];
-                each_row!(row => acc[row] = [D::begin_group(simd, (*rescales.add(row)).bias); NV]);
-                let mut chunks = k.div_ceil(R::CHUNK_K);
-                loop {
-                    self.add_chunk(&mut acc, &chunk, &unused);
-                    chunks -= 1;
-                    if chunks == 0 {
-                        break;
-                    }
-                    chunk = self.next_chunk();
+                let mut stretch = Stretch::begin::<D>(simd, array_of!(row < MR, max 16 => rescales.add(row)));
+                for _ in 0..k.div_ceil(R::CHUNK_K) {
+                    let chunk = self.next_chunk();
+                    self.add_chunk(&mut stretch.sums, &chunk, &unused);
                 }
-
-                let mut scales: [F32<D::Simd>; NV] = [simd.splat(1.0); NV];
-                if let Some(bits) = chunk.scales() {
-                    each_vector!(v => scales[v] = widen_f16(simd, bits[v]));
-                } else {
-                    self.enter_group(&mut params);
-                    scales = params.tables.scales.load(simd, 0, self.first_vector, 1.0);
-                    params.left_in_group -= k;
-                }
-                macro_rules! rescale {
-                    (|$sum:ident, $rescale:ident, $v:ident| $compensated:expr) => {
-                        each_row!(row => {
-                            let $rescale = rescales.add(row).read();
-                            each_vector!($v => {
-                                let $sum = D::end_group(simd, acc[row][$v], $rescale.bias).to_float();
-                                totals[row][$v] = $rescale.add_to(simd, totals[row][$v], $compensated, scales[$v]);
-                            })
-                        })
-                    };
-                }
-                if params.tables.zero_points.is_absent() {
-                    rescale!(|sum, rescale, v| sum);
-                } else {
-                    let zero_points: [F32<D::Simd>; NV] =
-                        params.tables.zero_points.load(simd, 0, self.first_vector, 0.0);
-                    rescale!(|sum, rescale, v| rescale.compensate(simd, sum, zero_points[v]));
-                }
+                self.enter_group(&mut params);
+                params.left_in_group -= k;
+                stretch.dequantize::<D>(&params, [0, self.first_vector], None);
+                stretch.add_to(totals);
             }
             (rescales, left) = (rescales.wrapping_add(MR), left - k);
         }

@@ -13,8 +13,9 @@ use zendnnl_simd::{MAX_LANES, Simd};
 pub use self::prefetch::LinePrefetcher;
 use crate::dot::Dot;
 use crate::layout::{LhsFormat, RhsFormat};
-use crate::params::{Rescale, RhsParams};
+use crate::params::RhsParams;
 use crate::reader::{Buffer, ColumnMajor, QuantColumns, Reader, RowMajor};
+use crate::rescale::Rescale;
 
 /// How many values of MR may have a micro-kernel. Any other M takes the next larger one.
 const SIZES: usize = 7;
@@ -62,6 +63,8 @@ pub struct InPlaceKernels {
 }
 
 impl InPlaceKernels {
+    pub(crate) const NONE: Self = Self { column_major: [None; SIZES], row_major: [None; SIZES] };
+
     pub(crate) const fn new<D: Dot, const FORMAT: usize, const GROUPED: bool>(all_sizes: bool) -> Self {
         // Only the functions that end up in the table are compiled.
         macro_rules! list {
@@ -82,7 +85,7 @@ impl InPlaceKernels {
                 }
             };
         }
-        // With one `i32` sum over all of K, s8 and u8 have no groups or blocks to stop at.
+        // With one `i32` sum over all of K, s8 and u8 have no groups to stop at.
         let format = RhsFormat::ALL[FORMAT];
         let takes_whole_lines =
             !format.is_quantized() || (matches!(format, RhsFormat::Int8) && D::LHS.is_integer() && !GROUPED);

@@ -4,7 +4,7 @@
 //! belongs to one column.
 
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_simd::{CACHE_LINE, Floats, MAX_LANES, Simd, opaque, unrolled};
+use zendnnl_simd::{CACHE_LINE, Floats, MAX_LANES, Simd, opaque_pointer, unrolled};
 
 use super::{Buffer, Chunk, Reader, copy_padded, sign_flip, starts_on_bytes, unpack_quants, whole_bytes};
 use crate::layout::rhs::{BF16, F16, F32};
@@ -65,7 +65,7 @@ impl<S: Simd> Transposer<S> {
                         square[i] = simd.load(line.cast());
                     }
                     // One pointer walks the columns, as an address for each would use up the registers.
-                    line = line.wrapping_add(stride).map_addr(opaque);
+                    line = opaque_pointer(line.wrapping_add(stride));
                 }
                 simd.transpose(&mut square);
                 for i in 0..S::LANES {
@@ -144,10 +144,5 @@ impl<S: Simd, const FORMAT: usize, const NV: usize> Chunk<S, NV> for TransposedL
             unpack_quants(simd, lanes[v], lhs, part)
         });
         lanes
-    }
-
-    #[inline(always)]
-    fn scales(&self) -> Option<[S::I32; NV]> {
-        None
     }
 }

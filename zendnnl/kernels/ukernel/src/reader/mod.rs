@@ -19,7 +19,7 @@ pub(crate) use self::quant_columns::QuantColumns;
 pub(crate) use self::row_major::RowMajor;
 use crate::layout::{LANE_BYTES, LhsFormat, RhsFormat};
 
-/// The lanes of each column in the shortest chunk. For quants that is 32 values of K, as in a block of Q4_0.
+/// The lanes of each column in the shortest chunk. For quants that is 32 values of K, the shortest common group.
 pub const MIN_CHUNK_LANES: usize = 8;
 
 /// The values of K in the longest chunk.
@@ -50,7 +50,8 @@ pub fn starts_on_bytes(b: &RawMatrix) -> bool {
 /// The workspace of a reader.
 #[repr(C, align(64))]
 pub struct Buffer {
-    ring: MaybeUninit<[[f32; MAX_VECTORS * MAX_LANES]; quant_columns::RING_SLOTS]>,
+    /// A cache line of each column, transposed.
+    line: MaybeUninit<[[f32; MAX_VECTORS * MAX_LANES]; column_major::LINE_LANES]>,
     /// A padded copy of the edge of B, where whole loads would pass its end.
     edge: MaybeUninit<[[u8; MAX_VECTORS * MAX_LANES * LANE_BYTES]; MIN_CHUNK_LANES]>,
 }
@@ -65,8 +66,8 @@ pub(crate) trait Reader<S: Simd, const NV: usize> {
     type Chunk: Chunk<S, NV>;
 
     /// # Safety
-    /// `b` has this reader's format and order, and starts at a whole block. For as long as the reader is used, `b`
-    /// stays readable and does not move, and nothing else uses the buffer.
+    /// `b` has this reader's format and order. For as long as the reader is used, `b` stays readable and does not
+    /// move, and nothing else uses the buffer.
     unsafe fn new(simd: S, b: &RawMatrix, buffer: *mut Buffer) -> Self;
 
     /// Goes to the top of `count` columns, from one that is a multiple of `NV` vectors.
@@ -88,27 +89,18 @@ pub(crate) trait Chunk<S: Simd, const NV: usize> {
 
     /// Part of that lane, unpacked to match a lane of A. Under f32 activations, a quant is still an integer.
     unsafe fn unpacked(&self, simd: S, lhs: LhsFormat, lane: usize, part: usize) -> [S::I32; NV];
-
-    /// The bits of the f16 scales, if the chunk is a block that has its own.
-    fn scales(&self) -> Option<[S::I32; NV]>;
 }
 
 /// Unpacks two of four quants for [`LhsFormat::I16x2`], or else one of them.
 #[inline(always)]
-fn unpack_quants<S: Simd>(simd: S, quants: S::I32, lhs: LhsFormat, part: usize) -> S::I32 {
+pub(crate) fn unpack_quants<S: Simd>(simd: S, quants: S::I32, lhs: LhsFormat, part: usize) -> S::I32 {
     (quants >> (8 * part as u32)) & simd.splat_int(if lhs == LhsFormat::I16x2 { 0x00ff_00ff } else { 0xff })
 }
 
 /// What to XOR with a stored byte to get quants, which are unsigned.
 #[inline(always)]
 fn sign_flip(data_type: DataType) -> u8 {
-    let format = Format::of(data_type);
-    match (format.is_4_bit(), format.blocks.is_some()) {
-        // Blocks hold their nibbles as quants already.
-        (true, true) => 0,
-        (true, false) => format.quant_offset() as u8 * 0x11,
-        (false, _) => format.quant_offset() as u8,
-    }
+    Format::of(data_type).quant_offset() as u8 * if matches!(data_type, S4 | U4) { 0x11 } else { 1 }
 }
 
 /// Copies the edge of a matrix with contiguous rows into `lines` lines of `bytes` each, from row `first[0]` and

@@ -1,30 +1,20 @@
-//! Column-major quants, 32 values of K at a time: s8, u8, s4, u4, and blocks that are a scale and then quants.
+//! Column-major quants and 8-bit floats, 32 values of K at a time, so that a kernel can stop at the end of each group.
 //!
-//! Once they are [transposed](super::column_major), even blocks of 18 or 34 bytes come apart with shifts and masks.
-//! Blocks and cache lines do not end together, so the transposed lanes wait in a small ring buffer.
+//! A cache line holds more than that, so its [transposed](super::column_major) lanes wait in a buffer.
 
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{CACHE_LINE, Simd, unrolled};
 
-use super::column_major::{LINE_LANES, Transposer};
+use super::column_major::Transposer;
 use super::{Buffer, Chunk, MIN_CHUNK_LANES, Reader, sign_flip, unpack_quants};
 use crate::layout::rhs::INT4;
 use crate::layout::{LANE_BYTES, LhsFormat, RhsFormat};
 
-/// The lanes in the ring: a cache line, and what is left of the one before.
-const RING: usize = 2 * LINE_LANES;
-/// The first lanes are repeated after the last, so that a block that wraps around is still contiguous.
-pub const RING_SLOTS: usize = RING + MIN_CHUNK_LANES;
-
-const SCALE_BYTES: usize = 2;
-
 pub struct QuantColumns<S, const FORMAT: usize, const NV: usize> {
     simd: S,
     transposer: Transposer<S>,
-    /// The bytes of each column that have left the ring.
+    /// The bytes of each column that have been handed out.
     consumed: usize,
-    /// Whether an f16 scale comes before every 32 quants.
-    has_scales: bool,
     sign_flip: i32,
 }
 
@@ -39,7 +29,6 @@ impl<S: Simd, const FORMAT: usize, const NV: usize> Reader<S, NV> for QuantColum
             simd,
             transposer: Transposer::new(simd, b, buffer),
             consumed: 0,
-            has_scales: b.format().blocks.is_some(),
             sign_flip: i32::from_ne_bytes([sign_flip(b.data_type); LANE_BYTES]),
         }
     }
@@ -53,81 +42,42 @@ impl<S: Simd, const FORMAT: usize, const NV: usize> Reader<S, NV> for QuantColum
     #[inline(always)]
     unsafe fn next_chunk(&mut self, keeps_order: bool) -> Self::Chunk {
         let (simd, first) = (self.simd, self.consumed);
-        self.consumed += Self::STORED_LANES * LANE_BYTES + if self.has_scales { SCALE_BYTES } else { 0 };
-        let zeros = [simd.splat_int(0); NV];
-        // SAFETY: a chunk is shorter than a line, so after one more line it is in the ring, contiguous from `slots`.
+        self.consumed += Self::STORED_LANES * LANE_BYTES;
+        let mut chunk = QuantChunk { quants: [[simd.splat_int(0); NV]; MIN_CHUNK_LANES] };
+        // SAFETY: the buffer has room for a line of each vector, and a line is whole chunks.
         unsafe {
-            if self.transposer.offset < self.consumed {
-                self.refill();
+            let line = (&raw mut (*self.transposer.buffer).line).cast::<[S::I32; NV]>();
+            if self.transposer.offset == first {
+                for vector in 0..NV {
+                    self.transposer.transpose(vector, line.cast::<S::I32>().add(vector), NV);
+                }
+                self.transposer.offset += CACHE_LINE;
             }
-            let slots = self.ring().add(first / LANE_BYTES % RING).cast_const();
-            let mut chunk =
-                QuantChunk { quants: [zeros; MIN_CHUNK_LANES], scales: zeros, has_scales: self.has_scales };
-            macro_rules! take {
-                (|$i:ident, $v:ident| $lane:expr) => {
-                    unrolled!($i < Self::STORED_LANES, max 8 => unrolled!($v < NV, max 4 => {
-                        chunk.quants[$i][$v] = $lane ^ simd.splat_int(self.sign_flip)
-                    }))
-                };
-            }
-            // Every other block starts in the middle of a lane, and then its quants are aligned.
-            if !self.has_scales {
-                take!(|i, v| (*slots.add(i))[v]);
-            } else if first.is_multiple_of(LANE_BYTES) {
-                unrolled!(v < NV, max 4 => chunk.scales[v] = (*slots)[v] & simd.splat_int(0xffff));
-                take!(|i, v| (((*slots.add(i))[v] >> 16) | ((*slots.add(i + 1))[v] << 16)));
-            } else {
-                unrolled!(v < NV, max 4 => chunk.scales[v] = (*slots)[v] >> 16);
-                take!(|i, v| (*slots.add(i + 1))[v]);
-            }
-            if const { FORMAT == INT4 } {
-                chunk.split_nibbles(simd, keeps_order && !self.has_scales);
-            }
-            chunk
+            let lanes = line.add(first % CACHE_LINE / LANE_BYTES);
+            unrolled!(i < Self::STORED_LANES, max 8 => unrolled!(v < NV, max 4 => {
+                chunk.quants[i][v] = (*lanes.add(i))[v] ^ simd.splat_int(self.sign_flip)
+            }));
         }
+        if const { FORMAT == INT4 } {
+            chunk.split_nibbles(simd, keeps_order);
+        }
+        chunk
     }
 }
 
 impl<S: Simd, const FORMAT: usize, const NV: usize> QuantColumns<S, FORMAT, NV> {
     /// The lanes that 32 quants take in the source.
     const STORED_LANES: usize = if FORMAT == INT4 { MIN_CHUNK_LANES / 2 } else { MIN_CHUNK_LANES };
-
-    #[inline(always)]
-    fn ring(&self) -> *mut [S::I32; NV] {
-        // The ring is the buffer's first field.
-        self.transposer.buffer.cast()
-    }
-
-    /// Transposes the next cache line of each column into the ring.
-    ///
-    /// # Safety
-    /// The matrix and the buffer are as [`Reader::new`] needs them.
-    #[inline(always)]
-    unsafe fn refill(&mut self) {
-        let (ring, slot) = (self.ring(), self.transposer.offset / LANE_BYTES % RING);
-        // SAFETY: a line starts at the ring's first slot or at its middle one, and so fits.
-        unsafe {
-            for vector in 0..NV {
-                self.transposer.transpose(vector, ring.add(slot).cast::<S::I32>().add(vector), NV);
-            }
-            if self.has_scales && slot == 0 {
-                unrolled!(i < MIN_CHUNK_LANES, max 8 => *ring.add(RING + i) = *ring.add(i));
-            }
-        }
-        self.transposer.offset += CACHE_LINE;
-    }
 }
 
 /// 32 quants of each column, in a byte each.
 pub struct QuantChunk<S: Simd, const NV: usize> {
     quants: [[S::I32; NV]; MIN_CHUNK_LANES],
-    scales: [S::I32; NV],
-    has_scales: bool,
 }
 
 impl<S: Simd, const NV: usize> QuantChunk<S, NV> {
-    /// Moves the low nibbles to the first four lanes, and the high ones to the rest. In a block, that is the order of
-    /// K. In s4 and u4 it puts the even rows before the odd ones, unless they are then `zipped` together again.
+    /// Moves the low nibbles to the first four lanes, and the high ones to the rest. That puts the even rows before
+    /// the odd ones, unless they are then `zipped` together again.
     #[inline(always)]
     fn split_nibbles(&mut self, simd: S, zipped: bool) {
         const HALF: usize = MIN_CHUNK_LANES / 2;
@@ -158,11 +108,6 @@ impl<S: Simd, const NV: usize> Chunk<S, NV> for QuantChunk<S, NV> {
             unrolled!(v < NV, max 4 => lanes[v] = unpack_quants(simd, lanes[v], lhs, part));
         }
         lanes
-    }
-
-    #[inline(always)]
-    fn scales(&self) -> Option<[S::I32; NV]> {
-        if self.has_scales { Some(self.scales) } else { None }
     }
 }
 

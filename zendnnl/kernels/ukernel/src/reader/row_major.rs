@@ -90,7 +90,7 @@ impl<const FORMAT: usize, const NV: usize> RowChunk<FORMAT, NV> {
         let (data_type, cols) = match Self::FORMAT {
             RhsFormat::F32 => (F32, self.cols),
             RhsFormat::Bf16 | RhsFormat::F16 => (Bf16, self.cols),
-            RhsFormat::Int8 => (U8, self.cols),
+            RhsFormat::Int8 | RhsFormat::Fp8 => (U8, self.cols),
             RhsFormat::Int4 => (U8, self.cols.div_ceil(2)),
         };
         let ones = [1, 0x0001_0001, 0x0101_0101][count / 2];
@@ -152,10 +152,5 @@ impl<S: Simd, const FORMAT: usize, const NV: usize> Chunk<S, NV> for RowChunk<FO
                 self.gather(simd, 4 * lane + part, rows, rows)
             }
         }
-    }
-
-    #[inline(always)]
-    fn scales(&self) -> Option<[S::I32; NV]> {
-        None
     }
 }

@@ -1,22 +1,23 @@
 //! The generic micro-kernel: a K loop over one tile of accumulators in registers.
 //!
 //! It is generic over the [`Dot`] instruction, the way to [`Unpack`] B, and the size of the tile. With `GROUPED`, the
-//! `i32` accumulators of each group are rescaled and added to f32 ones.
+//! accumulators of each group are [rescaled](crate::rescale) and added to f32 ones.
 
 use std::hint::black_box;
 use std::marker::PhantomData;
 
 use zendnnl_simd::{
-    CACHE_LINE, F32, Floats, I32, Ints, Simd, Target, Vectors, opaque, prefetch_l2, unrolled, with_target,
+    CACHE_LINE, I32, Ints, Simd, Target, Vectors, array_of, opaque_pointer, prefetch_l2, unrolled,
+    with_target,
 };
 
-use super::{K_UNROLL, Rescales, Segments, TileArgs};
+use super::{K_UNROLL, Segments, Tile, TileArgs};
 use crate::dequant::{Dequantizer, Unpack};
 use crate::dot::Dot;
-use crate::fused::Accumulators;
 use crate::layout::{LANE_BYTES, MicroPanels};
 use crate::params::RhsParams;
 use crate::prefetch::Prefetcher;
+use crate::rescale::{Rescales, Stretch};
 
 /// The registers that a lane of A, constants and unfinished products need.
 const SPARE_REGISTERS: usize = 4;
@@ -44,7 +45,7 @@ pub unsafe fn tile<
             let mut state = KLoop::<D, U, MR, PANELS, NV> {
                 target,
                 simd,
-                a: std::array::from_fn(|row| args.a.wrapping_add(row * args.a_stride)),
+                a: array_of!(row < MR, max 8 => args.a.wrapping_add(row * args.a_stride)),
                 a_offset: 0,
                 b: args.b,
                 prefetcher,
@@ -72,60 +73,6 @@ pub unsafe fn tile<
             }
             acc.store(simd, args.acc_out, args.acc_out_stride);
         });
-    }
-}
-
-/// The accumulators, by row, panel and vector.
-struct Tile<S: Simd, const MR: usize, const PANELS: usize, const NV: usize>([[[S::I32; NV]; PANELS]; MR]);
-
-impl<S: Simd, const MR: usize, const PANELS: usize, const NV: usize> Tile<S, MR, PANELS, NV> {
-    /// The vectors in a row.
-    const WIDTH: usize = PANELS * NV;
-
-    #[inline(always)]
-    fn zeros(simd: S) -> Self {
-        Self([[[simd.splat_int(0); NV]; PANELS]; MR])
-    }
-
-    /// # Safety
-    /// `from` is null, or holds a dense tile.
-    #[inline(always)]
-    unsafe fn load(simd: S, from: *const f32) -> Self {
-        let mut tile = Self::zeros(simd);
-        if !from.is_null() {
-            for row in 0..MR {
-                for i in 0..Self::WIDTH {
-                    // SAFETY: this is a vector of the dense tile.
-                    let vector = unsafe { simd.load(from.add((row * Self::WIDTH + i) * S::LANES)) };
-                    tile.0[row][i / NV][i % NV] = vector.to_bits();
-                }
-            }
-        }
-        tile
-    }
-
-    /// # Safety
-    /// `to` has room for the tile's rows, `stride` bytes apart.
-    #[inline(always)]
-    unsafe fn store(&self, simd: S, to: *mut u8, stride: usize) {
-        for row in 0..MR {
-            for i in 0..Self::WIDTH {
-                let vector = self.0[row][i / NV][i % NV].as_floats();
-                // SAFETY: this is a vector of one of those rows.
-                unsafe { simd.store(to.add(row * stride + i * S::LANES * LANE_BYTES).cast(), vector) };
-            }
-        }
-    }
-}
-
-impl<S: Simd, const MR: usize, const PANELS: usize, const NV: usize> Accumulators<S>
-    for Tile<S, MR, PANELS, NV>
-{
-    #[inline(always)]
-    fn update(&mut self, function: impl Fn(S::I32, usize, usize) -> S::I32) {
-        unrolled!(row < MR, max 8 => unrolled!(panel < PANELS, max 4 => unrolled!(v < NV, max 4 => {
-            self.0[row][panel][v] = function(self.0[row][panel][v], row, (panel * NV + v) * S::LANES);
-        })));
     }
 }
 
@@ -202,7 +149,7 @@ impl<D: Dot, U: Unpack, const MR: usize, const PANELS: usize, const NV: usize>
                     // SAFETY: the panel has this step, and the dequantisers outlive the loop.
                     unsafe {
                         let lanes = U::unpack(simd, self.b.start.add(panel * self.b.panel_stride), v, part);
-                        b[v] = (*dequantizers)[panel][v].apply::<U>(lanes);
+                        b[v] = U::dequantize(simd, lanes, &(*dequantizers)[panel][v]);
                     }
                 }
                 unrolled!(row < MR, max 8 => {
@@ -213,7 +160,7 @@ impl<D: Dot, U: Unpack, const MR: usize, const PANELS: usize, const NV: usize>
                         });
                     }
                     for v in 0..NV {
-                        let acc = &mut acc.0[row][panel][v];
+                        let acc = &mut acc.0[panel][row][v];
                         *acc = D::dot(self.target, *acc, a[row], b[v]).pinned();
                     }
                 });
@@ -222,7 +169,7 @@ impl<D: Dot, U: Unpack, const MR: usize, const PANELS: usize, const NV: usize>
         self.a_offset += U::PARTS * LANE_BYTES;
         self.b.start = self.b.start.wrapping_add(self.b.stride);
         if U::IS_IDENTITY {
-            self.b.start = self.b.start.map_addr(opaque);
+            self.b.start = opaque_pointer(self.b.start);
         }
     }
 
@@ -270,47 +217,43 @@ impl<D: Dot, U: Unpack, const MR: usize, const PANELS: usize, const NV: usize>
         }
     }
 
-    /// Integers by integers, where either side has a scale for each group. `totals` are f32.
+    /// A symmetric s8, or bf16, by integers, where either side has a scale for each group. `totals` are f32.
     #[inline(always)]
     unsafe fn accumulate_rescaling(
         &mut self,
         totals: &mut Tile<D::Simd, MR, PANELS, NV>,
         args: &TileArgs<'_>,
     ) {
-        let (simd, mut params, Rescales { mut start, stride, k }) = (self.simd, *args.params, args.rescales);
+        let (simd, mut params, mut dequantizers) = (self.simd, *args.params, self.no_dequantizers());
+        let Rescales { mut start, stride, k: stretch_k, .. } = args.rescales;
+        let mut left = args.k;
         Self::spill_unless_room(totals, MR * PANELS * NV);
-        for first in (0..args.k).step_by(k) {
-            let k = k.min(args.k - first);
+        if const { U::DEQUANTIZES } {
+            Self::spill_unless_room(&mut dequantizers, (MR + 1) * PANELS * NV);
+        }
+        while left > 0 {
+            let k = stretch_k.min(left);
+            left -= k;
             params.advance_if_group_ended();
             Self::prefetch_scales(&params);
-            let mut acc = Tile::<D::Simd, MR, PANELS, NV>::zeros(simd);
+            let rows = array_of!(row < MR, max 8 => start.wrapping_byte_add(row * stride));
             // SAFETY: each row has a `Rescale` for this stretch of K, and the parameters are at its group.
             unsafe {
-                unrolled!(row < MR, max 8 => {
-                    let initial = D::begin_group(simd, (*start.add(row * stride)).bias);
-                    unrolled!(panel < PANELS, max 4 => unrolled!(v < NV, max 4 => acc.0[row][panel][v] = initial));
-                });
-                self.accumulate(&mut acc, k, &self.no_dequantizers());
+                if const { U::DEQUANTIZES } {
+                    unrolled!(panel < PANELS, max 4 => dequantizers[panel] = Dequantizer::load(simd, &params, panel, 0));
+                }
+                let mut acc = Tile([Stretch::begin::<D>(simd, rows).sums; PANELS]);
+                self.accumulate(&mut acc, k, &dequantizers);
 
                 unrolled!(panel < PANELS, max 4 => {
-                    let scales: [F32<D::Simd>; NV] = params.tables.scales.load(simd, panel, 0, 1.0);
-                    macro_rules! rescale {
-                        (|$sum:ident, $rescale:ident, $v:ident| $compensated:expr) => {
-                            unrolled!(row < MR, max 8 => {
-                                let $rescale = start.add(row * stride).read();
-                                unrolled!($v < NV, max 4 => {
-                                    let $sum = D::end_group(simd, acc.0[row][panel][$v], $rescale.bias).to_float();
-                                    let total = &mut totals.0[row][panel][$v];
-                                    *total = $rescale.add_to(simd, *total, $compensated, scales[$v]);
-                                })
-                            })
-                        };
-                    }
-                    if params.tables.zero_points.is_absent() {
-                        rescale!(|sum, rescale, v| sum);
+                    let mut stretch = Stretch::resume(simd, rows, acc.0[panel]);
+                    if const { D::LHS.is_integer() } {
+                        stretch.dequantize::<D>(&params, [panel, 0], None);
+                        stretch.add_to(&mut totals.0[panel]);
                     } else {
-                        let zero_points: [F32<D::Simd>; NV] = params.tables.zero_points.load(simd, panel, 0, 0.0);
-                        rescale!(|sum, rescale, v| rescale.compensate(simd, sum, zero_points[v]));
+                        // bf16 has no scale of its own, so the whole of K is one span.
+                        stretch.dequantize::<D>(&params, [panel, 0], Some(&totals.0[panel]));
+                        totals.0[panel] = stretch.sums;
                     }
                 });
             }

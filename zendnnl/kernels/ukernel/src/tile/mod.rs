@@ -1,5 +1,6 @@
 //! The micro-kernel for packed B: its arguments, and the table of its sizes. [`k_loop`] has its code.
 
+mod accumulators;
 mod k_loop;
 
 use std::marker::PhantomData;
@@ -7,14 +8,16 @@ use std::ptr::{null, null_mut};
 
 use zendnnl_simd::Simd;
 
+pub(crate) use self::accumulators::Tile;
 use self::k_loop::tile;
 use crate::compensation::Compensation;
 use crate::dequant::Unpack;
 use crate::dot::Dot;
 use crate::fused::FusedEpilogue;
 use crate::layout::{LhsFormat, MicroPanels};
-use crate::params::{Rescale, RhsParams};
+use crate::params::RhsParams;
 use crate::prefetch::Prefetcher;
+use crate::rescale::Rescales;
 
 /// The lanes of a row of A that one iteration of the K loop takes.
 pub const K_UNROLL: usize = 4;
@@ -43,7 +46,7 @@ pub struct TileArgs<'a> {
     pub acc_out_stride: usize,
     /// The quantisation parameters of B.
     pub params: &'a RhsParams,
-    /// For [`Activations::Int8Grouped`](crate::Activations::Int8Grouped).
+    /// For a kernel that [rescales](crate::Activations::rescales).
     pub rescales: Rescales,
     /// What to do to the accumulators before they are stored, once K is complete.
     pub epilogue: Option<&'a FusedEpilogue>,
@@ -65,7 +68,7 @@ impl TileArgs<'_> {
         acc_out: null_mut(),
         acc_out_stride: 0,
         params: &RhsParams::NONE,
-        rescales: Rescales { start: null(), stride: 0, k: 0 },
+        rescales: Rescales::NONE,
         epilogue: None,
         compensation: None,
         corner: (0, 0),
@@ -79,17 +82,6 @@ pub struct Segments {
     pub first_len: usize,
     /// The values of K in each of the others.
     pub len: usize,
-}
-
-/// The [`Rescale`]s of the rows of a tile.
-#[derive(Clone, Copy)]
-pub struct Rescales {
-    /// The first of the first row.
-    pub start: *const Rescale,
-    /// From one row to the next, in entries.
-    pub stride: usize,
-    /// The values of K under each but the last. It divides the groups of B.
-    pub k: usize,
 }
 
 /// A micro-kernel of one size.

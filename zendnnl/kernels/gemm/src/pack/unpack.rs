@@ -1,0 +1,158 @@
+//! Turning packed weights back into the bytes that they were made from.
+
+use zendnnl_base::error::invalid;
+use zendnnl_base::format::{Format, INTERLEAVED_COLS};
+use zendnnl_base::quantization::Params;
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::{DataType, MatrixMut, Result};
+use zendnnl_ukernel::layout::{RhsFormat, RhsLayout};
+use zendnnl_util::partition::chunks;
+
+use super::blocks::BlockMatrix;
+use super::layout::{Column, PackedBlock, PackedLayout};
+use super::weights::{Packed, PackedMatrix};
+
+impl Packed {
+    /// Writes the weights to a K×N matrix, or to an N×K one if `is_transposed`, and each kind of their quantisation
+    /// parameters to any G×N table that is given. Everything is checked first.
+    pub fn unpack(
+        &self,
+        weights: Option<&mut MatrixMut<'_>>,
+        is_transposed: bool,
+        tables: Params<Option<&mut MatrixMut<'_>>>,
+    ) -> Result<()> {
+        let (info, has_blocks) = (self.info(), Format::of(self.info().data_type).blocks.is_some());
+        let mut weights = weights.map(|weights| RawMatrix::from(&*weights));
+        if let Some(to) = &mut weights {
+            let (rows, cols) = if is_transposed { (info.n, info.k) } else { (info.k, info.n) };
+            check_target("output", to, info.data_type, [info.batch, rows, cols])?;
+            *to = if is_transposed { to.transposed() } else { *to };
+            if has_blocks && to.row_stride != 1 {
+                return Err(invalid("output", "blocks that run along K", "blocks that run along N"));
+            }
+        }
+        let tables = tables.and_then(|table| Some(RawMatrix::from(&*table)));
+        let names = Params { scales: "scales", zero_points: "zero points", offsets: "offsets" };
+        for ((table, param), name) in tables.zip(info.params).zip(names).each() {
+            let Some(table) = table else { continue };
+            let Some(param) = param.filter(|_| !has_blocks) else {
+                return Err(invalid(name, "none, as the weights have no such table", "a matrix"));
+            };
+            let groups = if param.is_grouped { info.k.div_ceil(info.group_size) } else { 1 };
+            check_target(name, &table, param.data_type, [info.batch, groups, info.n])?;
+        }
+
+        // With no rows, there may be more columns than could ever be walked.
+        for item in 0..if info.k == 0 { 0 } else { info.batch } {
+            let matrix = self.item(item);
+            // SAFETY: each target has its part's shape and type, and is borrowed exclusively.
+            unsafe {
+                if let Some(to) = weights {
+                    matrix.unpack(self.row_order.as_deref(), &to.item(item));
+                }
+                if let PackedMatrix::Panels(block) = &matrix {
+                    unpack_params(block, tables.and_then(|table| Some(table.item(item))));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_target(name: &str, matrix: &RawMatrix, data_type: DataType, shape: [usize; 3]) -> Result<()> {
+    let describe = |data_type, [batch, rows, cols]: [usize; 3]| match batch {
+        1 => format!("{rows}x{cols} of {data_type}"),
+        _ => format!("{batch} times {rows}x{cols} of {data_type}"),
+    };
+    match (matrix.data_type, [matrix.batch, matrix.rows, matrix.cols]) {
+        found if found == (data_type, shape) => Ok(()),
+        (found_type, found) => Err(invalid(name, describe(data_type, shape), describe(found_type, found))),
+    }
+}
+
+impl PackedMatrix<'_> {
+    /// Writes row `i` as row `row_order[i]` of a K×N matrix.
+    ///
+    /// # Safety
+    /// That has this matrix's shape and type, with any blocks along K, and is writable and apart from it.
+    pub(super) unsafe fn unpack(&self, row_order: Option<&[u32]>, to: &RawMatrix) {
+        // SAFETY: both have the same conditions.
+        unsafe {
+            match self {
+                Self::Panels(block) => unpack_panels(block, row_order, to),
+                Self::Blocks(blocks) => unpack_blocks(blocks, to),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The conditions of [`PackedMatrix::unpack`] hold.
+unsafe fn unpack_panels(block: &PackedBlock<'_>, row_order: Option<&[u32]>, to: &RawMatrix) {
+    let PackedLayout { rhs: RhsLayout { format, nr, .. }, info, .. } = *block.layout;
+    let (size, flip) = (info.data_type.bytes_for(1), Format::of(info.data_type).quant_offset() as u8);
+    for cols in chunks(0..info.n, nr) {
+        let columns: Vec<_> = cols.clone().map(|col| Column::of(block, col)).collect();
+        for index in 0..info.k {
+            let row = row_order.map_or(index, |order| order[index] as usize);
+            for (col, column) in cols.clone().zip(&columns) {
+                // SAFETY: this row and column are within both matrices.
+                unsafe {
+                    let (source, target) =
+                        (column.at(index / format.kr()).add(index % format.kr() * size), to.at(row, col));
+                    match format {
+                        RhsFormat::Int8 | RhsFormat::Fp8 => *target = *source ^ flip,
+                        RhsFormat::Int4 => {
+                            let (nibble, shift) =
+                                (((*source >> column.shift) & 0xf) ^ flip, to.index(row, col) % 2 * 4);
+                            *target = (*target & !(0xf << shift)) | (nibble << shift);
+                        }
+                        _ => target.copy_from_nonoverlapping(source, size),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The conditions of [`PackedMatrix::unpack`] hold.
+unsafe fn unpack_blocks(blocks: &BlockMatrix, to: &RawMatrix) {
+    let cells = to.format().cells();
+    for col in 0..blocks.cols {
+        let (lane, target) = (col % INTERLEAVED_COLS, to.at(0, col));
+        // SAFETY: every cell lies within the column's bytes, and within its panel's.
+        unsafe {
+            if col >= blocks.interleaved_cols {
+                target
+                    .copy_from_nonoverlapping(blocks.column(col).at(0, blocks.col_stride), blocks.col_stride);
+                continue;
+            }
+            let mut offset = 0;
+            while offset < blocks.col_stride {
+                let (_, size) = cells.containing(offset % cells.block_bytes);
+                let source = blocks.column(col - lane).at(INTERLEAVED_COLS * offset + size * lane, size);
+                target.add(offset).copy_from_nonoverlapping(source, size);
+                offset += size;
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each table has the type and the groups of one of the block's, and all its columns, and is writable.
+unsafe fn unpack_params(block: &PackedBlock<'_>, tables: Params<Option<RawMatrix>>) {
+    for cols in chunks(0..block.layout.info.n, block.layout.rhs.nr) {
+        for (from, to) in block.params(0, &cols).tables.zip(tables).each() {
+            let Some(to) = to else { continue };
+            let size = to.data_type.bytes_for(1);
+            for (row, col) in (0..to.rows).flat_map(|row| cols.clone().map(move |col| (row, col))) {
+                // SAFETY: the panel has an entry for each of its columns in each group.
+                unsafe {
+                    let source = from.start.add(row * from.stride + (col - cols.start) * size);
+                    to.at(row, col).copy_from_nonoverlapping(source, size);
+                }
+            }
+        }
+    }
+}
