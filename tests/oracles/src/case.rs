@@ -81,6 +81,7 @@ impl<'a> Case<'a> {
             Dtype::F32 => DataType::F32,
             Dtype::BF16 => DataType::Bf16,
             Dtype::F16 => DataType::F16,
+            Dtype::F8_E4M3 => DataType::F8_E4M3,
             Dtype::I32 => DataType::S32,
             Dtype::I8 => DataType::S8,
             Dtype::U8 => DataType::U8,

@@ -1,6 +1,7 @@
 //! Replays the cases that the scripts beside this crate write, on every ISA: `replay FOLDER`.
 
 mod case;
+mod checkpoint;
 mod ggml;
 mod pytorch;
 
@@ -14,8 +15,12 @@ use crate::case::Case;
 
 fn replay(operator: &str, case: &Case<'_>, context: &Context) -> Result<()> {
     match operator {
+        "checkpoint" => checkpoint::integers(case, context),
+        "fp8" => checkpoint::floats(case, context),
         "ggml_dequantize" => ggml::dequantize(case, context),
+        "ggml_embedding" => ggml::embedding(case, context),
         "ggml_matmul" => ggml::matmul(case, context),
+        "ggml_unpack" => ggml::unpack(case, context),
         _ => pytorch::replay(operator, case, context),
     }
 }
