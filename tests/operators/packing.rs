@@ -114,6 +114,25 @@ fn pieces_in_the_callers_memory_give_the_bits_of_the_whole() {
 }
 
 #[test]
+fn a_piece_with_several_square_blocks_must_start_at_one() {
+    let (context, ones, scales) = (&Context::new().unwrap(), [0x38; 128 * 256], [1.0f32, 100.0]);
+    let piece = |cols: usize, blocks: Range<usize>| {
+        let matrix = Matrix::from_bytes(F8_E4M3, &ones, Layout::new(cols, 128)).unwrap().transposed();
+        Weights::quantized(matrix, Quantization::new(Matrix::row(&scales[blocks])).group_size(128))
+    };
+    let mut packer = Packer::new(context, piece(64, 0..1), 256).unwrap();
+    assert!(packer.push(piece(192, 0..2)).unwrap_err().to_string().contains("a multiple of 128 columns"));
+    packer.push(piece(64, 0..1)).unwrap();
+    packer.push(piece(128, 1..2)).unwrap();
+
+    let mut sums = [0.0f32; 256];
+    Matmul::new(Matrix::row(&[1.0f32; 128]), &packer.finish().unwrap())
+        .run(context, MatrixMut::new(&mut sums, 1, 256).unwrap())
+        .unwrap();
+    assert_eq!(sums, [[128.0; 128], [12800.0; 128]].as_flattened());
+}
+
+#[test]
 fn a_piece_or_a_target_that_does_not_fit_is_refused() {
     let ([context, ..], files) = (own_isas().next().unwrap(), File::of_every_type(200).collect::<Vec<_>>());
     let file = |data_type| files.iter().find(|file| file.data_type == data_type).unwrap();

@@ -11,7 +11,7 @@ use crate::{Context, PackedWeights, Result, Weights};
 /// Makes [`PackedWeights`] from pieces, so that a loader never holds a whole tensor twice.
 ///
 /// A piece is some consecutive columns, which are rows of the N×K matrix in a file, with their part of any tables.
-/// Each but the last has a multiple of 64 columns. The result is the same as if they had been packed at once.
+/// Each but the last has a multiple of 64 columns, and one with several square blocks of scales starts at a block. The result is the same as if they had been packed at once.
 ///
 /// ```
 /// use zendnnl::{Context, Matrix, Packer};

@@ -47,7 +47,7 @@ impl<'a> Reorder<'a> {
         Self { to: quantization, ..self }
     }
 
-    /// Fills `output`, which has the source's shape and any format but GGML's.
+    /// Fills `output`, which has the source's shape and any format but GGML's and FP8.
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
         Op::REORDER.require()?;
         reorder::convert(

@@ -49,6 +49,17 @@ TEST(CPacker, PacksPiecesIntoTheCallersMemoryAndUnpacksTheSameBytes) {
   EXPECT_TRUE(MultipliesAs(weights, k, n, blocks.Weights()));
   EXPECT_NE(memory, unpacked);
 
+  // The activations' groups may be longer than the weights'.
+  const DirectMatmul data(3, k, n);
+  auto desc = Blank<zendnnl_matmul_desc>();
+  desc.a = data.a.view({3, k}), desc.packed_b = weights.get(), desc.c = data.c.view({3, n});
+  const Buffer scales(Type::f32, 3 * 2);
+  const zendnnl_quantization tables{scales.view({3, 2}), {}, {}};
+  desc.quantize_a_to = ZENDNNL_S8, desc.is_dynamic = true, desc.a_quantization = &tables,
+  desc.group_size = 64;
+  ASSERT_TRUE(Succeeds(zendnnl_matmul(nullptr, &desc)));
+  EXPECT_TRUE(Near(data.c, Product(3, k, n, data.A(), blocks.Weights()), 0.1));
+
   const zendnnl_tensor whole = Columns(unpacked.data(), ZENDNNL_Q8_0, k, n);
   ASSERT_TRUE(Succeeds(zendnnl_weights_unpack(nullptr, weights.get(), &whole, nullptr)));
   EXPECT_EQ(unpacked, blocks.bytes);

@@ -17,7 +17,7 @@ struct Problem {
   // Which variant the contender is to run, if it has several.
   const char* variant;
   size_t sizes[5];
-  Buffer operands[3];
+  Buffer operands[4];
   Buffer output;
 
   bool Is(std::string_view name) const { return kind == name; }

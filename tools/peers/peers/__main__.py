@@ -5,17 +5,19 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from . import direct, models, native, report, suites, work
+from . import direct, in_place, models, native, report, suites, work
 from .field import OURS, PACKED, PEERS
 from .race import race
 
 HELP = """\
   table      the rows that have targets (the default)
+  quantised  K-quants, IQ4_XS, MXFP4 and GPTQ's int4, which have targets too
   resnet     the convolutions of ResNet-50
   every_m    1 to 32 rows, in each format
   odd        sizes that are no multiple of anything
   FOLDER     a sample of the matmul-*.txt files in it, in benchdnn's formats
   direct     matmul_direct on constant weights, beside packed ones
+  in_place   GGML's formats read where they lie, beside packed weights
   models     the three model examples
   KIND:SIZES one row, such as bf16:16x4096x4096. Without a kind it is f32.
 
@@ -25,6 +27,7 @@ HELP = """\
 def rows_of(name: str, seed: int) -> list[suites.Row]:
     named = {
         "table": suites.TABLE,
+        "quantised": suites.QUANTISED,
         "resnet": suites.resnet(),
         "every_m": suites.every_m(),
         "odd": suites.odd(seed),
@@ -50,7 +53,7 @@ def main() -> None:
         rows = [
             row
             for name in options.rows
-            if name not in ("direct", "models")
+            if name not in ("direct", "in_place", "models")
             for row in rows_of(name, options.seed)
         ]
     except ValueError as error:
@@ -73,6 +76,8 @@ def main() -> None:
             report.draw_chart(results, f"zendnnl on one core of {cpu} ({isa})", options.chart)
     if "direct" in options.rows:
         direct.compare(options.seconds)
+    if "in_place" in options.rows:
+        in_place.compare(options.seconds)
     if "models" in options.rows:
         models.compare()
 

@@ -19,9 +19,11 @@ def onednn_widening(problem: Problem) -> Call | None:
     return prepare(problem.with_f32_activations()) if problem.work.kind in ("bf16", "f16") else None
 
 
-def ggml(problem: Problem) -> Call | None:
-    is_narrow = problem.work.kind in ("bf16", "f16")
-    return native.contender("libggml-peer.so")(problem.with_f32_activations() if is_narrow else problem)
+def ggml(variant: str) -> Prepare:
+    prepare = native.contender("libggml-peer.so", variant)
+    return lambda problem: prepare(
+        problem.with_f32_activations() if problem.work.kind in ("bf16", "f16") else problem
+    )
 
 
 def copy(problem: Problem) -> Call | None:
@@ -41,6 +43,8 @@ CAPPABLE: dict[str, Prepare] = {
     "OpenBLAS": blas.openblas,
     "libxsmm": native.contender("libxsmm.so"),
     "FBGEMM": pytorch.fbgemm,
+    "ggml": ggml("not repacked"),
+    "ggml, repacked": ggml("repacked"),
 }
 UNCAPPABLE: dict[str, Prepare] = {
     "ZenDNN": pytorch.zendnn,
@@ -49,6 +53,5 @@ UNCAPPABLE: dict[str, Prepare] = {
     "MKL": blas.mkl,
     "MKL, packed": blas.mkl_packed,
     "PyTorch": pytorch.pytorch,
-    "ggml": ggml,
 }
 PEERS = CAPPABLE if os.environ.get("ZENDNNL_MAX_ISA") else CAPPABLE | UNCAPPABLE

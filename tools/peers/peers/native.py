@@ -21,7 +21,7 @@ class NativeProblem(ctypes.Structure):
         ("kind", c_char_p),
         ("variant", c_char_p),
         ("sizes", c_size_t * 5),
-        ("operands", Buffer * 3),
+        ("operands", Buffer * 4),
         ("output", Buffer),
     )
 

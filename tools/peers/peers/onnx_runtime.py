@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from .contender import Call, Problem, repeating
-from .work import ATTENTIONS, EPSILON, GROUP, Array
+from .work import ATTENTIONS, EPSILON, GPTQ_GROUP, GROUP, Array
 
 CONTRIBUTED = "com.microsoft"
 
@@ -60,6 +60,14 @@ def onnx_runtime(problem: Problem) -> Call | None:
         settings = {"K": k, "N": n, "bits": bits, "block_size": GROUP, "accuracy_level": 4}
         nodes = [node("MatMulNBits", ["x", "w", "scales"], ["y"], None, None, CONTRIBUTED, None, **settings)]
         return running(problem, nodes, {"x": x}, w=codes, scales=scales)
+    if kind == "gptq":
+        (_, k, n), scales = problem.work.sizes, others[0][..., 0].astype(np.float32)
+        points = np.pad(others[1][..., 0], ((0, 0), (0, k // GPTQ_GROUP % 2)))
+        settings = {"K": k, "N": n, "bits": 4, "block_size": GPTQ_GROUP, "accuracy_level": 4}
+        names = ["x", "w", "scales", "points"]
+        nodes = [node("MatMulNBits", names, ["y"], None, None, CONTRIBUTED, None, **settings)]
+        points = points[:, ::2] | points[:, 1::2] << 4
+        return running(problem, nodes, {"x": x}, w=w, scales=scales, points=points)
     if kind in ATTENTIONS:
         nodes = [node("Attention", ["q", "k", "v"], ["y"], is_causal=int(kind == "causal"))]
         return running(problem, nodes, {"q": x, "k": w, "v": others[0]})

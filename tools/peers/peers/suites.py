@@ -40,6 +40,13 @@ TABLE = [
 ]
 
 
+QUANTISED: list[Row] = [
+    (kind, (m, 4096, 4096))
+    for kind in ("q4_k", "q5_k", "q6_k", "iq4_xs", "mxfp4", "gptq")
+    for m in (1, 4, 16, 256)
+]
+
+
 def resnet() -> list[Row]:
     """Each distinct convolution of ResNet-50."""
     layers: list[Sizes] = [(224, 3, 64, 7, 2), (56, 64, 64, 1, 1)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .field import COPY, PACKED, TWO_THREADS
 from .race import Result
-from .work import BAGS, ROWS
+from .work import BAGS, QUANTISED, ROWS
 
 # No ratio asks for more of the limit than this.
 MOST_OF_THE_LIMIT = 0.92
@@ -44,6 +44,8 @@ def target_of(result: Result, isa: str) -> Target:
             return by_rows({1: Target(0.80), 128: blocks})
         case "w4a8":
             return by_rows({1: Target(0.75), 128: blocks})
+        case kind if kind in QUANTISED:
+            return by_rows({1: Target(0.90), 4: Target(), 16: Target(ratio=2), 256: Target(ratio=1.5)})
         case "attention" | "decode":
             return Target(0.80)
         case "causal":

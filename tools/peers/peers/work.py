@@ -4,6 +4,8 @@
     f32, small, bf16, f16, int8  M, K, N                                A, and B as N×K
     f32_gelu                     M, K, N                                those, and a bias
     q8_0, w4a8                   M, K, N                                A in f32, and B in GGML's blocks
+    q2_k to q6_k, iq4_xs, mxfp4  M, K, N                                the same; also q4_1, q5_0, q5_1 and iq4_nl
+    gptq                         M, K, N                                A, u4 B, scales and zero points by 128
     bag_f32, bag_8bit, bag_4bit  rows, width, bags, indices in each     table, indices, offsets
     attention, causal, decode    heads, keys, head size                 queries, keys, values
     softmax, gelu, *_norm        rows, width                            input, scale, shift
@@ -23,11 +25,15 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from . import ggml_formats
+
 Array: TypeAlias = NDArray[Any]
 Sizes = tuple[int, ...]
 
-GROUP = 32
+GROUP, GPTQ_GROUP = 32, 128
 EPSILON = 1e-5
+# The tolerance where each contender rounds the activations to 8 bits in its own way.
+ROUNDED_ACTIVATIONS = 1e-2
 # With no more rows than this, the weights are to come from memory.
 STREAMING_ROWS = 32
 
@@ -110,8 +116,7 @@ def product(kind: str, sizes: Sizes) -> Work:
         payload = ((codes[..., :16] + 8) | (codes[..., 16:] + 8) << 4) if is_narrow else codes
         stored = np.concatenate([scales.view(np.uint8), payload.view(np.uint8)], axis=2)
         b, extras = (codes * scales.astype(np.float32)).reshape(n, k), {"codes": codes, "scales": scales}
-        # Each contender rounds the activations to 8 bits in its own way.
-        arithmetic, tolerance = Arithmetic.INT4 if is_narrow else Arithmetic.INT8, 1e-2
+        arithmetic, tolerance = Arithmetic.INT4 if is_narrow else Arithmetic.INT8, ROUNDED_ACTIVATIONS
 
     operands, expected = [a, b if stored is None else stored], exact(a) @ exact(b).T
     if kind == "f32_gelu":
@@ -129,6 +134,34 @@ def product(kind: str, sizes: Sizes) -> Work:
         (1,),
         is_streamed,
         extras,
+    )
+
+
+def quantised_product(kind: str, sizes: Sizes) -> Work:
+    m, k, n = sizes
+    group = ggml_formats.BLOCKS.get(kind, GPTQ_GROUP)
+    if k % group:
+        raise ValueError(f"the K of {kind} must be a multiple of {group}, and is {k}")
+    if kind == "gptq":
+        codes = integers(0, 16, n, k // group, group).astype(np.uint8)
+        zero_points = integers(5, 12, n, k // group, 1).astype(np.uint8)
+        scales = (noise(n, k // group, 1) / 256 + 1 / 128).astype(np.float16)
+        b = ((codes.astype(np.float32) - zero_points) * scales).reshape(n, k)
+        stored = [codes[..., ::2] | codes[..., 1::2] << 4, scales, zero_points]
+    else:
+        blocks, b = ggml_formats.random_weights(kind, n, k)
+        stored = [blocks]
+    a = noise(m, k)
+    return Work(
+        kind,
+        sizes,
+        [a, *stored],
+        (exact(a) @ exact(b).T).numpy(),
+        ROUNDED_ACTIVATIONS,
+        2 * m * k * n,
+        Arithmetic.INT8 if kind.startswith("iq") else Arithmetic.INT4,
+        tuple(range(1, 1 + len(stored))),
+        m <= STREAMING_ROWS,
     )
 
 
@@ -183,6 +216,7 @@ def convolution(kind: str, sizes: Sizes) -> Work:
 
 
 PRODUCTS = ("f32", "f32_gelu", "small", "bf16", "f16", "int8", "q8_0", "w4a8")
+QUANTISED = (*ggml_formats.BLOCKS, "gptq")
 BAGS = ("bag_f32", "bag_8bit", "bag_4bit")
 ATTENTIONS = ("attention", "causal", "decode")
 ROWS = ("softmax", "layer_norm", "rms_norm", "gelu")
@@ -190,6 +224,7 @@ ROWS = ("softmax", "layer_norm", "rms_norm", "gelu")
 # For each kind: what makes it, and how many sizes it has.
 MAKERS: dict[str, tuple[Callable[[str, Sizes], Work], int]] = {
     **dict.fromkeys(PRODUCTS, (product, 3)),
+    **dict.fromkeys(QUANTISED, (quantised_product, 3)),
     **dict.fromkeys(BAGS, (bags, 4)),
     **dict.fromkeys(ATTENTIONS, (attention, 3)),
     **dict.fromkeys(ROWS, (rows, 2)),

@@ -7,8 +7,8 @@ use zendnnl::DataType::{self, *};
 use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
 use zendnnl::{
     Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution,
-    Granularity, Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Reduction,
-    Result, Softmax, Source, Tensor, TensorMut,
+    Granularity, Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Quantization,
+    Reduction, Result, Softmax, Source, Tensor, TensorMut, Weights,
 };
 
 /// Fills the output.
@@ -18,9 +18,11 @@ pub type Call = Box<dyn FnMut(&mut [u8]) -> Result<()>>;
 #[derive(Clone, Copy)]
 pub struct Work {
     pub context: &'static Context,
+    /// Whether a matmul packs its weights beforehand.
+    pub packs: bool,
     pub kind: &'static str,
     pub sizes: [usize; 5],
-    pub operands: [&'static [u8]; 3],
+    pub operands: [&'static [u8]; 4],
 }
 
 impl Work {
@@ -33,8 +35,8 @@ impl Work {
             "bf16" => self.product(Bf16, Bf16, F32),
             "f16" => self.product(F16, F16, F32),
             "int8" => self.product(U8, S8, S32),
-            "q8_0" => self.product(F32, Q8_0, F32),
             "w4a8" => self.product(F32, Q4_0, F32),
+            "gptq" => self.product(F32, U4, F32),
             "small" => self.small_product(),
             "bag_f32" => self.bags(self.matrix(0, F32, rows, cols)?.into()),
             "bag_8bit" => self.bags(EmbeddingTable::rowwise(U8, self.operands[0], cols, F32)?),
@@ -57,7 +59,7 @@ impl Work {
                 let norm = norm?;
                 filling([rows, cols], move |output| norm.run(context, output))
             }
-            other => panic!("{other} is no kind of work"),
+            ggml_format => self.product(F32, ggml_format.parse()?, F32),
         }
     }
 
@@ -79,13 +81,25 @@ impl Work {
         const GELU: &[PostOp<'_>] = &[PostOp::Eltwise(Eltwise::GeluErf)];
         let [m, k, n, ..] = self.sizes;
         let mut a = Source::new(self.matrix(0, a_type, m, k)?);
-        if matches!(b_type, Q8_0 | Q4_0) {
-            a = a.quantize_dynamically(S8, Granularity::Group(32));
+        let mut quantization = Quantization::default();
+        if a_type == F32 && b_type != F32 {
+            let group = match b_type {
+                U4 => {
+                    let table = |operand, of| self.matrix(operand, of, n, k / 128).map(Matrix::transposed);
+                    quantization = Quantization::new(table(2, F16)?).zero_points(table(3, U8)?);
+                    128
+                }
+                Q2_K | Q3_K | Q4_K | Q5_K | Q6_K | IQ4_XS => 256,
+                _ => 32,
+            };
+            // Each peer has groups of this size too.
+            a = a.quantize_dynamically(S8, Granularity::Group(group));
         }
-        let b = PackedWeights::new(self.context, self.matrix(1, b_type, n, k)?.transposed())?;
+        let plain = Weights::quantized(self.matrix(1, b_type, n, k)?.transposed(), quantization);
+        let packed = self.packs.then(|| PackedWeights::new(self.context, plain)).transpose()?;
         let bias = (self.kind == "f32_gelu").then(|| self.matrix(2, F32, 1, n)).transpose()?;
         Ok(Box::new(move |output| {
-            let mut matmul = Matmul::new(a, &b);
+            let mut matmul = Matmul::new(a, packed.as_ref().map_or(plain, Weights::from));
             if let Some(bias) = bias {
                 matmul = matmul.bias(bias).post_ops(GELU);
             }
@@ -108,7 +122,7 @@ impl Work {
     }
 
     fn bags(self, table: EmbeddingTable<'static>) -> Result<Call> {
-        let ([_, cols, bags, ..], [_, indices, offsets]) = (self.sizes, self.operands);
+        let ([_, cols, bags, ..], [_, indices, offsets, _]) = (self.sizes, self.operands);
         let sums = Embedding::bags(
             table,
             cast_slice::<_, i64>(indices),

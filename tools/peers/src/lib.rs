@@ -19,10 +19,10 @@ struct Buffer {
 #[repr(C)]
 struct Problem {
     kind: *const c_char,
-    /// The number of threads, in digits.
+    /// The number of threads, in digits, or "in place" for one thread on weights that are not packed.
     variant: *const c_char,
     sizes: [usize; 5],
-    operands: [Buffer; 3],
+    operands: [Buffer; 4],
     output: Buffer,
 }
 
@@ -47,8 +47,12 @@ unsafe extern "C" fn prepare(problem: &Problem) -> Box<Prepared> {
         // SAFETY: `data` points to `bytes` readable bytes, which by this function's contract outlive the result.
         _ => unsafe { std::slice::from_raw_parts(data, bytes) },
     });
-    let context = context(text(problem.variant).parse().expect("the variant is a number"));
-    let work = Work { context, kind: text(problem.kind), sizes: problem.sizes, operands };
+    let (threads, packs) = match text(problem.variant) {
+        "in place" => (1, false),
+        digits => (digits.parse().expect("the variant is a number"), true),
+    };
+    let work =
+        Work { context: context(threads), packs, kind: text(problem.kind), sizes: problem.sizes, operands };
     Box::new(Prepared(work.prepare().expect("zendnnl does every kind of work"), problem.output))
 }
 

@@ -75,7 +75,7 @@ typedef struct zendnnl_filter zendnnl_filter;
 /// Makes a zendnnl_weights from pieces, so that a loader never holds a whole tensor twice. One thread uses it at a time.
 ///
 /// A piece is some consecutive columns of the K x N weights, with their part of any quantization, which may be NULL.
-/// Each but the last has a multiple of 64 columns. The group size is as in zendnnl_weights_create_grouped.
+/// Each but the last has a multiple of 64 columns, and one with several square blocks starts at a block. The group size is as in zendnnl_weights_create_grouped.
 typedef struct zendnnl_packer zendnnl_packer;
 
 /// A planned product, after oneDNN's BRGEMM ukernel: sums = [C +] A0 B0 + A1 B1 + ..., and
@@ -345,7 +345,7 @@ typedef struct zendnnl_quantization {
 typedef struct zendnnl_embedding_desc {
   /// Of this struct.
   size_t size;
-  /// Dense rows of any format. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
+  /// Dense rows of any format but s32. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
   struct zendnnl_tensor table;
   /// ZENDNNL_NONE, or for such a table, whose strides are not used, f32 or f16. They stand for scale * q + bias.
   zendnnl_data_type scale_type;
@@ -650,9 +650,9 @@ typedef struct zendnnl_ukernel_args {
 typedef struct zendnnl_reorder_desc {
   /// Of this struct.
   size_t size;
-  /// A matrix of any type. Elements of whole bytes may have any strides.
+  /// A matrix of any type. Floats and integers of whole bytes, other than FP8, may have any strides.
   struct zendnnl_tensor source;
-  /// One of the same shape with dense rows, of any type but GGML's.
+  /// One of the same shape with dense rows, of any type but GGML's and FP8.
   struct zendnnl_tensor output;
   /// What the source's numbers stand for, or NULL.
   const struct zendnnl_quantization *source_quantization;
@@ -802,7 +802,8 @@ zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct z
 /// Computes a rotary embedding.
 zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
 
-/// Packs a layer, as zendnnl_weights_create does other weights.
+/// Packs a layer, as zendnnl_weights_create does other weights. They become u4 or u8 with u8 zero points, or s4 or s8
+/// without them if each is the middle of the range. That is the form that zendnnl_weights_unpack gives.
 zendnnl_status zendnnl_checkpoint_pack(const struct zendnnl_call *call,
                                        const struct zendnnl_checkpoint_desc *desc,
                                        struct zendnnl_weights **weights);
@@ -908,7 +909,7 @@ zendnnl_status zendnnl_ukernel_attr_params_set_b_scales(struct zendnnl_ukernel_a
 zendnnl_status zendnnl_ukernel_attr_params_set_d_scale(struct zendnnl_ukernel_attr_params *params,
                                                        float scale);
 
-/// The bytes that `cols` columns like those of a piece take once they are packed. The piece is not read.
+/// The bytes that `cols` columns like those of a piece take once they are packed. The piece is checked, but not read.
 zendnnl_status zendnnl_packer_size(const struct zendnnl_call *call,
                                    const struct zendnnl_tensor *piece,
                                    const struct zendnnl_quantization *quantization,

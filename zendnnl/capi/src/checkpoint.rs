@@ -42,7 +42,8 @@ pub struct zendnnl_checkpoint_desc {
     pub group_indices: zendnnl_tensor,
 }
 
-/// Packs a layer, as zendnnl_weights_create does other weights.
+/// Packs a layer, as zendnnl_weights_create does other weights. They become u4 or u8 with u8 zero points, or s4 or s8
+/// without them if each is the middle of the range. That is the form that zendnnl_weights_unpack gives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_checkpoint_pack(
     call: *const zendnnl_call,

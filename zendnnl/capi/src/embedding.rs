@@ -28,7 +28,7 @@ pub const ZENDNNL_REDUCTION_MAX: zendnnl_reduction = 3;
 pub struct zendnnl_embedding_desc {
     /// Of this struct.
     pub size: usize,
-    /// Dense rows of any format. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
+    /// Dense rows of any format but s32. With a scale_type, of u8, s8, u4 or s4, each padded to a byte and followed by its scale and its bias.
     pub table: zendnnl_tensor,
     /// ZENDNNL_NONE, or for such a table, whose strides are not used, f32 or f16. They stand for scale * q + bias.
     pub scale_type: zendnnl_data_type,

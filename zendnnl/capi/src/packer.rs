@@ -15,7 +15,7 @@ use crate::weights::{plain_weights, zendnnl_weights};
 /// Makes a zendnnl_weights from pieces, so that a loader never holds a whole tensor twice. One thread uses it at a time.
 ///
 /// A piece is some consecutive columns of the K x N weights, with their part of any quantization, which may be NULL.
-/// Each but the last has a multiple of 64 columns. The group size is as in zendnnl_weights_create_grouped.
+/// Each but the last has a multiple of 64 columns, and one with several square blocks starts at a block. The group size is as in zendnnl_weights_create_grouped.
 pub struct zendnnl_packer(Packer);
 
 /// Bytes that the caller keeps for as long as the weights.
@@ -33,7 +33,7 @@ impl AsMut<[u8]> for CallersMemory {
     }
 }
 
-/// The bytes that `cols` columns like those of a piece take once they are packed. The piece is not read.
+/// The bytes that `cols` columns like those of a piece take once they are packed. The piece is checked, but not read.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_packer_size(
     call: *const zendnnl_call,

@@ -15,9 +15,9 @@ use crate::tensor::{data_type, group_size, zendnnl_quantization, zendnnl_tensor}
 pub struct zendnnl_reorder_desc {
     /// Of this struct.
     pub size: usize,
-    /// A matrix of any type. Elements of whole bytes may have any strides.
+    /// A matrix of any type. Floats and integers of whole bytes, other than FP8, may have any strides.
     pub source: zendnnl_tensor,
-    /// One of the same shape with dense rows, of any type but GGML's.
+    /// One of the same shape with dense rows, of any type but GGML's and FP8.
     pub output: zendnnl_tensor,
     /// What the source's numbers stand for, or NULL.
     pub source_quantization: *const zendnnl_quantization,

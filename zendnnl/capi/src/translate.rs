@@ -102,10 +102,12 @@ unsafe fn weights<'s>(
             return Err(invalid("b", "none, and no quantization, as there are packed weights", "one"));
         }
         let info = weights_info(&handle.0);
-        if let Some(size) = group_size.filter(|&size| info.has_groups() && size != info.group_size) {
+        if let Some(size) =
+            group_size.filter(|&size| info.has_groups() && !size.is_multiple_of(info.group_size))
+        {
             return Err(invalid(
                 "group_size",
-                format_args!("{}, which the weights were packed with", info.group_size),
+                format_args!("{}, which the weights were packed with, or a multiple", info.group_size),
                 size,
             ));
         }

@@ -77,11 +77,13 @@ pub unsafe extern "C" fn zendnnl_weights_unpack(
     quantization: *const zendnnl_quantization,
 ) -> zendnnl_status {
     call::run("zendnnl_weights_unpack", call, |_| {
-        let output = |name, tensor: Option<&zendnnl_tensor>| {
-            tensor
-                .filter(|tensor| tensor.is_present())
-                .map(|tensor| tensor.view(name)?.as_matrix_mut())
-                .transpose()
+        let mut earlier = Vec::<View<'_>>::new();
+        let mut output = |name, tensor: Option<&'static zendnnl_tensor>| {
+            let Some(tensor) = tensor.filter(|tensor| tensor.is_present()) else { return Ok(None) };
+            let view = earlier.iter().try_fold(tensor.view(name)?, |view, other| other.apart(view))?;
+            let matrix = view.as_matrix_mut();
+            earlier.push(view);
+            matrix.map(Some)
         };
         let tables = quantization.as_ref();
         let (mut b, mut scales) =

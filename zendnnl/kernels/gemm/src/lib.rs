@@ -13,9 +13,8 @@
 //! of multiplying.
 //!
 //! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
-//! value. So no choice of blocks, tiles or threads changes a bit of the result. The exceptions are the GEMV route,
-//! and the in-place route where packed weights would take a bf16 dot product. They only serve weights that are not
-//! packed, and a batch-invariant request rules them out.
+//! value. So no choice of blocks, tiles or threads changes a bit of the result. The exception is the GEMV route. It
+//! only serves weights that are not packed, and a batch-invariant request rules it out.
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 

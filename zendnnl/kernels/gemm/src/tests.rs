@@ -25,8 +25,12 @@ use crate::{Destination, Packer, Request, Weights};
 type Model = Lanes<16, true>;
 type ModelTiling = Tiling<6, 6, 4, false>;
 
-static MODEL_SETS: [KernelSet; 3] =
-    [&ModelTiling::bf16_dot::<Model>(), &ModelTiling::int8_dot::<Model>(), &ModelTiling::baseline::<Model>()];
+static MODEL_SETS: [KernelSet; 4] = [
+    &ModelTiling::bf16_dot::<Model>(),
+    &ModelTiling::int8_dot::<Model>(),
+    &ModelTiling::floats::<Model>(),
+    &ModelTiling::integers::<Model>(),
+];
 
 /// A name in the tuning table, and the sizes of L1 and L2.
 type Core = (&'static str, usize, usize);

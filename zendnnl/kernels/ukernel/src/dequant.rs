@@ -3,7 +3,9 @@
 //! For a small M the micro-kernel does this in registers. For a larger one, a micro-panel is unpacked once into
 //! scratch memory. Both run the same operations, so they give the same bits.
 
-use zendnnl_simd::{Floats, Ints, Simd, half, with_target};
+use std::ops::Range;
+
+use zendnnl_simd::{Floats, Ints, Simd, half, unrolled, with_target};
 
 use crate::layout::rhs::{FP8, INT4};
 use crate::layout::{LANE_BYTES, MicroPanels};
@@ -116,12 +118,7 @@ impl<const FORMAT: usize, const PARTS: usize> Unpack for ToFloats<FORMAT, PARTS>
 
     #[inline(always)]
     fn dequantize<S: Simd>(simd: S, lanes: S::I32, with: &Dequantizer<S>) -> S::I32 {
-        if PARTS == 4 {
-            return with.weights::<FORMAT>(simd, lanes);
-        }
-        // Both are exact in bf16, so their low halves are zero.
-        (with.unscaled::<FORMAT>(simd, lanes).to_bits() >> 16)
-            | with.unscaled::<FORMAT>(simd, lanes >> 8).to_bits()
+        if PARTS == 4 { with.weights::<FORMAT>(simd, lanes) } else { with.pairs::<FORMAT>(simd, lanes) }
     }
 }
 
@@ -174,7 +171,15 @@ impl<S: Simd> Dequantizer<S> {
         self.unscaled::<FORMAT>(simd, lanes).mul_add(self.scale, self.offset).to_bits()
     }
 
-    /// The same, before its scale and offset.
+    /// The lowest two in each lane as a pair of bf16, before their scale and offset.
+    #[inline(always)]
+    pub fn pairs<const FORMAT: usize>(&self, simd: S, lanes: S::I32) -> S::I32 {
+        // Both are exact in bf16, so their low halves are zero.
+        (self.unscaled::<FORMAT>(simd, lanes).to_bits() >> 16)
+            | self.unscaled::<FORMAT>(simd, lanes >> 8).to_bits()
+    }
+
+    /// The lowest in each lane, before its scale and offset.
     #[inline(always)]
     fn unscaled<const FORMAT: usize>(&self, simd: S, lanes: S::I32) -> S::F32 {
         if FORMAT == FP8 {
@@ -202,34 +207,67 @@ pub(crate) unsafe fn unpack_panel<S: Simd, U: Unpack>(
     /// Few enough steps to stay in L1 while each vector of columns passes over them.
     const BAND: usize = 32;
     let vectors = panel.cols.div_ceil(S::LANES);
-    let (stride, mut band_params) = (vectors * S::LANES * LANE_BYTES, *params);
+    let stride = vectors * S::LANES * LANE_BYTES;
     // SAFETY: the loops stay within `steps` and `vectors`, in the source, the parameters and the target.
     unsafe {
-        with_target!(|simd: S| for first in (0..steps).step_by(BAND) {
-            let mut params = band_params;
-            for vector in 0..vectors {
-                params = band_params;
-                let mut dequantizer = Dequantizer::unused(simd);
-                if U::DEQUANTIZES {
-                    [dequantizer] = Dequantizer::load(simd, &params, 0, vector);
+        with_target!(|simd: S| {
+            // The compiler would read whatever the closure borrows again after each store.
+            let (panel, stride, to, mut band_params) = (*panel, stride, to, *params);
+            for first in (0..steps).step_by(BAND) {
+                let (mut params, end) = (band_params, steps.min(first + BAND));
+                for vector in 0..vectors {
+                    params = band_params;
+                    let to = (to.add(vector * S::LANES * LANE_BYTES), stride);
+                    unpack_vector::<S, U>(simd, &panel, vector, first..end, &mut params, to);
                 }
-                for step in first..steps.min(first + BAND) {
-                    for part in 0..U::PARTS {
-                        if U::DEQUANTIZES {
-                            if params.advance_if_group_ended() {
-                                [dequantizer] = Dequantizer::load(simd, &params, 0, vector);
-                            }
-                            params.left_in_group = params.left_in_group.saturating_sub(4 / U::PARTS);
-                        }
-                        let lanes = U::unpack(simd, panel.start.add(step * panel.stride), vector, part);
-                        let target =
-                            to.add((step * U::PARTS + part) * stride + vector * S::LANES * LANE_BYTES);
-                        simd.store(target.cast(), U::dequantize(simd, lanes, &dequantizer).as_floats());
-                    }
-                }
+                band_params = params;
             }
-            band_params = params;
         });
     }
     MicroPanels { start: to, cols: panel.cols, stride, panel_stride: 0 }
+}
+
+/// Unpacks some steps of one vector of columns into rows with a stride, and moves the parameters past them.
+#[inline(always)]
+unsafe fn unpack_vector<S: Simd, U: Unpack>(
+    simd: S,
+    panel: &MicroPanels,
+    vector: usize,
+    mut steps: Range<usize>,
+    params: &mut RhsParams,
+    (to, stride): (*mut u8, usize),
+) {
+    // SAFETY: the conditions of an `UnpackFn` hold for these steps.
+    unsafe {
+        let mut dequantizer = Dequantizer::unused(simd);
+        if U::DEQUANTIZES {
+            [dequantizer] = Dequantizer::load(simd, params, 0, vector);
+        }
+        macro_rules! unpack {
+            ($step:expr, $part:expr) => {{
+                let lanes = U::unpack(simd, panel.start.add($step * panel.stride), vector, $part);
+                let target = to.add(($step * U::PARTS + $part) * stride);
+                simd.store(target.cast(), U::dequantize(simd, lanes, &dequantizer).as_floats());
+            }};
+        }
+        while !steps.is_empty() {
+            let whole = if U::DEQUANTIZES { steps.len().min(params.left_in_group / 4) } else { steps.len() };
+            for step in steps.start..steps.start + whole {
+                unrolled!(part < U::PARTS, max 4 => unpack!(step, part));
+            }
+            steps.start += whole;
+            if U::DEQUANTIZES {
+                params.left_in_group -= 4 * whole;
+                // A group ends before or within the next step.
+                let Some(step) = steps.next() else { break };
+                for part in 0..U::PARTS {
+                    if params.advance_if_group_ended() {
+                        [dequantizer] = Dequantizer::load(simd, params, 0, vector);
+                    }
+                    params.left_in_group = params.left_in_group.saturating_sub(4 / U::PARTS);
+                    unpack!(step, part);
+                }
+            }
+        }
+    }
 }

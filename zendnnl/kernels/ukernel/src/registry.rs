@@ -112,7 +112,7 @@ pub struct Unpacking {
 /// Kernels that need the same features.
 pub type KernelSet = &'static [Kernel];
 
-/// Every kernel of this build, best first. The last set runs anywhere and takes any operands.
+/// Every kernel of this build, best first. The last two sets run anywhere and take any operands.
 ///
 /// Each tile is the largest whose accumulators fit the registers beside a row of B and a lane of A.
 #[cfg(target_arch = "x86_64")]
@@ -125,21 +125,27 @@ static SETS: &[KernelSet] = {
     &[
         if_built(BUILDS_AVX512, &const { Zmm::bf16_dot::<Avx512Bf16>() }),
         if_built(BUILDS_AVX512, &const { Zmm::int8_dot::<Avx512Vnni>() }),
-        if_built(BUILDS_AVX512, &const { Zmm::baseline::<Avx512>() }),
+        if_built(BUILDS_AVX512, &const { Zmm::floats::<Avx512>() }),
+        // Only one generation has AVX-512 without VNNI.
+        if_built(BUILDS_AVX512, &const { Tiling::<6, 6, 4, false>::integers::<Avx512>() }),
         if_built(BUILDS_AVX2, &const { Ymm::int8_dot::<AvxVnni>() }),
-        if_built(BUILDS_AVX2, &const { Ymm::baseline::<Avx2>() }),
-        &Xmm::baseline::<Portable>(),
+        if_built(BUILDS_AVX2, &const { Ymm::floats::<Avx2>() }),
+        if_built(BUILDS_AVX2, &const { Ymm::integers::<Avx2>() }),
+        &Xmm::floats::<Portable>(),
+        &Xmm::integers::<Portable>(),
     ]
 };
 
 #[cfg(target_arch = "aarch64")]
 static SETS: &[KernelSet] = &[
     &Tiling::<6, 4, 4>::int8_dot::<zendnnl_simd::NeonDotprod>(),
-    &Tiling::<6, 4, 4>::baseline::<Portable>(),
+    &Tiling::<6, 4, 4>::floats::<Portable>(),
+    &Tiling::<6, 4, 4>::integers::<Portable>(),
 ];
 
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
-static SETS: &[KernelSet] = &[&Tiling::<4, 4, 2>::baseline::<Portable>()];
+static SETS: &[KernelSet] =
+    &[&Tiling::<4, 4, 2>::floats::<Portable>(), &Tiling::<4, 4, 2>::integers::<Portable>()];
 
 /// No code is generated for a set that is left out.
 const fn if_built(is_built: bool, set: KernelSet) -> KernelSet {
@@ -180,21 +186,21 @@ impl Registry {
     /// The kernel that takes weights of this format as floats. Weights are packed in its layout.
     #[inline]
     pub fn float(self, format: RhsFormat) -> &'static Kernel {
-        self.find(Activations::Float, format, u8::MAX).expect("the last set takes any weights")
+        self.find(Activations::Float, format, u8::MAX).expect("the portable kernels take any weights")
     }
 }
 
 /// Makes descriptors from the generic micro-kernels.
 ///
 /// A full tile is `MR` rows of `NV` vectors, or `GROUPED_MR` rows for a kernel that rescales, which needs two sets
-/// of accumulators. Without `ALL_SIZES`, only some sizes of in-place and block kernel exist, so tests compile sooner.
+/// of accumulators. Without `ALL_SIZES`, only some sizes of in-place and block kernel exist, which saves code.
 pub struct Tiling<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool = true>;
 
 impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES: bool>
     Tiling<MR, GROUPED_MR, NV, ALL_SIZES>
 {
-    /// Kernels for every pair of operands, from the instructions that all vectors have.
-    pub const fn baseline<S: Simd>() -> [Kernel; 11] {
+    /// The f32 kernel for each format of weights.
+    pub const fn floats<S: Simd>() -> [Kernel; 6] {
         [
             Self::with_gemv::<S, f32>(Self::direct::<Fma<S>, F32, false>("f32")),
             Self::with_gemv::<S, bf16>(Self::unpacking::<Fma<S>, Bf16ToF32, BF16, false>("f32_bf16")),
@@ -202,6 +208,12 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
             Self::unpacking::<Fma<S>, ToFloats<INT8, 4>, INT8, false>("f32_int8"),
             Self::unpacking::<Fma<S>, ToFloats<INT4, 4>, INT4, false>("f32_int4"),
             Self::unpacking::<Fma<S>, ToFloats<FP8, 4>, FP8, false>("f32_fp8"),
+        ]
+    }
+
+    /// The integer kernels, from the instructions that all vectors have.
+    pub const fn integers<S: Simd>() -> [Kernel; 5] {
+        [
             Self::unpacking::<DotI16x2<S>, Quants<8, 2>, INT8, false>("int8"),
             Self::unpacking::<DotI16x2<S>, Quants<4, 2>, INT4, false>("int8_int4"),
             // Only blocks have such quants in a byte each.
@@ -235,18 +247,10 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
     pub const fn bf16_dot<T: Bf16Dot>() -> [Kernel; 4] {
         [
             Self::direct::<DotBf16x2<T>, BF16, false>("bf16"),
-            Self::weight_only::<T, INT8>("bf16_int8"),
-            Self::weight_only::<T, INT4>("bf16_int4"),
-            Self::weight_only::<T, FP8>("bf16_fp8"),
+            Self::unpacking::<DotBf16x2<T>, ToFloats<INT8, 2>, INT8, true>("bf16_int8"),
+            Self::unpacking::<DotBf16x2<T>, ToFloats<INT4, 2>, INT4, true>("bf16_int4"),
+            Self::unpacking::<DotBf16x2<T>, ToFloats<FP8, 2>, FP8, true>("bf16_fp8"),
         ]
-    }
-
-    /// It has no in-place form, as a few rows are bound by unpacking, and gain nothing over the f32 kernel.
-    const fn weight_only<T: Bf16Dot, const FORMAT: usize>(name: &'static str) -> Kernel {
-        Kernel {
-            in_place: InPlaceKernels::NONE,
-            ..Self::unpacking::<DotBf16x2<T>, ToFloats<FORMAT, 2>, FORMAT, true>(name)
-        }
     }
 
     /// A kernel that multiplies packed B as it is stored.

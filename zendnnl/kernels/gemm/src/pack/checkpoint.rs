@@ -1,4 +1,4 @@
-//! Packing and dequantising a layer of a [checkpoint](zendnnl_base::checkpoint).
+//! Packing a layer of a [checkpoint](zendnnl_base::checkpoint).
 //!
 //! A piece at a time, it is rewritten as ordinary 4-bit or 8-bit weights with tables, and those are packed.
 
@@ -6,16 +6,14 @@ use std::ops::Range;
 
 use zendnnl_base::DataType::{S4, S8, U4, U8};
 use zendnnl_base::checkpoint::{Checkpoint, Layer};
-use zendnnl_base::data_type::{self, FLOATS};
-use zendnnl_base::error::{filled, invalid};
+use zendnnl_base::error::filled;
 use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::quantization::Tables;
-use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_base::{Layout, Matrix, MatrixMut, Result};
+use zendnnl_base::raw;
+use zendnnl_base::{Layout, Matrix, Result};
 use zendnnl_runtime::Lifetime;
-use zendnnl_util::convert::PIECE;
+use zendnnl_util::Machine;
 use zendnnl_util::partition::chunks;
-use zendnnl_util::{Machine, Rows, Span};
 
 use super::packer::{Destination, PIECE_COLS, Packer};
 use super::weights::Packed;
@@ -114,39 +112,4 @@ fn words(
         }
     }
     Ok(words)
-}
-
-/// Checks a layer, and writes its weights as N×K floats.
-pub fn dequantize(machine: &Machine, checkpoint: &Checkpoint<'_>, output: &mut MatrixMut<'_>) -> Result<()> {
-    let (layer, output) = (checkpoint.check()?, RawMatrix::from(&*output));
-    data_type::check("output", output.data_type, FLOATS)?;
-    if (output.batch, output.rows, output.cols) != (1, layer.n, layer.k) {
-        let found = format_args!("{}x{}", output.batch.saturating_mul(output.rows), output.cols);
-        return Err(invalid(
-            "output",
-            format_args!("{}x{}, with a row for each output", layer.n, layer.k),
-            found,
-        ));
-    }
-    let (mut params, mut values) = (filled((0.0, 0.0), layer.scales().rows(), PURPOSE)?, [0.0; PIECE]);
-    for col in 0..layer.n {
-        for (group, params) in params.iter_mut().enumerate() {
-            let scale = layer.scales().get(group, col).expect("the shape was checked");
-            *params = (f32::from(layer.zero_point(group, col)), scale as f32);
-        }
-        for rows in chunks(0..layer.k, PIECE) {
-            for (row, value) in rows.clone().zip(&mut values) {
-                let (zero_point, scale) = params[layer.group_of(row)];
-                *value = (f32::from(layer.quant(row, col)) - zero_point) * scale;
-            }
-            // SAFETY: the output is borrowed exclusively, and the array holds whole vectors of a piece.
-            unsafe {
-                (machine.vector.store)(
-                    Rows::single(Span::of(&mut values)),
-                    &output.window(col, rows.start, 1, rows.len()),
-                )
-            };
-        }
-    }
-    Ok(())
 }

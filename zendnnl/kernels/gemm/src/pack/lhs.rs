@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use zendnnl_base::DataType::{self, Bf16, F32, S8, U8};
+use zendnnl_base::DataType::{self, Bf16, F32, S8, S32, U8};
 use zendnnl_base::matmul::Encoding;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::{Floats, Ints, MAX_LANES, Simd, for_vectors, io, with_target};
@@ -187,12 +187,11 @@ impl Lhs<'_> {
     #[inline(always)]
     fn given_params(&self, row: usize, group: usize) -> QuantParams {
         // SAFETY: the tables are views that the request borrows.
-        let read = |table: RawMatrix| unsafe {
-            table.read(row.min(table.rows - 1), group.min(table.cols.max(1) - 1))
-        };
-        self.tensor_params.unwrap_or_else(|| QuantParams {
-            scale: self.scales.map_or(1.0, |scales| read(scales) as f32),
-            zero_point: self.zero_points.map_or(0, |zero_points| read(zero_points) as i32),
+        self.tensor_params.unwrap_or_else(|| unsafe {
+            QuantParams {
+                scale: self.scales.as_ref().map_or(1.0, |table| entry(table, row, group) as f32),
+                zero_point: self.zero_points.as_ref().map_or(0, |table| entry(table, row, group) as i32),
+            }
         })
     }
 
@@ -200,6 +199,20 @@ impl Lhs<'_> {
     fn initial_terms(&self, row: usize) -> RowTerms {
         let QuantParams { scale, zero_point } = self.given_params(row, 0);
         RowTerms { scale, zero_point, sum: 0 }
+    }
+}
+
+/// The entry of a readable table that a group has. With short groups this is hot, so the usual types are read here.
+#[inline(always)]
+unsafe fn entry(table: &RawMatrix, row: usize, group: usize) -> f64 {
+    let (row, col) = (row.min(table.rows - 1), group.min(table.cols.max(1) - 1));
+    // SAFETY: a table that is not empty has that entry.
+    unsafe {
+        match table.data_type {
+            F32 if table.cols > 0 => table.at(row, col).cast::<f32>().read_unaligned().into(),
+            S32 if table.cols > 0 => table.at(row, col).cast::<i32>().read_unaligned().into(),
+            _ => table.read(row, col),
+        }
     }
 }
 

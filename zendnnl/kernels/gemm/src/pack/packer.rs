@@ -47,7 +47,11 @@ impl Packer {
     /// The bytes that `n` columns like those of `piece` take once they are packed. Nothing is read.
     pub fn size(machine: &Machine, piece: &PlainWeights<'_>, n: usize) -> Result<usize> {
         let info = WeightsInfo { n, ..piece.check()? };
-        Ok(layout(Kernels::of(machine), &info).bytes().saturating_mul(info.batch))
+        let bytes = layout(Kernels::of(machine), &info).bytes().saturating_mul(info.batch);
+        if bytes > isize::MAX as usize {
+            return Err(invalid("cols", "weights that fit the address space", n));
+        }
+        Ok(bytes)
     }
 
     /// Makes room for `n` columns like those of `piece`. Nothing is read.
@@ -93,6 +97,15 @@ impl Packer {
             let expected =
                 format_args!("the {left} columns that are left, or fewer in a multiple of {PIECE_COLS}");
             return Err(invalid("piece", expected, found.n));
+        }
+        let has_squares =
+            piece.tables.each().iter().flatten().any(|table| (2..found.n).contains(&table.cols()));
+        if let Some(side) =
+            piece.tables.group_size.filter(|&side| has_squares && !self.filled.is_multiple_of(side))
+        {
+            let expected =
+                format_args!("a start at a multiple of {side} columns, as it has several square blocks");
+            return Err(invalid("piece", expected, self.filled));
         }
         // SAFETY: the piece is checked, and nothing else has the packed weights yet.
         unsafe {

@@ -43,14 +43,16 @@ impl Packed {
         }
 
         // With no rows, there may be more columns than could ever be walked.
-        for item in 0..if info.k == 0 { 0 } else { info.batch } {
+        let (weights, has_tables) =
+            (weights.filter(|_| info.k > 0), tables.each().iter().flatten().any(|table| !table.is_empty()));
+        for item in 0..if weights.is_some() || has_tables { info.batch } else { 0 } {
             let matrix = self.item(item);
             // SAFETY: each target has its part's shape and type, and is borrowed exclusively.
             unsafe {
                 if let Some(to) = weights {
                     matrix.unpack(self.row_order.as_deref(), &to.item(item));
                 }
-                if let PackedMatrix::Panels(block) = &matrix {
+                if let (PackedMatrix::Panels(block), true) = (&matrix, has_tables) {
                     unpack_params(block, tables.and_then(|table| Some(table.item(item))));
                 }
             }

@@ -1,5 +1,6 @@
 //! Weights that are packed once and kept.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 
 use zendnnl_base::error::invalid;
@@ -105,6 +106,10 @@ pub(crate) enum Memory {
 unsafe impl Send for Memory {}
 // SAFETY: a shared reference gives no access to it.
 unsafe impl Sync for Memory {}
+
+// Whatever it owns is only dropped, so no broken state of that can be seen.
+impl UnwindSafe for Memory {}
+impl RefUnwindSafe for Memory {}
 
 impl Memory {
     /// Takes the memory over, if it has `bytes`, and returns those.

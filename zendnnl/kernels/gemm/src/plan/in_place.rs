@@ -50,11 +50,12 @@ impl InPlacePlan {
         let suits_kernel = match kernel.activations {
             Activations::Int8 => !wide::needs_carries(info.k),
             Activations::Int8Grouped => rescale_k.is_multiple_of(chunk_k) && !problem.a.is_asymmetric(),
+            Activations::Bf16Grouped => rescale_k.is_multiple_of(chunk_k),
             // Padding might not dequantise to a finite number, so there must be none.
             Activations::Float if kernel.rhs.format.is_quantized() => {
                 info.k.is_multiple_of(chunk_k) && info.group_size.is_multiple_of(chunk_k)
             }
-            Activations::Float | Activations::Bf16 | Activations::Bf16Grouped => true,
+            Activations::Float | Activations::Bf16 => true,
         };
         if !suits_kernel || !reader::starts_on_bytes(b) || b.is_empty() || b.cols < nr {
             return None;

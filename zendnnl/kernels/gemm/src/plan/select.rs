@@ -95,21 +95,16 @@ pub struct Selection {
 impl Selection {
     #[inline]
     pub fn new(problem: &Problem<'_>, registry: Registry, cpu: &Cpu) -> Self {
-        let Choice { mut kernel, mut rescale_k, span } = kernel::choose(problem, registry);
+        let Choice { mut kernel, rescale_k, span } = kernel::choose(problem, registry);
         let mut route = Route::choose(problem, kernel.rhs.lanes, cpu);
         if route == Route::Gemv && kernel.gemv.is_none() {
             kernel = registry.float(kernel.rhs.format);
         }
         let mut in_place = None;
         if let (Route::Packing, Some(b)) = (route, &problem.plain_b) {
-            // A few rows gain more from being read in place than from a bf16 dot product.
-            let may_add_otherwise =
-                kernel.activations == Activations::Bf16Grouped && !problem.is_batch_invariant;
-            let choice =
-                if may_add_otherwise { (registry.float(kernel.rhs.format), 0) } else { (kernel, rescale_k) };
-            in_place = InPlacePlan::new(problem, b, choice.0, choice.1, cpu);
+            in_place = InPlacePlan::new(problem, b, kernel, rescale_k, cpu);
             if in_place.is_some() {
-                (route, (kernel, rescale_k)) = (Route::InPlace, choice);
+                route = Route::InPlace;
             }
         }
         let blocks = if route == Route::Unpacking { BlockPlan::new(problem, kernel, cpu) } else { None };
@@ -117,7 +112,7 @@ impl Selection {
             route = Route::Blocks;
         }
 
-        let strips = kernel.strips.as_ref().filter(|_| takes_strips(problem, route));
+        let strips = kernel.strips.as_ref().filter(|_| takes_strips(problem, route, rescale_k));
         if strips.is_some() && route == Route::SmallM {
             route = Route::Packed;
         }
@@ -151,14 +146,15 @@ impl Selection {
     }
 }
 
-/// Tiles take neither an asymmetric A nor spans. Otherwise they are faster for a small M, as they unpack in registers.
+/// Tiles take neither an asymmetric A nor spans. Otherwise they are faster for a small M, as they unpack in registers,
+/// and for long stretches, as they are wider.
 #[inline]
-fn takes_strips(problem: &Problem<'_>, route: Route) -> bool {
+fn takes_strips(problem: &Problem<'_>, route: Route, rescale_k: usize) -> bool {
     match route {
         _ if problem.shape.k == 0 => false,
         Route::InPlace | Route::Blocks => false,
         Route::Unpacking => true,
-        _ => problem.a.is_asymmetric() || problem.shape.m > SMALL_M,
+        _ => problem.a.is_asymmetric() || problem.shape.m > SMALL_M && rescale_k < 128,
     }
 }
 

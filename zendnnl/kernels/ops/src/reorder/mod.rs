@@ -1,5 +1,6 @@
 //! Converting, quantising and dequantising matrices. Every value passes through `f32`.
 
+pub mod checkpoint;
 mod conversion;
 mod min_max_pass;
 

@@ -182,9 +182,14 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
         let (target, simd) = (self.target, self.simd);
         let ones = simd.splat_int(if matches!(D::LHS, LhsFormat::I16x2) { 0x0001_0001 } else { 0x0101_0101 });
         unrolled!(part < Self::PARTS, max 4 => {
+            let makes_pairs = const { Self::DEQUANTIZES && matches!(D::LHS, LhsFormat::Bf16x2) };
             // SAFETY: this is the reader's latest chunk.
-            let mut b = unsafe { chunk.unpacked(simd, D::LHS, lane, part) };
-            each_vector!(v => if const { matches!(R::FORMAT, RhsFormat::Fp8) } {
+            let mut b = unsafe { chunk.unpacked(simd, if makes_pairs { LhsFormat::I8x4 } else { D::LHS }, lane, part) };
+            each_vector!(v => if makes_pairs && matches!(R::FORMAT, RhsFormat::Fp8) {
+                b[v] = dequantizers[v].pairs::<FP8>(simd, b[v] >> (16 * part as u32));
+            } else if makes_pairs {
+                b[v] = dequantizers[v].pairs::<INT8>(simd, b[v] >> (16 * part as u32));
+            } else if const { matches!(R::FORMAT, RhsFormat::Fp8) } {
                 b[v] = dequantizers[v].weights::<FP8>(simd, b[v]);
             } else if const { Self::DEQUANTIZES } {
                 b[v] = dequantizers[v].weights::<INT8>(simd, b[v]);
@@ -223,12 +228,12 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
         }
     }
 
-    /// A symmetric s8 by integers, where either side has a scale for each group. `totals` are f32.
+    /// A symmetric s8 or bf16 by quantised weights, where the sum of each stretch is scaled. `totals` are f32.
     #[inline(always)]
     unsafe fn accumulate_rescaling(&mut self, totals: &mut Tile<D, MR, NV>, args: &InPlaceArgs<'_>) {
         let (simd, mut params, mut rescales, mut left) =
             (self.simd, *args.params, args.rescales, args.b.rows);
-        let unused = [Dequantizer::unused(simd); NV];
+        let mut dequantizers = [Dequantizer::unused(simd); NV];
         if 2 * MR * NV > D::Simd::REGISTERS / 2 {
             // The compiler might otherwise spill the `i32` accumulators, which change in every step.
             black_box(&mut *totals);
@@ -237,15 +242,25 @@ impl<D: Dot, R: Reader<D::Simd, NV>, const GROUPED: bool, const MR: usize, const
             let k = left.min(args.rescale_k);
             // SAFETY: every row has a `Rescale` for this stretch, which is whole chunks within one group.
             unsafe {
+                if const { Self::DEQUANTIZES } {
+                    self.enter_group(&mut params);
+                    dequantizers = Dequantizer::load(simd, &params, 0, self.first_vector);
+                }
                 let mut stretch = Stretch::begin::<D>(simd, array_of!(row < MR, max 16 => rescales.add(row)));
                 for _ in 0..k.div_ceil(R::CHUNK_K) {
                     let chunk = self.next_chunk();
-                    self.add_chunk(&mut stretch.sums, &chunk, &unused);
+                    self.add_chunk(&mut stretch.sums, &chunk, &dequantizers);
                 }
-                self.enter_group(&mut params);
+                if const { Self::DEQUANTIZES } {
+                    // bf16 has no scale of its own, so the whole of K is one span.
+                    stretch.dequantize::<D>(&params, [0, self.first_vector], Some(totals));
+                    *totals = stretch.sums;
+                } else {
+                    self.enter_group(&mut params);
+                    stretch.dequantize::<D>(&params, [0, self.first_vector], None);
+                    stretch.add_to(totals);
+                }
                 params.left_in_group -= k;
-                stretch.dequantize::<D>(&params, [0, self.first_vector], None);
-                stretch.add_to(totals);
             }
             (rescales, left) = (rescales.wrapping_add(MR), left - k);
         }

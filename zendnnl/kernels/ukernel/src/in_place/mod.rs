@@ -112,7 +112,7 @@ const fn max_mr<D: Dot>(format: RhsFormat) -> usize {
         // CPUs without FMA are too rare to be worth the code. They pack as they go.
         _ if !D::Simd::FUSES => 0,
         LhsFormat::I16x2 => 8,
-        LhsFormat::F32 if format.is_quantized() => 8,
+        LhsFormat::F32 | LhsFormat::Bf16x2 if format.is_quantized() => 8,
         _ => D::Simd::REGISTERS / 2,
     }
 }
