@@ -1,8 +1,10 @@
 //! The Rust of the README and the docs, with what each block takes for granted. `check.py` keeps them alike.
 
+use zendnnl::group::{Expert, Routing, TopK, routed};
 use zendnnl::{
-    Checkpoint, CheckpointFormat, Context, DataType, Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut,
-    Norm, PackedWeights, Result, Softmax, Source, TensorMut, f16,
+    Append, Attention, CacheMut, Causal, Checkpoint, CheckpointFormat, Context, DataType, GatedActivation,
+    Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Result, Softmax, Source,
+    Tensor, TensorMut, f16,
 };
 
 #[test]
@@ -51,6 +53,46 @@ fn checkpoints() -> Result<()> {
 
     Matmul::new(Matrix::row(&[1.0f32; 8]), &weights).run(&context, MatrixMut::new(&mut sums, 1, 8)?)?;
     assert_eq!(sums, [8.0; 8]);
+    Ok(())
+}
+
+#[test]
+fn attention() -> Result<()> {
+    let (context, mut memory, mut means) = (Context::new()?, [[f16::NAN; 4]; 2], [0.0f32; 2]);
+    let [keys, values] = memory.each_mut().map(|half| TensorMut::new(half, &[2, 1, 2, 1]).map(CacheMut::new));
+    let (mut keys, mut values, output) = (keys?, values?, TensorMut::new(&mut means, &[1, 1, 2, 1])?);
+    let (new_keys, new_values) =
+        (Tensor::new(&[0.0f32; 2], &[1, 1, 2, 1])?, Tensor::new(&[2.0f32, 6.0], &[1, 1, 2, 1])?);
+    let (query, slots, starts, lengths, block_table) =
+        (new_values, &[2, 3], &[0, 2], &[2], Matrix::row(&[1]));
+
+    Append::new(new_keys, new_values, slots).run(&context, keys.reborrow(), values.reborrow())?;
+    Attention::cached(query, keys.as_cache(), values.as_cache())
+        .query_starts(starts)
+        .key_lengths(lengths)
+        .paged(block_table)
+        .causal(Causal::BottomRight)
+        .run(&context, output)?;
+
+    assert_eq!(means, [2.0, 4.0]);
+    Ok(())
+}
+
+#[test]
+fn groups() -> Result<()> {
+    let (context, mut sum) = (Context::new()?, [0.0f32]);
+    let (hidden, logits, output) =
+        (Matrix::row(&[100.0f32]), Matrix::row(&[0.0f32; 8]), MatrixMut::new(&mut sum, 1, 1)?);
+    let gate_and_up = Matrix::with_layout(&[1.0f32; 16], Layout::new(1, 2).batch(8))?;
+    let down = Matrix::with_layout(&[0.5f32; 8], Layout::new(1, 1).batch(8))?;
+
+    // Each of the weights is a batch, with a matrix for each expert.
+    let layer = Expert::new(Matmul::new(hidden, gate_and_up))
+        .gated(GatedActivation::Silu)
+        .down(Matmul::new(Source::previous_output(), down));
+    routed(&context, &[layer], Routing::from_logits(logits, TopK::new(8).normalized()), output)?;
+
+    assert_eq!(sum, [5000.0]);
     Ok(())
 }
 

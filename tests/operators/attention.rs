@@ -1,5 +1,5 @@
 use zendnnl::DataType::{self, Bf16, F16, F32, U8};
-use zendnnl::{Attention, Causal, Tensor, bf16, f16};
+use zendnnl::{Attention, Cache, Causal, Tensor, bf16, f16};
 use zendnnl_base::attention;
 use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, StoredTensor, bits, random_values};
@@ -214,16 +214,14 @@ fn random_cases_match_the_reference() {
         }
         let mask = dice.one_in(2).then(|| any_mask(dice, &[batch, heads, queries, keys]));
         let request = attention::Attention {
-            query: query.view(),
-            key: key.view(),
-            value: value.view(),
             mask: mask.as_ref().map(StoredTensor::view),
             causal: dice.pick(&[None, Some(Causal::TopLeft), Some(Causal::BottomRight)]),
             scale: dice.pick(&[None, None, Some(0.3), Some(-1.0), Some(0.0)]),
             accuracy: dice.accuracy(),
+            ..attention::Attention::new(query.view(), Cache::new(key.view()), Cache::new(value.view()))
         };
 
-        let mut call = Attention::new(request.query, request.key, request.value).accuracy(request.accuracy);
+        let mut call = Attention::new(query.view(), key.view(), value.view()).accuracy(request.accuracy);
         call = request.mask.into_iter().fold(call, Attention::mask);
         call = request.causal.into_iter().fold(call, Attention::causal);
         call = request.scale.into_iter().fold(call, Attention::scale);

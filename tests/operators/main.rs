@@ -10,6 +10,7 @@ mod embedding;
 mod functions;
 mod group;
 mod harness;
+mod kv_cache;
 mod matmul;
 mod micro_kernel;
 mod norm;
@@ -17,6 +18,7 @@ mod packing;
 mod pool;
 mod reorder;
 mod rotary;
+mod routed;
 mod softmax;
 mod tensor;
 

@@ -3,6 +3,7 @@
 //! Every matmul is checked before any is computed, and an error names the one at fault. A matmul
 //! may have no rows. The [`Execution`] is that of the largest matmul, or of the first in a chain.
 
+pub use zendnnl_base::routing::{Routing, TopK};
 use zendnnl_gemm as gemm;
 use zendnnl_ops::experts;
 pub use zendnnl_ops::experts::Route;
@@ -11,14 +12,15 @@ use crate::ops::Op;
 use crate::{Context, Execution, GatedActivation, Matmul, MatrixMut, Result};
 
 /// Computes independent matmuls, each into the output with the same index. Their work is partitioned by size,
-/// so a few large ones among many small ones still keep every thread busy.
+/// so a few large ones among many small ones still keep every thread busy. Those that quantise one matrix in the same way,
+/// as the projections to Q, K and V do, share that work.
 pub fn parallel(
     context: &Context,
     products: &[Matmul<'_>],
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    gemm::grouped::parallel(context.own("a group of products")?, &requests(products), outputs).map(Execution)
+    experts::parallel(context.own("a group of products")?, requests(products), outputs).map(Execution)
 }
 
 /// Computes matmuls in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
@@ -67,6 +69,38 @@ pub fn mixture(
     experts::mix(context.own("a group of products")?, &inner(experts), routes, &mut output).map(Execution)
 }
 
+/// Computes a whole mixture-of-experts layer: it gathers each expert's tokens, and gives each token's weighted sum.
+///
+/// Each of `stacks` is an [`Expert`] whose source is all the tokens, and whose weights are a batch with a matrix for each
+/// expert. Any bias is such a batch too, or one row for them all. Ids count through one stack after another, so there may
+/// be one stack with all the experts, or one for each. A token gets the same bits whatever other tokens share the call,
+/// unless a dynamic scale is for a whole tensor.
+///
+/// ```
+/// use zendnnl::group::{Expert, Routing, TopK, routed};
+/// use zendnnl::{Context, Layout, Matmul, Matrix, MatrixMut};
+///
+/// // Three experts, with one weight each. The router prefers the last two.
+/// let weights = Matrix::with_layout(&[1.0f32, 2.0, 4.0], Layout::new(1, 1).batch(3))?;
+/// let stack = Expert::new(Matmul::new(Matrix::row(&[10.0f32]), weights));
+/// let routing = Routing::from_logits(Matrix::row(&[0.0f32, 1.0, 1.0]), TopK::new(2).normalized());
+///
+/// let mut output = [0.0f32];
+/// routed(&Context::new()?, &[stack], routing, MatrixMut::new(&mut output, 1, 1)?)?;
+/// assert_eq!(output, [10.0 * (2.0 + 4.0) / 2.0]);
+/// # Ok::<(), zendnnl::Error>(())
+/// ```
+pub fn routed(
+    context: &Context,
+    stacks: &[Expert<'_>],
+    routing: Routing<'_>,
+    mut output: MatrixMut<'_>,
+) -> Result<Execution> {
+    Op::GROUP.require()?;
+    experts::routed::run(context.own("a group of products")?, &inner(stacks), &routing.into(), &mut output)
+        .map(Execution)
+}
+
 /// A matmul over the rows that were routed to one expert, with an optional activation and down projection.
 ///
 /// What passes between the stages is f32, in memory that the call allocates. Only if the source and the
@@ -78,12 +112,17 @@ pub struct Expert<'a>(experts::Expert<'a>);
 impl<'a> Expert<'a> {
     /// An expert that is just this matmul.
     pub fn new(up: Matmul<'a>) -> Self {
-        Self(experts::Expert { up: up.0, activation: None, down: None })
+        Self(experts::Expert { up: up.0, gate: None, activation: None, down: None })
     }
 
     /// Adds an activation, which halves the width.
     pub fn gated(self, activation: GatedActivation) -> Self {
-        Self(experts::Expert { activation: Some(activation), ..self.0 })
+        Self(experts::Expert { gate: None, activation: Some(activation), ..self.0 })
+    }
+
+    /// Adds an activation whose gates come from a matmul of their own, as wide as the up projection.
+    pub fn gated_by(self, activation: GatedActivation, gate: Matmul<'a>) -> Self {
+        Self(experts::Expert { gate: Some(gate.0), activation: Some(activation), ..self.0 })
     }
 
     /// Adds the down projection: a matmul whose A is [`Source::previous_output`](crate::Source::previous_output).

@@ -28,6 +28,7 @@
 
 #![forbid(unsafe_code)]
 
+mod append;
 mod attention;
 mod checkpoint;
 mod compare;
@@ -53,6 +54,7 @@ mod softmax;
 mod source;
 mod weights;
 
+pub use append::Append;
 pub use attention::Attention;
 pub use checkpoint::Checkpoint;
 pub use compare::Compare;
@@ -77,8 +79,8 @@ pub use zendnnl_base::checkpoint::CheckpointFormat;
 pub use zendnnl_base::compare::Comparison;
 pub use zendnnl_base::embedding::{Indices, Reduction};
 pub use zendnnl_base::{
-    Accuracy, Algorithm, Backend, Binary, DataType, Element, Eltwise, Error, GatedActivation, Granularity,
-    InPlace, Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization, Result, Tensor, TensorMut, bf16,
-    f16,
+    Accuracy, Algorithm, Backend, Binary, Cache, CacheMut, DataType, Element, Eltwise, Error,
+    GatedActivation, Granularity, InPlace, Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization,
+    Result, Tensor, TensorMut, bf16, f16,
 };
 pub use zendnnl_runtime::ParallelFor;

@@ -3,8 +3,12 @@
 use zendnnl_base::matmul::Epilogue;
 use zendnnl_gemm as gemm;
 
+use crate::group::{self, Expert};
 use crate::ops::Op;
-use crate::{Accuracy, Context, Execution, Matrix, MatrixMut, PostOp, Quantization, Result, Source, Weights};
+use crate::{
+    Accuracy, Context, Execution, GatedActivation, Matrix, MatrixMut, PostOp, Quantization, Result, Source,
+    Weights,
+};
 
 /// `C = post_ops(alpha·A·B + beta·C + bias)`, where A is M×K, B is K×N and C is M×N.
 ///
@@ -108,5 +112,16 @@ impl<'a> Matmul<'a> {
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
         Op::MATMUL.require()?;
         context.choice.matmul(&context.machine, &self.0, &mut output).map(Execution)
+    }
+
+    /// Computes the result and then a gated activation of each row, into floats with half as many columns. This is the first
+    /// half of a gated MLP, whose gate and up weights are side by side.
+    pub fn run_gated(
+        &self,
+        context: &Context,
+        activation: GatedActivation,
+        output: MatrixMut<'_>,
+    ) -> Result<Execution> {
+        group::experts(context, &[Expert::new(*self).gated(activation)], &mut [output])
     }
 }

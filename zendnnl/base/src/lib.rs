@@ -3,8 +3,10 @@
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
 mod algorithm;
+pub mod append;
 pub mod attention;
 mod backend;
+pub mod cache;
 pub mod checkpoint;
 pub mod compare;
 pub mod conv;
@@ -27,12 +29,14 @@ pub mod raw;
 pub mod raw_tensor;
 pub mod reorder;
 pub mod rotary;
+pub mod routing;
 pub mod softmax;
 pub mod tensor;
 pub mod window;
 
 pub use algorithm::Algorithm;
 pub use backend::Backend;
+pub use cache::{Cache, CacheMut};
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
 pub use function::{Accuracy, Binary, Eltwise};

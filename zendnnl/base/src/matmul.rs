@@ -81,7 +81,7 @@ impl Source<'_> {
     }
 
     /// Checks it, and returns the size of the groups in a row.
-    fn check(&self) -> Result<usize> {
+    pub fn check(&self) -> Result<usize> {
         let (stored, k) = (self.matrix.data_type(), self.matrix.cols());
         match self.encoding {
             Encoding::AsStored if self.tables.is_empty() => {

@@ -5,7 +5,7 @@ use crate::{DataType, Layout, Matrix, MatrixMut, Result};
 
 /// The address and geometry of a batch of matrices. Holding one proves nothing about the memory,
 /// which need not be aligned. Strides count elements.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawMatrix {
     /// The address that indices count from.
     pub start: *mut u8,

@@ -142,6 +142,10 @@ impl<'a> TensorMut<'a> {
         Tensor::from_checked(self.raw)
     }
 
+    pub(crate) fn into_tensor(self) -> Tensor<'a> {
+        Tensor::from_checked(self.raw)
+    }
+
     /// A view of the same elements to hand to a call, which leaves this one usable afterwards.
     pub fn reborrow(&mut self) -> TensorMut<'_> {
         TensorMut::from_checked(self.raw)

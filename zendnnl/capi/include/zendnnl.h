@@ -223,7 +223,8 @@ typedef int32_t zendnnl_accuracy;
 /// Faster, and within 2^-14 of the value.
 #define ZENDNNL_ACCURACY_NATIVE 1
 
-/// softmax(scale * Q K' + mask) V. Each tensor is floats with the axes [batch, heads, tokens, size].
+/// softmax(scale * Q K' + mask) V. Each tensor is floats with the axes [batch, heads, tokens, size]. K and V may also be
+/// s8, F8_E4M3, Q8_0 or Q4_0; the last two need dense rows and strides in whole blocks.
 typedef struct zendnnl_attention_desc {
   /// Of this struct.
   size_t size;
@@ -243,7 +244,53 @@ typedef struct zendnnl_attention_desc {
   const float *scale;
   /// How closely the exponentials are computed.
   zendnnl_accuracy accuracy;
+  /// Absent, or for s8 or FP8 the floats that K is multiplied by. They are broadcast to its first three axes.
+  struct zendnnl_tensor key_scales;
+  /// Likewise for V.
+  struct zendnnl_tensor value_scales;
+  /// Absent, or s32 for a ragged batch. Q and the outputs then have a batch of 1, in which sequence i has the tokens from
+  /// entry i to entry i + 1.
+  struct zendnnl_tensor query_starts;
+  /// Absent, or s32: the keys that each sequence has.
+  struct zendnnl_tensor key_lengths;
+  /// Absent, or s32 with a row of pages for each sequence. The first axis of K and V is then their pages.
+  struct zendnnl_tensor block_table;
+  /// Absent, or floats: for each head, the score of a further key whose value is zero.
+  struct zendnnl_tensor sinks;
+  /// Absent, or floats: for each head, what a score loses for each token between its query and its key.
+  struct zendnnl_tensor alibi_slopes;
+  /// Absent, or floats of [batch, heads, queries] that get the logarithm of the softmax's denominator.
+  struct zendnnl_tensor log_sum_exp;
+  /// The keys that a query sees before its own position, and after it, if there is a window.
+  int64_t window[2];
+  /// ZENDNNL_CAUSAL_NONE for no window, or else the causal mask as under which positions are counted.
+  zendnnl_causal window_alignment;
+  /// Unless it is zero, each scaled score s becomes soft_cap * tanh(s / soft_cap).
+  float soft_cap;
 } zendnnl_attention_desc;
+
+/// Writes new keys and values into their caches, converted or quantised to the type of each.
+typedef struct zendnnl_append_desc {
+  /// Of this struct.
+  size_t size;
+  /// Floats with the axes [batch, heads, tokens, size].
+  struct zendnnl_tensor key;
+  /// Likewise.
+  struct zendnnl_tensor value;
+  /// s32, for each token of each batch item: its index on a cache's first axis times the length of the third, plus its
+  /// index on that. -1 skips the token.
+  struct zendnnl_tensor slots;
+  /// As K in zendnnl_attention_desc.
+  struct zendnnl_tensor key_cache;
+  /// As V there.
+  struct zendnnl_tensor value_cache;
+  /// As there. What is appended is divided by them.
+  struct zendnnl_tensor key_scales;
+  /// Likewise.
+  struct zendnnl_tensor value_scales;
+  /// Whether those have an entry for each head of each token, which is set to the largest magnitude there over 127.
+  bool has_dynamic_scales;
+} zendnnl_append_desc;
 
 /// Turns pairs of values in each head: (x, y) becomes (x cos - y sin, y cos + x sin).
 typedef struct zendnnl_rotary_desc {
@@ -679,6 +726,52 @@ typedef struct zendnnl_dynamic_quantize_desc {
   int64_t group_size;
 } zendnnl_dynamic_quantize_desc;
 
+/// Each token's weighted sum of its experts. The call gathers and scatters the tokens, and a token gets the same bits
+/// whatever other tokens share it.
+///
+/// A stack is a product whose B is a batch, with a matrix for each expert. Any bias is such a batch too, or one row for them
+/// all. Ids count through one stack after another. No product has a C, or receives dynamic scales.
+typedef struct zendnnl_routed_experts_desc {
+  /// Of this struct.
+  size_t size;
+  /// The number of stacks: one with all the experts, say, or one for each.
+  int64_t count;
+  /// The up projection of each. Its A has a row for each token.
+  const struct zendnnl_matmul_desc *up_projections;
+  /// NULL, or one like that which gives the gates. Otherwise an activation halves the up projection.
+  const struct zendnnl_matmul_desc *gate_projections;
+  /// NULL, or the down projection of each, which has no A.
+  const struct zendnnl_matmul_desc *down_projections;
+  /// What joins each gate to its value.
+  zendnnl_gated_activation activation;
+  /// Floats, with a row for each token.
+  struct zendnnl_tensor output;
+  /// s32, with a row of experts for each token. Absent if there are logits.
+  struct zendnnl_tensor ids;
+  /// Floats of the same shape.
+  struct zendnnl_tensor weights;
+  /// Absent, or s32: the place of each id among the experts here, or -1 for one that is elsewhere and adds nothing.
+  struct zendnnl_tensor expert_map;
+  /// Absent, or floats with a row for each token and a column for each id. The scores are their softmax, and the highest
+  /// of those are the weights. Of equal scores, the lower id wins. The remaining fields apply only to this.
+  struct zendnnl_tensor logits;
+  /// The experts of each token.
+  int64_t top_k;
+  /// Whether each score is the sigmoid of its logit instead.
+  bool is_sigmoid;
+  /// Whether a token's weights are divided by their sum.
+  bool normalizes;
+  /// What the weights are multiplied by, last of all. NULL means 1.
+  const float *scale;
+  /// Absent, or a float for each id, which is added to its score while choosing but not to its weight.
+  struct zendnnl_tensor selection_bias;
+  /// Zero, or the equal runs that the ids are cut into. A run counts as its highest score or, with a selection bias, as the
+  /// sum of its two highest.
+  int64_t groups;
+  /// Experts are chosen only within so many of the best runs.
+  int64_t kept_groups;
+} zendnnl_routed_experts_desc;
+
 /// A function of the elements in the same place of some operands, which are broadcast by NumPy's rule. Each is f32,
 /// bf16, f16, s8 or u8, and may be the output.
 typedef struct zendnnl_elementwise_desc {
@@ -799,6 +892,9 @@ extern "C" {
 /// Computes an attention.
 zendnnl_status zendnnl_attention(const struct zendnnl_call *call, const struct zendnnl_attention_desc *desc);
 
+/// Appends to a KV cache.
+zendnnl_status zendnnl_append(const struct zendnnl_call *call, const struct zendnnl_append_desc *desc);
+
 /// Computes a rotary embedding.
 zendnnl_status zendnnl_rotary(const struct zendnnl_call *call, const struct zendnnl_rotary_desc *desc);
 
@@ -834,6 +930,11 @@ zendnnl_status zendnnl_embedding(const struct zendnnl_call *call,
 /// Computes a group.
 zendnnl_status zendnnl_group_matmul(const struct zendnnl_call *call,
                                     const struct zendnnl_group_matmul_desc *desc);
+
+/// Computes a product and then a gated activation of each row. Its C is floats with half as many columns as its B.
+zendnnl_status zendnnl_gated_matmul(const struct zendnnl_call *call,
+                                    const struct zendnnl_matmul_desc *desc,
+                                    zendnnl_gated_activation activation);
 
 /// Packs a filter, for contexts with the instruction set of this call's. Zero groups mean 1.
 zendnnl_status zendnnl_filter_create(const struct zendnnl_call *call,
@@ -946,6 +1047,10 @@ zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zen
 zendnnl_status zendnnl_dynamic_quantize(const struct zendnnl_call *call,
                                         const struct zendnnl_dynamic_quantize_desc *descs,
                                         int64_t count);
+
+/// Computes such a layer.
+zendnnl_status zendnnl_routed_experts(const struct zendnnl_call *call,
+                                      const struct zendnnl_routed_experts_desc *desc);
 
 /// Computes an element-wise function.
 zendnnl_status zendnnl_elementwise(const struct zendnnl_call *call,

@@ -75,6 +75,23 @@ pub unsafe extern "C" fn zendnnl_group_matmul(
     })
 }
 
+/// Computes a product and then a gated activation of each row. Its C is floats with half as many columns as its B.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn zendnnl_gated_matmul(
+    call: *const zendnnl_call,
+    desc: *const zendnnl_matmul_desc,
+    activation: zendnnl_gated_activation,
+) -> zendnnl_status {
+    call::run("zendnnl_gated_matmul", call, |context| {
+        experts(context, &[args::desc(desc)?], gated_activation(activation)?, &[])
+    })
+}
+
+pub(crate) fn gated_activation(code: zendnnl_gated_activation) -> Result<Option<GatedActivation>> {
+    use GatedActivation::*;
+    choice("activation", code, &[None, Some(Silu), Some(Gelu), Some(SwigluOai)])
+}
+
 /// Maps each of some things, and says which one an error is about.
 fn each<T, U>(
     name: &str,
@@ -86,8 +103,7 @@ fn each<T, U>(
 }
 
 unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Result<Execution> {
-    use GatedActivation::*;
-    let activation = choice("activation", desc.activation, &[None, Some(Silu), Some(Gelu), Some(SwigluOai)])?;
+    let activation = gated_activation(desc.activation)?;
     let (firsts, has_downs) =
         (args::descs("products", desc.products, desc.count)?, !desc.down_projections.is_null());
     let downs =
@@ -119,14 +135,14 @@ unsafe fn multiply(context: &Context, desc: &zendnnl_group_matmul_desc) -> Resul
 }
 
 /// The translations of some descriptions.
-struct Matmuls<'s> {
-    matmuls: Vec<Matmul<'s>>,
-    wanted: Vec<Option<Box<WantedScales>>>,
+pub(crate) struct Matmuls<'s> {
+    pub matmuls: Vec<Matmul<'s>>,
+    pub wanted: Vec<Option<Box<WantedScales>>>,
 }
 
 impl<'s> Matmuls<'s> {
     /// Each description comes with the output that its operands must not overlap. `name` says in errors what they are.
-    unsafe fn translate<'a: 's, 'v>(
+    pub unsafe fn translate<'a: 's, 'v>(
         context: &Context,
         name: &str,
         descs: &[Desc<'_>],

@@ -27,6 +27,7 @@ pub mod micro_kernel;
 pub mod packer;
 pub mod post_op;
 pub mod reorder;
+pub mod routed;
 pub mod rows;
 mod sized;
 pub mod status;

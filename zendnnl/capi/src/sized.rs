@@ -10,7 +10,9 @@ use zendnnl::Result;
 use zendnnl_base::error::{invalid, unsupported};
 
 use crate::args::{required, size};
-use crate::{attention, checkpoint, context, embedding, group, image, matmul, micro_kernel, reorder, rows};
+use crate::{
+    attention, checkpoint, context, embedding, group, image, matmul, micro_kernel, reorder, routed, rows,
+};
 
 /// No struct will ever be larger, so a larger size is one that was never set.
 const MAX_BYTES: usize = 1 << 16;
@@ -34,6 +36,7 @@ macro_rules! first_released_sizes {
 
 // A new struct gets a line here, which never changes.
 first_released_sizes! {
+    attention::zendnnl_append_desc = 1024,
     attention::zendnnl_attention_desc = 752,
     attention::zendnnl_rotary_desc = 592,
     checkpoint::zendnnl_checkpoint_desc = 600,
@@ -48,6 +51,7 @@ first_released_sizes! {
     micro_kernel::zendnnl_ukernel_desc = 120,
     reorder::zendnnl_dynamic_quantize_desc = 584,
     reorder::zendnnl_reorder_desc = 312,
+    routed::zendnnl_routed_experts_desc = 952,
     rows::zendnnl_batch_norm_desc = 880,
     rows::zendnnl_compare_desc = 448,
     rows::zendnnl_elementwise_desc = 600,

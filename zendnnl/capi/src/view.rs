@@ -4,8 +4,10 @@ use zendnnl::{
     DataType, InPlace, Indices, Input, Layout, Matrix, MatrixMut, Quantization, Result, Tensor, TensorMut,
 };
 use zendnnl_base::error::{invalid, within};
+use zendnnl_base::format::Format;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::tensor;
+use zendnnl_base::{Cache, CacheMut};
 
 use crate::args::slice;
 use crate::tensor::*;
@@ -174,6 +176,42 @@ impl View<'_> {
     pub unsafe fn as_tensor<'a>(&self) -> Result<Tensor<'a>> {
         tensor::view(self.start, self.data_type, self.shape, &self.strides()[..self.shape.len()])
             .map_err(|error| within(self.name, error))
+    }
+
+    pub unsafe fn as_cache<'a>(&self) -> Result<Cache<'a>> {
+        self.as_stored(tensor::view).map(|tensor| Cache::encoded(self.data_type, tensor))
+    }
+
+    pub unsafe fn as_cache_mut<'a>(&self) -> Result<CacheMut<'a>> {
+        self.as_stored(tensor::view_mut).map(|tensor| CacheMut::encoded(self.data_type, tensor))
+    }
+
+    /// The tensor of a cache, which is its bytes if its format has no Rust type.
+    unsafe fn as_stored<T>(
+        &self,
+        view: unsafe fn(*mut u8, DataType, &[usize], &[usize]) -> Result<T>,
+    ) -> Result<T> {
+        let (format, rank) = (Format::of(self.data_type), self.shape.len());
+        let (mut shape, mut strides) = ([0; ZENDNNL_MAX_RANK], self.strides());
+        shape[..rank].copy_from_slice(self.shape);
+        if let (Some(last), Some(_)) = (rank.checked_sub(1), &format.blocks) {
+            for length in strides[..last].iter_mut().chain([&mut shape[last]]) {
+                if !length.is_multiple_of(format.block_len) {
+                    let expected = format_args!(
+                        "rows and strides in whole {} blocks of {}",
+                        self.data_type, format.block_len
+                    );
+                    return Err(invalid(self.name, expected, self.describe()));
+                }
+                *length = format.bytes_for(*length);
+            }
+        }
+        let stored = if format.blocks.is_some() || self.data_type == DataType::F8_E4M3 {
+            DataType::U8
+        } else {
+            self.data_type
+        };
+        view(self.start, stored, &shape[..rank], &strides[..rank]).map_err(|error| within(self.name, error))
     }
 
     pub unsafe fn as_tensor_mut<'a>(&self) -> Result<TensorMut<'a>> {

@@ -39,6 +39,23 @@ pub fn from_e4m3<S: Simd>(simd: S, high_byte: S::I32) -> S::F32 {
         .copysign(high_byte.as_floats())
 }
 
+/// Rounds to the nearest E4M3, with ties to even, and saturates at 448. NaN stays NaN.
+#[inline(always)]
+pub fn to_e4m3<S: Simd>(simd: S, x: S::F32) -> S::I32 {
+    let magnitude = x.abs().min(simd.splat(448.0));
+    let bits = magnitude.to_bits();
+    let normal = ((bits + simd.splat_int(0x7_ffff) + ((bits >> 20) & simd.splat_int(1))) >> 20)
+        - simd.splat_int((127 - 7) << 3);
+    let subnormal = (magnitude * simd.splat(512.0)).to_int();
+    let finite = Floats::select(
+        magnitude.less_than(simd.splat(1.0 / 64.0)),
+        subnormal.as_floats(),
+        normal.as_floats(),
+    );
+    Floats::select(x.is_nan(), simd.splat_int(0x7f).as_floats(), finite).to_bits()
+        | ((x.to_bits() >> 24) & simd.splat_int(0x80))
+}
+
 /// Rounds to the nearest f16, with ties to even. NaN stays NaN.
 #[inline(always)]
 pub(crate) fn to_f16<S: Simd>(simd: S, x: S::F32) -> S::I32 {

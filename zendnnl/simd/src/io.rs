@@ -106,19 +106,20 @@ pub fn encode<S: Simd>(simd: S, data_type: DataType, x: S::F32, zero_point: S::F
     )
 }
 
+/// The number of each lane, from 0.
+#[inline(always)]
+pub fn lane_numbers<S: Simd>(simd: S) -> S::F32 {
+    const NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    simd.load_slice(&NUMBERS)
+}
+
 /// `vector`, with `filler` in the lanes from `count` on.
 #[inline(always)]
 pub fn pad<S: Simd>(simd: S, vector: S::F32, count: usize, filler: f32) -> S::F32 {
-    const LANE_NUMBERS: [f32; MAX_LANES] =
-        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     if count == S::LANES {
         return vector;
     }
-    Floats::select(
-        simd.load_slice(&LANE_NUMBERS).less_than(simd.splat(count as f32)),
-        vector,
-        simd.splat(filler),
-    )
+    Floats::select(lane_numbers(simd).less_than(simd.splat(count as f32)), vector, simd.splat(filler))
 }
 
 /// Tracks which lanes have held NaN or an infinity, at a cost of two instructions for each vector.

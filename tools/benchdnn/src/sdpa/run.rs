@@ -60,13 +60,14 @@ pub fn measure(case: &Case, bench: &mut Bench) -> Result<Outcome> {
     let mask = Operand::random(rng, case.mask_type.unwrap_or(DataType::F32), flat(mask_shape), 2.0)?;
     let request = |copy: usize| {
         zendnnl::Result::Ok(attention::Attention {
-            query: case.view(&query, query_shape)?,
-            key: case.view(&caches[copy][0], key_shape)?,
-            value: case.view(&caches[copy][1], key_shape)?,
             mask: (case.mask_axes > 0).then_some(mask.tensor(mask_shape)?),
             causal,
             scale: (case.scale != 0.0).then_some(case.scale),
-            accuracy: Default::default(),
+            ..attention::Attention::new(
+                case.view(&query, query_shape)?,
+                zendnnl::Cache::new(case.view(&caches[copy][0], key_shape)?),
+                zendnnl::Cache::new(case.view(&caches[copy][1], key_shape)?),
+            )
         })
     };
 
@@ -77,7 +78,7 @@ pub fn measure(case: &Case, bench: &mut Bench) -> Result<Outcome> {
         [Output::poisoned(case.output_type.unwrap_or(data_type), flat(&query_shape))?],
         |context, index, [output]| {
             let attention::Attention { query, key, value, mask, scale, .. } = request(index % copies)?;
-            let call = mask.into_iter().fold(Attention::new(query, key, value), Attention::mask);
+            let call = mask.into_iter().fold(Attention::cached(query, key, value), Attention::mask);
             let call =
                 scale.into_iter().fold(causal.into_iter().fold(call, Attention::causal), Attention::scale);
             call.run(

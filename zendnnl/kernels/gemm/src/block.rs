@@ -1,14 +1,14 @@
-//! Products of small f32 blocks on the calling thread, for operators that do their own blocking.
+//! Products of small blocks of floats on the calling thread, for operators that do their own blocking.
 
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat};
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::tile::{K_UNROLL, TileArgs};
-use zendnnl_ukernel::{Kernel, Registry};
+use zendnnl_ukernel::{Activations, Kernel, Registry};
 use zendnnl_util::partition::Partition;
 use zendnnl_util::{Block, Machine, Rows};
 
-/// The f32 micro-kernels of a machine.
+/// The f32 or the bf16 micro-kernels of a machine.
 #[derive(Clone, Copy)]
 pub struct BlockGemm(&'static Kernel);
 
@@ -18,16 +18,27 @@ impl BlockGemm {
         Self(Registry::new(machine.isa).float(RhsFormat::F32))
     }
 
+    /// Those that multiply pairs of bf16, if it has an instruction for that.
+    pub fn for_bf16(machine: &Machine) -> Option<Self> {
+        Registry::new(machine.isa).find(Activations::Bf16, RhsFormat::Bf16, u8::MAX).map(Self)
+    }
+
     /// The most columns that B can have.
     pub fn nr(self) -> usize {
         self.0.rhs.nr
+    }
+
+    /// The columns in a vector.
+    pub fn lanes(self) -> usize {
+        self.0.rhs.lanes
     }
 
     /// Stores A·B in `c`, and meanwhile prefetches `upcoming` if it has contiguous rows.
     ///
     /// # Safety
     /// A is readable f32 with contiguous rows. B has a row for each column of A, and `c` a row for each of its rows.
-    /// B and `c` have the same width, of whole vectors up to [`nr`](Self::nr).
+    /// B and `c` have the same width, of whole vectors up to [`nr`](Self::nr). For bf16, each 32 bits of A's rows and B's
+    /// columns hold a pair of values instead.
     pub unsafe fn multiply(self, a: &RawMatrix, b: Rows, c: Block, upcoming: Option<RawMatrix>) {
         let mut prefetcher = upcoming.filter(RawMatrix::has_dense_rows).map_or(Prefetcher::NONE, |next| {
             let bytes = |elements| next.data_type.bytes_for(elements);
@@ -46,13 +57,13 @@ impl BlockGemm {
                 a: a.at(rows.start, 0),
                 a_stride: a.row_stride * LANE_BYTES,
                 b,
-                k: a.cols,
+                k: a.cols * self.0.lhs.kr(),
                 acc_out: c.data.skip(rows.start, 0).start(rows.len(), c.width).cast(),
                 acc_out_stride: c.data.stride * LANE_BYTES,
                 ..TileArgs::EMPTY
             };
             prefetcher.pace(tile_rows.count() - index, a.cols / K_UNROLL);
-            // SAFETY: the micro-kernel has this tile's size, and a step of f32 needs no padding.
+            // SAFETY: the micro-kernel has this tile's size, and K is whole steps.
             unsafe { tiles.single_panel(rows.len(), vectors)(&args, &mut prefetcher) };
         }
     }

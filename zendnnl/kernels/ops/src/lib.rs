@@ -12,6 +12,7 @@
     reason = "loops with constant counts over indices keep arrays of vectors in registers"
 )]
 
+pub mod append;
 pub mod attention;
 pub mod batch_norm;
 pub mod compare;

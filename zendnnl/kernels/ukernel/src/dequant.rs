@@ -24,6 +24,8 @@ pub(crate) trait Unpack {
     const DEQUANTIZES: bool = false;
     /// Whether it needs more registers than a full tile leaves.
     const NEEDS_REGISTERS: bool = false;
+    /// Whether it has so many steps and constants that it is only ever done into memory.
+    const IS_LONG: bool = false;
 
     /// Part number `part` of one vector of columns.
     ///
@@ -107,6 +109,7 @@ impl<const FORMAT: usize, const PARTS: usize> Unpack for ToFloats<FORMAT, PARTS>
     const PARTS: usize = PARTS;
     const DEQUANTIZES: bool = true;
     const NEEDS_REGISTERS: bool = true;
+    const IS_LONG: bool = FORMAT == FP8;
 
     #[inline(always)]
     unsafe fn unpack<S: Simd>(simd: S, step: *const u8, vector: usize, part: usize) -> S::I32 {

@@ -96,7 +96,7 @@ pub type GivenMemory = Box<dyn AsMut<[u8]> + Send + Sync>;
 #[derive(Debug)]
 pub(crate) enum Memory {
     Own(AlignedBuffer),
-    /// Nothing, for prepacked weights that need no copy.
+    /// Nothing, for a view, or for prepacked weights that need no copy.
     Borrowed,
     /// A [`GivenMemory`]. Moving a box would invalidate the pointers into it, so it is kept as a raw pointer.
     Given(NonNull<dyn AsMut<[u8]> + Send + Sync>),
@@ -144,6 +144,26 @@ impl Packed {
             block.borrowed_params = self.borrowed_params.as_ref();
         }
         matrix
+    }
+
+    /// One matrix of a batch, as weights of its own.
+    ///
+    /// # Safety
+    /// The result is not used once these are dropped.
+    pub unsafe fn view_of_item(&self, index: usize) -> Self {
+        assert!(index < self.info().batch && self.borrowed_params.is_none() && self.row_order.is_none());
+        let mut layout = self.layout;
+        let (Layout::Panels(PackedLayout { info, .. }) | Layout::Blocks(info)) = &mut layout;
+        info.batch = 1;
+        let matrices = self.matrices.part(index * layout.bytes(), layout.bytes());
+        Self {
+            isa: self.isa,
+            layout,
+            matrices,
+            borrowed_params: None,
+            row_order: None,
+            memory: Memory::Borrowed,
+        }
     }
 
     /// Refuses a kernel that reads another layout. `argument` names the weights in the error.

@@ -171,7 +171,7 @@ fn tiles_that_unpack(
         _ => tuning.max_m_to_unpack_in_registers,
     };
     let has_whole_steps = !b.has_groups() || b.group_size.is_multiple_of(kernel.rhs.format.kr());
-    (has_whole_steps && (m <= unpacking.tiles.mr || unpacking.is_cheap && m <= max_m))
+    (has_whole_steps && ((1..=unpacking.tiles.mr).contains(&m) || unpacking.is_cheap && m <= max_m))
         .then_some(&unpacking.tiles)
 }
 

@@ -1,419 +1,389 @@
-//! Attention for a few query rows, which is bound by reading the keys and values. They are read where they lie.
+//! Attention for a few query rows, as in flash decoding. Keys and values are read once, where they lie.
 //!
-//! A unit is one *segment* of a group's keys, and gives a partial result, as in flash decoding. Segments have a fixed
-//! length and are merged in order, so the number of threads changes no bit.
+//! A unit first lists the addresses of the keys in its segment, less the chunks that a mask hides from every row. So pages
+//! cost nothing, and prefetching can run ahead across them. Each entry of that list is a *slot*.
 
 use std::ops::Range;
 
-use zendnnl_base::DataType;
-use zendnnl_base::Result;
+use zendnnl_base::DataType::{self, *};
 use zendnnl_base::attention::Checked;
-use zendnnl_base::raw::RawMatrix;
+use zendnnl_base::cache::RawCache;
 use zendnnl_simd::io::{self, NonFinite};
-use zendnnl_simd::{
-    Floats, MAX_LANES, Simd, for_accuracy, for_type, for_vectors, math, prefetch_l2, with_target,
-};
-use zendnnl_util::parallel::{self, Operator, Work};
-use zendnnl_util::scratch::{OwnedScratch, Region, Scratch, ScratchLayout};
-use zendnnl_util::{Block, KernelInfo, Machine, Rows, Span, map_rows};
+use zendnnl_simd::{Floats, MAX_LANES, Simd, array_of, for_accuracy, for_type, math, with_target};
+use zendnnl_util::partition::chunks;
+use zendnnl_util::scratch::{Region, ScratchLayout};
+use zendnnl_util::{Rows, Span};
 
-use super::fallback::Fallback;
-use super::{Group, NO_SCORE, average, hiding_value, masked};
+use super::mask::{CHUNK, Survey, masked};
+use super::scores::{capped, with_alibi, within};
+use super::tiles::{self, QUAD, TILE_ROWS, Tokens, fold_four, fold_two};
+use super::{NO_SCORE, Partial, Unit};
 
 /// The keys in a segment.
-const SEGMENT: usize = 512;
-/// A segment is read as this many streams of keys side by side, as memory is faster that way.
+pub const SEGMENT: usize = 256;
+/// While so many slots are computed, the next as many are prefetched.
+const WINDOW: usize = 64;
+/// Those are read as this many streams side by side, as memory is faster that way.
 const STREAMS: usize = 4;
-/// How many bytes ahead each stream is prefetched.
-const PREFETCH_DISTANCE: usize = 2048;
+/// The stride of a row for each key of a segment. An odd number of cache lines spreads them over the sets of the cache.
+const STRIDE: usize = SEGMENT + MAX_LANES;
+/// The weight of a key that a row does not see. One that it sees, however faintly, has +0.
+const HIDDEN: f32 = -0.0;
 
-/// # Safety
-/// The inputs are readable, the output is writable and in no other use, and keys and values have contiguous rows.
-pub unsafe fn run(machine: &Machine, problem: &Checked) -> Result<KernelInfo> {
-    let (groups, rows) = (Group::count(problem), Group::rows(problem));
-    let keys = Group::visible(problem, rows - 1);
-    let [key_width, value_width] =
-        [problem.key, problem.value].map(|tensor| tensor.cols().next_multiple_of(MAX_LANES));
-    let (segments, partial_len) = (keys.div_ceil(SEGMENT).max(1), rows * partial_stride(value_width));
-    let units = groups * segments;
-    let mut shared = ScratchLayout::default();
-    let region = shared.reserve(units.saturating_mul(partial_len));
-    let partials = (segments > 1).then(|| shared.allocate("the partial results of attention")).transpose()?;
-
-    let mut scratch = ScratchLayout::default();
-    let op = Decode {
-        problem,
-        rows,
-        keys,
-        key_width,
-        value_width,
-        segments,
-        partials: partials.map(|memory| (memory, region)),
-        queries: scratch.reserve(rows * key_width),
-        scores: scratch.reserve(rows * SEGMENT),
-        masks: scratch.reserve(rows * SEGMENT),
-        own_partial: scratch.reserve(partial_len),
-        fallback: Fallback::new(machine, problem, &mut scratch),
-    };
-    let cycles = (groups * (rows + 2)) as f64 * keys as f64 * (key_width + value_width) as f64 / 12.0;
-    let work = Work { name: "attention:decode", units, cycles, scratch: &scratch };
-    // SAFETY: the merge reads only what the first step wrote. It needs no more scratch memory, so it cannot fail.
-    unsafe {
-        let info = parallel::run(machine, &op, work)?;
-        if op.partials.is_some() {
-            parallel::run(
-                machine,
-                &Merge(&op),
-                Work { units: groups, cycles: (units * partial_len) as f64 / 4.0, ..work },
-            )?;
-        }
-        Ok(info)
-    }
-}
-
-/// A row of a partial result is its weighted sum of values, then a vector of its maximum score, and then a vector of
-/// the sum of its weights.
-#[inline]
-fn partial_stride(value_width: usize) -> usize {
-    value_width + 2 * MAX_LANES
-}
-
-struct Decode<'a> {
-    problem: &'a Checked,
-    rows: usize,
-    keys: usize,
-    /// The sizes of a key and of a value, in whole vectors.
-    key_width: usize,
-    value_width: usize,
-    segments: usize,
-    /// The partial result of each unit, unless a group has only one segment.
-    partials: Option<(OwnedScratch, Region<f32>)>,
+/// The regions are described in [`Segment`].
+pub struct Decode {
+    addresses: Region<*const u8>,
     queries: Region<f32>,
-    /// Each row's scores for a segment, which then become its weights.
+    staged: Region<f32>,
+    dots: Region<f32>,
     scores: Region<f32>,
-    masks: Region<f32>,
+    mask: Region<f32>,
+    scales: Region<f32>,
     /// The partial result of a group that has only one segment.
     own_partial: Region<f32>,
-    fallback: Fallback<'a>,
 }
 
-impl Operator for Decode<'_> {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, scratch: Scratch) {
-        let queries = Rows::new(scratch.get(self.queries), self.key_width);
-        let [scores, masks] = [self.scores, self.masks].map(|region| Rows::new(scratch.get(region), SEGMENT));
-        let own_partial = Rows::new(scratch.get(self.own_partial), partial_stride(self.value_width));
-        for unit in units {
-            let (group, first) =
-                (Group::new(self.problem, unit / self.segments), unit % self.segments * SEGMENT);
-            let (rows, segment) = (0..self.rows, first..self.keys.min(first + SEGMENT));
-            let [keys, values] = group.keys_and_values(&segment);
-            let partial = self.shared_partial(unit).unwrap_or(own_partial);
-            // SAFETY: each region holds the group's rows for one segment, and is written before it is read. The partial
-            // result belongs to this unit alone.
-            unsafe {
-                group.load::<S>(&self.problem.query, &rows, &(0..keys.cols), queries);
-                for_type!(t = keys.data_type, [F32, Bf16, F16] => self.score(simd, t, &keys, queries, scores));
-                if let Some(mask) = &self.problem.mask {
-                    group.load::<S>(mask, &rows, &segment, masks);
-                }
-                for row in rows {
-                    let visible = Group::visible(self.problem, row).clamp(segment.start, segment.end) - first;
-                    self.softmax(
-                        simd,
-                        scores.row(row),
-                        masks.row(row),
-                        visible..segment.len(),
-                        partial.row(row),
-                    );
-                }
-                for_type!(t = values.data_type, [F32, Bf16, F16] => self.add_values(simd, t, &values, scores, partial));
-                if Group::may_hide(self.problem, 0, segment.end) && !self.has_finite_sums(simd, partial) {
-                    self.sum_visible_values::<S>(values, first, masks, scores, partial);
-                }
-                if self.partials.is_none() {
-                    self.merge(simd, &group, partial, scratch);
-                }
+impl Decode {
+    /// Adds the regions for so many rows to a layout.
+    pub fn new(problem: &Checked<'_>, rows: usize, scratch: &mut ScratchLayout) -> Self {
+        let (width, once) =
+            (problem.key.size.max(problem.value.size).next_multiple_of(MAX_LANES), rows.min(1));
+        Self {
+            addresses: scratch.reserve(once * 2 * (SEGMENT + WINDOW)),
+            queries: scratch.reserve(rows.saturating_mul(width)),
+            staged: scratch.reserve(width.saturating_mul(once * CHUNK)),
+            dots: scratch.reserve(rows * QUAD * MAX_LANES),
+            scores: scratch.reserve(rows * STRIDE),
+            mask: scratch.reserve(if problem.mask.is_some() { rows * STRIDE } else { 0 }),
+            scales: scratch.reserve(once * 2 * STRIDE),
+            own_partial: scratch.reserve(Partial::len(problem, rows)),
+        }
+    }
+
+    /// # Safety
+    /// The conditions of [`Operator::run`](zendnnl_util::parallel::Operator::run) hold. The unit has all of its group's
+    /// rows and up to a [`SEGMENT`] of keys, and keys and values have dense rows.
+    #[inline(never)]
+    pub unsafe fn run<S: Simd>(&self, unit: &Unit<'_>) {
+        let (Unit { group, rows, keys, scratch, .. }, problem) = (unit, unit.group.problem);
+        let rows_of = |region, stride| Rows::new(scratch.get(region), stride);
+        let partial =
+            unit.shared.unwrap_or_else(|| Partial::at(scratch.get(self.own_partial), problem, rows.len()));
+        // SAFETY: each region holds the group's rows for one segment, and is written before it is read.
+        unsafe {
+            let survey = match &problem.mask {
+                Some(mask) => Survey::new::<S>(group, mask, rows, keys, scratch.get(self.mask)),
+                None => Survey::of_no_mask(keys.len()),
+            };
+            let segment = Segment {
+                unit,
+                survey,
+                slots: survey.seen.count_ones() as usize * CHUNK,
+                addresses: scratch.get(self.addresses),
+                queries: rows_of(self.queries, problem.key.size.next_multiple_of(MAX_LANES)),
+                staged: scratch.get(self.staged),
+                dots: rows_of(self.dots, QUAD * MAX_LANES),
+                scores: rows_of(self.scores, STRIDE),
+                mask: rows_of(self.mask, STRIDE),
+                scales: rows_of(self.scales, STRIDE),
+                partial,
+            };
+            partial.sums.data.zero(rows.len() * partial.sums.stride);
+            if segment.slots > 0 {
+                segment.load::<S>();
+                segment.score::<S>();
+            }
+            segment.softmax::<S>();
+            segment.add_values::<S>();
+            if unit.shared.is_none() {
+                unit.merger.run::<S>(group, rows.clone(), partial, 1, *scratch);
             }
         }
     }
-}
-
-/// Runs `$body` for every row of `$matrix`, with an array `$rows` of their numbers and addresses: one row from each
-/// stream, and at the end those that are left over, one by one.
-macro_rules! for_streams {
-    ($matrix:expr, |$rows:ident| $body:expr) => {{
-        let (matrix, len): (&RawMatrix, usize) = ($matrix, $matrix.rows / STREAMS);
-        let (start, stride) = (matrix.at(0, 0).cast_const(), matrix.data_type.bytes_for(matrix.row_stride));
-        for first in 0..len {
-            let mut $rows = [(0, start); STREAMS];
-            for stream in 0..STREAMS {
-                $rows[stream] = (stream * len + first, start.add((stream * len + first) * stride));
-            }
-            $body;
-        }
-        for row in STREAMS * len..matrix.rows {
-            let $rows = [(row, start.add(row * stride))];
-            $body;
-        }
-    }};
-}
-
-/// The bytes from an element to the same column of the row that is prefetched meanwhile.
-#[inline]
-fn prefetch_offset(matrix: &RawMatrix) -> usize {
-    let bytes = |elements| matrix.data_type.bytes_for(elements);
-    PREFETCH_DISTANCE.div_ceil(bytes(matrix.cols).max(1)).wrapping_mul(bytes(matrix.row_stride))
 }
 
 /// # Safety
-/// For every unsafe method: the keys and values are those of one segment, with a constant type. The scores, the masks and
-/// the partial result each have the group's rows.
-impl Decode<'_> {
-    /// The partial results from a unit's on.
-    #[inline]
-    fn shared_partial(&self, unit: usize) -> Option<Rows> {
-        let (memory, region) = self.partials.as_ref()?;
-        Some(Rows::new(memory.get(*region), partial_stride(self.value_width)).skip(unit * self.rows, 0))
+/// For every unsafe method: the conditions of [`Decode::run`] hold, and the steps before it there have run.
+#[derive(Clone, Copy)]
+struct Segment<'a> {
+    unit: &'a Unit<'a>,
+    survey: Survey,
+    /// The keys in the chunks that are seen. The last of those is filled up with its last key.
+    slots: usize,
+    /// The key of each slot, then the value of each, and then what is worth prefetching after them.
+    addresses: Span<*const u8>,
+    queries: Rows,
+    /// Some keys or values, as f32.
+    staged: Span<f32>,
+    /// For each row, the dot products of a vector of slots on their way to being added up.
+    dots: Rows,
+    /// Each row's score for each slot, and then its weight.
+    scores: Rows,
+    /// Each row's entry for each key.
+    mask: Rows,
+    /// The scale of each key, and in a second row that of each value.
+    scales: Rows,
+    partial: Partial,
+}
+
+impl Segment<'_> {
+    /// The first key of each chunk that is seen, counted from the segment's start.
+    #[inline(always)]
+    fn seen_chunks(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut left = self.survey.seen;
+        std::iter::from_fn(move || {
+            let chunk = (left != 0).then(|| left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(chunk * CHUNK)
+        })
     }
 
+    /// Lists the addresses, and converts the queries, the mask and the scales.
     #[inline(always)]
-    unsafe fn score<S: Simd>(
-        &self,
-        simd: S,
-        data_type: DataType,
-        keys: &RawMatrix,
-        queries: Rows,
-        scores: Rows,
-    ) {
-        let dots =
-            Dots { simd, data_type, len: keys.cols, prefetch_offset: prefetch_offset(keys), queries, scores };
-        // SAFETY: each row is one of the group's, and each key one of the segment's.
+    unsafe fn load<S: Simd>(&self) {
+        let (Unit { group, rows, keys, end, .. }, problem) = (self.unit, self.unit.group.problem);
+        // SAFETY: the list has room for two segments and two windows, and the other regions for their rows.
         unsafe {
-            for_streams!(keys, |keys| {
-                for pair in 0..self.rows / 2 {
-                    dots.run::<2, _>(2 * pair, keys);
+            for (index, cache) in [&problem.key, &problem.value].into_iter().enumerate() {
+                let list = self.addresses.skip(index * self.slots);
+                self.list(cache, keys, list, keys.len().next_multiple_of(CHUNK));
+                for (slot, key) in
+                    (0..).step_by(CHUNK).zip(self.seen_chunks()).filter(|(slot, key)| slot != key)
+                {
+                    list.skip(slot).copy_from(list.at(key, CHUNK), CHUNK);
                 }
-                if self.rows % 2 == 1 {
-                    dots.run::<1, _>(self.rows - 1, keys);
+                if cache.scales.is_some() {
+                    self.scales.row(index).zero(STRIDE);
+                    group.load_scales::<S>(cache, keys, self.scales.row(index));
                 }
-            });
-        }
-    }
+            }
+            let upcoming = keys.end.min(end - 1)..(*end).min(keys.end + WINDOW);
+            self.list(&problem.key, &upcoming, self.addresses.skip(2 * self.slots), 2 * WINDOW);
 
-    /// Turns a row's scores into weights, which are zero for the keys in `hidden`, and starts its partial result.
-    #[inline(always)]
-    unsafe fn softmax<S: Simd>(
-        &self,
-        simd: S,
-        scores: Span<f32>,
-        mask: Span<f32>,
-        hidden: Range<usize>,
-        partial: Span<f32>,
-    ) {
-        let (mut max, mut total) = (simd.splat(NO_SCORE), simd.splat(0.0));
-        // SAFETY: a segment is whole vectors, so the last vector of the visible keys ends within the row.
-        unsafe {
-            for_vectors!(S, hidden.start, |i, count| {
-                let mut score = scores.load_first(simd, i, count) * simd.splat(self.problem.scale);
-                if let Some(tensor) = &self.problem.mask {
-                    score = masked(simd, tensor, score, mask.load(simd, i));
-                }
-                score = io::pad(simd, score, count, f32::NEG_INFINITY);
-                scores.store(simd, i, score);
-                max = score.max(max)
-            });
-            let max = simd.splat(max.largest());
-            for_accuracy!(accuracy = self.problem.accuracy => for i in (0..hidden.start).step_by(S::LANES) {
-                let weight = math::exp_of_non_positive(simd, accuracy, scores.load(simd, i) - max, 0);
-                scores.store(simd, i, weight);
-                total = total + weight;
-            });
-            scores.skip(hidden.start).zero(hidden.len());
-
-            partial.zero(self.value_width);
-            partial.store(simd, self.value_width, max);
-            partial.store(simd, self.value_width + MAX_LANES, simd.splat(total.sum()));
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn add_values<S: Simd>(
-        &self,
-        simd: S,
-        data_type: DataType,
-        values: &RawMatrix,
-        weights: Rows,
-        sums: Rows,
-    ) {
-        let (len, prefetch_offset) = (values.cols, prefetch_offset(values));
-        // SAFETY: each row has a weight for each value, and sums in whole vectors.
-        unsafe {
-            for_streams!(values, |values| for_vectors!(S, len, |col, count| {
-                let vectors = load_each(simd, data_type, values, col, count, prefetch_offset);
-                for row in 0..self.rows {
-                    let mut sum = sums.load(simd, row, col);
-                    for i in 0..values.len() {
-                        sum = vectors[i].mul_add(simd.splat(weights.row(row).read(values[i].0)), sum);
-                    }
-                    sums.store(simd, row, col, sum);
-                }
-            }));
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn has_finite_sums<S: Simd>(&self, simd: S, partial: Rows) -> bool {
-        let mut non_finite = NonFinite::new(simd);
-        for row in 0..self.rows {
-            for col in (0..self.value_width).step_by(S::LANES) {
-                // SAFETY: each row of a partial result starts with this many sums, in whole vectors.
-                non_finite.note(unsafe { partial.load(simd, row, col) });
+            group.load::<S>(&problem.query, rows, &(0..problem.key.size), self.queries);
+            if problem.query.strides[3] == 0 {
+                // A row that repeats one value is not padded with zeros.
+                let size = problem.key.size;
+                rows.clone()
+                    .for_each(|row| self.queries.row(row).skip(size).zero(self.queries.stride - size));
+            }
+            if let Some(mask) = problem.mask.as_ref().filter(|_| self.survey.seen & self.survey.changed != 0)
+            {
+                group.load::<S>(mask, rows, keys, self.mask);
             }
         }
-        !non_finite.any()
     }
 
-    /// Replaces the sums of [`add_values`](Self::add_values) by those over only the keys that each row sees, in the same
-    /// order. The values are those of the keys from `first` on.
-    #[cold]
+    /// Writes the addresses of one or more keys or values, and repeats the last up to `len`.
+    #[inline(always)]
+    unsafe fn list(&self, cache: &RawCache, keys: &Range<usize>, to: Span<*const u8>, len: usize) {
+        let (group, stride) = (&self.unit.group, cache.tensor.data_type.bytes_for(cache.tensor.strides[2]));
+        // SAFETY: there is room for `len` addresses.
+        let list = unsafe { to.slice_mut(len) };
+        for run in group.runs(keys) {
+            let first = cache.tensor.at(&[run.page, group.key_head, run.tokens.start]);
+            for (index, address) in list[run.offset..][..run.tokens.len()].iter_mut().enumerate() {
+                *address = first.wrapping_add(index * stride);
+            }
+        }
+        let last = list[keys.len() - 1];
+        list[keys.len()..].fill(last);
+    }
+
+    /// The type in which the tokens of a cache are multiplied, and whether they are first converted to that. Converting in
+    /// registers is faster unless many tiles of rows would repeat it.
+    #[inline(always)]
+    fn reading<S: Simd>(&self, cache: &RawCache) -> (DataType, bool) {
+        match cache.format {
+            _ if !cache.size.is_multiple_of(S::LANES) => (F32, true),
+            F32 => (F32, false),
+            Bf16 | F16 | S8 if self.unit.rows.len() <= 3 * TILE_ROWS => (cache.format, false),
+            _ => (F32, true),
+        }
+    }
+
+    /// What to prefetch during the work on `N` entries of the list, from a multiple of four on.
+    #[inline(always)]
+    unsafe fn upcoming<const N: usize>(&self, first: usize) -> [*const u8; N] {
+        let next = self.addresses.skip((first / WINDOW + 1) * WINDOW + first % WINDOW / STREAMS);
+        // SAFETY: the list goes on for two windows after its slots.
+        array_of!(index < N, max 16 => unsafe { next.read(index % STREAMS * (WINDOW / STREAMS) + index / STREAMS) })
+    }
+
     #[inline(never)]
-    unsafe fn sum_visible_values<S: Simd>(
-        &self,
-        values: RawMatrix,
-        first: usize,
-        masks: Rows,
-        weights: Rows,
-        sums: Rows,
-    ) {
-        let (data_type, hiding) = (values.data_type, self.problem.mask.as_ref().map(hiding_value));
-        // SAFETY: each row has a weight for each value, an entry of any mask too, and sums in whole vectors.
+    unsafe fn score<S: Simd>(&self) {
+        // SAFETY: each quad is in the list, and each row is one of the group's.
         unsafe {
-            with_target!(|simd: S| for row in 0..self.rows {
-                let visible = Group::visible(self.problem, row).saturating_sub(first);
-                sums.row(row).zero(self.value_width);
-                for_streams!(&values, |streams| for (key, value) in streams {
-                    if key >= visible || hiding.is_some_and(|hiding| masks.row(row).read(key) == hiding) {
-                        continue;
+            with_target!(|simd: S| {
+                let (this, cache, rows) = (*self, self.unit.group.problem.key, self.unit.rows.len());
+                let ((data_type, stages), quads) = (this.reading::<S>(&cache), S::LANES / QUAD);
+                let len = cache.size.next_multiple_of(S::LANES);
+                for_type!(t = data_type, [F32, Bf16, F16, S8] => for vector in 0..this.slots / S::LANES {
+                    // Each quad takes slots that are apart, so that folding the quads puts the slots in order.
+                    for index in 0..quads {
+                        let mut keys = array_of!(key < QUAD, max 4 => this.addresses.read(vector * S::LANES + index + key * quads));
+                        let upcoming = this.upcoming::<QUAD>(vector * S::LANES + index * QUAD);
+                        if t == F32 && stages {
+                            tiles::stage::<S>(&cache, &mut keys, &upcoming, Rows::new(this.staged, len));
+                        } else {
+                            tiles::prefetch(&upcoming, t.bytes_for(len));
+                        }
+                        Tokens { rows: &keys, data_type: t, len }.dot(simd, this.queries, rows, this.dots.skip(0, index * S::LANES));
                     }
-                    let weight = simd.splat(weights.row(row).read(key));
-                    for_vectors!(S, values.cols, |col, count| {
-                        let x = io::load_floats(simd, data_type, value.add(data_type.bytes_for(col)), count);
-                        sums.store(simd, row, col, x.mul_add(weight, sums.load(simd, row, col)))
-                    });
+                    for row in 0..rows {
+                        let dots = this.dots.row(row);
+                        let scores = match quads {
+                            1 => dots.load(simd, 0),
+                            2 => fold_two(simd, dots.load(simd, 0), dots.load(simd, S::LANES)),
+                            _ => fold_four(simd, array_of!(index < 4, max 4 => dots.load(simd, index * S::LANES))),
+                        };
+                        this.scores.store(simd, row, vector * S::LANES, scores);
+                    }
                 });
             });
         }
     }
 
-    /// Adds a group's partial results to the first of them, and stores the output.
+    /// Turns the scores into weights, and gives each row its maximum and its total.
+    #[inline(never)]
+    unsafe fn softmax<S: Simd>(&self) {
+        // SAFETY: each row has a score for each slot.
+        unsafe {
+            with_target!(|simd: S| {
+                let (this, problem) = (*self, self.unit.group.problem);
+                let (rows, has_value_scales) = (this.unit.rows.len(), problem.value.scales.is_some());
+                for row in 0..rows {
+                    this.partial.max.write(row, this.adjust(simd, row).largest());
+                }
+                for_accuracy!(accuracy = problem.accuracy => for row in 0..rows {
+                    let (max, mut total) = (simd.splat(this.partial.max.read(row)), simd.splat(0.0));
+                    for (chunk, first) in this.seen_chunks().enumerate() {
+                        for lane in (0..CHUNK / S::LANES).map(|vector| vector * S::LANES) {
+                            let score = this.scores.load(simd, row, chunk * CHUNK + lane);
+                            let mut weight = math::exp_of_non_positive(simd, accuracy, score - max, 0);
+                            total = total + weight;
+                            if has_value_scales {
+                                weight = weight * this.scales.load(simd, 1, first + lane);
+                            }
+                            let is_hidden = score.equals(simd.splat(f32::NEG_INFINITY));
+                            this.scores.store(simd, row, chunk * CHUNK + lane, Floats::select(is_hidden, simd.splat(HIDDEN), weight));
+                        }
+                    }
+                    this.partial.total.write(row, total.sum());
+                });
+            });
+        }
+    }
+
+    /// Turns a row's dot products into its final scores, and returns the maximum in each lane.
     #[inline(always)]
-    unsafe fn merge<S: Simd>(&self, simd: S, group: &Group<'_>, partials: Rows, scratch: Scratch) {
-        for row in 0..self.rows {
-            let partial = |segment: usize| partials.row(segment * self.rows + row);
-            let block = Block::dense(partial(0), 1, self.value_width);
-            // SAFETY: every segment of the group has written its partial result.
-            unsafe {
-                let (mut max, mut total) = (simd.splat(NO_SCORE), simd.splat(0.0));
-                for segment in 0..self.segments {
-                    max = partial(segment).load(simd, self.value_width).max(max);
-                }
-                for segment in 0..self.segments {
-                    let shifted = partial(segment).load(simd, self.value_width) - max;
-                    let rescale = math::exp_of_non_positive(simd, self.problem.accuracy, shifted, 0);
-                    total = partial(segment).load(simd, self.value_width + MAX_LANES).mul_add(rescale, total);
-                    map_rows!(simd: S, block, [sum = block.data, more = Rows::single(partial(segment))] => {
-                        if segment == 0 { sum * rescale } else { more.mul_add(rescale, sum) }
-                    });
-                }
-                let mut non_finite = NonFinite::new(simd);
-                map_rows!(simd: S, block, [sum = block.data] => non_finite.note(average(simd, sum, total)));
-                // One reduction finds both NaN and a total of zero.
-                let check = (non_finite.lanes() + total).sum();
-                if check.is_nan() || check == 0.0 {
-                    self.fallback.attend(group, row, partial(0), scratch);
+    unsafe fn adjust<S: Simd>(&self, simd: S, row: usize) -> S::F32 {
+        let (Unit { group, keys, .. }, problem) = (self.unit, self.unit.group.problem);
+        let (visible, mut max) = (group.visible(&(row..row + 1)), simd.splat(NO_SCORE));
+        let [start, end] =
+            [visible.start.saturating_sub(keys.start), visible.end.min(keys.end).saturating_sub(keys.start)];
+        // SAFETY: the mask and the scales have a padded entry for each key.
+        unsafe {
+            let alibi = problem
+                .slopes
+                .as_ref()
+                .map(|slopes| (group.of_head(slopes, row), group.distance(row, keys.start) as f32));
+            for (chunk, first) in self.seen_chunks().enumerate() {
+                for lane in (0..CHUNK / S::LANES).map(|vector| vector * S::LANES) {
+                    let (slot, key) = (chunk * CHUNK + lane, first + lane);
+                    let mut score = self.scores.load(simd, row, slot) * simd.splat(problem.scale);
+                    if problem.key.scales.is_some() {
+                        score = score * self.scales.load(simd, 0, key);
+                    }
+                    if let Some(cap) = problem.soft_cap {
+                        score = capped(simd, score, cap);
+                    }
+                    if let Some((slope, distance)) = alibi {
+                        score = with_alibi(
+                            simd,
+                            score,
+                            simd.splat(slope),
+                            simd.splat(distance - key as f32) - io::lane_numbers(simd),
+                        );
+                    }
+                    if let (Some(mask), true) =
+                        (&problem.mask, self.survey.changed >> (key / CHUNK) & 1 == 1 && key < end)
+                    {
+                        score = masked(simd, mask, score, self.mask.load(simd, row, key));
+                    }
+                    if key < start || key + S::LANES > end {
+                        let bounds = [simd.splat(start as f32), simd.splat(end as f32)];
+                        score = within(simd, score, simd.splat(key as f32) + io::lane_numbers(simd), bounds);
+                    }
+                    self.scores.store(simd, row, slot, score);
+                    max = score.max(max);
                 }
             }
         }
-        // SAFETY: the first partial result now holds the group's rows of the output.
-        unsafe { group.store::<S>(partials, &(0..self.rows)) };
+        max
     }
-}
 
-/// The second step, in which a unit is a group.
-struct Merge<'a>(&'a Decode<'a>);
-
-impl Operator for Merge<'_> {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, groups: Range<usize>, scratch: Scratch) {
-        for group in groups {
-            let partials =
-                self.0.shared_partial(group * self.0.segments).expect("there are partial results to merge");
-            // SAFETY: the first step has ended, and this group is this thread's own.
-            unsafe { self.0.merge(simd, &Group::new(self.0.problem, group), partials, scratch) };
+    #[inline(never)]
+    unsafe fn add_values<S: Simd>(&self) {
+        // SAFETY: each quad is in the list, and each row has a weight for each slot and sums in whole vectors.
+        unsafe {
+            with_target!(|simd: S| {
+                let (this, cache, rows) = (*self, self.unit.group.problem.value, self.unit.rows.len());
+                let (data_type, stages) = this.reading::<S>(&cache);
+                let len = cache.size.next_multiple_of(S::LANES);
+                for_type!(t = data_type, [F32, Bf16, F16, S8] => for slot in (0..this.slots / CHUNK).map(|chunk| chunk * CHUNK) {
+                    let (mut values, upcoming) = (this.values(slot), this.upcoming::<CHUNK>(this.slots + slot));
+                    if t == F32 && stages {
+                        tiles::stage::<S>(&cache, &mut values, &upcoming, Rows::new(this.staged, len));
+                    }
+                    let (values, upcoming) = (Tokens { rows: &values, data_type: t, len }, (!stages).then_some(&upcoming));
+                    values.add_to(simd, this.scores.skip(0, slot), rows, this.partial.sums, upcoming);
+                });
+                if !this.unit.group.may_hide(&this.unit.rows, &this.unit.keys) {
+                    return;
+                }
+                let mut non_finite = NonFinite::new(simd);
+                for vector in 0..rows * this.partial.sums.stride / S::LANES {
+                    non_finite.note(this.partial.sums.data.load(simd, vector * S::LANES));
+                }
+                if non_finite.any() {
+                    self.add_visible_values::<S>();
+                }
+            });
         }
     }
-}
 
-/// Dot products of queries with keys of a constant type.
-struct Dots<S> {
-    simd: S,
-    data_type: DataType,
-    len: usize,
-    prefetch_offset: usize,
-    queries: Rows,
-    scores: Rows,
-}
-
-impl<S: Simd> Dots<S> {
-    /// # Safety
-    /// The queries and the scores have `ROWS` rows from `first_row` on, and each key is readable.
+    /// The addresses of the values of a chunk of slots.
     #[inline(always)]
-    unsafe fn run<const ROWS: usize, const KEYS: usize>(
-        &self,
-        first_row: usize,
-        keys: [(usize, *const u8); KEYS],
-    ) {
-        let (simd, mut acc) = (self.simd, [[self.simd.splat(0.0); KEYS]; ROWS]);
-        // SAFETY: the queries are padded to whole vectors, and only `count` elements of a key are loaded.
+    unsafe fn values(&self, first: usize) -> [*const u8; CHUNK] {
+        // SAFETY: the list has them.
+        unsafe { self.addresses.cast::<[_; CHUNK]>().read((self.slots + first) / CHUNK) }
+    }
+
+    /// Replaces the sums by those over only the keys that each row sees, in the same order.
+    #[cold]
+    #[inline(never)]
+    unsafe fn add_visible_values<S: Simd>(&self) {
+        let (cache, sums) = (&self.unit.group.problem.value, self.partial.sums);
+        // SAFETY: as for `add_values`.
         unsafe {
-            for_vectors!(S, self.len, |col, count| {
-                let vectors = load_each(simd, self.data_type, keys, col, count, self.prefetch_offset);
-                for row in 0..ROWS {
-                    let query = io::pad(simd, self.queries.load(simd, first_row + row, col), count, 0.0);
-                    for key in 0..KEYS {
-                        acc[row][key] = query.mul_add(vectors[key], acc[row][key]);
+            sums.data.zero(self.unit.rows.len() * sums.stride);
+            with_target!(|simd: S| for slots in chunks(0..self.slots, CHUNK) {
+                let (mut values, len) = (self.values(slots.start), cache.size.next_multiple_of(S::LANES));
+                tiles::stage::<S>(cache, &mut values, &self.values(slots.start), Rows::new(self.staged, len));
+                for (slot, value) in slots.zip(values) {
+                    for row in self.unit.rows.clone() {
+                        let weight = self.scores.row(row).read(slot);
+                        for col in (0..len).step_by(S::LANES).filter(|_| weight.to_bits() != HIDDEN.to_bits())
+                        {
+                            let sum = simd
+                                .load(value.cast::<f32>().add(col))
+                                .mul_add(simd.splat(weight), sums.load(simd, row, col));
+                            sums.store(simd, row, col, sum);
+                        }
                     }
                 }
             });
-            for row in 0..ROWS {
-                for key in 0..KEYS {
-                    self.scores.row(first_row + row).write(keys[key].0, acc[row][key].sum());
-                }
-            }
         }
     }
-}
-
-/// Loads one vector of each of some rows, and prefetches what lies `prefetch_offset` bytes further on.
-///
-/// # Safety
-/// Each row has `count` elements from `col` on.
-#[inline(always)]
-unsafe fn load_each<S: Simd, const N: usize>(
-    simd: S,
-    data_type: DataType,
-    rows: [(usize, *const u8); N],
-    col: usize,
-    count: usize,
-    prefetch_offset: usize,
-) -> [S::F32; N] {
-    let mut vectors = [simd.splat(0.0); N];
-    for i in 0..N {
-        let address = rows[i].1.wrapping_add(col * data_type.bytes_for(1));
-        prefetch_l2(address.wrapping_add(prefetch_offset));
-        // SAFETY: this loads those elements and no more.
-        vectors[i] = unsafe { io::load_floats(simd, data_type, address, count) };
-    }
-    vectors
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use zendnnl_base::attention::Checked;
+use zendnnl_base::cache::RawCache;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_base::{DataType, bf16, f16};
 use zendnnl_simd::MAX_LANES;
@@ -15,7 +16,8 @@ use zendnnl_util::partition::chunks;
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 use zendnnl_util::{Machine, Rows, Span};
 
-use super::{Group, bias_factor, hiding_value};
+use super::Group;
+use super::mask::{bias_factor, hiding_value};
 
 /// The routines and the scratch memory for one row.
 pub struct Fallback<'a> {
@@ -30,23 +32,23 @@ pub struct Fallback<'a> {
 
 impl<'a> Fallback<'a> {
     /// Adds its regions to a layout.
-    pub fn new(machine: &'a Machine, problem: &Checked, scratch: &mut ScratchLayout) -> Self {
+    pub fn new(machine: &'a Machine, problem: &Checked<'_>, scratch: &mut ScratchLayout) -> Self {
         let [key_width, value_width] =
-            [problem.key, problem.value].map(|tensor| tensor.cols().next_multiple_of(MAX_LANES));
+            [problem.key, problem.value].map(|cache| cache.size.next_multiple_of(MAX_LANES));
         let [mask, query, key, value] =
             [PIECE, key_width, key_width, value_width].map(|len| scratch.reserve(len));
         Self { vector: machine.vector, mask, query, key, value, sums: scratch.reserve(value_width) }
     }
 
-    /// Writes the result of a row to `output`.
+    /// Writes the result of a row to `output`, and returns its log-sum-exp.
     ///
     /// # Safety
     /// The inputs are readable. `output` is aligned and has room for a value, and the scratch memory is this thread's own.
     #[cold]
     #[inline(never)]
-    pub unsafe fn attend(&self, group: &Group<'_>, row: usize, output: Span<f32>, scratch: Scratch) {
+    pub unsafe fn attend(&self, group: &Group<'_>, row: usize, output: Span<f32>, scratch: Scratch) -> f32 {
         let (problem, sums) = (group.problem, scratch.get(self.sums));
-        let (key_len, value_len) = (problem.key.cols(), problem.value.cols());
+        let (key_len, value_len) = (problem.key.size, problem.value.size);
         let [mask_buffer, query, key, value] =
             [self.mask, self.query, self.key, self.value].map(|region| scratch.get(region));
         // SAFETY: each region holds what is loaded into it with its padding, and is read only after that.
@@ -55,8 +57,12 @@ impl<'a> Fallback<'a> {
             let mut mean = WeightedMean::new(sums.slice_mut(value_len));
             let query = self.load_row(group, &problem.query, row, &(0..key_len), query);
 
+            if let Some(sinks) = &problem.sinks {
+                mean.add(group.of_head(sinks, row).into(), &[], 0.0);
+            }
+            let slope = problem.slopes.as_ref().map_or(0.0, |slopes| f64::from(group.of_head(slopes, row)));
             let threshold = self.hiding_threshold(group, row, mask_buffer);
-            'keys: for piece in chunks(0..Group::visible(problem, row), PIECE) {
+            'keys: for piece in chunks(group.visible(&(row..row + 1)), PIECE) {
                 let mask = problem
                     .mask
                     .as_ref()
@@ -73,20 +79,33 @@ impl<'a> Fallback<'a> {
                         Some((entries, factor)) => entries[i] * factor,
                         None => 0.0,
                     };
-                    let [stored_key, stored_value] = group.keys_and_values(&(index..index + 1));
-                    (self.vector.load)(&stored_key, Rows::single(key));
-                    (self.vector.load)(&stored_value, Rows::single(value));
-                    mean.add(
-                        dot(query, key.slice(key_len)) * f64::from(problem.scale) + f64::from(bias),
-                        value.slice(value_len),
-                    );
+                    let key_scale = self.load_token(group, &problem.key, index, key);
+                    let value_scale = self.load_token(group, &problem.value, index, value);
+                    let score = dot(query, key.slice(key_len)) * key_scale * f64::from(problem.scale);
+                    let score =
+                        problem.soft_cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
+                    let bias = f64::from(bias) - slope * group.distance(row, index).abs() as f64;
+                    mean.add(score + bias, value.slice(value_len), value_scale);
                     // No later key can change a row of NaN.
                     if mean.total.is_nan() {
                         break 'keys;
                     }
                 }
             }
-            mean.write(output.slice_mut(value_len));
+            mean.write(output.slice_mut(value_len))
+        }
+    }
+
+    /// Converts one key or value, and returns its scale.
+    ///
+    /// # Safety
+    /// The cache is readable, and the buffer has room for a padded row of it.
+    unsafe fn load_token(&self, group: &Group<'_>, cache: &RawCache, index: usize, buffer: Span<f32>) -> f64 {
+        let run = group.runs(&(index..index + 1)).next().expect("a key lies in a page");
+        // SAFETY: the run is that one token.
+        unsafe {
+            (self.vector.load)(&group.rows_of(cache, &run), Rows::single(buffer));
+            cache.scales_of(run.page, group.key_head, &run.tokens).map_or(1.0, |scale| scale.read(0, 0))
         }
     }
 
@@ -105,7 +124,7 @@ impl<'a> Fallback<'a> {
             DataType::F16 => f16::MIN.to_f32(),
             _ => return hiding_value(mask),
         };
-        let has_higher = chunks(0..Group::visible(group.problem, row), PIECE).any(|piece| {
+        let has_higher = chunks(group.visible(&(row..row + 1)), PIECE).any(|piece| {
             // SAFETY: the piece fits the buffer, and its slice ends before the next is loaded.
             unsafe { self.load_row(group, mask, row, &piece, buffer) }
                 .iter()
@@ -128,7 +147,7 @@ impl<'a> Fallback<'a> {
     ) -> &[f32] {
         // SAFETY: one row belongs to one head, whose part fills the buffer before it is read.
         unsafe {
-            for (part, to) in group.heads(tensor, &(row..row + 1), cols, Rows::single(buffer)) {
+            for (part, to) in group.parts(tensor, &(row..row + 1), cols, Rows::single(buffer)) {
                 (self.vector.load)(&part, to);
             }
             buffer.slice(cols.len())
@@ -150,25 +169,31 @@ impl<'a> WeightedMean<'a> {
         Self { sums, greatest: None, total: 0.0 }
     }
 
-    fn add(&mut self, score: f64, value: &[f32]) {
+    /// Adds a value times its scale. An empty one counts as zeros, if it comes first.
+    fn add(&mut self, score: f64, value: &[f32], scale: f64) {
+        if value.is_empty() && score == f64::NEG_INFINITY {
+            return;
+        }
         // It starts finite, so that a score of -inf gets no weight.
         let before = self.greatest.unwrap_or(f64::MIN);
         let greatest = *self.greatest.insert(before.max(score));
         let (shrink, weight) = ((before - greatest).exp(), (score - greatest).exp());
         self.total = self.total * shrink + weight;
         for (sum, &x) in self.sums.iter_mut().zip(value) {
-            *sum = *sum * shrink + weight * f64::from(x);
+            *sum = *sum * shrink + weight * (scale * f64::from(x));
         }
     }
 
-    /// The mean of no values is zero.
-    fn write(&self, output: &mut [f32]) {
-        if self.greatest.is_none() {
-            return output.fill(0.0);
-        }
+    /// Also returns the log-sum-exp. The mean of no values is zero.
+    fn write(&self, output: &mut [f32]) -> f32 {
+        let Some(greatest) = self.greatest else {
+            output.fill(0.0);
+            return f32::NEG_INFINITY;
+        };
         for (mean, sum) in output.iter_mut().zip(&*self.sums) {
             *mean = (sum / self.total) as f32;
         }
+        (greatest + self.total.ln()) as f32
     }
 }
 

@@ -1,8 +1,18 @@
 //! Scaled dot-product attention.
 //!
-//! The query heads that share a key head form a `Group`, whose queries are the *rows* of one problem, so keys and values
-//! are read once for them all. Many rows go to `prefill`, and a few to `decode`. Both use an online softmax: they keep
-//! each row's maximum score and the sum of its weights, and divide once at the end.
+//! The query heads of one sequence that share a key head form a `Group`, whose queries are the *rows* of one problem, so
+//! keys and values are read once for them all. A unit of work is some rows over one *segment* of the keys. It gives each
+//! row's maximum score, the sum of its weights and the weighted sum of its values, and those are merged and divided at the
+//! end. How a sequence is cut depends on nothing but its own shape, so neither the threads, the rest of the batch nor the
+//! places of its pages change a bit.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `plan` | Chooses each sequence's kernel, and cuts it into units |
+//! | `decode`, `tiles` | The kernel for a few rows, whose lanes are keys, and its arithmetic |
+//! | `prefill`, `panel` | The kernel for many rows, whose lanes are rows, and its softmax |
+//! | `mask`, `scores` | Find the keys that a mask hides, and change scores before the softmax |
+//! | `merge` | Turns partial results into the output |
 //!
 //! A hidden key has a weight of zero, but zero times a value of NaN or infinity is NaN. Checking the values first would
 //! be slow. So where a sum comes out not finite, it is taken again without the hidden values, in the same order, and what
@@ -11,63 +21,146 @@
 mod decode;
 mod fallback;
 mod group;
+mod mask;
+mod merge;
 mod non_finite;
+mod panel;
+mod plan;
 mod prefill;
+mod scores;
+mod tiles;
 
-use zendnnl_base::DataType::U8;
-use zendnnl_base::attention::Attention;
-use zendnnl_base::raw_tensor::RawTensor;
+use std::ops::Range;
+
+use zendnnl_base::attention::{Attention, Checked};
 use zendnnl_base::{Result, TensorMut};
-use zendnnl_simd::{Floats, Simd};
+use zendnnl_simd::{MAX_LANES, Simd};
+use zendnnl_util::parallel::{self, Operator, Work};
+use zendnnl_util::partition::TaskList;
+use zendnnl_util::scratch::{OwnedScratch, Region, Scratch, ScratchLayout};
 use zendnnl_util::{KernelInfo, Machine};
 
+use self::decode::Decode;
 use self::group::Group;
-
-/// With no more rows than this, the prefill kernel would leave too many lanes empty.
-const DECODE_ROWS: usize = 8;
+use self::merge::{Merger, Partial};
+use self::plan::{Plan, SequencePlan};
+use self::prefill::Prefill;
 
 /// The maximum score of a row that has seen no key. It is finite, so that hidden keys still get no weight.
 const NO_SCORE: f32 = f32::MIN;
 
 /// Checks and computes an attention.
-pub fn run(machine: &Machine, request: &Attention<'_>, output: &mut TensorMut<'_>) -> Result<KernelInfo> {
-    let problem = request.check(&output.as_tensor())?;
-    if problem.output.is_empty() {
+pub fn run(
+    machine: &Machine,
+    request: &Attention<'_>,
+    output: &mut TensorMut<'_>,
+    log_sum_exp: Option<&mut TensorMut<'_>>,
+) -> Result<KernelInfo> {
+    let log_sum_exp = log_sum_exp.map(|tensor| tensor.as_tensor());
+    let problem = &request.check(&output.as_tensor(), log_sum_exp.as_ref())?;
+    if problem.log_sum_exp.as_ref().unwrap_or(&problem.output).is_empty() {
         return Ok(KernelInfo::new(machine, 1, "nothing"));
     }
-    let has_dense_rows =
-        [problem.key, problem.value].iter().all(|tensor| tensor.matrix(&[]).has_dense_rows());
-    // SAFETY: the views are checked, and the output is borrowed exclusively.
+    // SAFETY: the views are checked.
+    let plan = &unsafe { Plan::new(machine, problem) }?;
+    let (mut shared, mut scratch) = (ScratchLayout::default(), ScratchLayout::default());
+    let region = shared.reserve(plan.partials_len);
+    let partials = (plan.partials_len > 0).then(|| shared.allocate("the partial results of attention"));
+    let op = AttentionOp {
+        problem,
+        plan,
+        decode: Decode::new(problem, plan.most_decoded_rows, &mut scratch),
+        prefill: Prefill::new(machine, problem, plan.most_prefilled_rows, &mut scratch),
+        merger: Merger::new(machine, problem, &mut scratch),
+        partials: partials.transpose()?.map(|memory| (memory, region)),
+    };
+    let name = if plan.most_prefilled_rows > 0 { op.prefill.name() } else { "attention:decode" };
+    let work = Work { name, units: plan.units.count(), cycles: plan.cycles, scratch: &scratch };
+    // SAFETY: the outputs are borrowed exclusively. The merge reads only what the first step wrote, and needs no more
+    // scratch memory, so it cannot fail.
     unsafe {
-        if Group::rows(&problem) <= DECODE_ROWS && has_dense_rows {
-            decode::run(machine, &problem)
-        } else {
-            prefill::run(machine, &problem)
+        let info = parallel::run(machine, &op, work)?;
+        if let Some(merges) = &plan.merges {
+            let cycles = plan.partials_len as f64 / 4.0;
+            parallel::run(machine, &Merge(&op, merges), Work { units: merges.count(), cycles, ..work })?;
+        }
+        Ok(info)
+    }
+}
+
+struct AttentionOp<'a> {
+    problem: &'a Checked<'a>,
+    plan: &'a Plan,
+    decode: Decode,
+    prefill: Prefill,
+    merger: Merger<'a>,
+    /// Those of the sequences that have several segments.
+    partials: Option<(OwnedScratch, Region<f32>)>,
+}
+
+/// Some rows of a group, over one segment of its keys.
+struct Unit<'a> {
+    group: Group<'a>,
+    rows: Range<usize>,
+    keys: Range<usize>,
+    /// The end of the last segment.
+    end: usize,
+    /// Where the results of the group's rows go. Without that, the unit finishes them itself.
+    shared: Option<Partial>,
+    merger: &'a Merger<'a>,
+    scratch: Scratch,
+}
+
+impl AttentionOp<'_> {
+    #[inline]
+    fn shared_partial(&self, plan: &SequencePlan, key_head: usize, segment: usize) -> Option<Partial> {
+        let (memory, region) = self.partials.as_ref().filter(|_| plan.segments > 1)?;
+        let index = key_head * plan.segments + segment;
+        let start = plan.first_partial + index * Partial::len(self.problem, plan.rows);
+        Some(Partial::at(memory.get(*region).skip(start), self.problem, plan.rows))
+    }
+}
+
+impl Operator for AttentionOp<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, units: Range<usize>, scratch: Scratch) {
+        for (sequence, unit) in units.map(|unit| self.plan.units.locate(unit)) {
+            let (plan, parts) =
+                (&self.plan.sequences[sequence], self.plan.sequences[sequence].unit_rows.count());
+            let (key_head, segment) = (unit / parts / plan.segments, unit / parts % plan.segments);
+            let unit = Unit {
+                group: Group { problem: self.problem, sequence: self.problem.sequence(sequence), key_head },
+                // Under a causal mask the last rows take longest, so they go first.
+                rows: plan.unit_rows.part(parts - 1 - unit % parts),
+                keys: plan.segment(segment),
+                end: plan.keys.end,
+                shared: self.shared_partial(plan, key_head, segment),
+                merger: &self.merger,
+                scratch,
+            };
+            // SAFETY: the unit's results and the scratch memory are this thread's own.
+            unsafe {
+                if plan.is_decoded { self.decode.run::<S>(&unit) } else { self.prefill.run::<S>(&unit) }
+            }
         }
     }
 }
 
-/// The value of a mask that hides a key.
-#[inline(always)]
-fn hiding_value(mask: &RawTensor) -> f32 {
-    if mask.data_type == U8 { 0.0 } else { f32::NEG_INFINITY }
-}
+/// The second step, in which a unit is up to [`MAX_LANES`] rows of a group that has several segments.
+struct Merge<'a>(&'a AttentionOp<'a>, &'a TaskList);
 
-/// What the other values of a mask are multiplied by, before they are added to the scores.
-#[inline(always)]
-fn bias_factor(mask: &RawTensor) -> f32 {
-    if mask.data_type == U8 { 0.0 } else { 1.0 }
-}
-
-/// Applies values of a mask, of the type of `tensor`, to scores. A hidden key's own score is dropped, even NaN.
-#[inline(always)]
-fn masked<S: Simd>(simd: S, tensor: &RawTensor, score: S::F32, mask: S::F32) -> S::F32 {
-    let kept = mask.mul_add(simd.splat(bias_factor(tensor)), score);
-    Floats::select(mask.equals(simd.splat(hiding_value(tensor))), simd.splat(f32::NEG_INFINITY), kept)
-}
-
-/// Weighted values over the sum of their weights, or zero for a row that saw no key.
-#[inline(always)]
-fn average<S: Simd>(simd: S, sum: S::F32, total: S::F32) -> S::F32 {
-    Floats::select(total.equals(simd.splat(0.0)), total, sum / total)
+impl Operator for Merge<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, units: Range<usize>, scratch: Scratch) {
+        let Self(op @ AttentionOp { problem, .. }, merges) = self;
+        for (sequence, unit) in units.map(|unit| merges.locate(unit)) {
+            let plan = &op.plan.sequences[sequence];
+            let (key_head, first) = (unit / plan.merges(), unit % plan.merges() * MAX_LANES);
+            let group = Group { problem, sequence: problem.sequence(sequence), key_head };
+            let partial = op.shared_partial(plan, key_head, 0).expect("it has several segments").skip(first);
+            let rows = first..plan.rows.min(first + MAX_LANES);
+            // SAFETY: the first step has ended, and these rows are this thread's own.
+            unsafe { op.merger.run::<S>(&group, rows, partial, plan.segments, scratch) };
+        }
+    }
 }

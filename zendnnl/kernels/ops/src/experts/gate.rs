@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Accuracy, GatedActivation, Result};
-use zendnnl_simd::{Simd, math};
+use zendnnl_simd::{Simd, for_accuracy, for_vectors, math};
 use zendnnl_util::convert::{self, PIECE};
 use zendnnl_util::parallel::{self, Operator, Work};
 use zendnnl_util::partition::{TaskList, chunks};
@@ -16,6 +16,8 @@ const CYCLES_PER_OUTPUT: f64 = 1.5;
 /// From contiguous, aligned rows of f32 to rows of floats that are half as long.
 pub struct Gate {
     pub activation: GatedActivation,
+    /// Whether each gate comes just before its value. Otherwise the gates are the first half of a row.
+    pub alternates: bool,
     pub accuracy: Accuracy,
     pub input: RawMatrix,
     pub output: RawMatrix,
@@ -46,34 +48,36 @@ struct Gates<'a> {
 impl Operator for Gates<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, _: Scratch) {
-        let (mut gates, mut ups) = ([0.0; PIECE], [0.0; PIECE]);
+        let (mut apart, mut results) = ([[0.0; PIECE]; 2], [0.0; PIECE]);
+        let results = Span::of(&mut results);
         for (gate, row) in units.map(|unit| self.rows.locate(unit)) {
-            let Gate { activation, accuracy, input, output } = &self.gates[gate];
-            let half = output.cols;
-            // SAFETY: a row of the input is that many aligned f32, which the stage before wrote.
-            let values = unsafe { std::slice::from_raw_parts(input.at(row, 0).cast::<f32>(), 2 * half) };
-            for cols in chunks(0..half, PIECE) {
-                if *activation == GatedActivation::SwigluOai {
-                    for (i, &[gate, up]) in values.as_chunks().0[cols.clone()].iter().enumerate() {
-                        (gates[i], ups[i]) = (gate, up);
-                    }
-                } else {
-                    gates[..cols.len()].copy_from_slice(&values[cols.clone()]);
-                    ups[..cols.len()].copy_from_slice(&values[half..][cols.clone()]);
-                }
-                let padded = cols.len().next_multiple_of(S::LANES);
-                for (gate, up) in gates[..padded].chunks_exact_mut(S::LANES).zip(ups.chunks_exact(S::LANES)) {
-                    let result =
-                        apply(simd, *activation, *accuracy, simd.load_slice(gate), simd.load_slice(up));
-                    simd.store_slice(gate, result);
-                }
-                // SAFETY: this row of the output is this thread's own, and the array holds the padded piece.
+            let &Gate { activation, alternates, accuracy, input, output } = &self.gates[gate];
+            let values = Span::new(input.at(row, 0).cast::<f32>(), input.cols);
+            for cols in chunks(0..output.cols, PIECE) {
+                let target = output.window(row, cols.start, 1, cols.len());
+                let in_place = Rows::of_whole_vectors::<S>(&target);
+                // SAFETY: the stage before wrote the input's row, this row of the output is this thread's own, and each array
+                // holds a padded piece.
                 unsafe {
-                    convert::store::<S>(
-                        Rows::single(Span::of(&mut gates)),
-                        &output.window(row, cols.start, 1, cols.len()),
-                    )
-                };
+                    let [gates, ups] = if alternates {
+                        for (i, &[gate, up]) in
+                            values.cast::<[f32; 2]>().skip(cols.start).slice(cols.len()).iter().enumerate()
+                        {
+                            (apart[0][i], apart[1][i]) = (gate, up);
+                        }
+                        apart.each_mut().map(|half| Span::of(half))
+                    } else {
+                        [values.skip(cols.start), values.skip(output.cols + cols.start)]
+                    };
+                    let to = in_place.map_or(results, |rows| rows.data);
+                    for_accuracy!(accuracy = accuracy => for_vectors!(S, cols.len(), |i, count| {
+                        let (gate, up) = (gates.load_first(simd, i, count), ups.load_first(simd, i, count));
+                        to.store(simd, i, apply(simd, activation, accuracy, gate, up))
+                    }));
+                    if in_place.is_none() {
+                        convert::store::<S>(Rows::single(results), &target);
+                    }
+                }
             }
         }
     }

@@ -18,8 +18,8 @@ const CYCLES_PER_TERM: f64 = 0.2;
 /// One term of a token's result: a row of an expert's output, times a weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Route {
-    expert: usize,
-    row: usize,
+    pub(super) expert: usize,
+    pub(super) row: usize,
     weight: f32,
 }
 
@@ -77,38 +77,68 @@ pub unsafe fn run(
     routes: &[Route],
     output: RawMatrix,
 ) -> Result<()> {
+    // SAFETY: both have the same conditions.
+    unsafe { add(machine, &Terms { results, first: 0, routes, earlier: None }, output, true) }
+}
+
+/// The terms that some of the experts give.
+pub struct Terms<'a> {
+    pub results: &'a [RawMatrix],
+    /// The expert of the first of those. Routes to experts that are not among them are skipped.
+    pub first: usize,
+    pub routes: &'a [Route],
+    /// The sums of the terms before these.
+    pub earlier: Option<RawMatrix>,
+}
+
+/// [`run`] for some of the terms. Unless they are the last, the output is the earlier sums, if there are any.
+///
+/// # Safety
+/// The conditions of [`run`] hold.
+pub unsafe fn add(machine: &Machine, terms: &Terms<'_>, output: RawMatrix, is_last: bool) -> Result<()> {
     let (units, per_token) =
-        if output.is_empty() { (0, 0) } else { (output.rows, routes.len() / output.rows) };
-    let cycles = routes.len() as f64 * output.cols as f64 * CYCLES_PER_TERM;
+        if output.is_empty() { (0, 0) } else { (output.rows, terms.routes.len() / output.rows) };
+    let rows =
+        terms.results.iter().map(|result| result.rows).fold(0, usize::saturating_add).min(terms.routes.len());
+    let cycles = rows as f64 * output.cols as f64 * CYCLES_PER_TERM;
+    let writes_all = is_last || terms.earlier.is_none();
     let work = Work { name: "mix", units, cycles, scratch: &ScratchLayout::default() };
     // SAFETY: the operator touches only the rows that the routes name, and the output.
-    unsafe { parallel::run(machine, &Mix { results, routes, per_token, output }, work) }.map(drop)
+    unsafe { parallel::run(machine, &Mix { terms, per_token, output, writes_all }, work) }.map(drop)
 }
 
 /// A unit is a token.
 struct Mix<'a> {
-    results: &'a [RawMatrix],
-    routes: &'a [Route],
+    terms: &'a Terms<'a>,
     per_token: usize,
     output: RawMatrix,
+    /// Whether a token that has no term here must be written too.
+    writes_all: bool,
 }
 
 impl Operator for Mix<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tokens: Range<usize>, _: Scratch) {
-        let mut converted = [0.0; PIECE];
+        let (&Terms { results, first, routes, earlier }, mut converted) = (self.terms, [0.0; PIECE]);
         for token in tokens {
+            let routes = routes[token * self.per_token..][..self.per_token].iter();
+            let terms =
+                routes.filter_map(|route| Some((results.get(route.expert.wrapping_sub(first))?, route)));
+            if !self.writes_all && terms.clone().next().is_none() {
+                continue;
+            }
             for cols in chunks(0..self.output.cols, PIECE) {
                 let mut sums = [0.0; PIECE];
                 let sums = Block::dense(Span::of(&mut sums), 1, cols.len().next_multiple_of(S::LANES));
                 // SAFETY: each route names a row with these columns, a piece fits both arrays, and the token's row of the
                 // output is this thread's own.
                 unsafe {
-                    for &Route { expert, row, weight } in
-                        &self.routes[token * self.per_token..][..self.per_token]
-                    {
+                    if let Some(earlier) = &earlier {
+                        convert::load::<S>(&earlier.window(token, cols.start, 1, cols.len()), sums.data);
+                    }
+                    for (result, &Route { row, weight, .. }) in terms.clone() {
                         let terms = convert::view::<S>(
-                            &self.results[expert].window(row, cols.start, 1, cols.len()),
+                            &result.window(row, cols.start, 1, cols.len()),
                             Span::of(&mut converted),
                         );
                         map_rows!(simd: S, sums, [sum = sums.data, term = terms] => term.mul_add(simd.splat(weight), sum));

@@ -3,7 +3,11 @@
 //! Each stage is one parallel region over all the experts, so that no thread waits for a large one.
 
 mod gate;
+mod gather;
 mod mix;
+pub mod routed;
+mod router;
+mod shared;
 
 use zendnnl_base::DataType::{self, Bf16, F32};
 use zendnnl_base::data_type::{self, FLOATS};
@@ -12,20 +16,23 @@ use zendnnl_base::matmul::Encoding;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{GatedActivation, MatrixMut, PostOp, Result};
 use zendnnl_gemm::call::{Gemm, run_all};
-use zendnnl_gemm::grouped::check_count;
+use zendnnl_gemm::grouped::{self, check_count};
 use zendnnl_gemm::{Request, Weights};
 use zendnnl_util::scratch::{OwnedScratch, ScratchLayout};
 use zendnnl_util::{KernelInfo, Machine};
 
 use self::gate::Gate;
 pub use self::mix::{Route, run as sum_routes};
+use self::shared::SharedSources;
 
 /// One expert, with the rows that were routed to it as the A of `up`.
 #[derive(Clone, Copy, Debug)]
 pub struct Expert<'a> {
     /// The up projection.
     pub up: Request<'a>,
-    /// What halves its width.
+    /// A projection of its own that gives the gates. Without it, those are half of the up projection.
+    pub gate: Option<Request<'a>>,
+    /// What joins each gate to its value.
     pub activation: Option<GatedActivation>,
     /// The down projection.
     pub down: Option<Request<'a>>,
@@ -41,8 +48,24 @@ pub fn run(
 ) -> Result<KernelInfo> {
     check_count(outputs.len(), experts.len(), "expert")?;
     let outputs: Vec<_> = outputs.iter().map(RawMatrix::from).collect();
-    // SAFETY: the outputs are borrowed exclusively.
-    unsafe { Stages::new(experts, Some(&outputs))?.run(machine, experts, once_checked) }
+    let mut experts = experts.to_vec();
+    // SAFETY: the outputs are borrowed exclusively, and the requests are dropped with their sources.
+    unsafe {
+        let _sources =
+            SharedSources::quantize(machine, experts.iter_mut().flat_map(Expert::first_stage).collect(), 2)?;
+        Stages::new(&experts, Some(&outputs))?.run(machine, &experts, once_checked)
+    }
+}
+
+/// Checks and computes independent GEMMs, which may share the quantising of a source.
+pub fn parallel(
+    machine: &Machine,
+    mut requests: Vec<Request<'_>>,
+    outputs: &mut [MatrixMut<'_>],
+) -> Result<KernelInfo> {
+    // SAFETY: the requests are dropped with their sources.
+    let _sources = unsafe { SharedSources::quantize(machine, requests.iter_mut().collect(), 2) }?;
+    grouped::parallel(machine, &requests, outputs)
 }
 
 /// Checks and computes the experts, and adds up rows of theirs into each row of `output`.
@@ -126,8 +149,17 @@ impl Stages {
                 Some((i, expert.down?.after(view(at.gated.unwrap_or(at.up))), at.down?))
             })
             .collect();
-        let mut ups =
-            all().map(|(i, (expert, at))| check("up", i, &expert.up, at.up)).collect::<Result<Vec<_>>>()?;
+        let mut ups = Vec::new();
+        for (i, (expert, Targets { up, .. })) in all() {
+            let half = |first| up.window(0, first, up.rows, up.cols / 2);
+            ups.push(check(
+                "up",
+                i,
+                &expert.up,
+                if expert.gate.is_some() { half(up.cols / 2) } else { *up },
+            )?);
+            ups.extend(expert.gate.as_ref().map(|gate| check("gate", i, gate, half(0))).transpose()?);
+        }
         let mut downs = downs
             .iter()
             .map(|(i, down, target)| check("down", *i, down, *target))
@@ -136,6 +168,7 @@ impl Stages {
             .filter_map(|(_, (expert, at))| {
                 Some(Gate {
                     activation: expert.activation?,
+                    alternates: expert.activation? == GatedActivation::SwigluOai && expert.gate.is_none(),
                     accuracy: expert.up.epilogue.accuracy,
                     input: at.up,
                     output: at.gated?,
@@ -156,10 +189,16 @@ impl Stages {
     }
 }
 
-impl Expert<'_> {
+impl<'a> Expert<'a> {
+    /// The projections that read its source.
+    fn first_stage(&mut self) -> impl Iterator<Item = &mut Request<'a>> {
+        std::iter::once(&mut self.up).chain(&mut self.gate)
+    }
+
     /// The targets of its stages, of which the last may be the caller's. The others have no address yet.
     fn targets(&self, output: Option<RawMatrix>) -> Result<Targets> {
         let (rows, width) = (self.up.a.matrix.rows(), type_and_cols(&self.up.b).1);
+        let width = if self.gate.is_some() { width.saturating_mul(2) } else { width };
         let own = |data_type, cols| RawMatrix::new(std::ptr::null_mut(), data_type, rows, cols, cols);
         // bf16 by bf16 is the one case in which narrower activations are faster.
         let stays_bf16 = self.up.a.matrix.data_type() == Bf16
@@ -198,6 +237,7 @@ impl Expert<'_> {
         }
         for (name, request, target) in [
             ("up projection", Some(&self.up), Some(targets.up)),
+            ("gate projection", self.gate.as_ref(), Some(targets.up)),
             ("down projection", self.down.as_ref(), targets.down),
         ] {
             if let (Some(request), Some(target)) = (request, target)

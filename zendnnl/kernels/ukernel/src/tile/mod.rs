@@ -153,7 +153,11 @@ impl<D: Dot, U: Unpack, const GROUPED: bool, const MR: usize, const NV: usize>
     TileTable<D, U, GROUPED, MR, NV>
 {
     /// Once the accumulators take three quarters of the registers, some ways to unpack need one row of them back.
-    const FITTING_MR: usize = MR - (U::NEEDS_REGISTERS && 4 * MR * NV >= 3 * D::Simd::REGISTERS) as usize;
+    const FITTING_MR: usize = if U::IS_LONG {
+        0
+    } else {
+        MR - (U::NEEDS_REGISTERS && 4 * MR * NV >= 3 * D::Simd::REGISTERS) as usize
+    };
     /// SSE2 also needs registers to split the bytes of both operands before it multiplies them.
     const SINGLE_MR: usize =
         Self::FITTING_MR - (!D::Simd::FUSES && matches!(D::LHS, LhsFormat::I8x4) && !U::IS_IDENTITY) as usize;
