@@ -452,6 +452,33 @@ fn a_precision_sets_the_types_and_the_quantisation_of_a_model_line() {
     assert_eq!(folder.column("Src Group Size")[2], "256");
 }
 
+#[test]
+fn attention_takes_what_a_server_needs() {
+    let shape = "--op=sdpa --bs=3 --num_heads=4 --num_kv_heads=2 --seq_len=20 --kv_seq_len=70 --head_dim=32 --iters=2";
+    for (flags, options) in [
+        (
+            "--kv_dt=q4_0 --page_size=16 --ragged=true --is_causal=true --causal_alignment=bottom_right",
+            "kv_dt=q4_0:page_size=16:ragged",
+        ),
+        (
+            "--kv_dt=s8 --qkv_layout=bshd --value_dim=24 --window=9 --mask_ndims=4",
+            "kv_dt=s8:value_dim=24:window=9",
+        ),
+        (
+            "--kv_dt=f8_e4m3 --soft_cap=2 --sinks=1 --alibi=1 --log_sum_exp=1",
+            "kv_dt=f8_e4m3:soft_cap=2:sinks:alibi:log_sum_exp",
+        ),
+    ] {
+        let folder = Folder::new();
+        let run = folder.run(&format!("{shape} {flags}"));
+        assert!(run.succeeded && run.err.is_empty(), "{flags}: {}", run.err);
+        assert_eq!(folder.column("Options"), [options]);
+    }
+    assert!(
+        Folder::new().run(&format!("{shape} --kv_dt=q8_0 --value_dim=40")).err.contains("a multiple of 32")
+    );
+}
+
 /// For each operator that is one call: lines that run, and then a bad one with its message.
 const SINGLE_CALLS: [(&str, &str, &str, &str); 7] = [
     (

@@ -12,6 +12,7 @@ from .race import race
 HELP = """\
   table      the rows that have targets (the default)
   quantised  K-quants, IQ4_XS, MXFP4 and GPTQ's int4, which have targets too
+  serving    prompts in bf16, KV caches and experts, likewise
   resnet     the convolutions of ResNet-50
   every_m    1 to 32 rows, in each format
   odd        sizes that are no multiple of anything
@@ -28,6 +29,7 @@ def rows_of(name: str, seed: int) -> list[suites.Row]:
     named = {
         "table": suites.TABLE,
         "quantised": suites.QUANTISED,
+        "serving": suites.SERVING,
         "resnet": suites.resnet(),
         "every_m": suites.every_m(),
         "odd": suites.odd(seed),
@@ -69,7 +71,7 @@ def main() -> None:
         results = []
         for kind, sizes in rows:
             contenders = {PACKED: OURS[PACKED]} if options.alone else OURS | PEERS
-            results.append(race(work.MAKERS[kind][0](kind, sizes), options.seconds, contenders))
+            results.append(race(suites.MAKERS[kind][0](kind, sizes), options.seconds, contenders))
             print(report.row(results[-1], isa), *[report.details(results[-1])] * options.details, flush=True)
         print("\n" + report.summary(results, isa))
         if options.chart:

@@ -1,12 +1,13 @@
 """Who takes part."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from . import blas, native, onnx_runtime, pytorch
 from .contender import Call, Prepare, Problem, repeating
-from .work import ROWS
+from .work import ROWS, aligned
 
 # zendnnl's ways.
 PACKED, TWO_THREADS, BY_COLUMNS, BY_ROWS = "zendnnl", "two threads", "N×K weights", "K×N weights"
@@ -21,9 +22,17 @@ def onednn_widening(problem: Problem) -> Call | None:
 
 def ggml(variant: str) -> Prepare:
     prepare = native.contender("libggml-peer.so", variant)
-    return lambda problem: prepare(
-        problem.with_f32_activations() if problem.work.kind in ("bf16", "f16") else problem
-    )
+
+    def adapted(problem: Problem) -> Call | None:
+        if problem.work.kind == "causal_bf16":
+            # It takes queries of f32, and gives f32 with the heads of a token side by side.
+            heads, tokens, size = problem.work.sizes
+            output = aligned(np.zeros((tokens, heads, size), np.float32))
+            call = prepare(replace(problem.with_f32_activations(), output=output))
+            return call and (lambda times: call(times).transpose(1, 0, 2))
+        return prepare(problem.with_f32_activations() if problem.work.kind in ("bf16", "f16") else problem)
+
+    return adapted
 
 
 def copy(problem: Problem) -> Call | None:

@@ -1,6 +1,7 @@
 """Weights in GGML's formats, as ggml's own quantiser makes them."""
 
 import ctypes
+import functools
 from ctypes import c_size_t, c_void_p
 from typing import Any
 
@@ -16,14 +17,22 @@ BLOCKS = {
 DISTINCT_BLOCKS = 4096
 
 
-def random_weights(name: str, n: int, k: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The bytes of N×K weights, and the values that they stand for."""
-    chance, quantize = np.random.default_rng((n, k)), ctypes.CDLL("libggml-peer.so").quantize
+@functools.cache
+def distinct_blocks(name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    quantize = ctypes.CDLL("libggml-peer.so").quantize
     quantize.restype = c_size_t
-    values = chance.standard_normal((DISTINCT_BLOCKS, BLOCKS[name]), np.float32) / 64
+    values = (
+        np.random.default_rng(0).standard_normal((DISTINCT_BLOCKS, BLOCKS.get(name, 32)), np.float32) / 64
+    )
     room = np.empty(values.nbytes, np.uint8)
     size = quantize(
         name.encode(), c_size_t(values.size), c_void_p(values.ctypes.data), c_void_p(room.ctypes.data)
     )
-    drawn = chance.integers(0, DISTINCT_BLOCKS, (n, k // BLOCKS[name]))
-    return room[:size].reshape(DISTINCT_BLOCKS, -1)[drawn], values[drawn].reshape(n, k)
+    return room[:size].reshape(DISTINCT_BLOCKS, -1), values
+
+
+def random_weights(name: str, n: int, k: int, seed: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The bytes of N×K weights, and the values that they stand for."""
+    blocks, values = distinct_blocks(name)
+    drawn = np.random.default_rng((n, k, seed)).integers(0, DISTINCT_BLOCKS, (n, k // values.shape[1]))
+    return blocks[drawn], values[drawn].reshape(n, k)

@@ -30,10 +30,15 @@ def returning(once: Callable[[], torch.Tensor]) -> Call:
 
 def pytorch(problem: Problem) -> Call | None:
     kind, (x, y, *others) = problem.work.kind, tensors(problem)
-    if kind in ATTENTIONS:
+    if kind in (*ATTENTIONS, "causal_bf16"):
+        is_causal = kind.startswith("causal")
         return returning(
-            lambda: functional.scaled_dot_product_attention(x, y, others[0], is_causal=kind == "causal")
+            lambda: functional.scaled_dot_product_attention(x, y, others[0], is_causal=is_causal)
         )
+    if kind in ("cache_bf16", "paged_bf16"):
+        # As the queries of one head, those that share keys are fastest.
+        rows = x.bfloat16().reshape(1, y.shape[1], -1, y.shape[3])
+        return returning(lambda: functional.scaled_dot_product_attention(rows, y, others[0]))
     calls: dict[str, Callable[[], torch.Tensor]] = {
         "softmax": lambda: x.softmax(1),
         "gelu": lambda: functional.gelu(x),
@@ -90,8 +95,8 @@ def zendnn(problem: Problem) -> Call | None:
     if kind == "bag_4bit":
         words = x.view(torch.int32)
         return returning(lambda: zen.zentorch_quant_embedding_bag(words, y, others[0], 4, torch.float32))
-    if kind in ATTENTIONS:
-        return returning(lambda: zen.zentorch_sdpa(x, y, others[0], is_causal=kind == "causal")[0])
+    if kind in ATTENTIONS or (kind == "causal_bf16" and zentorch._C.is_bf16_supported()):
+        return returning(lambda: zen.zentorch_sdpa(x, y, others[0], is_causal=kind.startswith("causal"))[0])
     if kind == "rms_norm":
         return returning(lambda: zen.zentorch_rms_norm(x, y, EPSILON))
     return None

@@ -81,7 +81,7 @@ class Runner:
 def race(work: Work, seconds: float, contenders: dict[str, Prepare]) -> Result:
     count = min(math.ceil(BEYOND_CACHES / work.weight_bytes), MOST_COPIES) if work.is_streamed else 1
     shared = [aligned(operand) for operand in work.operands]
-    output = aligned(np.zeros(work.expected.shape, np.int32 if work.kind == "int8" else np.float32))
+    output = aligned(np.zeros(work.expected.shape, work.output_type))
     problems = [
         Problem(work, [aligned(a) if i in work.weights else a for i, a in enumerate(shared)], output)
         for _ in range(count)

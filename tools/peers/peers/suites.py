@@ -4,10 +4,12 @@ import math
 import random
 from pathlib import Path
 
-from .work import BAGS, GROUP, MAKERS, ROWS, Sizes
+from . import serving, work
+from .work import BAGS, GROUP, ROWS, Sizes
 
 Row = tuple[str, Sizes]
 
+MAKERS = work.MAKERS | serving.MAKERS
 FORMATS = ("f32", "bf16", "f16", "int8", "q8_0", "w4a8")
 # A sampled matmul has no more multiply-adds or weights than these, so that it gets many rounds.
 MOST_PRODUCTS, MOST_WEIGHTS = 1 << 32, 1 << 26
@@ -44,6 +46,14 @@ QUANTISED: list[Row] = [
     (kind, (m, 4096, 4096))
     for kind in ("q4_k", "q5_k", "q6_k", "iq4_xs", "mxfp4", "gptq")
     for m in (1, 4, 16, 256)
+]
+
+
+# The caches are shaped like Llama 3 8B's, and the experts like Qwen3-30B-A3B's.
+SERVING = [
+    *listed("causal_bf16:32x1024x128"),
+    *((kind, (32, 8, keys, 128)) for keys in (4096, 32768) for kind in serving.CACHES),
+    *listed("experts:1x2048x768x128x8 experts:256x2048x768x128x8"),
 ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .field import COPY, PACKED, TWO_THREADS
 from .race import Result
+from .serving import CACHES
 from .work import BAGS, QUANTISED, ROWS
 
 # No ratio asks for more of the limit than this.
@@ -46,6 +47,12 @@ def target_of(result: Result, isa: str) -> Target:
             return by_rows({1: Target(0.75), 128: blocks})
         case kind if kind in QUANTISED:
             return by_rows({1: Target(0.90), 4: Target(), 16: Target(ratio=2), 256: Target(ratio=1.5)})
+        case "causal_bf16":
+            return Target(ratio=2)
+        case kind if kind in CACHES:
+            return Target(0.85)
+        case "experts":
+            return by_rows({1: Target(), 256: Target(ratio=1.5)})
         case "attention" | "decode":
             return Target(0.80)
         case "causal":

@@ -8,6 +8,10 @@
     gptq                         M, K, N                                A, u4 B, scales and zero points by 128
     bag_f32, bag_8bit, bag_4bit  rows, width, bags, indices in each     table, indices, offsets
     attention, causal, decode    heads, keys, head size                 queries, keys, values
+    causal_bf16                  the same                               the same in bf16, and so is the output
+    cache_bf16, paged_bf16       heads, key heads, keys, head size      one query in f32, keys, values
+    paged_q8_0, paged_s8         the same                               the same, and for s8 the scales of both
+    experts                      tokens, hidden, width, experts, top k  states, Q4_K stacks, ids and weights
     softmax, gelu, *_norm        rows, width                            input, scale, shift
     conv                         side, inputs, outputs, window, stride  NHWC image, HWIO filter, bias
 
@@ -60,6 +64,7 @@ class Work:
     is_streamed: bool = False
     # Other forms of the operands, for the peers that want them.
     extras: dict[str, Array] = field(default_factory=dict)
+    output_type: type = np.float32
 
     @property
     def weight_bytes(self) -> int:
@@ -83,6 +88,10 @@ def widened(values: Array) -> Array:
     return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values
 
 
+def to_bf16(values: Array) -> Array:
+    return (values.view(np.uint32) >> 16).astype(np.uint16)
+
+
 def exact(values: Array) -> torch.Tensor:
     return torch.from_numpy(widened(values).astype(np.float64))
 
@@ -100,7 +109,7 @@ def product(kind: str, sizes: Sizes) -> Work:
     a, b = noise(m, k), noise(1, n, k)[0] / np.float32(math.sqrt(k))
     arithmetic, tolerance, extras, stored = Arithmetic.F32, 2e-5, {}, None
     if kind == "bf16":
-        a, b = ((values.view(np.uint32) >> 16).astype(np.uint16) for values in (a, b))
+        a, b = to_bf16(a), to_bf16(b)
         arithmetic = Arithmetic.BF16
     elif kind == "f16":
         a, b = a.astype(np.float16), b.astype(np.float16)
@@ -134,6 +143,7 @@ def product(kind: str, sizes: Sizes) -> Work:
         (1,),
         is_streamed,
         extras,
+        np.int32 if kind == "int8" else np.float32,
     )
 
 

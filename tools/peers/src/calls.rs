@@ -11,6 +11,8 @@ use zendnnl::{
     Reduction, Result, Softmax, Source, Tensor, TensorMut, Weights,
 };
 
+use crate::serving;
+
 /// Fills the output.
 pub type Call = Box<dyn FnMut(&mut [u8]) -> Result<()>>;
 
@@ -42,6 +44,11 @@ impl Work {
             "bag_8bit" => self.bags(EmbeddingTable::rowwise(U8, self.operands[0], cols, F32)?),
             "bag_4bit" => self.bags(EmbeddingTable::rowwise(U4, self.operands[0], cols, F16)?),
             "attention" | "causal" | "decode" => self.attention(),
+            "causal_bf16" => serving::prompt(self),
+            "cache_bf16" | "paged_bf16" => serving::decoding(self, Bf16),
+            "paged_q8_0" => serving::decoding(self, Q8_0),
+            "paged_s8" => serving::decoding(self, S8),
+            "experts" => serving::experts(self),
             "conv" => self.convolution(),
             "softmax" => {
                 let softmax = Softmax::new(input()?);
@@ -63,7 +70,7 @@ impl Work {
         }
     }
 
-    fn matrix(
+    pub fn matrix(
         self,
         operand: usize,
         data_type: DataType,
@@ -73,7 +80,7 @@ impl Work {
         Matrix::from_bytes(data_type, self.operands[operand], Layout::new(rows, cols))
     }
 
-    fn tensor(self, operand: usize, shape: &[usize]) -> Result<Tensor<'static>> {
+    pub fn tensor(self, operand: usize, shape: &[usize]) -> Result<Tensor<'static>> {
         Tensor::from_bytes(F32, self.operands[operand], shape, None)
     }
 
@@ -161,7 +168,7 @@ impl Work {
     }
 }
 
-fn filling<const RANK: usize>(
+pub fn filling<const RANK: usize>(
     shape: [usize; RANK],
     run: impl Fn(TensorMut<'_>) -> Result<Execution> + 'static,
 ) -> Result<Call> {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod probes;
+mod serving;
 
 use std::ffi::{CStr, c_char};
 

@@ -1,9 +1,11 @@
 //! The flags that describe an attention case.
 
+use std::fmt;
+
 use clap::{ArgAction::Set, Args, Command};
 use zendnnl::{Causal, DataType};
 
-use crate::fields::{Parsed, boolean, count, data_type, number, one_of, positive};
+use crate::fields::{Parsed, boolean, count, data_type, joined, number, one_of, positive};
 
 pub const LAYOUTS: [(&str, bool); 2] = [("bhsd", false), ("bshd", true)];
 const ALIGNMENTS: [(&str, Causal); 2] =
@@ -63,6 +65,77 @@ pub struct Flags {
     /// The order of the axes in memory: bhsd or bshd
     #[arg(long, value_name = "ORDER", default_value = "bhsd", action = Set, value_parser = |text: &str| one_of(text, &LAYOUTS))]
     pub qkv_layout: bool,
+
+    #[command(flatten)]
+    pub serving: Serving,
+}
+
+/// What ZenDNN's tool lacks. These flags apply to the lines of a file too.
+#[derive(Args, Clone, Copy, Debug)]
+#[command(rename_all = "snake_case")]
+pub struct Serving {
+    /// The type of the KV cache: a float, s8, f8_e4m3, q8_0 or q4_0; none means that of the queries
+    #[arg(long, value_name = "TYPE", default_value = "none", value_parser = type_or_none)]
+    pub kv_dt: TypeOrNone,
+
+    /// The tokens in each of the cache's scattered pages [default: it is not paged]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub page_size: Option<usize>,
+
+    /// The size of a value [default: that of a head]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub value_dim: Option<usize>,
+
+    /// Give the first sequence its queries and keys, and the later ones one query and ever fewer keys
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
+    pub ragged: bool,
+
+    /// Hide keys that are this many tokens or more from the query
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub window: Option<usize>,
+
+    /// The soft cap of the scores
+    #[arg(long, value_name = "CAP", value_parser = number)]
+    pub soft_cap: Option<f32>,
+
+    /// Give each head a sink
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
+    pub sinks: bool,
+
+    /// Add ALiBi's biases
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
+    pub alibi: bool,
+
+    /// Also compute each query's log-sum-exp
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = boolean)]
+    pub log_sum_exp: bool,
+}
+
+impl Serving {
+    pub fn has(flag: &str) -> bool {
+        Self::augment_args(Command::default()).get_arguments().any(|own| own.get_long() == Some(flag))
+    }
+}
+
+impl fmt::Display for Serving {
+    /// The flags that differ from their defaults, in short.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let valued = [
+            self.kv_dt.map(|data_type| format!("kv_dt={data_type}")),
+            self.page_size.map(|size| format!("page_size={size}")),
+            self.value_dim.map(|size| format!("value_dim={size}")),
+            self.window.map(|size| format!("window={size}")),
+            self.soft_cap.map(|cap| format!("soft_cap={cap}")),
+        ];
+        let switches = [
+            ("ragged", self.ragged),
+            ("sinks", self.sinks),
+            ("alibi", self.alibi),
+            ("log_sum_exp", self.log_sum_exp),
+        ];
+        let set = switches.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name.to_owned());
+        f.write_str(&joined(&valued.into_iter().flatten().chain(set).collect::<Vec<_>>()))
+    }
 }
 
 impl Flags {

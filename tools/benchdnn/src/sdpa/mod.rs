@@ -1,5 +1,6 @@
 //! `--op=sdpa`.
 
+mod cache;
 mod flags;
 mod run;
 
@@ -9,7 +10,7 @@ use anyhow::{Result, bail};
 use zendnnl::{Causal, DataType};
 
 pub use self::flags::Flags;
-use self::flags::{LAYOUTS, mask_axes, type_or_none};
+use self::flags::{LAYOUTS, Serving, mask_axes, type_or_none};
 use crate::bench::{Bench, Outcome};
 use crate::cli::{Cli, Iterations};
 use crate::fields::{Fields, boolean, count, data_type, name_of, number, one_of, positive, text};
@@ -35,6 +36,9 @@ pub struct Case {
     /// Zero means the default.
     scale: f32,
     is_token_major: bool,
+    /// How the positions of the queries are counted.
+    alignment: Causal,
+    serving: Serving,
     runs: Runs,
 }
 
@@ -57,6 +61,8 @@ impl Case {
             mask_type: flags.mask_dt,
             scale: flags.scale,
             is_token_major: flags.qkv_layout,
+            alignment: flags.causal_alignment,
+            serving: flags.serving,
             runs: Runs { iterations: cli.iterations(timed, None), threads: 0 },
         }
     }
@@ -93,7 +99,7 @@ impl suite::Case for Case {
     fn heeds(flag: &str, format: Format) -> bool {
         let is_size = flag == "bs" || SIZES.contains(&flag);
         match format {
-            Format::Full => ["num_kv_heads", "causal_alignment"].contains(&flag),
+            Format::Full => ["num_kv_heads", "causal_alignment"].contains(&flag) || Serving::has(flag),
             Format::Flags if is_size => true,
             _ => !is_size && (flag == "sdt" || Flags::has(flag)),
         }
@@ -146,6 +152,10 @@ impl suite::OneRow for Case {
             .show("Layout", layout)
             .show("Causal", self.causal.is_some());
         row.show("Mask", if self.mask_axes > 0 { format!("{}d", self.mask_axes) } else { String::new() });
+        let serving = self.serving.to_string();
+        if !serving.is_empty() {
+            row.show("Options", &serving);
+        }
         row.show_time(timing).show_rate(timing, self.operations());
 
         row.save("Batch", self.batch).save("Num_Heads", self.heads).save("Seq_Len", self.queries);
@@ -158,6 +168,9 @@ impl suite::OneRow for Case {
         row.save("Iters", self.runs.iterations.timed).save("Warmup_Iters", self.runs.iterations.warmup);
         row.save_ms("Total_time(ms)", timing.total_ms()).save_ms("Avg_time(ms)", timing.mean_ms());
         outcome.append_to(&mut row);
+        if !serving.is_empty() {
+            row.save("Options", &serving);
+        }
         row
     }
 }
