@@ -1,7 +1,7 @@
 //! Attention as a server uses it: paged and quantised caches, ragged batches, and what changes the scores.
 
 use zendnnl::DataType::{self, *};
-use zendnnl::{Append, Attention, Cache, CacheMut, Causal, Context, Matrix, Tensor, TensorMut};
+use zendnnl::{Append, Attention, Cache, CacheMut, Causal, Context, Isa, Matrix, Tensor, TensorMut};
 use zendnnl_base::{attention, cache};
 use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, StoredTensor, bits, check_cases};
@@ -205,6 +205,36 @@ fn random_combinations_match_the_reference() {
     });
 }
 
+/// Only one ISA multiplies these as pairs, so this is small enough for an emulator, and skips no case there.
+#[test]
+fn random_prompts_of_bf16_have_odd_sizes_and_hidden_nan() {
+    check_cases(1, |dice| {
+        for (queries, keys, size, page_tokens, before) in
+            [(50, 131, 19, 5, usize::MAX), (70, 201, 32, 16, 40)]
+        {
+            let mut tokens = [(); 2].map(|()| dice.fill(StoredTensor::dense(Bf16, &[1, 1, keys, size]), 1.0));
+            let values = tokens[1].values();
+            tokens[1] = tokens[1].clone().filled(|i| if i / size == keys - 3 { NAN } else { values[i] });
+            let (lengths, query) =
+                ([keys as i32], dice.fill(StoredTensor::dense(Bf16, &[1, 1, queries, size]), 4.0));
+            let pages = Pages::new(dice, [Bf16; 2], &tokens, &lengths, page_tokens);
+            let request = attention::Attention {
+                key_lengths: Some(&lengths),
+                block_table: Some(pages.table(0..1)),
+                window: Some(([before, 0], Causal::BottomRight)),
+                ..attention::Attention::new(query.view(), pages.caches[0].view(), pages.caches[1].view())
+            };
+            let run = |context: &Context, output: TensorMut<'_>| {
+                let execution = call(&request).run(context, output)?;
+                assert_eq!(execution.kernel().ends_with("prefill_bf16"), context.isa() == Isa::Avx512Bf16);
+                Ok(execution)
+            };
+            let output = StoredTensor::dense(Bf16, &[1, 1, queries, size]);
+            check(request, &output, run, |_, new| reference::attention::verify(&request, new, ALL));
+        }
+    });
+}
+
 #[test]
 fn a_sequence_has_the_same_bits_alone_in_a_ragged_batch_and_in_any_pages() {
     let (queries, lengths) = ([1, 50, 0, 3, 11], [700, 1700, 9, 300, 11]);
@@ -394,6 +424,48 @@ fn a_page_a_length_or_a_slot_out_of_range_is_named() {
         )
     });
     assert_eq!(message, "invalid slot 2: expected -1, or one of the 8 in key cache, found 8");
+}
+
+#[test]
+fn scales_that_are_ambiguous_or_cannot_divide_are_refused() {
+    let (tokens, shape) = (tensor(&[1, 2, 1, 4], &[1.0]), [1, 2, 2, 4]);
+    for (scales, expected) in [
+        (
+            tensor(&[2], &[1.0]),
+            "invalid key cache's scales: expected two or three axes, such as [2, 1] for one for each head, found [2]",
+        ),
+        (
+            tensor(&[2, 1], &[1.0, 0.0]),
+            "invalid key cache's scales: expected finite numbers other than zero, found 0",
+        ),
+    ] {
+        let mut caches = [(); 2].map(|()| StoredTensor::dense(S8, &shape));
+        let [keys, values] =
+            caches.each_mut().map(|cache| CacheMut::new(cache.view_mut()).scales(scales.view()));
+        let refusal =
+            Append::new(tokens.view(), tokens.view(), &[1]).run(&Context::new().unwrap(), keys, values);
+        assert_eq!(refusal.unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
+fn the_log_sum_exp_needs_no_values_and_survives_products_that_overflow() {
+    for (context, queries) in
+        crate::contexts().flat_map(|context| [1, 16, 64].map(|queries| (context, queries)))
+    {
+        for size in [0, 208] {
+            let (query, key) = (
+                tensor(&[1, 1, queries, 1], &[2f32.powi(64)]),
+                tensor(&[1, 1, 2, 1], &[-(2f32.powi(64)), 0.0]),
+            );
+            let (value, mut output) =
+                (tensor(&[1, 1, 2, size], &[1.0]), StoredTensor::dense(F32, &[1, 1, queries, size]));
+            let call = Attention::new(query.view(), key.view(), value.view()).scale(2f32.powi(-126));
+            let logarithms =
+                output_of(&[1, 1, queries], |to| call.run_with_log_sum_exp(context, output.view_mut(), to));
+            assert!(logarithms.iter().all(|x| (x - (-4f32).exp().ln_1p()).abs() < 1e-6), "{logarithms:?}");
+        }
+    }
 }
 
 #[test]

@@ -62,8 +62,12 @@ fn each_token_gets_the_weighted_sum_of_what_its_experts_give_it_alone() {
         let (count, tokens, top_k) = (dice.pick(&[1, 5, 20]), dice.pick(&[0, 1, 7, 70]), dice.number(0..=3));
         let (activation, has_gate, width) =
             (dice.pick(&ACTIVATIONS), dice.one_in(2), if block_types().contains(&format) { 256 } else { 48 });
-        let quantized = (!format.is_float() && format != F8_E4M3 && !dice.one_in(4))
-            .then(|| (dice.pick(&[S8, S8, U8]), dice.pick(&[Granularity::Token, Granularity::Group(32)])));
+        let quantized = (!format.is_float() && format != F8_E4M3 && !dice.one_in(4)).then(|| {
+            (
+                dice.pick(&[S8, S8, U8]),
+                dice.pick(&[Granularity::Token, Granularity::Group(32), Granularity::Group(128)]),
+            )
+        });
         let up_cols = if has_gate { width } else { 2 * width };
         let stacks =
             [(1, up_cols), (3, width), (5, 37)].map(|(seed, n)| Stack::new(seed, format, (count, width, n)));
@@ -225,6 +229,21 @@ fn a_routing_that_does_not_fit_is_refused() {
     ] {
         assert_eq!(shares(4, routing).unwrap_err().to_string(), expected);
     }
+}
+
+#[test]
+fn a_lone_token_may_name_an_expert_twice() {
+    let (context, stack, token) =
+        (&Context::new().unwrap(), Stack::new(1, Q8_0, (2, 256, 5)), random_values(2, 256));
+    let source = Source::new(Matrix::row(&token)).quantize_dynamically(S8, Granularity::Group(128));
+    let routing = Routing::chosen(Matrix::row(&[1, 1]), Matrix::row(&[0.5f32; 2]));
+    let twice = computed(1, 5, |output| {
+        routed(context, &[Expert::new(Matmul::new(source, stack.weights(None)))], routing, output)
+    });
+    assert_eq!(
+        twice.values(),
+        computed(1, 5, |output| Matmul::new(source, stack.weights(Some(1))).run(context, output)).values()
+    );
 }
 
 #[test]

@@ -117,7 +117,7 @@ impl<'a> Attention<'a> {
     }
 
     /// Also fills [batch, heads, queries] with the logarithm of the softmax's denominator, or -inf where a query sees no
-    /// key. Results over parts of the keys merge into the whole as their mean, weighted by the exponentials of those.
+    /// key or sink. Results over parts of the keys merge into the whole as their mean, weighted by the exponentials of those.
     pub fn run_with_log_sum_exp(
         &self,
         context: &Context,

@@ -104,7 +104,7 @@ pub fn routed(
 /// A matmul over the rows that were routed to one expert, with an optional activation and down projection.
 ///
 /// What passes between the stages is f32, in memory that the call allocates. Only if the source and the
-/// down weights are both bf16 is the input of the down projection rounded to bf16.
+/// down weights are both multiplied as bf16 is the input of the down projection rounded to bf16.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Expert<'a>(experts::Expert<'a>);

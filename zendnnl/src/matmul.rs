@@ -115,7 +115,7 @@ impl<'a> Matmul<'a> {
     }
 
     /// Computes the result and then a gated activation of each row, into floats with half as many columns. This is the first
-    /// half of a gated MLP, whose gate and up weights are side by side.
+    /// half of a gated MLP, whose gate and up weights are side by side. It takes no batch.
     pub fn run_gated(
         &self,
         context: &Context,

@@ -1,10 +1,10 @@
 //! The description of appending to a KV cache, and the rules that it must meet.
 
-use crate::Tensor;
 use crate::cache::{CacheMut, RawCache};
 use crate::error::{Result, invalid};
 use crate::input::floats;
 use crate::raw_tensor::RawTensor;
+use crate::{Matrix, Tensor};
 
 /// New tokens and their places, not yet checked.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +66,29 @@ impl Append<'_> {
             let expected = format_args!("-1, or one of the {room} in {cache_name}");
             return Err(invalid(format_args!("slot {at}"), expected, self.slots[at]));
         }
+        if !computes_scales && !tokens.is_empty() {
+            self.check_scales(cache_name, &cache)?;
+        }
         Ok(Checked { tokens, cache, computes_scales })
+    }
+
+    /// Refuses a fixed scale that one of the tokens cannot be divided by.
+    fn check_scales(&self, name: &str, cache: &RawCache) -> Result<()> {
+        let (Some(scales), [_, heads, page_tokens, _]) = (&cache.scales, cache.shape()) else {
+            return Ok(());
+        };
+        let distinct = if scales.strides[0] == 0 && scales.strides[2] == 0 { 1 } else { usize::MAX };
+        for slot in self.slots.iter().filter_map(|&slot| usize::try_from(slot).ok()).take(distinct) {
+            let of_page = Matrix::from_checked(scales.matrix(&[slot / page_tokens]));
+            let mut of_heads = (0..heads).filter_map(|head| of_page.get(head, slot % page_tokens));
+            if let Some(scale) = of_heads.find(|scale| *scale == 0.0 || !scale.is_finite()) {
+                return Err(invalid(
+                    format_args!("{name}'s scales"),
+                    "finite numbers other than zero",
+                    scale,
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -35,7 +35,7 @@ impl<'a> Cache<'a> {
     }
 
     /// For s8 or FP8: floats that the numbers are multiplied by. They are broadcast to the first three axes, so there
-    /// may be one in all, one for each head, or one for each head of each token.
+    /// may be one in all, one for each head, or one for each head of each token. Those for each head have the shape [heads, 1].
     pub fn scales(self, scales: impl Into<Tensor<'a>>) -> Self {
         Self { scales: Some(scales.into()), ..self }
     }
@@ -122,6 +122,11 @@ impl RawCache {
         }
         let scales = scales.map(|scales| {
             data_type::check(format_args!("{name} with scales"), format, &[S8, F8_E4M3])?;
+            // One axis would be that of the tokens, but is surely meant for the heads.
+            if let &[len @ (2..)] = scales.shape() {
+                let expected = format_args!("two or three axes, such as [{heads}, 1] for one for each head");
+                return Err(invalid(format_args!("{name}'s scales"), expected, format_args!("[{len}]")));
+            }
             floats("scales", &scales)
                 .and_then(|scales| scales.broadcast("scales", &[pages, heads, tokens]))
                 .map_err(|error| within(name, error))

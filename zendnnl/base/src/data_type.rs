@@ -32,8 +32,6 @@ pub enum DataType {
     S4,
     /// 0 to 15, two to a byte. The element with the even index is in the low half.
     U4,
-    /// The OCP's 8-bit float, as PyTorch's `float8_e4m3fn`: it reaches 448, and has NaN but no infinity.
-    F8_E4M3,
     /// GGML's blocks of 32 elements in 34 bytes: an f16 scale, then 32 of `i8`.
     Q8_0,
     /// GGML's blocks of 32 elements in 18 bytes: an f16 scale, then 16 bytes whose low halves are the
@@ -62,6 +60,8 @@ pub enum DataType {
     IQ4_XS,
     /// GGML's blocks of 32 elements in 17 bytes: 4-bit floats, and a power of two as their scale.
     MXFP4,
+    /// The OCP's 8-bit float, as PyTorch's `float8_e4m3fn`: it reaches 448, and has NaN but no infinity.
+    F8_E4M3,
 }
 
 /// The floating-point formats.

@@ -126,9 +126,12 @@ impl Description<'_> {
                 check_matrix("expert weights", weights, FLOATS, [tokens, chosen.cols()])
                     .map(|()| (ids, chosen.cols()))
             }
-            Choice::Logits(logits, Rule { k, bias, groups: [groups, kept], .. }) => {
+            Choice::Logits(logits, Rule { k, scale, bias, groups: [groups, kept], .. }) => {
                 check_matrix("router logits", logits, FLOATS, [tokens, ids])?;
                 bias.iter().try_for_each(|bias| check_matrix("selection bias", bias, FLOATS, [1, ids]))?;
+                if !scale.is_finite() {
+                    return Err(invalid("top-k rule", "a finite scale", scale));
+                }
                 if !(1..=*groups).contains(kept) || !ids.is_multiple_of(*groups) {
                     let expected =
                         format_args!("groups that divide the {ids} experts, with at least one kept");

@@ -244,7 +244,8 @@ typedef struct zendnnl_attention_desc {
   const float *scale;
   /// How closely the exponentials are computed.
   zendnnl_accuracy accuracy;
-  /// Absent, or for s8 or FP8 the floats that K is multiplied by. They are broadcast to its first three axes.
+  /// Absent, or for s8 or FP8 the floats that K is multiplied by. They are broadcast to its first three axes, so one
+  /// for each head has the shape [heads, 1].
   struct zendnnl_tensor key_scales;
   /// Likewise for V.
   struct zendnnl_tensor value_scales;
@@ -263,7 +264,7 @@ typedef struct zendnnl_attention_desc {
   struct zendnnl_tensor log_sum_exp;
   /// The keys that a query sees before its own position, and after it, if there is a window.
   int64_t window[2];
-  /// ZENDNNL_CAUSAL_NONE for no window, or else the causal mask as under which positions are counted.
+  /// ZENDNNL_CAUSAL_NONE for no window, or else how a query's position is counted.
   zendnnl_causal window_alignment;
   /// Unless it is zero, each scaled score s becomes soft_cap * tanh(s / soft_cap).
   float soft_cap;
@@ -727,7 +728,7 @@ typedef struct zendnnl_dynamic_quantize_desc {
 } zendnnl_dynamic_quantize_desc;
 
 /// Each token's weighted sum of its experts. The call gathers and scatters the tokens, and a token gets the same bits
-/// whatever other tokens share it.
+/// whatever other tokens share it, unless a dynamic scale is for a whole tensor.
 ///
 /// A stack is a product whose B is a batch, with a matrix for each expert. Any bias is such a batch too, or one row for them
 /// all. Ids count through one stack after another. No product has a C, or receives dynamic scales.
@@ -1048,7 +1049,7 @@ zendnnl_status zendnnl_dynamic_quantize(const struct zendnnl_call *call,
                                         const struct zendnnl_dynamic_quantize_desc *descs,
                                         int64_t count);
 
-/// Computes such a layer.
+/// Computes a whole layer of experts.
 zendnnl_status zendnnl_routed_experts(const struct zendnnl_call *call,
                                       const struct zendnnl_routed_experts_desc *desc);
 

@@ -41,7 +41,8 @@ pub struct zendnnl_attention_desc {
     pub scale: *const f32,
     /// How closely the exponentials are computed.
     pub accuracy: zendnnl_accuracy,
-    /// Absent, or for s8 or FP8 the floats that K is multiplied by. They are broadcast to its first three axes.
+    /// Absent, or for s8 or FP8 the floats that K is multiplied by. They are broadcast to its first three axes, so one
+    /// for each head has the shape [heads, 1].
     pub key_scales: zendnnl_tensor,
     /// Likewise for V.
     pub value_scales: zendnnl_tensor,
@@ -60,7 +61,7 @@ pub struct zendnnl_attention_desc {
     pub log_sum_exp: zendnnl_tensor,
     /// The keys that a query sees before its own position, and after it, if there is a window.
     pub window: [i64; 2],
-    /// ZENDNNL_CAUSAL_NONE for no window, or else the causal mask as under which positions are counted.
+    /// ZENDNNL_CAUSAL_NONE for no window, or else how a query's position is counted.
     pub window_alignment: zendnnl_causal,
     /// Unless it is zero, each scaled score s becomes soft_cap * tanh(s / soft_cap).
     pub soft_cap: f32,

@@ -15,7 +15,7 @@ use crate::translate::Lhs;
 use crate::view::View;
 
 /// Each token's weighted sum of its experts. The call gathers and scatters the tokens, and a token gets the same bits
-/// whatever other tokens share it.
+/// whatever other tokens share it, unless a dynamic scale is for a whole tensor.
 ///
 /// A stack is a product whose B is a batch, with a matrix for each expert. Any bias is such a batch too, or one row for them
 /// all. Ids count through one stack after another. No product has a C, or receives dynamic scales.
@@ -61,7 +61,7 @@ pub struct zendnnl_routed_experts_desc {
     pub kept_groups: i64,
 }
 
-/// Computes such a layer.
+/// Computes a whole layer of experts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_routed_experts(
     call: *const zendnnl_call,

@@ -49,8 +49,8 @@ pub struct Format {
     pub blocks: Option<BlockFormat>,
 }
 
-/// The formats whose elements stand alone.
-const PLAIN_FORMATS: [Format; 9] = [
+/// The formats that come before those with blocks.
+const PLAIN_FORMATS: [Format; 8] = [
     float(F32, 4),
     float(Bf16, 2),
     float(F16, 2),
@@ -59,7 +59,6 @@ const PLAIN_FORMATS: [Format; 9] = [
     integer(U8, (1, 1), (0, 255)),
     integer(S4, (2, 1), (-8, 7)),
     integer(U4, (2, 1), (0, 15)),
-    float(F8_E4M3, 1),
 ];
 
 /// The formats whose blocks hold their own scales.
@@ -67,10 +66,11 @@ pub const BLOCK_FORMATS: &[Format] = &for_each_codec!(C => C::FORMAT);
 
 /// Every format, in the order of [`DataType`].
 pub const FORMATS: &[Format] = &{
-    let mut all = [PLAIN_FORMATS[0]; PLAIN_FORMATS.len() + BLOCK_FORMATS.len()];
-    let (plain, blocks) = all.split_at_mut(PLAIN_FORMATS.len());
+    // FP8 is the last.
+    let mut all = [float(F8_E4M3, 1); PLAIN_FORMATS.len() + BLOCK_FORMATS.len() + 1];
+    let (plain, rest) = all.split_at_mut(PLAIN_FORMATS.len());
     plain.copy_from_slice(&PLAIN_FORMATS);
-    blocks.copy_from_slice(BLOCK_FORMATS);
+    rest.split_at_mut(BLOCK_FORMATS.len()).0.copy_from_slice(BLOCK_FORMATS);
     all
 };
 

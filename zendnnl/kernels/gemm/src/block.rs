@@ -40,6 +40,9 @@ impl BlockGemm {
     /// B and `c` have the same width, of whole vectors up to [`nr`](Self::nr). For bf16, each 32 bits of A's rows and B's
     /// columns hold a pair of values instead.
     pub unsafe fn multiply(self, a: &RawMatrix, b: Rows, c: Block, upcoming: Option<RawMatrix>) {
+        if a.rows == 0 {
+            return;
+        }
         let mut prefetcher = upcoming.filter(RawMatrix::has_dense_rows).map_or(Prefetcher::NONE, |next| {
             let bytes = |elements| next.data_type.bytes_for(elements);
             Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride))

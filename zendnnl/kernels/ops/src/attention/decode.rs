@@ -15,7 +15,7 @@ use zendnnl_util::scratch::{Region, ScratchLayout};
 use zendnnl_util::{Rows, Span};
 
 use super::mask::{CHUNK, Survey, masked};
-use super::scores::{capped, with_alibi, within};
+use super::scores::{capped, scaled, with_alibi, within};
 use super::tiles::{self, QUAD, TILE_ROWS, Tokens, fold_four, fold_two};
 use super::{NO_SCORE, Partial, Unit};
 
@@ -291,7 +291,7 @@ impl Segment<'_> {
             for (chunk, first) in self.seen_chunks().enumerate() {
                 for lane in (0..CHUNK / S::LANES).map(|vector| vector * S::LANES) {
                     let (slot, key) = (chunk * CHUNK + lane, first + lane);
-                    let mut score = self.scores.load(simd, row, slot) * simd.splat(problem.scale);
+                    let mut score = scaled(simd, self.scores.load(simd, row, slot), problem.scale);
                     if problem.key.scales.is_some() {
                         score = score * self.scales.load(simd, 0, key);
                     }

@@ -18,6 +18,7 @@ use zendnnl_util::{Block, Machine, Rows, Span, convert, map_rows};
 use super::mask::{CHUNK, Survey, Surveys, hull};
 use super::non_finite::{poison_marked_keys, zero_and_mark};
 use super::panel::{Panel, odd_stride, pair_rows};
+use super::scores::scaled;
 use super::{Partial, Unit};
 
 /// The keys in a block: whole tiles, and whole vectors. It decides the order of the additions.
@@ -73,7 +74,7 @@ impl Prefill {
             keys: reserve(block_keys, odd_stride(key.size)),
             values: reserve(value.size, odd_stride(block_keys)),
             scores: reserve(block_keys, gemm.nr()),
-            staging: reserve(gemm.nr(), odd_stride(key.size.max(value.size).max(block_keys)) + 2),
+            staging: reserve(gemm.nr(), odd_stride(key.size.max(value.size).max(block_keys)) + MAX_LANES),
             of_keys: reserve(1, block_keys + MAX_LANES),
         }
     }
@@ -287,7 +288,7 @@ impl<'a, S: Simd> Pass<'a, S> {
                 next_keys,
             );
             if takes_pairs {
-                map_rows!(simd: S, scores, [x = scores.data] => x * simd.splat(problem.scale));
+                map_rows!(simd: S, scores, [x = scores.data] => scaled(simd, x, problem.scale));
             }
             if self.filters_values {
                 poison_marked_keys(scores, self.of_keys.skip(first));

@@ -1,7 +1,13 @@
-//! What happens to a vector of scaled scores before the mask.
+//! What happens to a vector of dot products on their way to the softmax, other than a mask.
 
 use zendnnl_base::Accuracy;
 use zendnnl_simd::{Floats, Simd, math};
+
+/// A product that overflowed might have fitted once scaled, so it becomes NaN, which sends its row to the fallback.
+#[inline(always)]
+pub fn scaled<S: Simd>(simd: S, product: S::F32, scale: f32) -> S::F32 {
+    product.mul_add(simd.splat(scale), product * simd.splat(0.0))
+}
 
 /// `cap·tanh(score/cap)`. An error in that is multiplied by the cap, so it is always precise.
 #[inline(always)]

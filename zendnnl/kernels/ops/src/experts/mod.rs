@@ -53,7 +53,7 @@ pub fn run(
     unsafe {
         let _sources =
             SharedSources::quantize(machine, experts.iter_mut().flat_map(Expert::first_stage).collect(), 2)?;
-        Stages::new(&experts, Some(&outputs))?.run(machine, &experts, once_checked)
+        Stages::new(&experts, Some(&outputs), 0..experts.len())?.run(machine, &experts, once_checked)
     }
 }
 
@@ -75,7 +75,7 @@ pub fn mix(
     routes: &[Route],
     output: &mut MatrixMut<'_>,
 ) -> Result<KernelInfo> {
-    let stages = Stages::new(experts, None)?;
+    let stages = Stages::new(experts, None, 0..experts.len())?;
     let results: Vec<_> = stages.targets.iter().map(Targets::last).collect();
     mix::check(&results, routes, &output.as_matrix())?;
     // SAFETY: the results are in this call's own memory, and the output is borrowed exclusively.
@@ -105,16 +105,23 @@ impl Targets {
 
 struct Stages {
     targets: Vec<Targets>,
+    /// What errors call the experts.
+    ids: Vec<usize>,
     /// Holds every target that is not the caller's.
     _memory: OwnedScratch,
 }
 
 impl Stages {
-    fn new(experts: &[Expert<'_>], outputs: Option<&[RawMatrix]>) -> Result<Self> {
+    fn new(
+        experts: &[Expert<'_>],
+        outputs: Option<&[RawMatrix]>,
+        ids: impl Iterator<Item = usize>,
+    ) -> Result<Self> {
+        let ids: Vec<_> = ids.collect();
         let target = |(index, expert): (usize, &Expert<'_>)| {
             expert
                 .targets(outputs.map(|outputs| outputs[index]))
-                .map_err(|error| within(format_args!("expert {index}"), error))
+                .map_err(|error| within(format_args!("expert {}", ids[index]), error))
         };
         let mut targets = experts.iter().enumerate().map(target).collect::<Result<Vec<_>>>()?;
 
@@ -126,7 +133,7 @@ impl Stages {
         for (region, matrix) in own {
             matrix.start = memory.get(region).at(0, bytes(matrix));
         }
-        Ok(Self { targets, _memory: memory })
+        Ok(Self { targets, ids, _memory: memory })
     }
 
     /// # Safety
@@ -141,8 +148,9 @@ impl Stages {
         // SAFETY: each view is read only by the stage after the one that writes it.
         let view = |target: RawMatrix| unsafe { raw::view(target) };
         let check = |stage: &str, index: usize, request, target| {
-            Gemm::new(machine, request, &view(target))
-                .map_err(|error| within(format_args!("expert {index}'s {stage} projection"), error))
+            Gemm::new(machine, request, &view(target)).map_err(|error| {
+                within(format_args!("expert {}'s {stage} projection", self.ids[index]), error)
+            })
         };
         let downs: Vec<_> = all()
             .filter_map(|(i, (expert, at))| {
@@ -201,7 +209,7 @@ impl<'a> Expert<'a> {
         let width = if self.gate.is_some() { width.saturating_mul(2) } else { width };
         let own = |data_type, cols| RawMatrix::new(std::ptr::null_mut(), data_type, rows, cols, cols);
         // bf16 by bf16 is the one case in which narrower activations are faster.
-        let stays_bf16 = self.up.a.matrix.data_type() == Bf16
+        let stays_bf16 = self.up.a.compute_type() == Bf16
             && self.down.is_some_and(|down| {
                 down.a.encoding == Encoding::AsStored && type_and_cols(&down.b).0 == Bf16
             });

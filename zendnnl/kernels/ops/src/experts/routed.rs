@@ -85,6 +85,7 @@ pub fn run(
                 let stack = ends.partition_point(|&end| end <= id);
                 Member {
                     stack: &stacks[stack],
+                    id,
                     index: id - stack.checked_sub(1).map_or(0, |before| ends[before]),
                     tokens: run.iter().map(|index| index / per_token).collect(),
                 }
@@ -139,6 +140,14 @@ fn check_stack(stack: &Expert<'_>, output: &RawMatrix) -> Result<usize> {
         }
         if !follows {
             a.check()?;
+            let k = b.check()?.k;
+            if a.matrix.cols() != k {
+                return Err(invalid(
+                    name,
+                    format_args!("a source of {k} columns, as its weights have"),
+                    a.matrix.cols(),
+                ));
+            }
         }
     }
     let width = match (&stack.down, stack.activation, &stack.gate) {
@@ -156,7 +165,8 @@ fn check_stack(stack: &Expert<'_>, output: &RawMatrix) -> Result<usize> {
 /// An expert in a wave.
 struct Member<'a> {
     stack: &'a Expert<'a>,
-    /// Its place there.
+    id: usize,
+    /// Its place in the stack.
     index: usize,
     tokens: Vec<usize>,
 }
@@ -197,14 +207,14 @@ fn run_wave(
             let by_token = [&mut tables.scales, &mut tables.zero_points]
                 .into_iter()
                 .flatten()
-                .filter(|table| table.rows() > 1);
+                .filter(|table| (table.rows(), table.cols()) != (1, 1));
             for matrix in by_token.chain([matrix]) {
                 // SAFETY: the copies are made before the experts run, and outlive them.
                 *matrix = unsafe { raw::view(gathered.add(*raw::of(matrix), &member.tokens)?) };
             }
         }
     }
-    let stages = Stages::new(&experts, None)?;
+    let stages = Stages::new(&experts, None, wave.iter().map(|member| member.id))?;
     // SAFETY: the sources are borrowed, and every target is this call's own.
     let info = unsafe { stages.run(machine, &experts, &|| gathered.copy(machine)) }?;
     mix(&stages.targets.iter().map(Targets::last).collect::<Vec<_>>()).map(|()| info)
