@@ -135,6 +135,22 @@ impl<'a> Caller<'a> {
         tensor
     }
 
+    /// Dense s32, which are mostly what `usual` gives for their places.
+    pub fn indices(&mut self, shape: &[i64], usual: impl Fn(&mut Self, i64) -> i64) -> zendnnl_tensor {
+        let mut tensor = zendnnl_tensor { data_type: ZENDNNL_S32, rank: shape.len() as i32, ..blank() };
+        tensor.shape[..shape.len()].copy_from_slice(shape);
+        if let Some(bytes) = extent(&tensor) {
+            let index = |place| {
+                let usual = usual(self, place);
+                (self.near(usual) as i32).to_ne_bytes()
+            };
+            let buffer = Guarded::new(&(0..bytes as i64 / 4).flat_map(index).collect::<Vec<_>>());
+            tensor.data = buffer.as_ptr().cast();
+            self.buffers.push(buffer);
+        }
+        tensor
+    }
+
     pub fn dense_row(&mut self, data_type: zendnnl_data_type, cols: i64) -> *const c_void {
         let row = zendnnl_tensor { data_type, rank: 1, shape: [cols; 8], ..blank() };
         extent(&row).map_or(null(), |bytes| self.buffer(bytes).cast())

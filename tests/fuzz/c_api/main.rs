@@ -19,6 +19,7 @@ use zendnnl_capi::matmul::*;
 use zendnnl_capi::micro_kernel::*;
 use zendnnl_capi::packer::*;
 use zendnnl_capi::reorder::*;
+use zendnnl_capi::routed::*;
 use zendnnl_capi::rows::*;
 use zendnnl_capi::tensor::*;
 use zendnnl_capi::weights::*;
@@ -54,6 +55,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let call = desc!(zendnnl_call { context, threads: caller.member(3), backend: caller.member(3) });
     let case = caller.pick::<Case>(&[
         matmul, packing, group, ukernel, reorder, rows, attention, image, embedding, pieces, checkpoint,
+        gated, routed, serving,
     ]);
     // SAFETY: the caller's memory is as it says.
     unsafe { case(&mut caller, &call) };
@@ -139,9 +141,7 @@ unsafe fn checkpoint(c: &mut Caller<'_>, call: &zendnnl_call) {
         ZENDNNL_CHECKPOINT_AWQ => [[k, n / per_word], [groups, n], [groups, n / per_word]],
         _ => [[k / per_word, n], [groups, n], [groups, n / per_word]],
     };
-    let indices: Vec<_> = (0..k.clamp(0, 64)).map(|_| c.member(2)).collect();
-    let mut group_indices = zendnnl_tensor { data_type: ZENDNNL_S32, rank: 1, ..blank() };
-    (group_indices.shape[0], group_indices.data) = (indices.len() as i64, c.keep(indices).cast());
+    let group_indices = c.indices(&[k.clamp(0, 64)], |c, _| c.member(2).into());
     let desc = desc!(zendnnl_checkpoint_desc {
         format,
         bits,
@@ -206,6 +206,54 @@ unsafe fn group(c: &mut Caller<'_>, call: &zendnnl_call) {
         down_projections: if has_downs { downs.as_ptr() } else { null() },
     });
     c.check(|| zendnnl_group_matmul(call, &desc));
+}
+
+unsafe fn gated(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let (shape, activation) = ([c.size(), c.size(), c.size()], c.member(4));
+    let desc = product(c, shape, if activation == 0 { shape[2] } else { shape[2] / 2 });
+    c.check(|| zendnnl_gated_matmul(call, &desc, activation));
+}
+
+unsafe fn routed(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let [tokens, k, n] = [(); 3].map(|()| c.size());
+    let (stacks, batch, top_k) = (c.pick(&[1, 2, 0]), c.pick(&[2, 1, 4, 0]), c.pick(&[2, 1, 0, 3]));
+    let (activation, has_gates, has_downs, has_logits) = (c.member(4), c.flag(), c.flag(), c.flag());
+    let (experts, width) = (stacks * batch, if activation == 0 || has_gates { n } else { n / 2 });
+    let mut projections = |is_given: bool, has_a: bool, [k, n]: [i64; 2]| {
+        let stack = |_| zendnnl_matmul_desc {
+            a: if has_a { c.tensor(&[tokens, k]) } else { blank() },
+            b: c.tensor(&[batch, k, n]),
+            c: blank(),
+            bias: c.optional(&[batch, 1, n]),
+            ..if c.flag() { product(c, [tokens, k, n], 0) } else { desc!(zendnnl_matmul_desc {}) }
+        };
+        let descs: Option<Vec<_>> = is_given.then(|| (0..stacks).map(stack).collect());
+        descs.map_or(null(), |descs| c.keep(descs))
+    };
+    let (up_projections, gate_projections) =
+        (projections(true, true, [k, n]), projections(has_gates, true, [k, n]));
+    let down_projections = projections(has_downs, false, [width, k]);
+    let id = |c: &mut Caller<'_>, _| i64::from(c.byte()) % experts.max(1);
+    let desc = desc!(zendnnl_routed_experts_desc {
+        count: stacks,
+        up_projections,
+        gate_projections,
+        down_projections,
+        activation,
+        output: c.tensor(&[tokens, if has_downs { k } else { width }]),
+        ids: if has_logits { blank() } else { c.indices(&[tokens, top_k], id) },
+        weights: if has_logits { blank() } else { c.tensor(&[tokens, top_k]) },
+        expert_map: if c.flag() { c.indices(&[experts], |c, place| id(c, place) - 1) } else { blank() },
+        logits: if has_logits { c.tensor(&[tokens, experts]) } else { blank() },
+        top_k: c.near(top_k),
+        is_sigmoid: c.flag(),
+        normalizes: c.flag(),
+        scale: c.perhaps(Caller::float),
+        selection_bias: c.optional(&[experts]),
+        groups: c.member(3).into(),
+        kept_groups: c.member(3).into(),
+    });
+    c.check(|| zendnnl_routed_experts(call, &desc));
 }
 
 unsafe fn ukernel(c: &mut Caller<'_>, call: &zendnnl_call) {
@@ -343,15 +391,85 @@ unsafe fn rows(c: &mut Caller<'_>, call: &zendnnl_call) {
 unsafe fn attention(c: &mut Caller<'_>, call: &zendnnl_call) {
     let [batch, heads, queries, keys, size, value_size] = [(); 6].map(|()| c.size());
     let key_heads = c.pick(&[heads, 1, heads / 2]);
-    let desc = desc!(zendnnl_attention_desc {
+    let desc = zendnnl_attention_desc {
         query: c.tensor(&[batch, heads, queries, size]),
         key: c.tensor(&[batch, key_heads, keys, size]),
         value: c.tensor(&[batch, key_heads, keys, value_size]),
         output: c.tensor(&[batch, heads, queries, value_size]),
         mask: if c.flag() { c.broadcast(&[batch, heads, queries, keys]) } else { blank() },
-        causal: c.member(3),
-        scale: c.perhaps(Caller::float),
+        ..scores(c, [batch, heads, queries])
+    };
+    c.check(|| zendnnl_attention(call, &desc));
+}
+
+/// The settings of an attention that do not depend on its keys.
+fn scores(c: &mut Caller<'_>, [batch, heads, queries]: [i64; 3]) -> zendnnl_attention_desc {
+    let (causal, scale, window_alignment) = (c.member(3), c.perhaps(Caller::float), c.member(3));
+    desc!(zendnnl_attention_desc {
+        causal,
+        scale,
+        window_alignment,
+        window: [(); 2].map(|()| if window_alignment == 0 { c.near(0) } else { c.size() }),
+        soft_cap: if c.flag() { c.float() } else { 0.0 },
+        sinks: c.optional(&[heads]),
+        alibi_slopes: c.optional(&[heads]),
+        log_sum_exp: c.optional(&[batch, heads, queries]),
+    })
+}
+
+/// Appends to a cache, and attends over it.
+unsafe fn serving(c: &mut Caller<'_>, call: &zendnnl_call) {
+    let [heads, tokens, page_tokens, size] = [(); 4].map(|()| c.size());
+    let (sequences, key_heads, is_ragged, is_paged) =
+        (c.pick(&[2, 1, 3, 0]), c.pick(&[heads, 1]), c.flag(), c.flag());
+    let (pages, pages_each) =
+        if is_paged { (c.pick(&[4, 1, 0]), c.pick(&[2i64, 1, 3, 0])) } else { (sequences, 1) };
+    let (batch, has_dynamic_scales) = (if is_ragged { 1 } else { sequences }, c.flag());
+    let below = |limit: i64| move |c: &mut Caller<'_>, _| i64::from(c.byte()) % limit.max(1);
+    let [(key_cache, key_scales), (value_cache, value_scales)] = [(); 2].map(|()| {
+        let data_type = c.pick(&[
+            ZENDNNL_F32,
+            ZENDNNL_BF16,
+            ZENDNNL_F16,
+            ZENDNNL_S8,
+            ZENDNNL_F8_E4M3,
+            ZENDNNL_Q8_0,
+            ZENDNNL_Q4_0,
+            ZENDNNL_Q4_K,
+        ]);
+        let shape = [pages, key_heads, page_tokens, size];
+        (c.tensor_of(data_type, &shape), if c.flag() { c.broadcast(&shape[..3]) } else { blank() })
     });
+    let [key, value] = [(); 2].map(|()| c.tensor(&[batch, key_heads, tokens, size]));
+    let slot = below(pages.wrapping_mul(page_tokens).wrapping_add(1));
+    let slots = c.indices(&[batch.wrapping_mul(tokens)], |c, place| slot(c, place) - 1);
+    let desc = desc!(zendnnl_append_desc {
+        key,
+        value,
+        slots,
+        key_cache,
+        value_cache,
+        key_scales,
+        value_scales,
+        has_dynamic_scales
+    });
+    c.check(|| zendnnl_append(call, &desc));
+
+    let (shape, keys) = ([batch, heads, tokens, size], pages_each.wrapping_mul(page_tokens));
+    let start = |_: &mut Caller<'_>, index| tokens.wrapping_mul(index) / sequences.max(1);
+    let desc = zendnnl_attention_desc {
+        query: c.tensor(&shape),
+        key: key_cache,
+        value: value_cache,
+        key_scales,
+        value_scales,
+        output: c.tensor(&shape),
+        mask: if c.flag() { c.broadcast(&[batch, heads, tokens, keys]) } else { blank() },
+        query_starts: if is_ragged { c.indices(&[sequences + 1], start) } else { blank() },
+        key_lengths: if c.flag() { c.indices(&[sequences], below(keys.wrapping_add(1))) } else { blank() },
+        block_table: if is_paged { c.indices(&[sequences, pages_each], below(pages)) } else { blank() },
+        ..scores(c, [batch, heads, tokens])
+    };
     c.check(|| zendnnl_attention(call, &desc));
 }
 

@@ -79,6 +79,29 @@ TEST(SdpaDirect, TakesMasksAndWritesTokensBeforeHeads) {
   }
 }
 
+TEST(SdpaDirect, SharesKeyHeadsAndSlidesAWindow) {
+  for (const bool is_causal : {false, true}) {
+    for (const int64_t size : {int64_t{1}, int64_t{4}, INT64_MAX}) {
+      Heads heads(Type::f32);
+      const Buffer k = Buffer::Random(4, Type::f32, kBatch * kKeys * kSize),
+                   v = Buffer::Random(5, Type::f32, k.size());
+      for (size_t i = 0, head = kKeys * kSize; i < heads.k.size(); ++i) {
+        const size_t shared = i / head / kHeads * head + i % head;
+        heads.k.Set(i, k[shared]), heads.v.Set(i, v[shared]);
+      }
+      sdpa_params params = heads.Params();
+      params.kv_num_heads = 1, params.k_stride_b = params.v_stride_b = kKeys * kSize;
+      params.is_causal = is_causal, params.sliding_window = true, params.sliding_window_size = size;
+      params.is_qk_quant = params.is_pv_quant = true, params.kernel = sdpa_kernel_t::bmm;
+      ASSERT_TRUE(
+          Succeeds(sdpa_direct(heads.q.data(), k.data(), v.data(), nullptr, heads.output.data(), params)));
+      EXPECT_TRUE(Near(heads.output, heads.Attend(0.25, [&](int, int place) {
+        return std::abs(place / kKeys - place % kKeys) >= size ? -INFINITY : is_causal ? HideAfter(place) : 0;
+      })));
+    }
+  }
+}
+
 TEST(SdpaDirect, RefusesBadArguments) {
   Heads heads(Type::f32);
   const auto run = [&](void (*change)(sdpa_params&), bool has_keys = true) {
@@ -91,6 +114,9 @@ TEST(SdpaDirect, RefusesBadArguments) {
   EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.k_stride_s = 0; }), "stride_s"));
   EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.o_stride_h = 0; }), "output"));
   EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.mask_ndims = 2; }), "mask_ndims"));
+  EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.kv_num_heads = 2; }), "heads"));
+  EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.sliding_window = true; }), "sliding_window_size"));
+  EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.kernel = kUnknown<sdpa_kernel_t>; }), "kernel"));
   EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.qkv_dt = kUnknown<Type>; }), "99"));
   EXPECT_TRUE(Fails(run([](sdpa_params& params) { params.mask_type = kUnknown<mask_type_t>; }), "mask_type"));
   EXPECT_TRUE(

@@ -19,6 +19,7 @@
 #include "lowoha_operators/matmul/lowoha_common.hpp"
 #include "lowoha_operators/matmul/lowoha_matmul.hpp"
 #include "lowoha_operators/matmul/lowoha_matmul_utils.hpp"
+#include "lowoha_operators/matmul/routed_moe/routed_moe.hpp"
 #include "lowoha_operators/normalization/lowoha_normalization.hpp"
 #include "lowoha_operators/normalization/lowoha_normalization_common.hpp"
 #include "lowoha_operators/pooling/lowoha_pooling.hpp"
@@ -137,6 +138,8 @@ TEST(Names, LocalEnumsHaveZenDnnsValues) {
   EXPECT_TRUE(Count<int>(-1, {R::none, R::DT, R::native, R::reference, R::algo_count}));
   using M = sdpa::mask_type_t;
   EXPECT_TRUE(Count<int>(0, {M::none, M::causal, M::custom}));
+  using K = sdpa::sdpa_kernel_t;
+  EXPECT_TRUE(Count<int32_t>(-1, {K::none, K::flash, K::bmm, K::reference}));
   using N = normalization::norm_type_t;
   EXPECT_TRUE(Count<int>(-1, {N::NONE, N::LAYER_NORM, N::BATCH_NORM, N::RMS_NORM, N::FUSED_ADD_RMS_NORM}));
   using A = normalization::norm_algo_t;
@@ -174,6 +177,15 @@ TEST(Names, StructsHaveZenDnnsDefaults) {
   EXPECT_TRUE(batch.Batch_A == 1 && batch.Batch_B == 1);
   EXPECT_EQ(batch.batch_stride_src & batch.batch_stride_wei & batch.batch_stride_dst, SIZE_MAX);
 
+  const matmul::group_matmul_projection_params projection;
+  EXPECT_TRUE(projection.trans_weight && projection.weight_is_const && projection.alpha == 1 &&
+              projection.beta == 0);
+  EXPECT_EQ(projection.wei_buffer_capacity_bytes + product.wei_buffer_capacity_bytes +
+                matmul::grp_matmul_fused_moe_params().down_wei_buffer_capacity_bytes,
+            0u);
+  const matmul::group_matmul_routing_params routing;
+  EXPECT_TRUE(routing.reduce_output && !routing.skip_weighted && !routing.expert_map);
+
   EXPECT_EQ(reorder::reorder_params_t().algo, reorder::reorder_algo_t::DT);
   EXPECT_EQ(reorder::group_dynamic_quant_params_t().scale_dtype, Type::f32);
 
@@ -187,6 +199,10 @@ TEST(Names, StructsHaveZenDnnsDefaults) {
   EXPECT_EQ(attention.batch * attention.num_heads * attention.q_stride_d * attention.k_stride_d *
                 attention.v_stride_d * attention.o_stride_d,
             1);
+  EXPECT_TRUE(attention.kv_num_heads == 0 && !attention.sliding_window && attention.sliding_window_size == 0);
+  EXPECT_TRUE(!attention.is_qk_quant && !attention.is_pv_quant &&
+              attention.kernel == sdpa::sdpa_kernel_t::none);
+  EXPECT_EQ((sdpa::sdpa_params{2, 8, 128}.seq_len), 128);
 
   const normalization::norm_params norm;
   EXPECT_TRUE(norm.epsilon == 1e-5f && !norm.use_scale && !norm.use_shift && norm.gamma_dt == Type::f32 &&

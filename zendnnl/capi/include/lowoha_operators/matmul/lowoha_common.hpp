@@ -89,6 +89,8 @@ struct matmul_params {
   /// Not in ZenDNN: the values of K in a group of the source's and the weights' tables, so that the last
   /// group may be short. With 0, the groups divide K evenly.
   int64_t group_size = 0;
+  /// It is not used: the weights are never repacked in their buffer.
+  size_t wei_buffer_capacity_bytes = 0;
 };
 
 }  // namespace zendnnl::lowoha::matmul

@@ -9,6 +9,7 @@
 #include "group_matmul.hpp"
 #include "lowoha_matmul_utils.hpp"
 #include "product.hpp"
+#include "routed_moe/routed_moe.hpp"
 
 namespace zendnnl::lowoha::matmul {
 
@@ -58,5 +59,13 @@ inline status_t matmul_direct(char layout, bool transA, bool transB, int M, int 
                                                       : params.lowoha_algo);
   return call.run(zendnnl_matmul, &product.desc);
 }
+
+// These have nothing to clear: no copy of the weights, and nothing derived from them, outlasts a call.
+inline void clear_matmul_weight_caches() {}
+inline void clear_matmul_aocl_weight_caches() {}
+inline void clear_matmul_aocl_postop_metadata_cache() {}
+inline void clear_matmul_onednn_weight_caches() {}
+inline void clear_matmul_native_weight_caches() {}
+inline void clear_grp_matmul_weight_caches() {}
 
 }  // namespace zendnnl::lowoha::matmul

@@ -9,6 +9,8 @@ namespace zendnnl::lowoha::sdpa {
 
 enum class mask_type_t : int { none, causal, custom };
 
+enum class sdpa_kernel_t : int32_t { none = -1, flash, bmm, reference };
+
 /// Each tensor has strides for its batch, heads, sequence and depth.
 struct sdpa_params {
   int64_t batch = 1;
@@ -39,6 +41,19 @@ struct sdpa_params {
   bool is_causal = false;
   double dropout_p = 0;
   int32_t num_threads = 0;
+
+  // New fields go last, so that positional initialisers keep their meaning. ZenDNN's struct allows none, so
+  // its programs cannot depend on the order.
+
+  /// The heads of K and V, which divide num_heads. Zero means num_heads.
+  int64_t kv_num_heads = 0;
+  /// Whether query i sees only the keys j with |i - j| < sliding_window_size.
+  bool sliding_window = false;
+  int64_t sliding_window_size = 0;
+  /// These three are hints, and change nothing.
+  bool is_qk_quant = false;
+  bool is_pv_quant = false;
+  sdpa_kernel_t kernel = sdpa_kernel_t::none;
 };
 
 }  // namespace zendnnl::lowoha::sdpa

@@ -44,6 +44,8 @@ struct grp_matmul_fused_moe_params {
   std::vector<down_weight_quant_t> down_zp;
   std::vector<void*> dst_down;
   std::vector<int> ldc_down;
+  /// It is not used: the weights are never repacked in their buffer.
+  size_t down_wei_buffer_capacity_bytes = 0;
 };
 
 /// There is nothing to free: what passes between the stages lasts for one call.
