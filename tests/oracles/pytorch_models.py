@@ -94,7 +94,21 @@ def generate(folder):
         report(f"perplexity with {weights} is {ours:.4f}, which as a ratio is", abs(ours / theirs - 1), bound)
 
 
+def serve(folder):
+    """In a batch of 3, later prompts reuse pages. One joins mid-way, where an answer ends early."""
+    prompts = ["What is 2 + 2?", *PROMPTS, "Say hello.", "Sum this up: " + TEXT.read_text()[:1500], ""]
+    for weights in "f32", "bf16", "all-bf16", "int8", "int4":
+        options = [f"--weights={weights}", "--tokens=32", "--ids"]
+        alone = [run("generate", folder, prompt, *options) for prompt in prompts]
+        assert weights != "f32" or len({len(answer.split()) for answer in alone}) > 1, "none ends early"
+        for batch in 3, len(prompts):
+            together = run("generate", folder, *prompts, f"--batch={batch}", *options)
+            assert together == "".join(alone), (weights, batch, together, alone)
+        print(f"with {weights}, each of {len(prompts)} prompts gets the same tokens in a batch as alone")
+
+
 with torch.no_grad():
     embed(MODELS / "all-MiniLM-L6-v2")
     classify(MODELS / "resnet-50")
     generate(MODELS / "SmolLM2-135M-Instruct")
+    serve(MODELS / "SmolLM2-135M-Instruct")

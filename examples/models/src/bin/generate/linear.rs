@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
+use zendnnl::group::{self, Expert};
 use zendnnl::{
-    Context, DataType, DynamicQuantize, Granularity, Layout, Matmul, Matrix, MatrixMut, PackedWeights,
-    PostOp, Quantization, Reorder, Source, Weights, bf16, f16,
+    Context, DataType, DynamicQuantize, GatedActivation, Granularity, Layout, Matmul, Matrix, MatrixMut,
+    PackedWeights, PostOp, Quantization, Reorder, Source, Weights, bf16, f16,
 };
 
 /// The values that share a scale, in weights and in activations.
@@ -76,22 +77,45 @@ impl Linear {
         post_ops: &[PostOp<'_>],
         output: &mut [f32],
     ) -> Result<()> {
-        let (weights, tokens) = (&self.weights, input.len() / self.weights.rows());
-        let (input, mut narrow) = (Matrix::new(input, tokens, weights.rows())?, Vec::new());
-        let source = match self.format {
+        let mut narrow = Vec::new();
+        let product = Matmul::new(self.source(context, input, &mut narrow)?, &self.weights);
+        product.post_ops(post_ops).run(context, self.rows(output)?)?;
+        Ok(())
+    }
+
+    /// Multiplies this layer's output by the SiLU of `gate`'s.
+    pub fn run_gated(&self, context: &Context, gate: &Self, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let mut narrow = Vec::new();
+        let source = self.source(context, input, &mut narrow)?;
+        let [up, gate] = [self, gate].map(|layer| Matmul::new(source, &layer.weights));
+        let gated = Expert::new(up).gated_by(GatedActivation::Silu, gate);
+        group::experts(context, &[gated], &mut [self.rows(output)?])?;
+        Ok(())
+    }
+
+    fn source<'a>(
+        &self,
+        context: &Context,
+        input: &'a [f32],
+        narrow: &'a mut Vec<bf16>,
+    ) -> Result<Source<'a>> {
+        let (tokens, width) = (input.len() / self.weights.rows(), self.weights.rows());
+        let input = Matrix::new(input, tokens, width)?;
+        Ok(match self.format {
             Format::F32 | Format::Bf16 => Source::new(input),
             Format::AllBf16 => {
-                narrow.resize(tokens * weights.rows(), bf16::ZERO);
-                Reorder::new(input).run(context, MatrixMut::new(&mut narrow, tokens, weights.rows())?)?;
-                Source::new(Matrix::new(&narrow, tokens, weights.rows())?)
+                narrow.resize(tokens * width, bf16::ZERO);
+                Reorder::new(input).run(context, MatrixMut::new(narrow, tokens, width)?)?;
+                Source::new(Matrix::new(narrow, tokens, width)?)
             }
             Format::Int8 | Format::Int4 => {
                 Source::new(input).quantize_dynamically(DataType::S8, Granularity::Group(GROUP))
             }
-        };
-        Matmul::new(source, weights)
-            .post_ops(post_ops)
-            .run(context, MatrixMut::new(output, tokens, weights.cols())?)?;
-        Ok(())
+        })
+    }
+
+    fn rows<'a>(&self, output: &'a mut [f32]) -> zendnnl::Result<MatrixMut<'a>> {
+        let width = self.weights.cols();
+        MatrixMut::new(output, output.len() / width, width)
     }
 }

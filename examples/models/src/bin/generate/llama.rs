@@ -1,16 +1,15 @@
 //! A Llama decoder with grouped-query attention. Activations have a row for each token.
 
-use std::ops::Range;
-
 use anyhow::{Result, ensure};
 use model_files::{Folder, with_progress};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use zendnnl::{
-    Attention, Binary, Causal, Context, Eltwise, Embedding, InPlace, Matrix, MatrixMut, Norm, PostOp, Rotary,
-    Tensor, TensorMut,
+    Append, Attention, Binary, CacheMut, Causal, Context, Embedding, InPlace, Matrix, MatrixMut, Norm,
+    PostOp, Rotary, Tensor, TensorMut,
 };
 
+use crate::cache::{Batch, Cache, PAGE};
 use crate::linear::{Format, Linear};
 
 #[derive(Deserialize)]
@@ -46,13 +45,6 @@ struct Layer<'a> {
     gate: Linear,
     up: Linear,
     down: Linear,
-}
-
-/// The keys and the values of the tokens so far, for each layer.
-#[derive(Default)]
-pub struct Cache {
-    pub tokens: usize,
-    layers: Vec<[Vec<f32>; 2]>,
 }
 
 impl<'a> Llama<'a> {
@@ -92,24 +84,27 @@ impl<'a> Llama<'a> {
         })
     }
 
-    /// Adds tokens to the cache, and gives the logits of what follows each of the last `predictions` of them.
+    pub fn check_length(&self, tokens: &[u32]) -> Result<()> {
+        let (length, limit) = (tokens.len(), self.config.max_position_embeddings);
+        ensure!(length <= limit, "the text has {length} tokens, and the model takes {limit}");
+        Ok(())
+    }
+
+    /// Adds a batch to the cache, and gives the logits of what follows each of its tokens whose index is `wanted`.
     pub fn forward(
         &self,
         context: &Context,
         cache: &mut Cache,
-        tokens: &[u32],
-        predictions: usize,
+        batch: &Batch,
+        wanted: &[i32],
     ) -> Result<Vec<f32>> {
         let Config { hidden_size: width, num_attention_heads: heads, num_key_value_heads: key_heads, .. } =
             self.config;
-        let (count, size, positions) =
-            (tokens.len(), width / heads, cache.tokens..cache.tokens + tokens.len());
-        let limit = self.config.max_position_embeddings;
-        ensure!(positions.end <= limit, "the text has {} tokens, and the model takes {limit}", positions.end);
-        cache.tokens = positions.end;
+        let (count, size, sequences) = (batch.tokens.len(), width / heads, batch.key_lengths.len());
+        let block_table = Matrix::new(&batch.block_table, sequences, batch.block_table.len() / sequences)?;
         cache.layers.resize(self.layers.len(), Default::default());
 
-        let angles = self.angles(positions.clone(), size);
+        let angles = self.angles(&batch.positions, size);
         let [cos, sin] =
             [f32::cos, f32::sin].map(|function| angles.iter().copied().map(function).collect::<Vec<_>>());
         let rotary = Rotary::new(
@@ -119,40 +114,55 @@ impl<'a> Llama<'a> {
         );
 
         let [mut states, mut normal, mut queries, mut mixed] = [(); 4].map(|()| vec![0.0f32; count * width]);
+        let [mut keys, mut values] = [(); 2].map(|()| vec![0.0f32; count * key_heads * size]);
         let mut wide = vec![0.0f32; count * self.config.intermediate_size];
-        Embedding::lookup(self.words, tokens).run(context, MatrixMut::new(&mut states, count, width)?)?;
+        Embedding::lookup(self.words, &batch.tokens)
+            .run(context, MatrixMut::new(&mut states, count, width)?)?;
 
         // A token's heads lie side by side. Attention wants their axis first, which a view gives.
         const HEADS_FIRST: &[usize] = &[0, 2, 1, 3];
-        let (by_heads, cached) = ([1, count, heads, size], [1, positions.end, key_heads, size]);
-        let (residual, new) = ([PostOp::BinaryWithOutput(Binary::Add)], positions.start * key_heads * size);
-        for (layer, [keys, values]) in self.layers.iter().zip(&mut cache.layers) {
+        let (by_heads, by_key_heads) = ([1, count, heads, size], [1, count, key_heads, size]);
+        let (by_pages, residual) =
+            ([cache.pages, key_heads, PAGE, size], [PostOp::BinaryWithOutput(Binary::Add)]);
+        for (layer, memory) in self.layers.iter().zip(&mut cache.layers) {
             self.normalize(context, &states, layer.norms[0], &mut normal)?;
-            keys.resize(cached.iter().product(), 0.0);
-            values.resize(cached.iter().product(), 0.0);
             layer.query.run(context, &normal, &[], &mut queries)?;
-            layer.key.run(context, &normal, &[], &mut keys[new..])?;
-            layer.value.run(context, &normal, &[], &mut values[new..])?;
-            rotary.run(context, TensorMut::new(&mut queries, &[count, heads, size])?)?;
-            rotary.run(context, TensorMut::new(&mut keys[new..], &[count, key_heads, size])?)?;
+            layer.key.run(context, &normal, &[], &mut keys)?;
+            layer.value.run(context, &normal, &[], &mut values)?;
+            rotary.run(context, TensorMut::new(&mut queries, &by_heads[1..])?)?;
+            rotary.run(context, TensorMut::new(&mut keys, &by_key_heads[1..])?)?;
 
-            let [query, key, value] = [(&queries, by_heads), (keys, cached), (values, cached)]
+            let [query, key, value] = [(&queries, by_heads), (&keys, by_key_heads), (&values, by_key_heads)]
                 .map(|(data, shape)| Tensor::new(data, &shape)?.permuted(HEADS_FIRST));
-            Attention::new(query?, key?, value?)
+            let [key_cache, value_cache] = memory.each_mut().map(|pages| {
+                pages.resize(by_pages.iter().product(), 0.0);
+                TensorMut::new(pages, &by_pages).map(CacheMut::new)
+            });
+            let (mut key_cache, mut value_cache) = (key_cache?, value_cache?);
+            Append::new(key?, value?, &batch.slots).run(
+                context,
+                key_cache.reborrow(),
+                value_cache.reborrow(),
+            )?;
+            Attention::cached(query?, key_cache.as_cache(), value_cache.as_cache())
+                .query_starts(&batch.query_starts)
+                .key_lengths(&batch.key_lengths)
+                .paged(block_table)
                 .causal(Causal::BottomRight)
                 .run(context, TensorMut::new(&mut mixed, &by_heads)?.permuted(HEADS_FIRST)?)?;
             layer.mix.run(context, &mixed, &residual, &mut states)?;
 
             self.normalize(context, &states, layer.norms[1], &mut normal)?;
-            layer.gate.run(context, &normal, &[Eltwise::Swish { alpha: 1.0 }.into()], &mut wide)?;
-            layer.up.run(context, &normal, &[PostOp::BinaryWithOutput(Binary::Mul)], &mut wide)?;
+            layer.up.run_gated(context, &layer.gate, &normal, &mut wide)?;
             layer.down.run(context, &wide, &residual, &mut states)?;
         }
 
-        let (last, mut logits) =
-            ((count - predictions) * width, vec![0.0f32; predictions * self.words.rows()]);
-        self.normalize(context, &states[last..], self.last_norm, &mut normal[last..])?;
-        self.head.run(context, &normal[last..], &[], &mut logits)?;
+        let [mut chosen, mut normal, mut logits] =
+            [width, width, self.words.rows()].map(|cols| vec![0.0f32; wanted.len() * cols]);
+        Embedding::lookup(Matrix::new(&states, count, width)?, wanted)
+            .run(context, MatrixMut::new(&mut chosen, wanted.len(), width)?)?;
+        self.normalize(context, &chosen, self.last_norm, &mut normal)?;
+        self.head.run(context, &normal, &[], &mut logits)?;
         Ok(logits)
     }
 
@@ -169,9 +179,12 @@ impl<'a> Llama<'a> {
     }
 
     /// How far each pair of a head turns at each position.
-    fn angles(&self, positions: Range<usize>, size: usize) -> Vec<f32> {
+    fn angles(&self, positions: &[usize], size: usize) -> Vec<f32> {
         let speed = |pair| self.config.rope_theta.powf((2 * pair) as f32 / size as f32).recip();
         let speeds: Vec<f32> = (0..size / 2).map(speed).collect();
-        positions.flat_map(|position| speeds.iter().map(move |speed| position as f32 * speed)).collect()
+        positions
+            .iter()
+            .flat_map(|&position| speeds.iter().map(move |speed| position as f32 * speed))
+            .collect()
     }
 }
