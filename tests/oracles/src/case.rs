@@ -60,12 +60,21 @@ impl<'a> Case<'a> {
         })
     }
 
+    /// Compares a further output with the tensor `name`, within `NAME_tolerance`.
+    pub fn check_also(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.compare(name, &format!("{name}_tolerance"), bytes).context(name.to_owned())
+    }
+
     fn check_bytes<T>(&self, compute: impl FnOnce(&mut [u8]) -> zendnnl::Result<T>) -> Result<()> {
-        let ((data_type, layout), mut bytes) =
-            (self.form("expected")?, vec![0xff; self.bytes("expected")?.len()]);
+        let mut bytes = vec![0xff; self.bytes("expected")?.len()];
         compute(&mut bytes)?;
-        let actual = elements(Matrix::from_bytes(data_type, &bytes, layout)?);
-        let bounds = elements(self.matrix("expected")?).zip(elements(self.matrix("tolerance")?));
+        self.compare("expected", "tolerance", &bytes)
+    }
+
+    fn compare(&self, expected: &str, tolerance: &str, bytes: &[u8]) -> Result<()> {
+        let (data_type, layout) = self.form(expected)?;
+        let actual = elements(Matrix::from_bytes(data_type, bytes, layout)?);
+        let bounds = elements(self.matrix(expected)?).zip(elements(self.matrix(tolerance)?));
         for (index, (actual, (expected, tolerance))) in actual.zip(bounds).enumerate() {
             let agrees = actual == expected
                 || (actual.is_nan() && expected.is_nan())

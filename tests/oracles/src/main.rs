@@ -4,6 +4,7 @@ mod case;
 mod checkpoint;
 mod ggml;
 mod pytorch;
+mod serving;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +16,10 @@ use crate::case::Case;
 
 fn replay(operator: &str, case: &Case<'_>, context: &Context) -> Result<()> {
     match operator {
+        "append" => serving::append(case, context),
+        "cached_attention" => serving::attention(case, context),
         "checkpoint" => checkpoint::integers(case, context),
+        "experts" => serving::experts(case, context),
         "fp8" => checkpoint::floats(case, context),
         "ggml_dequantize" => ggml::dequantize(case, context),
         "ggml_embedding" => ggml::embedding(case, context),
