@@ -105,7 +105,7 @@ inline Estimates Activate(const std::string& activation, const Doubles& x, size_
       results.push_back(
           (gate < 0 ? Estimate(Gelu(gate), 0x1p-22 * std::max(1.0, -gate)) : WithinUlps(4, Gelu(gate))) * up);
     } else {
-      const double even = std::clamp(x[2 * i], -7.0, 7.0), odd = std::clamp(x[2 * i + 1], -7.0, 7.0);
+      const double even = std::min(x[2 * i], 7.0), odd = std::clamp(x[2 * i + 1], -7.0, 7.0);
       results.push_back(Rounded(WithinUlps(4, even * Sigmoid(1.702f * even)) * (1 + odd)));
     }
   }

@@ -32,7 +32,7 @@ def chance(odds):
     return random.random() < odds
 
 
-def bounded(name, exact, data_type, slack=0):
+def bounded(name, exact, data_type):
     """A result whose terms are of about 1. A narrow one may round to either neighbour."""
     tolerance = 1e-5 + max(1e-5, torch.finfo(data_type).eps) * exact.abs().nan_to_num(0, 0) + slack
     prefix = "" if name == "expected" else f"{name}_"
@@ -249,14 +249,12 @@ def randomized(block_class, config_class, **options):
     return block, data_type, torch.randn(size(70), width).double()
 
 
-def layer(x, logits, exact, tensors, settings, slack=0):
+def layer(x, logits, exact, tensors, settings):
     """The weights have a row for each output. SiLU's gates may be split from them."""
     if not settings["oai"] and chance(0.5):
         tensors["gate"], tensors["up"] = tensors["up"].chunk(2, 1)
     tensors |= {"x": x.float(), "logits": logits.float()}
-    tensors |= bounded(
-        "expected", exact, random.choice([torch.float32, *FLOATS]), 1e-6 * exact.abs().max() + slack
-    )
+    tensors |= bounded("expected", exact, random.choice([torch.float32, *FLOATS]), 1e-6 * exact.abs().max())
     return "experts", tensors, settings | {"packed": chance(0.5)}
 
 
@@ -294,11 +292,7 @@ def gpt_oss_moe():
         "down_bias": experts.down_proj_bias[:, None],
     }
     tensors = {name: tensor.to(data_type) for name, tensor in tensors.items()}
-    exact = block(x[None])[0][0]
-    # As in ZenDNN, SwigluOai also clamps the gate from below, and GPT-OSS does not. Allow for just that.
-    gate = experts._apply_gate
-    experts._apply_gate = lambda gate_up: gate(gate_up.clamp(min=-7))
-    return layer(x, block.router(x)[0], exact, tensors, settings, (block(x[None])[0][0] - exact).abs())
+    return layer(x, block.router(x)[0], block(x[None])[0][0], tensors, settings)
 
 
 def deepseek_v3_moe():

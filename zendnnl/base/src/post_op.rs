@@ -35,8 +35,8 @@ pub enum GatedActivation {
     Silu,
     /// gelu_erf(gate)·up, where the gates are the first d values.
     Gelu,
-    /// (1 + up)·gate·sigmoid(1.702·gate), where the gates are at the even places, and both are first
-    /// held between -7 and 7.
+    /// (1 + up)·gate·sigmoid(1.702·gate), where the gates are at the even places, as in GPT-OSS. First the gate is
+    /// held to at most 7, and up between -7 and 7.
     SwigluOai,
 }
 

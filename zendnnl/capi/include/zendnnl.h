@@ -500,7 +500,8 @@ typedef int32_t zendnnl_gated_activation;
 #define ZENDNNL_GATE_SILU 1
 /// gelu_erf(gate) * up, likewise.
 #define ZENDNNL_GATE_GELU 2
-/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
+/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, the gate is held to at most 7, and up
+/// within 7 of zero.
 #define ZENDNNL_GATE_SWIGLU_OAI 3
 
 /// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.

@@ -30,7 +30,8 @@ pub const ZENDNNL_GATE_NONE: zendnnl_gated_activation = 0;
 pub const ZENDNNL_GATE_SILU: zendnnl_gated_activation = 1;
 /// gelu_erf(gate) * up, likewise.
 pub const ZENDNNL_GATE_GELU: zendnnl_gated_activation = 2;
-/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, and both are held within 7 of zero.
+/// (1 + up) * gate * sigmoid(1.702 * gate), where the gates are at the even places, the gate is held to at most 7, and up
+/// within 7 of zero.
 pub const ZENDNNL_GATE_SWIGLU_OAI: zendnnl_gated_activation = 3;
 
 /// Products, and the stages of a mixture of experts that follow them. All is checked before anything is computed.

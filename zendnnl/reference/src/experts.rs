@@ -20,7 +20,8 @@ pub fn verify_gate(
             }
             GatedActivation::Gelu => gated(Eltwise::GeluErf, at(col)).times(at(output.cols() + col)),
             GatedActivation::SwigluOai => {
-                let [gate, up] = [2 * col, 2 * col + 1].map(|col| at(col).clamp(-7.0, 7.0));
+                let (gate, up) =
+                    (at(2 * col).clamp(f64::NEG_INFINITY, 7.0), at(2 * col + 1).clamp(-7.0, 7.0));
                 gated(Eltwise::Swish { alpha: 1.702 }, gate).times(1.0 + up).rounded()
             }
             _ => unreachable!("{activation:?} has no reference"),

@@ -95,7 +95,7 @@ fn apply<S: Simd>(
         GatedActivation::Silu => math::silu(simd, accuracy, gate) * up,
         GatedActivation::Gelu => math::gelu_erf(simd, accuracy, gate) * up,
         GatedActivation::SwigluOai => {
-            math::swish(simd, accuracy, math::clip(simd, gate, -7.0, 7.0), 1.702)
+            math::swish(simd, accuracy, math::clip(simd, gate, f32::NEG_INFINITY, 7.0), 1.702)
                 * (math::clip(simd, up, -7.0, 7.0) + simd.splat(1.0))
         }
         _ => unreachable!("{activation:?} has no kernel"),

@@ -150,11 +150,14 @@ fn check_stack(stack: &Expert<'_>, output: &RawMatrix) -> Result<usize> {
             }
         }
     }
-    let width = match (&stack.down, stack.activation, &stack.gate) {
-        (Some(down), ..) => type_and_cols(&down.b).1,
-        (None, Some(_), None) => type_and_cols(&stack.up.b).1 / 2,
-        _ => type_and_cols(&stack.up.b).1,
-    };
+    let mut width =
+        type_and_cols(&stack.up.b).1 / if stack.activation.is_some() && stack.gate.is_none() { 2 } else { 1 };
+    if let Some(down) = stack.down.map(|down| down.b.check()).transpose()? {
+        if down.k != width {
+            return Err(invalid("down projection", format_args!("weights of {width} rows"), down.k));
+        }
+        width = down.n;
+    }
     if width == output.cols {
         Ok(count)
     } else {
