@@ -9,7 +9,9 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::attention::Checked;
 use zendnnl_base::cache::RawCache;
 use zendnnl_simd::io::{self, NonFinite};
-use zendnnl_simd::{Floats, MAX_LANES, Simd, array_of, for_accuracy, for_type, math, with_target};
+use zendnnl_simd::{
+    Floats, MAX_LANES, Simd, array_of, for_accuracy, for_type, math, opaque_pointer, with_target,
+};
 use zendnnl_util::partition::chunks;
 use zendnnl_util::scratch::{Region, ScratchLayout};
 use zendnnl_util::{Rows, Span};
@@ -22,9 +24,9 @@ use super::{NO_SCORE, Partial, Unit};
 /// The keys in a segment.
 pub const SEGMENT: usize = 256;
 /// While so many slots are computed, the next as many are prefetched.
-const WINDOW: usize = 64;
+const WINDOW: usize = 128;
 /// Those are read as this many streams side by side, as memory is faster that way.
-const STREAMS: usize = 4;
+const STREAMS: usize = 8;
 /// The stride of a row for each key of a segment. An odd number of cache lines spreads them over the sets of the cache.
 const STRIDE: usize = SEGMENT + MAX_LANES;
 /// The weight of a key that a row does not see. One that it sees, however faintly, has +0.
@@ -177,13 +179,20 @@ impl Segment<'_> {
     /// Writes the addresses of one or more keys or values, and repeats the last up to `len`.
     #[inline(always)]
     unsafe fn list(&self, cache: &RawCache, keys: &Range<usize>, to: Span<*const u8>, len: usize) {
-        let (group, stride) = (&self.unit.group, cache.tensor.data_type.bytes_for(cache.tensor.strides[2]));
+        let (group, tensor) = (&self.unit.group, &cache.tensor);
+        let [page_stride, stride] = [0, 2].map(|axis| tensor.data_type.bytes_for(tensor.strides[axis]));
         // SAFETY: there is room for `len` addresses.
-        let list = unsafe { to.slice_mut(len) };
+        let (list, start) = (unsafe { to.slice_mut(len) }, tensor.at(&[0, group.key_head]).cast_const());
         for run in group.runs(keys) {
-            let first = cache.tensor.at(&[run.page, group.key_head, run.tokens.start]);
-            for (index, address) in list[run.offset..][..run.tokens.len()].iter_mut().enumerate() {
-                *address = first.wrapping_add(index * stride);
+            let mut next = start.wrapping_add(run.page * page_stride + run.tokens.start * stride);
+            // Pages are short, so whole chunks are worth their own loop, which has no remainder.
+            let (chunks, rest) = list[run.offset..][..run.tokens.len()].as_chunks_mut::<CHUNK>();
+            for chunk in chunks {
+                *chunk = array_of!(index < CHUNK, max 16 => next.wrapping_add(index * stride));
+                next = next.wrapping_add(CHUNK * stride);
+            }
+            for address in rest {
+                (*address, next) = (next, opaque_pointer(next.wrapping_add(stride)));
             }
         }
         let last = list[keys.len() - 1];
@@ -202,10 +211,12 @@ impl Segment<'_> {
         }
     }
 
-    /// What to prefetch during the work on `N` entries of the list, from a multiple of four on.
+    /// What to prefetch during the work on `N` entries of the list, from a multiple of `N` on.
     #[inline(always)]
     unsafe fn upcoming<const N: usize>(&self, first: usize) -> [*const u8; N] {
-        let next = self.addresses.skip((first / WINDOW + 1) * WINDOW + first % WINDOW / STREAMS);
+        let next = self.addresses.skip(
+            (first / WINDOW + 1) * WINDOW + first % WINDOW / STREAMS + first % STREAMS * (WINDOW / STREAMS),
+        );
         // SAFETY: the list goes on for two windows after its slots.
         array_of!(index < N, max 16 => unsafe { next.read(index % STREAMS * (WINDOW / STREAMS) + index / STREAMS) })
     }
