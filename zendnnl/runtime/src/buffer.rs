@@ -47,16 +47,23 @@ impl AlignedBuffer {
     pub fn with_lifetime(bytes: usize, purpose: &'static str, lifetime: Lifetime) -> Result<Self> {
         // A process may have only so many mappings, so the allocator may succeed where mapping fails.
         let is_mapped = lifetime == Lifetime::Lasting && bytes >= LEAST_MAPPED;
-        let buffer = is_mapped.then(|| Self::mapped(bytes)).flatten().or_else(|| Self::allocated(bytes));
+        // glibc never reuses memory that is aligned to a huge page, so each call would fault its pages in again.
+        let allocate = || Self::allocated(Layout::from_size_align(bytes.max(1), ALIGNMENT).ok()?);
+        let buffer = is_mapped.then(|| Self::mapped(bytes)).flatten().or_else(allocate);
         buffer.ok_or_else(|| out_of_memory(purpose, bytes))
+    }
+
+    /// One from the allocator that is kept, and so is worth aligning to any huge pages that it can fill.
+    pub(crate) fn kept(bytes: usize, purpose: &'static str) -> Result<Self> {
+        layout_of(bytes).and_then(Self::allocated).ok_or_else(|| out_of_memory(purpose, bytes))
     }
 
     /// One with pages of its own, on a system that can give those.
     pub(crate) fn mapped(bytes: usize) -> Option<Self> {
-        if !cfg!(any(unix, windows)) {
-            return Self::allocated(bytes);
-        }
         let layout = layout_of(bytes)?;
+        if !cfg!(any(unix, windows)) {
+            return Self::allocated(layout);
+        }
         let mapping = MmapRaw::from(MmapMut::map_anon(Self::span(bytes)).ok()?);
         let start = mapping.as_mut_ptr();
         Self::at(start.wrapping_add(start.align_offset(layout.align())), layout, Some(mapping))
@@ -67,8 +74,7 @@ impl AlignedBuffer {
         layout_of(bytes).map_or(usize::MAX, |layout| layout.size() + layout.align() - ALIGNMENT)
     }
 
-    fn allocated(bytes: usize) -> Option<Self> {
-        let layout = layout_of(bytes)?;
+    fn allocated(layout: Layout) -> Option<Self> {
         // SAFETY: the size is not zero.
         Self::at(unsafe { alloc(layout) }, layout, None)
     }

@@ -16,7 +16,7 @@ impl Scratch {
     /// Borrows at least `bytes`, and allocates only if this thread has never needed as much.
     #[inline]
     pub fn borrow(bytes: usize) -> Result<Self> {
-        Self::kept(bytes).map_or_else(|| Ok(Self(Some(AlignedBuffer::new(bytes, "scratch memory")?))), Ok)
+        Self::kept(bytes).map_or_else(|| Ok(Self(Some(AlignedBuffer::kept(bytes, "scratch memory")?))), Ok)
     }
 
     /// Borrows for one of the host's `threads`, which together may take half of the remaining address space.
