@@ -32,7 +32,7 @@ def chance(odds):
     return random.random() < odds
 
 
-def bounded(name, exact, data_type):
+def bounded(name, exact, data_type, slack=0):
     """A result whose terms are of about 1. A narrow one may round to either neighbour."""
     tolerance = 1e-5 + max(1e-5, torch.finfo(data_type).eps) * exact.abs().nan_to_num(0, 0) + slack
     prefix = "" if name == "expected" else f"{name}_"
