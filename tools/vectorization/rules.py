@@ -44,7 +44,12 @@ KERNEL = re.compile(r"<(\w+) as Target>::with_features::<(.*)>$")
 TILE = re.compile(r"tile<(\w+)<\w+>, .*, (\d+), (\d+), (\d+)>")
 GEMV = re.compile(r"gemv<\w+, \w+, (\d+), (\d+)>")
 # These tasks only choose among kernels, whose names start like this. The loops are in those.
-DISPATCHERS = {"Task<NormOp>": "<NormOp>::run_as<", "Task<EmbeddingOp>": "<Kernel<"}
+DISPATCHERS = {
+    "Task<NormOp>": "<NormOp>::run_as<",
+    "Task<EmbeddingOp>": "<Kernel<",
+    "Task<AttentionOp>": "<Segment>::score<",
+    "Task<Merge>": "<Merger>::run<",
+}
 CALL = re.compile(r"(call|blr?) ")
 SCALAR = re.compile(r"v?(fmadd\d+|mul|add)ss |f(madd|mul|add|mla) s\d")
 # Scalar code uses vector registers too: for copies, zeros and signs, and on x86 for all its floats.
