@@ -206,7 +206,8 @@ impl Segment<'_> {
         match cache.format {
             _ if !cache.size.is_multiple_of(S::LANES) => (F32, true),
             F32 => (F32, false),
-            Bf16 | F16 | S8 if self.unit.rows.len() <= 3 * TILE_ROWS => (cache.format, false),
+            // CPUs without FMA are too rare to be worth the code.
+            Bf16 | F16 | S8 if S::FUSES && self.unit.rows.len() <= 3 * TILE_ROWS => (cache.format, false),
             _ => (F32, true),
         }
     }

@@ -14,7 +14,7 @@ use zendnnl_base::data_type::{self, FLOATS};
 use zendnnl_base::error::{invalid, within};
 use zendnnl_base::matmul::Encoding;
 use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_base::{GatedActivation, MatrixMut, PostOp, Result};
+use zendnnl_base::{GatedActivation, Matrix, MatrixMut, PostOp, Result};
 use zendnnl_gemm::call::{Gemm, run_all};
 use zendnnl_gemm::grouped::{self, check_count};
 use zendnnl_gemm::{Request, Weights};
@@ -147,10 +147,8 @@ impl Stages {
         let all = || experts.iter().zip(&self.targets).enumerate();
         // SAFETY: each view is read only by the stage after the one that writes it.
         let view = |target: RawMatrix| unsafe { raw::view(target) };
-        let check = |stage: &str, index: usize, request, target| {
-            Gemm::new(machine, request, &view(target)).map_err(|error| {
-                within(format_args!("expert {}'s {stage} projection", self.ids[index]), error)
-            })
+        let check = |stage, index: usize, request, target| {
+            plan(machine, (self.ids[index], stage), request, &view(target))
         };
         let downs: Vec<_> = all()
             .filter_map(|(i, (expert, at))| {
@@ -261,6 +259,18 @@ impl<'a> Expert<'a> {
         }
         Ok(targets)
     }
+}
+
+/// Checks and plans a stage of an expert. Planning is long, so every stage calls this one copy of it.
+#[inline(never)]
+fn plan<'a>(
+    machine: &Machine,
+    (id, stage): (usize, &str),
+    request: &'a Request<'a>,
+    output: &Matrix<'_>,
+) -> Result<Gemm<'a>> {
+    Gemm::new(machine, request, output)
+        .map_err(|error| within(format_args!("expert {id}'s {stage} projection"), error))
 }
 
 fn uses_output(Request { epilogue, .. }: &Request<'_>) -> bool {
