@@ -218,8 +218,11 @@ impl Segment<'_> {
         let next = self.addresses.skip(
             (first / WINDOW + 1) * WINDOW + first % WINDOW / STREAMS + first % STREAMS * (WINDOW / STREAMS),
         );
-        // SAFETY: the list goes on for two windows after its slots.
-        array_of!(index < N, max 16 => unsafe { next.read(index % STREAMS * (WINDOW / STREAMS) + index / STREAMS) })
+        // The compiler would otherwise use a gather, which is slow on many CPUs.
+        array_of!(index < N, max 16 => opaque_pointer({
+            // SAFETY: the list goes on for two windows after its slots.
+            unsafe { next.read(index % STREAMS * (WINDOW / STREAMS) + index / STREAMS) }
+        }))
     }
 
     #[inline(never)]
