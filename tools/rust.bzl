@@ -64,7 +64,7 @@ def zendnnl_static_library(name, **attributes):
     rust_static_library(name = name, **_optimized(_attributes(attributes)))
 
 def zendnnl_shared_library(name, **attributes):
-    """A library for Python to load."""
+    """A library for another program to load."""
     rust_shared_library(name = name, **_attributes(attributes))
 
 def zendnnl_binary(name, dev = False, **attributes):

@@ -247,6 +247,34 @@ fn a_lone_token_may_name_an_expert_twice() {
 }
 
 #[test]
+fn selected_experts_give_each_id_a_row_over_several_waves() {
+    let ((tokens, slots, k, n), stack) = ((90, 3, 256, 20), Stack::new(1, Q4_K, (5, 256, 20)));
+    let ids: Vec<i32> = (0..tokens * slots).map(|index| (index * index / 7 % 6) as i32 - 1).collect();
+    let (values, context) = (random_values(2, ids.len() * k), &Context::new().unwrap());
+    let source = |first: usize, rows: usize| {
+        let matrix = Matrix::new(&values[first * k..][..rows * k], rows, k).unwrap();
+        Source::new(matrix).quantize_dynamically(S8, Granularity::Group(256))
+    };
+    let select = |rows, ids: &[i32], output: MatrixMut<'_>| {
+        let stack = Expert::new(Matmul::new(source(0, rows), stack.weights(None)));
+        zendnnl::internal::selected_experts(context, &stack, Matrix::new(ids, tokens, slots)?, output)
+    };
+    for ids_per_row in [slots, 1] {
+        let found = computed(ids.len(), n, |output| select(ids.len() / ids_per_row, &ids, output)).values();
+        for (index, (&id, found)) in ids.iter().zip(found.chunks(n)).enumerate() {
+            let expected = usize::try_from(id).map_or(vec![0.0; n], |id| {
+                let matmul = Matmul::new(source(index / ids_per_row, 1), stack.weights(Some(id)));
+                computed(1, n, |output| matmul.run(context, output)).values()
+            });
+            assert_eq!(found, expected, "id {index}");
+        }
+    }
+    let mut output = vec![0f32; ids.len() * n];
+    let error = select(tokens, &vec![5; ids.len()], MatrixMut::new(&mut output, ids.len(), n).unwrap());
+    assert!(error.unwrap_err().to_string().contains("expert id 0 of token 0"));
+}
+
+#[test]
 fn a_gated_matmul_gates_the_bits_of_the_bare_one() {
     let (a, b) = (
         Stored::random(1, F32, (1, 9, 40), Storage::default()),

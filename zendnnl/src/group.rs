@@ -107,7 +107,7 @@ pub fn routed(
 /// down weights are both multiplied as bf16 is the input of the down projection rounded to bf16.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Expert<'a>(experts::Expert<'a>);
+pub struct Expert<'a>(pub(crate) experts::Expert<'a>);
 
 impl<'a> Expert<'a> {
     /// An expert that is just this matmul.

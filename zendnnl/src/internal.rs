@@ -6,12 +6,11 @@ use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_base::quantization::Params;
 use zendnnl_gemm as gemm;
-pub use zendnnl_runtime::address_space_left;
 use zendnnl_util::Machine;
 
 pub use crate::config::{MAX_THREADS, parse_microarch};
 pub use crate::ops::Op;
-use crate::{Backend, Context, Execution, Matmul, MatrixMut, PackedWeights, Result, group};
+use crate::{Backend, Context, Execution, Matmul, Matrix, MatrixMut, PackedWeights, Result, group};
 
 /// What a context's kernels run on.
 pub fn machine(context: &Context) -> &Machine {
@@ -68,4 +67,17 @@ pub fn experts(
     once_checked: &dyn Fn() -> Result<()>,
 ) -> Result<Execution> {
     group::experts_once_checked(context, experts, outputs, once_checked)
+}
+
+/// A stack of experts as in [`group::routed`], without the sum: row i of the output is the result of the expert that id i
+/// names, or zeros for -1. The source has a row for each row of `ids`, or for each id. This is ggml's `MUL_MAT_ID`.
+pub fn selected_experts(
+    context: &Context,
+    stack: &group::Expert<'_>,
+    ids: Matrix<'_>,
+    mut output: MatrixMut<'_>,
+) -> Result<Execution> {
+    Op::GROUP.require()?;
+    let machine = context.own("a group of products")?;
+    zendnnl_ops::experts::routed::select(machine, &stack.0, &ids, &mut output).map(Execution)
 }

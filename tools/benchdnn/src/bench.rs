@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use zendnnl::{Backend, Config, Context, Execution, Matmul, Matrix, MatrixMut, internal};
 use zendnnl_limits::{Arithmetic, BEYOND_CACHES, Memory};
+use zendnnl_memory::available_memory;
 
 use crate::cli::{CacheMode, Cli, Iterations};
 use crate::counters::{Counters, Counts};
-use crate::memory::available_memory;
 use crate::progress::Progress;
 use crate::report::Row;
 use crate::warning::warn;

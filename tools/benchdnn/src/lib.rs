@@ -18,7 +18,6 @@ mod info;
 mod input;
 mod kernel_name;
 mod matmul;
-mod memory;
 mod normalization;
 mod operand;
 mod pool;

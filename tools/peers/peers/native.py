@@ -67,4 +67,4 @@ class Memory:
         weakref.finalize(self, function(OURS, "release_memory", None, c_void_p), self.handle)
 
     def read_rate(self) -> float:
-        return float(function(OURS, "read_rate", c_double, c_void_p)(self.handle))
+        return float(function(OURS, "read_rate", c_double, c_void_p, c_size_t)(self.handle, 1))

@@ -25,8 +25,8 @@ extern "C" fn new_memory(bytes: usize) -> Box<Memory> {
 
 /// Bytes a second.
 #[unsafe(no_mangle)]
-extern "C" fn read_rate(memory: &Memory) -> f64 {
-    memory.read_rate(1)
+extern "C" fn read_rate(memory: &Memory, threads: usize) -> f64 {
+    memory.read_rate(threads)
 }
 
 #[unsafe(no_mangle)]

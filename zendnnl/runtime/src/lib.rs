@@ -11,6 +11,7 @@ mod lazy_pool;
 mod os;
 mod scratch;
 mod slots;
+mod team;
 mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
@@ -18,3 +19,4 @@ pub use cpu_id::{CpuId, Vendor};
 pub use executor::{Executor, ParallelFor, Tasks};
 pub use lazy::Lazy;
 pub use os::{Affinity, address_space_left, lost_threads_in_fork, watch_forks, write_to_standard_error};
+pub use team::Team;

@@ -103,6 +103,21 @@ impl<Local> Slot<Local> {
         Self(AtomicUsize::new(VACANT), PhantomData)
     }
 
+    /// A slot whose worker never sleeps, and so is never woken.
+    pub fn watched() -> Self {
+        Self(AtomicUsize::new(IDLE), PhantomData)
+    }
+
+    /// Takes up offers at a [watched](Self::watched) slot until `is_over`.
+    pub fn serve_until(&self, is_over: impl Fn() -> bool, local: &mut Local) {
+        let mut spins = 0;
+        while !is_over() {
+            spins = if self.take_offer(local) { 0 } else { spins + 1 };
+            // With more threads than CPUs, the caller may be waiting for this one.
+            if spins < SPINS * SPINS { spin_loop() } else { yield_now() }
+        }
+    }
+
     /// Takes up offers until none has come for `spin_time`.
     pub fn serve(&self, spin_time: Duration, local: &mut Local) {
         let mut idle_since = Instant::now();

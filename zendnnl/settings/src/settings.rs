@@ -87,6 +87,8 @@ pub struct Settings {
     pub embedding_hint: Option<Backend>,
     /// How the auto-tuner chooses among back ends.
     pub tuning: Tuning,
+    /// Whether the plug-in for llama.cpp may pack the weights of a mapped file.
+    pub ggml_packs: bool,
 }
 
 impl Settings {
@@ -280,6 +282,7 @@ impl<'a> Reader<'a> {
             ],
             embedding_hint: embag,
             tuning: self.tuning(),
+            ggml_packs: self.variable("ZENDNNL_GGML_PACK", SWITCH).unwrap_or(true),
             warnings: self.take_warnings(),
         }
     }

@@ -91,17 +91,16 @@ pub struct Terms<'a> {
     pub earlier: Option<RawMatrix>,
 }
 
-/// [`run`] for some of the terms. Unless they are the last, the output is the earlier sums, if there are any.
+/// [`run`] for some of the terms. Without `writes_all`, a token that has none of them keeps what the output holds.
 ///
 /// # Safety
 /// The conditions of [`run`] hold.
-pub unsafe fn add(machine: &Machine, terms: &Terms<'_>, output: RawMatrix, is_last: bool) -> Result<()> {
+pub unsafe fn add(machine: &Machine, terms: &Terms<'_>, output: RawMatrix, writes_all: bool) -> Result<()> {
     let (units, per_token) =
         if output.is_empty() { (0, 0) } else { (output.rows, terms.routes.len() / output.rows) };
     let rows =
         terms.results.iter().map(|result| result.rows).fold(0, usize::saturating_add).min(terms.routes.len());
     let cycles = rows as f64 * output.cols as f64 * CYCLES_PER_TERM;
-    let writes_all = is_last || terms.earlier.is_none();
     let work = Work { name: "mix", units, cycles, scratch: &ScratchLayout::default() };
     // SAFETY: the operator touches only the rows that the routes name, and the output.
     unsafe { parallel::run(machine, &Mix { terms, per_token, output, writes_all }, work) }.map(drop)

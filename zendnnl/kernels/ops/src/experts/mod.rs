@@ -8,6 +8,7 @@ mod mix;
 pub mod routed;
 mod router;
 mod shared;
+mod waves;
 
 use zendnnl_base::DataType::{self, Bf16, F32};
 use zendnnl_base::data_type::{self, FLOATS};

@@ -1,244 +1,87 @@
-//! A mixture of experts from the hidden states to the output, with the gathering and the scattering.
-//!
-//! The chosen experts run in *waves* of some hundreds of rows, so that what passes between the stages stays in the caches
-//! and does not grow with the tokens. Each token adds up its experts in their order, so the waves change no bit.
+//! Stacks of experts from the hidden states to the output, with the gathering and the scattering.
 
 use zendnnl_base::data_type::{self, FLOATS};
-use zendnnl_base::error::{filled, invalid, within};
-use zendnnl_base::matmul::{PlainWeights, Source};
-use zendnnl_base::quantization::Tables;
-use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::error::{filled, invalid};
+use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::routing::Description;
-use zendnnl_base::{DataType, Matrix, MatrixMut, PostOp, Result};
-use zendnnl_gemm::{Packed, Request, Weights};
+use zendnnl_base::{DataType, Matrix, MatrixMut, Result};
 use zendnnl_runtime::AlignedBuffer;
 use zendnnl_util::{KernelInfo, Machine};
 
-use super::gather::Gathered;
 use super::mix::{self, Terms};
-use super::shared::SharedSources;
-use super::{Expert, Stages, Targets, router, type_and_cols};
-
-/// A wave ends once it has so many rows for each thread.
-const WAVE_ROWS: usize = 96;
-const PURPOSE: &str = "the routes to the experts";
+use super::waves::{PURPOSE, Stacks};
+use super::{Expert, Route, router};
 
 /// Checks and computes the weighted sum of each token's experts. Each of `stacks` has a batch of those.
+/// A token adds up its experts in their order, so the waves change no bit.
 pub fn run(
     machine: &Machine,
     stacks: &[Expert<'_>],
     routing: &Description<'_>,
     output: &mut MatrixMut<'_>,
 ) -> Result<KernelInfo> {
-    let output = RawMatrix::from(&*output);
-    data_type::check("output", output.data_type, FLOATS)?;
-    if output.batch != 1 {
-        return Err(invalid("output", "a batch of 1", output.batch));
-    }
-    let mut ends = Vec::new();
-    for (index, stack) in stacks.iter().enumerate() {
-        let count =
-            check_stack(stack, &output).map_err(|error| within(format_args!("stack {index}"), error))?;
-        ends.push(count.saturating_add(*ends.last().unwrap_or(&0)));
-    }
-    let count = *ends.last().unwrap_or(&0);
-    let mut routes = router::routes(machine, routing, output.rows, count)?;
-    let per_token = routes.len() / output.rows.max(1);
+    let output = check_output(output)?;
+    let stacks = Stacks::check(stacks, output.rows, output.cols)?;
+    let routes = router::routes(machine, routing, output.rows, stacks.count())?;
 
-    // The token of each route, sorted by expert. Each route then learns its row there.
-    let mut order = filled(0, routes.len(), PURPOSE)?;
-    order.iter_mut().enumerate().for_each(|(index, place)| *place = index);
-    order.retain(|&index| routes[index].expert < count);
-    order.sort_unstable_by_key(|&index| (routes[index].expert, index));
-    let chosen: Vec<_> = order
-        .chunk_by(|&a, &b| routes[a].expert == routes[b].expert)
-        .map(|run| (routes[run[0]].expert, run))
-        .collect();
-    routes.iter_mut().for_each(|route| route.expert = usize::MAX);
-    for (place, (_, run)) in chosen.iter().enumerate() {
-        run.iter()
-            .enumerate()
-            .for_each(|(row, &index)| (routes[index].expert, routes[index].row) = (place, row));
-    }
-
-    let mut stacks = stacks.to_vec();
-    // SAFETY: the requests are dropped with the sources.
-    let _sources = unsafe {
-        SharedSources::quantize(machine, stacks.iter_mut().flat_map(Expert::first_stage).collect(), 1)
-    }?;
-    let wave_rows = WAVE_ROWS * machine.executor.threads();
-    let totals = (order.len() > wave_rows)
-        .then(|| AlignedBuffer::new(DataType::F32.bytes_for(output.rows * output.cols), PURPOSE));
-    let totals = totals.transpose()?;
-    let sums = totals.as_ref().map_or(output, |memory| {
+    // The sums so far, once there is a wave that is not the last.
+    let mut totals: Option<AlignedBuffer> = None;
+    let matrix = |memory: &AlignedBuffer| {
         RawMatrix::new(memory.start(), DataType::F32, output.rows, output.cols, output.cols)
-    });
-
-    let (mut info, mut first) = (None, 0);
-    while info.is_none() || first < chosen.len() {
-        let mut rows = 0;
-        let len =
-            chosen[first..].iter().take_while(|(_, run)| (rows < wave_rows, rows += run.len()).0).count();
-        let wave: Vec<_> = chosen[first..][..len]
-            .iter()
-            .map(|&(id, run)| {
-                let stack = ends.partition_point(|&end| end <= id);
-                Member {
-                    stack: &stacks[stack],
-                    id,
-                    index: id - stack.checked_sub(1).map_or(0, |before| ends[before]),
-                    tokens: run.iter().map(|index| index / per_token).collect(),
-                }
-            })
-            .collect();
-        let is_last = first + len == chosen.len();
-        let (earlier, target) = ((first > 0).then_some(sums), if is_last { output } else { sums });
-        // SAFETY: the routes name rows of the wave's results, and the output is written last of all.
-        let ran = run_wave(machine, &wave, &|results| unsafe {
-            mix::add(machine, &Terms { results, first, routes: &routes, earlier }, target, is_last)
-        })?;
-        (info, first) = (info.or(Some(ran)), first + len);
-    }
-    Ok(info.expect("there was a wave"))
-}
-
-/// Returns its number of experts. The rest is checked with each one that is chosen.
-fn check_stack(stack: &Expert<'_>, output: &RawMatrix) -> Result<usize> {
-    let count = stack.up.b.check()?.batch;
-    for (name, request) in [
-        ("up projection", Some(&stack.up)),
-        ("gate", stack.gate.as_ref()),
-        ("down projection", stack.down.as_ref()),
-    ] {
-        let Some(Request { a, b, epilogue, follows, .. }) = request else { continue };
-        for batch in [b.check()?.batch, epilogue.bias.map_or(1, |bias| bias.batch())] {
-            if batch != 1 && batch != count {
-                return Err(invalid(
-                    name,
-                    format_args!("weights and a bias for each of {count} experts, or for all"),
-                    batch,
-                ));
-            }
-        }
-        if !follows && (a.matrix.batch(), a.matrix.rows()) != (1, output.rows) {
-            return Err(invalid(
-                name,
-                format_args!("a source of {} tokens, as the output has", output.rows),
-                a.matrix.batch().saturating_mul(a.matrix.rows()),
-            ));
-        }
-        let has_rows = |matrix: &Matrix<'_>| matrix.rows() > 1;
-        let post_op_has_rows = |post_op: &PostOp<'_>| match post_op {
-            PostOp::Binary(_, operand) => has_rows(operand),
-            PostOp::Select(condition, otherwise) => has_rows(condition) || has_rows(otherwise),
-            _ => false,
-        };
-        if epilogue.post_ops.iter().any(post_op_has_rows)
-            || (*follows && a.tables.each().into_iter().flatten().any(has_rows))
-        {
-            return Err(invalid(name, "operands with one row, as its rows are gathered", "one with more"));
-        }
-        if !follows {
-            a.check()?;
-            let k = b.check()?.k;
-            if a.matrix.cols() != k {
-                return Err(invalid(
-                    name,
-                    format_args!("a source of {k} columns, as its weights have"),
-                    a.matrix.cols(),
-                ));
-            }
-        }
-    }
-    let mut width =
-        type_and_cols(&stack.up.b).1 / if stack.activation.is_some() && stack.gate.is_none() { 2 } else { 1 };
-    if let Some(down) = stack.down.map(|down| down.b.check()).transpose()? {
-        if down.k != width {
-            return Err(invalid("down projection", format_args!("weights of {width} rows"), down.k));
-        }
-        width = down.n;
-    }
-    if width == output.cols {
-        Ok(count)
-    } else {
-        Err(invalid("output", format_args!("{width} columns"), output.cols))
-    }
-}
-
-/// An expert in a wave.
-struct Member<'a> {
-    stack: &'a Expert<'a>,
-    id: usize,
-    /// Its place in the stack.
-    index: usize,
-    tokens: Vec<usize>,
-}
-
-/// Computes some experts, and hands their results to `mix`.
-fn run_wave(
-    machine: &Machine,
-    wave: &[Member<'_>],
-    mix: &dyn Fn(&[RawMatrix]) -> Result<()>,
-) -> Result<KernelInfo> {
-    let views: Vec<[Option<Packed>; 3]> = wave
-        .iter()
-        .map(|Member { stack, index, .. }| {
-            [Some(&stack.up), stack.gate.as_ref(), stack.down.as_ref()].map(|request| match request?.b {
-                Weights::Packed(packed) if packed.info().batch > 1 => {
-                    // SAFETY: the stack borrows its weights for longer than this.
-                    Some(unsafe { packed.view_of_item(*index) })
-                }
-                _ => None,
-            })
-        })
-        .collect();
-    let mut gathered = Gathered::default();
-    let mut experts: Vec<_> = wave
-        .iter()
-        .zip(&views)
-        .map(|(Member { stack, index, .. }, [up, gate, down])| Expert {
-            up: one_of(&stack.up, *index, up),
-            gate: stack.gate.map(|request| one_of(&request, *index, gate)),
-            down: stack.down.map(|request| one_of(&request, *index, down)),
-            activation: stack.activation,
-        })
-        .collect();
-    for (expert, member) in experts.iter_mut().zip(wave) {
-        for Request { a: Source { matrix, tables, .. }, .. } in
-            expert.first_stage().filter(|request| !request.follows)
-        {
-            let by_token = [&mut tables.scales, &mut tables.zero_points]
-                .into_iter()
-                .flatten()
-                .filter(|table| (table.rows(), table.cols()) != (1, 1));
-            for matrix in by_token.chain([matrix]) {
-                // SAFETY: the copies are made before the experts run, and outlive them.
-                *matrix = unsafe { raw::view(gathered.add(*raw::of(matrix), &member.tokens)?) };
-            }
-        }
-    }
-    let stages = Stages::new(&experts, None, wave.iter().map(|member| member.id))?;
-    // SAFETY: the sources are borrowed, and every target is this call's own.
-    let info = unsafe { stages.run(machine, &experts, &|| gathered.copy(machine)) }?;
-    mix(&stages.targets.iter().map(Targets::last).collect::<Vec<_>>()).map(|()| info)
-}
-
-/// One expert's part of a request for a whole stack. `view` has its weights if those are packed.
-fn one_of<'a>(request: &Request<'a>, index: usize, view: &'a Option<Packed>) -> Request<'a> {
-    let item = |matrix: Matrix<'a>| matrix.item(index).unwrap_or(matrix);
-    let mut request = *request;
-    request.epilogue.bias = request.epilogue.bias.map(item);
-    request.b = match (request.b, view) {
-        (Weights::Plain(PlainWeights { matrix, tables }), _) => {
-            let [scales, zero_points, offsets] = tables.each().map(|table| table.copied().map(item));
-            Weights::Plain(PlainWeights {
-                matrix: item(matrix),
-                tables: Tables { scales, zero_points, offsets, ..tables },
-            })
-        }
-        (_, Some(view)) => Weights::Packed(view),
-        (shared, None) => shared,
     };
-    // The rows that share an expert depend on the other tokens, so they must change no bit.
-    Request { is_batch_invariant: true, ..request }
+    stacks.run(machine, routes, &mut |terms, is_last| {
+        let earlier = totals.as_ref().map(matrix);
+        let target = match earlier {
+            _ if is_last => output,
+            Some(sums) => sums,
+            None => {
+                let bytes = DataType::F32.bytes_for(output.rows * output.cols);
+                matrix(totals.insert(AlignedBuffer::new(bytes, PURPOSE)?))
+            }
+        };
+        // SAFETY: the routes name rows of the wave's results, and the output is written last of all.
+        unsafe { mix::add(machine, &Terms { earlier, ..terms }, target, is_last || earlier.is_none()) }
+    })
+}
+
+/// Checks and computes a row of the output for each of `ids`, by the expert that it names, or zeros for -1. The source has
+/// a row for each row of the ids, or for each id. If memory runs out, some rows may have been written.
+pub fn select(
+    machine: &Machine,
+    stack: &Expert<'_>,
+    ids: &Matrix<'_>,
+    output: &mut MatrixMut<'_>,
+) -> Result<KernelInfo> {
+    let output = check_output(output)?;
+    data_type::check("ids", ids.data_type(), &[DataType::S32])?;
+    if ids.batch() != 1 || ids.rows().checked_mul(ids.cols()) != Some(output.rows) {
+        let found = format_args!("{} of {}x{}", ids.batch(), ids.rows(), ids.cols());
+        return Err(invalid("ids", format_args!("one for each of the output's {} rows", output.rows), found));
+    }
+    let rows = if stack.up.a.matrix.rows() == ids.rows() { ids.rows() } else { output.rows };
+    let stacks = Stacks::check(std::slice::from_ref(stack), rows, output.cols)?;
+
+    let (count, mut routes) = (stacks.count(), filled(Route::new(0, 0, 1.0), output.rows, PURPOSE)?);
+    for (index, route) in routes.iter_mut().enumerate() {
+        let (token, slot) = (index / ids.cols(), index % ids.cols());
+        route.expert = match ids.get(token, slot).expect("it is inside") {
+            -1.0 => count,
+            id if (0.0..count as f64).contains(&id) => id as usize,
+            id => {
+                let position = format_args!("expert id {slot} of token {token}");
+                return Err(invalid(position, format_args!("-1, or one of the {count} experts"), id));
+            }
+        };
+    }
+    let has_skipped = routes.iter().any(|route| route.expert == count);
+    // SAFETY: the routes name rows of the wave's results, and the output is borrowed exclusively.
+    stacks.run(machine, routes, &mut |terms, _| unsafe {
+        mix::add(machine, &terms, output, has_skipped && terms.first == 0)
+    })
+}
+
+fn check_output(output: &MatrixMut<'_>) -> Result<RawMatrix> {
+    let output = RawMatrix::from(output);
+    data_type::check("output", output.data_type, FLOATS)?;
+    if output.batch == 1 { Ok(output) } else { Err(invalid("output", "a batch of 1", output.batch)) }
 }

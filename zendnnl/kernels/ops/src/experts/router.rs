@@ -7,8 +7,7 @@ use zendnnl_simd::MAX_LANES;
 use zendnnl_util::{Machine, Rows, Span};
 
 use super::Route;
-
-const PURPOSE: &str = "the routes to the experts";
+use super::waves::PURPOSE;
 
 /// Checks a routing. It returns as many routes for each token, which have no rows yet. Each token's are in the order of
 /// their experts, and one that is elsewhere is `experts`.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use procfs_core::process::Status;
 use procfs_core::{FromRead, Meminfo, ProcessCGroup, ProcessCGroups};
-use zendnnl::internal::address_space_left;
+use zendnnl_runtime::address_space_left;
 
 /// The bytes that this process could take now without swapping or passing a limit, if that is known.
 /// The kernel would also give up the pages of mapped files, but they may be a model that is in use.

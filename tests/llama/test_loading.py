@@ -1,0 +1,47 @@
+"""How the plug-in gets into a program, and when it stays out."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from harness.driver import PLUGIN, WITH_PLUGIN, Driver
+from harness.models import Shape, quantized, random_model
+
+
+def logits(driver):
+    return driver.load(quantized(random_model(Shape()), "q4_0")).start().decode(40)
+
+
+def test_it_loads_from_beside_the_program_and_may_be_named_as_well(build, ours, tmp_path):
+    shutil.copytree(build.driver.parent, tmp_path / "bin", symlinks=True)
+    (tmp_path / "bin/libggml-zendnn.so").symlink_to(PLUGIN)
+    for variables in {}, WITH_PLUGIN:
+        with Driver(replace(build, driver=tmp_path / "bin/driver"), variables) as beside:
+            assert np.array_equal(logits(beside), logits(ours))
+
+
+def test_a_second_copy_changes_nothing(build, ours, tmp_path):
+    shutil.copytree(build.driver.parent, tmp_path / "bin", symlinks=True)
+    shutil.copy(PLUGIN, tmp_path / "bin/libggml-zendnn.so")
+    with Driver(replace(build, driver=tmp_path / "bin/driver"), WITH_PLUGIN) as both:
+        assert np.array_equal(logits(both), logits(ours))
+
+
+def test_an_unknown_version_is_declined_in_one_line(build, stock, tmp_path):
+    expected = logits(stock)
+    library = Path(
+        re.search(r"/.*libggml-base\.so.*", Path(f"/proc/{stock.process.pid}/maps").read_text())[0]
+    )
+    version = library.name.partition(".so.")[2]
+    other = "9" + version[1:]
+    (tmp_path / "ggml.so").write_bytes(
+        library.read_bytes().replace(f"\0{version}\0".encode(), f"\0{other}\0".encode())
+    )
+
+    variables = {"LD_PRELOAD": str(tmp_path / "ggml.so"), "LD_LIBRARY_PATH": str(library.parent)}
+    with Driver(build, WITH_PLUGIN | variables) as driver:
+        assert np.array_equal(logits(driver), expected)
+        (line,) = re.findall("^zendnnl.*", driver.log(), re.MULTILINE)
+        assert line.startswith(f"zendnnl: not used, as ggml {other} is unknown")

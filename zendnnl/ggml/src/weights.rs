@@ -1,0 +1,148 @@
+//! Packed copies of the weights in a mapped file.
+//!
+//! A weight is packed when it is first multiplied, and its pages of the file are then released, so that the process holds
+//! one copy. The file stays mapped: whatever else reads the weight finds the original. Weights in any other memory may
+//! change unseen, so they are always read where they lie.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use zendnnl::{Context, DataType, PackedWeights, Packer, Result};
+use zendnnl_memory::{MappedFile, available_memory};
+use zendnnl_settings::SETTINGS;
+use zendnnl_settings::log::{self, Level, Module};
+
+use crate::node::Node;
+use crate::{ops, sys};
+
+/// Packing takes at most this share of the memory that is available, and leaves the rest to caches and other programs.
+const MEMORY_SHARE: f64 = 0.8;
+/// So much of a weight is held twice at a time.
+const PIECE_BYTES: usize = 2 << 20;
+/// [`Packer`] takes multiples of so many rows of the file.
+const PIECE_ROWS: usize = 64;
+
+static BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
+
+/// One of ggml's buffers, which is a view of a file.
+struct Buffer {
+    address: usize,
+    file: MappedFile,
+    /// Whether its weights are packed. That is decided at the first use, when the model's other parts and its caches are there.
+    packs: Option<bool>,
+    /// By their addresses. `None` stays in place.
+    weights: HashMap<usize, Option<(Description, PackedWeights)>>,
+}
+
+type Description = (Option<DataType>, [usize; 4]);
+
+fn buffers() -> MutexGuard<'static, Vec<Buffer>> {
+    BUFFERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets the weights in a new buffer be packed, if its memory is a mapped file. The copies are freed with it.
+///
+/// # Safety
+/// It is null, or a new buffer over those addresses.
+pub unsafe fn watch(buffer: sys::ggml_backend_buffer_t, addresses: Range<usize>) {
+    extern "C" fn forget(buffer: sys::ggml_backend_buffer_t) {
+        buffers().retain(|known| known.address != buffer.addr());
+    }
+    let Some(file) = MappedFile::at(addresses).filter(|_| SETTINGS.ggml_packs && !buffer.is_null()) else {
+        return;
+    };
+    // SAFETY: this is a buffer's first field in every version; the rest of its layout differs.
+    let on_free = unsafe { &mut (*buffer).iface.free_buffer };
+    // ggml has nothing to free in such a buffer.
+    if on_free.is_none() {
+        *on_free = Some(forget);
+        buffers().push(Buffer { address: buffer.addr(), file, packs: None, weights: HashMap::new() });
+    }
+}
+
+/// An embedding table that is also the output's weights would be held twice, so it is never packed.
+pub fn keep_tables_in_place(nodes: &[Node<'_>]) {
+    for table in nodes.iter().filter(|node| node.op() == b"GET_ROWS").filter_map(|node| node.source(0)) {
+        if let Some(buffer) = buffers().iter_mut().find(|known| known.address == table.buffer().addr()) {
+            buffer.weights.entry(table.addresses().start).or_insert(None);
+        }
+    }
+}
+
+/// The packed copy of some weights, or `None` to read them where they lie.
+///
+/// # Safety
+/// They are weights that [`ops::matrices`] accepts, and their buffer is alive.
+pub unsafe fn packed(context: &Context, weights: Node<'_>) -> Option<PackedWeights> {
+    let mut buffers = buffers();
+    let index = buffers.iter().position(|known| known.address == weights.buffer().addr())?;
+    if buffers[index].packs.is_none() {
+        // SAFETY: a buffer's file stays mapped for as long as the buffer is known.
+        unsafe { decide(&mut buffers) };
+    }
+    let Buffer { file, packs, weights: copies, .. } = &mut buffers[index];
+    // Views could overlap, and be packed twice.
+    if *packs != Some(true) || weights.root() != weights || !weights.is_dense() {
+        return None;
+    }
+    let description = (weights.data_type(), weights.shape());
+    let copy = copies.entry(weights.addresses().start).or_insert_with(|| {
+        // SAFETY: the caller says so. If memory runs out after all, the weights stay in place.
+        unsafe { pack(context, file, weights) }.ok().map(|packed| (description, packed))
+    });
+    copy.as_ref().filter(|(packed_as, _)| *packed_as == description).map(|(_, packed)| packed.clone())
+}
+
+/// Packs all the new buffers or none, as they may be the files of one model.
+///
+/// # Safety
+/// Their files are mapped.
+unsafe fn decide(buffers: &mut [Buffer]) {
+    for buffer in buffers.iter_mut().filter(|buffer| buffer.packs.is_none()) {
+        // llama.cpp has touched every page, and they would count as memory in use. Locked pages would be a second copy.
+        // SAFETY: the caller says so.
+        if !unsafe { buffer.file.release(buffer.file.addresses()) } {
+            buffer.packs = Some(false);
+        }
+    }
+    let still_to_pack = |buffer: &Buffer| {
+        let packed: usize = buffer.weights.values().flatten().map(|(_, packed)| packed.size_in_bytes()).sum();
+        buffer.file.addresses().len().saturating_sub(packed)
+    };
+    let needed: usize = buffers.iter().filter(|buffer| buffer.packs != Some(false)).map(still_to_pack).sum();
+    let available = available_memory().unwrap_or(0);
+    let fits = needed as f64 <= available as f64 * MEMORY_SHARE;
+    if !fits {
+        let (needed, available) = (needed >> 20, available >> 20);
+        let line = format_args!(
+            "reading the weights in place: packing needs {needed} MiB, and {available} are available"
+        );
+        log::write(Module::Common, Level::Warning, line);
+    }
+    buffers.iter_mut().for_each(|buffer| _ = buffer.packs.get_or_insert(fits));
+}
+
+/// # Safety
+/// The weights are dense, and lie in the file, which is mapped.
+unsafe fn pack(context: &Context, file: &MappedFile, weights: Node<'_>) -> Result<PackedWeights> {
+    let ([_, n, experts, _], addresses) = (weights.shape(), weights.addresses());
+    let row_bytes = addresses.len() / (n * experts);
+    // A piece of a stack would be scattered over all its experts.
+    let rows = if experts > 1 {
+        n
+    } else {
+        (PIECE_BYTES * context.threads() / row_bytes + 1).next_multiple_of(PIECE_ROWS)
+    };
+    // SAFETY: the caller says so, and nothing can write the file's memory.
+    unsafe {
+        let piece = |first: usize| ops::matrices(weights, first * row_bytes, rows.min(n - first), experts);
+        let mut packer = Packer::new(context, piece(0)?, n)?;
+        for first in (rows..n).step_by(rows) {
+            file.release(addresses.start..addresses.start + first * row_bytes);
+            packer.push(piece(first)?)?;
+        }
+        file.release(addresses);
+        packer.finish()
+    }
+}
