@@ -10,7 +10,9 @@ use zendnnl_util::Machine;
 
 pub use crate::config::{MAX_THREADS, parse_microarch};
 pub use crate::ops::Op;
-use crate::{Backend, Context, Execution, Matmul, Matrix, MatrixMut, PackedWeights, Result, group};
+use crate::{
+    Backend, Context, Execution, GatedActivation, Matmul, Matrix, MatrixMut, PackedWeights, Result, group,
+};
 
 /// What a context's kernels run on.
 pub fn machine(context: &Context) -> &Machine {
@@ -80,4 +82,16 @@ pub fn selected_experts(
     Op::GROUP.require()?;
     let machine = context.own("a group of products")?;
     zendnnl_ops::experts::routed::select(machine, &stack.0, &ids, &mut output).map(Execution)
+}
+
+/// The activation of [`Matmul::run_gated`] by itself, on the gates and the values as two matrices of f32.
+pub fn gate(
+    context: &Context,
+    activation: GatedActivation,
+    inputs: [Matrix<'_>; 2],
+    mut output: MatrixMut<'_>,
+) -> Result<Execution> {
+    Op::GROUP.require()?;
+    zendnnl_ops::experts::gate_matrices(context.own("a gated activation")?, activation, inputs, &mut output)
+        .map(Execution)
 }

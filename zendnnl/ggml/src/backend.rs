@@ -50,12 +50,13 @@ pub unsafe fn wrap(
         });
         return stock;
     }
+    #[expect(clippy::missing_transmute_annotations, reason = "the type depends on the headers")]
     let iface = sys::ggml_backend_i {
         get_name: Some(name),
         free: Some(free),
         graph_compute: Some(compute),
         // SAFETY: later versions pass a third argument, which C's calling conventions let a function ignore.
-        graph_optimize: unsafe { std::mem::transmute::<*const (), _>(reorder as *const ()) },
+        graph_optimize: unsafe { std::mem::transmute(reorder as *const ()) },
         ..base.iface
     };
     let base = sys::ggml_backend { iface, device, ..base };

@@ -4,6 +4,7 @@
 //! threads just as it would without it. Its [back end](backend) is ggml's CPU back end with one change: in each
 //! [graph](graph), the [nodes that zendnnl can compute](ops) give way to custom nodes, which run on ggml's threads.
 
+mod arena;
 mod backend;
 mod device;
 mod graph;

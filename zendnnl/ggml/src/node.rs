@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use zendnnl::DataType::{self, *};
-use zendnnl::{Result, Tensor, TensorMut};
+use zendnnl::{InPlace, Input, Result, Tensor, TensorMut};
 
 use crate::host::ggml;
 use crate::sys;
@@ -145,9 +145,11 @@ impl<'a> Node<'a> {
         Some(strides[first])
     }
 
-    /// Whether nothing lies between its elements, and they are in order.
-    pub fn is_dense(self) -> bool {
-        self.has_rows_of(|data_type| self.row_stride(1..4) == Some(data_type.bytes_for(self.shape()[0])))
+    /// Whether it has that format, and its elements are in order with nothing between them.
+    pub fn is_dense(self, format: DataType) -> bool {
+        self.has_rows_of(|data_type| {
+            data_type == format && self.row_stride(1..4) == Some(data_type.bytes_for(self.shape()[0]))
+        })
     }
 
     /// From its first byte to its last.
@@ -165,6 +167,12 @@ impl<'a> Node<'a> {
     pub fn coincides_with(self, other: Self) -> bool {
         let place = |Self(tensor): Self| (tensor.data, tensor.type_, tensor.ne, tensor.nb);
         place(self) == place(other)
+    }
+
+    /// Whether it is rows of f32, which a step can read while it writes `output` an element at a time.
+    pub fn is_input_of(self, output: Self) -> bool {
+        self.has_rows_of(|data_type| data_type == F32)
+            && (self.coincides_with(output) || !self.overlaps(output))
     }
 
     /// Whether its memory holds it in ggml's usual layout. One that is repacked does not.
@@ -202,6 +210,19 @@ impl<'a> Node<'a> {
         let (data_type, shape, strides) = self.axes();
         // SAFETY: the caller says so.
         TensorMut::from_bytes(data_type, unsafe { self.bytes_mut() }, &shape, Some(&strides))
+    }
+
+    /// As an operand of a step that writes `output`, with which it must coincide or not overlap.
+    ///
+    /// # Safety
+    /// [`tensor`](Self::tensor) may be called, unless they coincide.
+    pub unsafe fn input_of(self, output: Self) -> Result<Input<'a>> {
+        // SAFETY: the caller says so.
+        if self.coincides_with(output) {
+            Ok(InPlace.into())
+        } else {
+            unsafe { self.tensor() }.map(Input::from)
+        }
     }
 
     /// In zendnnl's order, with strides in elements.

@@ -4,6 +4,7 @@
 //! one copy. The file stays mapped: whatever else reads the weight finds the original. Weights in any other memory may
 //! change unseen, so they are always read where they lie.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,6 +14,7 @@ use zendnnl_memory::{MappedFile, available_memory};
 use zendnnl_settings::SETTINGS;
 use zendnnl_settings::log::{self, Level, Module};
 
+use crate::arena::Arena;
 use crate::node::Node;
 use crate::{ops, sys};
 
@@ -29,8 +31,8 @@ static BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
 struct Buffer {
     address: usize,
     file: MappedFile,
-    /// Whether its weights are packed. That is decided at the first use, when the model's other parts and its caches are there.
-    packs: Option<bool>,
+    /// Where the copies go, if anywhere. That is decided at the first use, when the model's other parts and its caches are there.
+    arena: OnceCell<Option<Arena>>,
     /// By their addresses. `None` stays in place.
     weights: HashMap<usize, Option<(Description, PackedWeights)>>,
 }
@@ -57,7 +59,12 @@ pub unsafe fn watch(buffer: sys::ggml_backend_buffer_t, addresses: Range<usize>)
     // ggml has nothing to free in such a buffer.
     if on_free.is_none() {
         *on_free = Some(forget);
-        buffers().push(Buffer { address: buffer.addr(), file, packs: None, weights: HashMap::new() });
+        buffers().push(Buffer {
+            address: buffer.addr(),
+            file,
+            arena: OnceCell::new(),
+            weights: HashMap::new(),
+        });
     }
 }
 
@@ -77,19 +84,20 @@ pub fn keep_tables_in_place(nodes: &[Node<'_>]) {
 pub unsafe fn packed(context: &Context, weights: Node<'_>) -> Option<PackedWeights> {
     let mut buffers = buffers();
     let index = buffers.iter().position(|known| known.address == weights.buffer().addr())?;
-    if buffers[index].packs.is_none() {
+    if buffers[index].arena.get().is_none() {
         // SAFETY: a buffer's file stays mapped for as long as the buffer is known.
-        unsafe { decide(&mut buffers) };
+        unsafe { decide(&buffers) };
     }
-    let Buffer { file, packs, weights: copies, .. } = &mut buffers[index];
+    let Buffer { file, arena, weights: copies, .. } = &mut buffers[index];
+    let arena = arena.get_mut()?.as_mut()?;
     // Views could overlap, and be packed twice.
-    if *packs != Some(true) || weights.root() != weights || !weights.is_dense() {
+    if weights.root() != weights || !weights.is_dense(weights.data_type()?) {
         return None;
     }
     let description = (weights.data_type(), weights.shape());
     let copy = copies.entry(weights.addresses().start).or_insert_with(|| {
         // SAFETY: the caller says so. If memory runs out after all, the weights stay in place.
-        unsafe { pack(context, file, weights) }.ok().map(|packed| (description, packed))
+        unsafe { pack(context, file, arena, weights) }.ok().map(|packed| (description, packed))
     });
     copy.as_ref().filter(|(packed_as, _)| *packed_as == description).map(|(_, packed)| packed.clone())
 }
@@ -98,19 +106,19 @@ pub unsafe fn packed(context: &Context, weights: Node<'_>) -> Option<PackedWeigh
 ///
 /// # Safety
 /// Their files are mapped.
-unsafe fn decide(buffers: &mut [Buffer]) {
-    for buffer in buffers.iter_mut().filter(|buffer| buffer.packs.is_none()) {
+unsafe fn decide(buffers: &[Buffer]) {
+    for buffer in buffers.iter().filter(|buffer| buffer.arena.get().is_none()) {
         // llama.cpp has touched every page, and they would count as memory in use. Locked pages would be a second copy.
         // SAFETY: the caller says so.
         if !unsafe { buffer.file.release(buffer.file.addresses()) } {
-            buffer.packs = Some(false);
+            buffer.arena.get_or_init(|| None);
         }
     }
-    let still_to_pack = |buffer: &Buffer| {
-        let packed: usize = buffer.weights.values().flatten().map(|(_, packed)| packed.size_in_bytes()).sum();
-        buffer.file.addresses().len().saturating_sub(packed)
+    let still_to_pack = |buffer: &Buffer| match buffer.arena.get() {
+        None => buffer.file.addresses().len(),
+        Some(arena) => arena.as_ref().map_or(0, Arena::left),
     };
-    let needed: usize = buffers.iter().filter(|buffer| buffer.packs != Some(false)).map(still_to_pack).sum();
+    let needed: usize = buffers.iter().map(still_to_pack).sum();
     let available = available_memory().unwrap_or(0);
     let fits = needed as f64 <= available as f64 * MEMORY_SHARE;
     if !fits {
@@ -120,12 +128,19 @@ unsafe fn decide(buffers: &mut [Buffer]) {
         );
         log::write(Module::Common, Level::Warning, line);
     }
-    buffers.iter_mut().for_each(|buffer| _ = buffer.packs.get_or_insert(fits));
+    for Buffer { file, arena, .. } in buffers {
+        arena.get_or_init(|| fits.then(|| Arena::new(file.addresses().len()).ok()).flatten());
+    }
 }
 
 /// # Safety
 /// The weights are dense, and lie in the file, which is mapped.
-unsafe fn pack(context: &Context, file: &MappedFile, weights: Node<'_>) -> Result<PackedWeights> {
+unsafe fn pack(
+    context: &Context,
+    file: &MappedFile,
+    arena: &mut Arena,
+    weights: Node<'_>,
+) -> Result<PackedWeights> {
     let ([_, n, experts, _], addresses) = (weights.shape(), weights.addresses());
     let row_bytes = addresses.len() / (n * experts);
     // A piece of a stack would be scattered over all its experts.
@@ -137,12 +152,16 @@ unsafe fn pack(context: &Context, file: &MappedFile, weights: Node<'_>) -> Resul
     // SAFETY: the caller says so, and nothing can write the file's memory.
     unsafe {
         let piece = |first: usize| ops::matrices(weights, first * row_bytes, rows.min(n - first), experts);
-        let mut packer = Packer::new(context, piece(0)?, n)?;
+        let mut packer = match arena.take(Packer::size(context, piece(0)?, n)?) {
+            Some(memory) => Packer::in_memory(context, piece(0)?, n, memory)?,
+            // Floats are padded, so the last copies may not fit.
+            None => Packer::new(context, piece(0)?, n)?,
+        };
         for first in (rows..n).step_by(rows) {
             file.release(addresses.start..addresses.start + first * row_bytes);
             packer.push(piece(first)?)?;
         }
-        file.release(addresses);
+        file.retire(addresses);
         packer.finish()
     }
 }

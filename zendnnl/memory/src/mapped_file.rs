@@ -30,17 +30,38 @@ impl MappedFile {
         self.0.clone()
     }
 
-    /// Takes the pages that hold some of its addresses out of the process, and leaves them to the page cache.
+    /// Takes the pages within a part of its addresses out of the process, and leaves them to the page cache.
     /// It returns false if they are locked.
     ///
     /// # Safety
     /// The file is still mapped there.
     pub unsafe fn release(&self, part: Range<usize>) -> bool {
+        // SAFETY: the caller says so, and this advice changes no contents of a shared mapping.
+        unsafe { self.advise(part, libc::MADV_DONTNEED) }
+    }
+
+    /// Releases a part that is not expected to be read again, and keeps reads beside it from bringing it back.
+    ///
+    /// # Safety
+    /// The file is still mapped there.
+    pub unsafe fn retire(&self, part: Range<usize>) {
+        // Linux maps the neighbours of a page that faults, but only within one mapping. This advice makes the part one of
+        // its own, and does nothing else, as core dumps leave out mapped files by default.
+        // SAFETY: the caller says so, and neither changes any contents.
+        unsafe {
+            self.advise(part.clone(), libc::MADV_DONTDUMP);
+            self.release(part);
+        }
+    }
+
+    /// For the pages that lie wholly within both.
+    unsafe fn advise(&self, part: Range<usize>, advice: libc::c_int) -> bool {
         // SAFETY: this only reads a constant of the system.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let (start, end) = (part.start.max(self.0.start) / page * page, part.end.min(self.0.end));
-        // SAFETY: a mapping is whole pages, and this advice changes no contents of a shared one.
-        start >= end || unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) } == 0
+        let (start, end) =
+            (part.start.max(self.0.start).next_multiple_of(page), part.end.min(self.0.end) / page * page);
+        // SAFETY: the caller answers for the advice.
+        start >= end || unsafe { libc::madvise(start as *mut _, end - start, advice) } == 0
     }
 }
 

@@ -41,21 +41,20 @@ impl<'a> Attention<'a> {
                 && [1, heads].contains(&mask_heads)
                 && [1, batch].contains(&mask_batch)
         };
-        let is_dense = |node: Node<'_>, format| node.data_type() == Some(format) && node.is_dense();
         let (scale, soft_cap) = (output.float_parameter(SCALE), output.float_parameter(SOFT_CAP));
         // ggml's ALiBi multiplies the mask by each head's slope, and ours counts the distances itself.
         let is_taken = output.has_at_most(6, PARAMETERS)
             && output.float_parameter(MAX_BIAS) == 0.0
             && scale.is_finite()
             && (0.0..f32::INFINITY).contains(&soft_cap)
-            && is_dense(output, F32)
+            && output.is_dense(F32)
             && query.has_rows_of(DataType::is_float)
             && is_cache(keys)
             && is_cache(values)
             && heads.is_multiple_of(keys.shape()[2])
             && mask.is_none_or(is_mask)
-            && sinks.is_none_or(|sinks| is_dense(sinks, F32))
-            && cells.is_none_or(|cells| is_dense(cells, S32) && mask.is_some());
+            && sinks.is_none_or(|sinks| sinks.is_dense(F32))
+            && cells.is_none_or(|cells| cells.is_dense(S32) && mask.is_some());
         is_taken.then_some(Self { output, query, keys, values, mask, sinks, cells })
     }
 

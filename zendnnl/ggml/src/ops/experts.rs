@@ -33,11 +33,11 @@ impl<'a> Experts<'a> {
         // SAFETY: the output is apart from all that is read.
         unsafe {
             let (activations, weights) =
-                (Activations::new(context, &self.operands)?, Held::new(context, weights)?);
+                (Activations::new(context, &self.operands)?, Held::new(context, weights));
             let rows = activations.rows([0, 0], input.shape()[1] * tokens, 1..3)?;
             internal::selected_experts(
                 context,
-                &Expert::new(Matmul::new(rounding.of(rows), weights.get())),
+                &Expert::new(Matmul::new(rounding.of(rows), weights.get()?)),
                 Matrix::from_bytes(S32, self.ids.bytes(), ids_layout)?,
                 MatrixMut::from_bytes(F32, output.bytes_mut(), Layout::new(tokens * slots, n))?,
             )

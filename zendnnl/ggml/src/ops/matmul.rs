@@ -42,11 +42,10 @@ impl<'a> Projections<'a> {
         // SAFETY: the outputs are apart from each other, and from all that is read.
         unsafe {
             let activations = Activations::new(context, &self.0[0])?;
-            let held =
-                self.0.iter().map(|one| Held::new(context, one.weights)).collect::<Result<Vec<_>>>()?;
+            let held: Vec<_> = self.0.iter().map(|one| Held::new(context, one.weights)).collect();
             let (mut matmuls, mut outputs) = (Vec::new(), Vec::new());
             for (Operands { output, rounding, .. }, weights) in self.0.iter().zip(&held) {
-                matmuls.push(Matmul::new(rounding.of(activations.rows([0, 0], m, 1..4)?), weights.get()));
+                matmuls.push(Matmul::new(rounding.of(activations.rows([0, 0], m, 1..4)?), weights.get()?));
                 outputs.push(MatrixMut::from_bytes(
                     F32,
                     output.bytes_mut(),

@@ -1,18 +1,22 @@
-//! The nodes that zendnnl computes.
+//! The nodes that zendnnl computes: the heavy ones, and the light ones between them, each of which would cost a barrier.
 //!
 //! A step may stand for several nodes, but leaves in memory just what they would have left, one after another. So it does
 //! not matter what else reads them.
 
 mod attention;
+mod elementwise;
 mod experts;
 mod matmul;
+mod norm;
 mod operands;
 
 use zendnnl::{Context, Execution, Result};
 
 use self::attention::Attention;
+use self::elementwise::{Arithmetic, Gate};
 use self::experts::Experts;
 use self::matmul::{Batched, Projections};
+use self::norm::Norm;
 pub use self::operands::matrices;
 use crate::node::Node;
 
@@ -22,6 +26,9 @@ pub enum Step<'a> {
     Batched(Batched<'a>),
     Experts(Experts<'a>),
     Attention(Attention<'a>),
+    Norm(Norm<'a>),
+    Gate(Gate<'a>),
+    Arithmetic(Arithmetic<'a>),
 }
 
 impl<'a> Step<'a> {
@@ -36,6 +43,9 @@ impl<'a> Step<'a> {
             },
             b"MUL_MAT_ID" => alone(Self::Experts(Experts::of(first)?)),
             b"FLASH_ATTN_EXT" => alone(Self::Attention(Attention::of(first)?)),
+            b"RMS_NORM" | b"NORM" => Norm::starting(nodes).map(|(norm, count)| (Self::Norm(norm), count)),
+            b"GLU" => alone(Self::Gate(Gate::of(first)?)),
+            b"ADD" | b"MUL" => Some((Self::Arithmetic(Arithmetic::of(first)?), 1)),
             _ => None,
         }
     }
@@ -50,6 +60,9 @@ impl<'a> Step<'a> {
                 Self::Batched(step) => step.run(context),
                 Self::Experts(step) => step.run(context),
                 Self::Attention(step) => step.run(context),
+                Self::Norm(step) => step.run(context),
+                Self::Gate(step) => step.run(context),
+                Self::Arithmetic(step) => step.run(context),
             }
         }
     }

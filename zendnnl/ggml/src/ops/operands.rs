@@ -61,8 +61,12 @@ impl<'a> Operands<'a> {
         // With a hint, ggml knows a faster way than multiplying.
         let is_known = output.has_at_most(sources, INPUT_PRECISION + 1) && output.parameter(HINT) == 0;
         let has_rows = weights.has_rows_of(|_| true) && input.has_rows_of(DataType::is_float);
-        (is_known && has_rows && weights.is_plain() && output.data_type() == Some(F32) && output.is_dense())
-            .then_some(Self { weights, input, output, rounding })
+        (is_known && has_rows && weights.is_plain() && output.is_dense(F32)).then_some(Self {
+            weights,
+            input,
+            output,
+            rounding,
+        })
     }
 }
 
@@ -101,31 +105,26 @@ impl<'a> Activations<'a> {
     }
 }
 
-/// The weights of a node: one matrix or a stack, packed if they can be.
-pub enum Held<'a> {
-    Packed(PackedWeights),
-    InPlace(Weights<'a>),
+/// The weights of a node: one matrix or a stack, with their packed copy if they have one.
+pub struct Held<'a> {
+    node: Node<'a>,
+    packed: Option<PackedWeights>,
 }
 
 impl<'a> Held<'a> {
     /// # Safety
     /// They are the weights of some [`Operands`], have three axes at most, and nothing writes them while the result lives.
-    pub unsafe fn new(context: &Context, weights: Node<'a>) -> Result<Self> {
-        let [_, n, experts, _] = weights.shape();
+    pub unsafe fn new(context: &Context, node: Node<'a>) -> Self {
         // SAFETY: the caller says so.
-        unsafe {
-            match weights::packed(context, weights) {
-                Some(packed) => Ok(Self::Packed(packed)),
-                None => matrices(weights, 0, n, experts).map(Self::InPlace),
-            }
-        }
+        Self { node, packed: unsafe { weights::packed(context, node) } }
     }
 
-    pub fn get(&self) -> Weights<'_> {
-        match self {
-            Self::Packed(packed) => packed.into(),
-            Self::InPlace(weights) => *weights,
-        }
+    pub fn get(&self) -> Result<Weights<'_>> {
+        let [_, n, experts, _] = self.node.shape();
+        // SAFETY: nothing writes them while this lives.
+        self.packed
+            .as_ref()
+            .map_or_else(|| unsafe { matrices(self.node, 0, n, experts) }, |packed| Ok(packed.into()))
     }
 }
 

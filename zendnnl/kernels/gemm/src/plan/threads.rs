@@ -13,6 +13,8 @@ const MAX_TASKS_PER_THREAD: usize = 8;
 const RHS_READ_ROWS: usize = 6;
 const RHS_UNPACK_ROWS: usize = 6;
 const RHS_PACK_ROWS: usize = 18;
+/// A model reads each weight once for a token, so with few rows B comes from memory.
+const RHS_STREAM_ROWS: usize = 18;
 // Likewise for an element of A, as columns of B.
 const LHS_READ_COLS: usize = 8;
 const LHS_PACK_COLS: usize = 32;
@@ -70,7 +72,8 @@ impl Cost {
         if m == 0 {
             return 0.0;
         }
-        let per_column = m.max(self.rhs_rows) as f64 * k as f64 / self.multiply_adds_per_cycle as f64
+        let per_column = m.max(self.rhs_rows).max(RHS_STREAM_ROWS) as f64 * k as f64
+            / self.multiply_adds_per_cycle as f64
             + m as f64 * EPILOGUE_CYCLES;
         batch as f64 * n as f64 * per_column
     }

@@ -22,7 +22,8 @@ use zendnnl_gemm::{Request, Weights};
 use zendnnl_util::scratch::{OwnedScratch, ScratchLayout};
 use zendnnl_util::{KernelInfo, Machine};
 
-use self::gate::Gate;
+pub use self::gate::of_matrices as gate_matrices;
+use self::gate::{Gate, GateInput};
 pub use self::mix::{Route, run as sum_routes};
 use self::shared::SharedSources;
 
@@ -99,6 +100,12 @@ impl Targets {
         self.down.or(self.gated).unwrap_or(self.up)
     }
 
+    /// Those of the up projection: the gates, and the values.
+    fn halves(&self) -> [RawMatrix; 2] {
+        let RawMatrix { rows, cols, .. } = self.up;
+        [self.up.window(0, 0, rows, cols / 2), self.up.window(0, cols / 2, rows, cols / 2)]
+    }
+
     fn each(&mut self) -> impl Iterator<Item = &mut RawMatrix> {
         [Some(&mut self.up), self.gated.as_mut(), self.down.as_mut()].into_iter().flatten()
     }
@@ -157,15 +164,10 @@ impl Stages {
             })
             .collect();
         let mut ups = Vec::new();
-        for (i, (expert, Targets { up, .. })) in all() {
-            let half = |first| up.window(0, first, up.rows, up.cols / 2);
-            ups.push(check(
-                "up",
-                i,
-                &expert.up,
-                if expert.gate.is_some() { half(up.cols / 2) } else { *up },
-            )?);
-            ups.extend(expert.gate.as_ref().map(|gate| check("gate", i, gate, half(0))).transpose()?);
+        for (i, (expert, at)) in all() {
+            let [gates, values] = at.halves();
+            ups.push(check("up", i, &expert.up, if expert.gate.is_some() { values } else { at.up })?);
+            ups.extend(expert.gate.as_ref().map(|gate| check("gate", i, gate, gates)).transpose()?);
         }
         let mut downs = downs
             .iter()
@@ -175,9 +177,11 @@ impl Stages {
             .filter_map(|(_, (expert, at))| {
                 Some(Gate {
                     activation: expert.activation?,
-                    alternates: expert.activation? == GatedActivation::SwigluOai && expert.gate.is_none(),
                     accuracy: expert.up.epilogue.accuracy,
-                    input: at.up,
+                    input: match (expert.activation?, expert.gate) {
+                        (GatedActivation::SwigluOai, None) => GateInput::Alternating(at.up),
+                        _ => GateInput::Apart(at.halves()),
+                    },
                     output: at.gated?,
                 })
             })
