@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use zendnnl::Context;
+use zendnnl::{Context, internal};
 use zendnnl_runtime::Team;
 use zendnnl_settings::call::CallLog;
 use zendnnl_settings::log::{self, Level, Module};
@@ -19,6 +19,8 @@ use crate::{backend, sys, weights};
 
 /// ggml's own limit. If it had more, the rest would stay idle in our steps.
 const MAX_THREADS: usize = 512;
+/// The most that a matmul needs. Scratch memory that grew by steps would leave holes in llama.cpp's heap.
+const SCRATCH_BYTES: usize = 4 << 20;
 /// How far a matmul is moved at most. The projections of one attention are closer than this.
 const MAX_MOVE: usize = 32;
 
@@ -84,6 +86,8 @@ impl Runner {
         // SAFETY: the caller says so. ggml does not change the descriptions of tensors while it computes.
         let (originals, (places, nodes)) = unsafe { (list(graph).to_vec(), computed_nodes(graph)) };
         weights::keep_tables_in_place(&nodes);
+        // If it fails, so will the step that needs it.
+        _ = internal::machine(&self.context).executor.reserve(SCRATCH_BYTES);
 
         let (mut steps, mut ranges, mut next) = (Vec::new(), Vec::new(), 0);
         while next < nodes.len() {

@@ -27,9 +27,15 @@ pub enum Lifetime {
 #[derive(Debug)]
 pub struct AlignedBuffer {
     start: NonNull<u8>,
-    layout: Layout,
-    /// Set only if the buffer does not come from the allocator.
-    mapping: Option<MmapRaw>,
+    size: usize,
+    origin: Origin,
+}
+
+/// What holds a buffer's bytes, and any slack that aligns them.
+#[derive(Debug)]
+enum Origin {
+    Allocator(NonNull<u8>, Layout),
+    Mapping(#[allow(dead_code, reason = "it is unmapped on drop")] MmapRaw),
 }
 
 // SAFETY: the buffer owns its memory, and hands out only raw pointers to it.
@@ -66,7 +72,7 @@ impl AlignedBuffer {
         }
         let mapping = MmapRaw::from(MmapMut::map_anon(Self::span(bytes)).ok()?);
         let start = mapping.as_mut_ptr();
-        Self::at(start.wrapping_add(start.align_offset(layout.align())), layout, Some(mapping))
+        Self::within(start, layout, Origin::Mapping(mapping))
     }
 
     /// The address space that a mapped buffer takes, with the slack that aligns it.
@@ -75,14 +81,22 @@ impl AlignedBuffer {
     }
 
     fn allocated(layout: Layout) -> Option<Self> {
+        // glibc seldom reuses a freed block for an aligned one of the same size, so the heap would grow with each call.
+        let asked = match layout.align() {
+            ALIGNMENT if layout.size() >= LEAST_MAPPED => {
+                Layout::array::<u8>(layout.size() + ALIGNMENT - 1).ok()?
+            }
+            _ => layout,
+        };
         // SAFETY: the size is not zero.
-        Self::at(unsafe { alloc(layout) }, layout, None)
+        let memory = NonNull::new(unsafe { alloc(asked) })?;
+        Self::within(memory.as_ptr(), layout, Origin::Allocator(memory, asked))
     }
 
-    fn at(start: *mut u8, layout: Layout, mapping: Option<MmapRaw>) -> Option<Self> {
-        let start = NonNull::new(start)?;
+    fn within(memory: *mut u8, layout: Layout, origin: Origin) -> Option<Self> {
+        let start = NonNull::new(memory.wrapping_add(memory.align_offset(layout.align())))?;
         os::prefer_huge_pages(start.as_ptr(), layout.size());
-        Some(Self { start, layout, mapping })
+        Some(Self { start, size: layout.size(), origin })
     }
 
     /// The first byte.
@@ -94,7 +108,7 @@ impl AlignedBuffer {
     /// The size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.layout.size()
+        self.size
     }
 }
 
@@ -104,9 +118,9 @@ fn layout_of(bytes: usize) -> Option<Layout> {
 
 impl Drop for AlignedBuffer {
     fn drop(&mut self) {
-        if self.mapping.is_none() {
+        if let Origin::Allocator(memory, layout) = self.origin {
             // SAFETY: it was allocated with this layout.
-            unsafe { dealloc(self.start.as_ptr(), self.layout) }
+            unsafe { dealloc(memory.as_ptr(), layout) }
         }
     }
 }
@@ -120,7 +134,7 @@ mod tests {
         let huge = os::HUGE_PAGE;
         for (bytes, alignment) in [(0, ALIGNMENT), (huge - 1, ALIGNMENT), (huge, huge), (huge + 1, huge)] {
             let buffer = AlignedBuffer::mapped(bytes).unwrap();
-            let pages = buffer.mapping.as_ref().unwrap();
+            let Origin::Mapping(pages) = &buffer.origin else { panic!("it is not mapped") };
             assert!(buffer.start().addr().is_multiple_of(alignment) && buffer.size() >= bytes);
             assert!(buffer.start().addr() - pages.as_ptr().addr() + buffer.size() <= pages.len());
         }
