@@ -13,7 +13,7 @@ SHAPES = {
     "qwen3moe": Shape("qwen3moe", hidden=256, experts=16, used_experts=4),
 }
 # Rounding sends a few tokens to other experts, with or without the plug-in. It cannot if each token goes to them all.
-ROUNDED = SHAPES | {"qwen3moe": Shape("qwen3moe", hidden=256, experts=4, used_experts=4)}
+ROUNDED = SHAPES | {"qwen3moe": Shape("qwen3moe", hidden=256, experts=4, used_experts=4, is_tied=True)}
 BLOCKS = "q8_0 q4_0 q4_1 q5_0 q5_1 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs".split()
 
 
@@ -53,7 +53,7 @@ def test_the_usual_files(stock, ours, name, kind):
 @pytest.mark.parametrize("kind", [*BLOCKS, "f16"])
 def test_every_format_of_weights(stock, ours, kind):
     assert_as_exact_as_stock(stock, ours, quantized(random_model(ROUNDED["qwen3moe"]), f"{kind}!"))
-    for op in "MUL_MAT", "MUL_MAT_ID":
+    for op in "MUL_MAT", "MUL_MAT_ID", "GET_ROWS":
         assert re.search(rf"{op} [^(]*\({kind} ", ours.log())
 
 

@@ -21,6 +21,14 @@ def test_the_packed_copy_takes_the_place_of_the_file_and_goes_with_the_model(our
     assert ours.memory("RssAnon") - before["RssAnon"] < 0.2 * size
 
 
+def test_an_embedding_table_that_is_also_the_output_is_held_once(ours):
+    model = quantized(random_model(Shape(width=512, heads=8, words=60_000, is_tied=True)), "f16")
+    before, context = ours.memory("RssFile"), ours.load(model).start()
+    for tokens in 1, 500:
+        context.decode(tokens, wants_all=False)
+    assert ours.memory("RssFile") - before < 0.2 * model.stat().st_size
+
+
 def test_a_model_that_does_not_fit_is_read_from_its_file(ours):
     model = large_model()
     expected = ours.load(model).start().decode(16)

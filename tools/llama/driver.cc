@@ -1,12 +1,13 @@
 // Runs llama.cpp's library on commands, so that a test or a benchmark can have several builds take turns.
 //
-// A command is a line of standard input. Its answer is a line with the seconds that it took and a count of
+// A command is a line of standard input. Its answer is a line with the seconds of any decoding and a count of
 // bytes, and then those bytes. harness/driver.py describes the commands. It compiles with each version of
 // llama.cpp that is tested.
 
 #include <ggml-backend.h>
 #include <llama-cpp.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -25,6 +26,10 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
+using Clock = std::chrono::steady_clock;
+
+// When the last decoding ended, before its logits were copied.
+Clock::time_point decoded;
 std::map<int, llama_model_ptr> models;
 std::map<int, llama_context_ptr> contexts;
 
@@ -111,6 +116,8 @@ void Decode(Bytes& answer) {
     }
   }
   Require(llama_decode(context, batch) == 0, "decode");
+  llama_synchronize(context);
+  decoded = Clock::now();
   for (int row = 0; row < batch.n_tokens; ++row) {
     if (!batch.logits[row]) continue;
     const auto* const logits = reinterpret_cast<const uint8_t*>(llama_get_logits_ith(context, row));
@@ -175,7 +182,7 @@ int main() {
   llama_backend_init();
   for (std::string command; std::cin >> command;) {
     Bytes answer;
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     // clang-format off
     if (command == "load") Load();
     else if (command == "start") Start();
@@ -190,7 +197,7 @@ int main() {
     else if (command == "free") contexts.clear(), models.clear();
     else Require(false, "understand the command");
     // clang-format on
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double> took = std::max(decoded, start) - start;
     std::printf("%.9f %zu\n", took.count(), answer.size());
     std::fwrite(answer.data(), 1, answer.size(), stdout);
     std::fflush(stdout);

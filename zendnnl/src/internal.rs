@@ -43,6 +43,12 @@ pub fn unpack(
     packed.0.unpack(weights, false, tables)
 }
 
+/// Some rows of what [`PackedWeights::unpack`] gives, so that an embedding table that is also a layer's weights needs no
+/// second copy.
+pub fn unpack_rows(packed: &PackedWeights, rows: &[i32], mut output: MatrixMut<'_>) -> Result<()> {
+    packed.0.unpack_columns(rows, &mut output)
+}
+
 /// The shape, the types and the groups of packed weights.
 #[inline]
 pub fn weights_info(weights: &PackedWeights) -> &WeightsInfo {

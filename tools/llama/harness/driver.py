@@ -40,7 +40,7 @@ class Driver:
             build.driver, env=os.environ | dict(variables), stdin=pipe, stdout=pipe, stderr=self.errors
         )
         self.ids = itertools.count()
-        # What the last command took.
+        # What the last command took to decode.
         self.seconds = 0.0
 
     def __enter__(self) -> Self:

@@ -15,7 +15,7 @@ use zendnnl_settings::log::{self, Level, Module};
 use crate::host::ggml;
 use crate::node::Node;
 use crate::ops::{self, Step};
-use crate::{backend, sys, weights};
+use crate::{backend, sys};
 
 /// ggml's own limit. If it had more, the rest would stay idle in our steps.
 const MAX_THREADS: usize = 512;
@@ -85,7 +85,6 @@ impl Runner {
     ) -> sys::ggml_status {
         // SAFETY: the caller says so. ggml does not change the descriptions of tensors while it computes.
         let (originals, (places, nodes)) = unsafe { (list(graph).to_vec(), computed_nodes(graph)) };
-        weights::keep_tables_in_place(&nodes);
         // If it fails, so will the step that needs it.
         _ = internal::machine(&self.context).executor.reserve(SCRATCH_BYTES);
 

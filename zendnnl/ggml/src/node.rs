@@ -190,6 +190,13 @@ impl<'a> Node<'a> {
     }
 
     /// # Safety
+    /// It is dense s32, and [`bytes`](Self::bytes) may be called.
+    pub unsafe fn integers(self) -> Vec<i32> {
+        // SAFETY: the caller says so.
+        unsafe { self.bytes() }.as_chunks().0.iter().map(|&bytes| i32::from_ne_bytes(bytes)).collect()
+    }
+
+    /// # Safety
     /// It has its memory, which nothing else uses while the result lives.
     pub unsafe fn bytes_mut(self) -> &'a mut [u8] {
         // SAFETY: the caller says so.

@@ -33,11 +33,22 @@ struct Buffer {
     file: MappedFile,
     /// Where the copies go, if anywhere. That is decided at the first use, when the model's other parts and its caches are there.
     arena: OnceCell<Option<Arena>>,
-    /// By their addresses. `None` stays in place.
-    weights: HashMap<usize, Option<(Description, PackedWeights)>>,
+    /// `None` if packing has failed.
+    copies: HashMap<Key, Option<PackedWeights>>,
 }
 
-type Description = (Option<DataType>, [usize; 4]);
+/// What makes two tensors the same weights. llama.cpp describes an embedding table twice if it is also the output's weights.
+#[derive(PartialEq, Eq, Hash)]
+struct Key(usize, DataType, [usize; 4]);
+
+impl Key {
+    /// Views have none, as they could overlap and be packed twice.
+    fn of(weights: Node<'_>) -> Option<Self> {
+        let data_type =
+            weights.data_type().filter(|&format| weights.root() == weights && weights.is_dense(format))?;
+        Some(Self(weights.addresses().start, data_type, weights.shape()))
+    }
+}
 
 fn buffers() -> MutexGuard<'static, Vec<Buffer>> {
     BUFFERS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -63,21 +74,19 @@ pub unsafe fn watch(buffer: sys::ggml_backend_buffer_t, addresses: Range<usize>)
             address: buffer.addr(),
             file,
             arena: OnceCell::new(),
-            weights: HashMap::new(),
+            copies: HashMap::new(),
         });
     }
 }
 
-/// An embedding table that is also the output's weights would be held twice, so it is never packed.
-pub fn keep_tables_in_place(nodes: &[Node<'_>]) {
-    for table in nodes.iter().filter(|node| node.op() == b"GET_ROWS").filter_map(|node| node.source(0)) {
-        if let Some(buffer) = buffers().iter_mut().find(|known| known.address == table.buffer().addr()) {
-            buffer.weights.entry(table.addresses().start).or_insert(None);
-        }
-    }
+/// The packed copy that some weights have already.
+pub fn copy_of(weights: Node<'_>) -> Option<PackedWeights> {
+    let buffers = buffers();
+    let buffer = buffers.iter().find(|known| known.address == weights.buffer().addr())?;
+    buffer.copies.get(&Key::of(weights)?).cloned()?
 }
 
-/// The packed copy of some weights, or `None` to read them where they lie.
+/// The packed copy of some weights, which is made now if need be, or `None` to read them where they lie.
 ///
 /// # Safety
 /// They are weights that [`ops::matrices`] accepts, and their buffer is alive.
@@ -88,18 +97,13 @@ pub unsafe fn packed(context: &Context, weights: Node<'_>) -> Option<PackedWeigh
         // SAFETY: a buffer's file stays mapped for as long as the buffer is known.
         unsafe { decide(&buffers) };
     }
-    let Buffer { file, arena, weights: copies, .. } = &mut buffers[index];
+    let Buffer { file, arena, copies, .. } = &mut buffers[index];
     let arena = arena.get_mut()?.as_mut()?;
-    // Views could overlap, and be packed twice.
-    if weights.root() != weights || !weights.is_dense(weights.data_type()?) {
-        return None;
-    }
-    let description = (weights.data_type(), weights.shape());
-    let copy = copies.entry(weights.addresses().start).or_insert_with(|| {
-        // SAFETY: the caller says so. If memory runs out after all, the weights stay in place.
-        unsafe { pack(context, file, arena, weights) }.ok().map(|packed| (description, packed))
-    });
-    copy.as_ref().filter(|(packed_as, _)| *packed_as == description).map(|(_, packed)| packed.clone())
+    // SAFETY: the caller says so. If memory runs out after all, the weights stay in place.
+    copies
+        .entry(Key::of(weights)?)
+        .or_insert_with(|| unsafe { pack(context, file, arena, weights) }.ok())
+        .clone()
 }
 
 /// Packs all the new buffers or none, as they may be the files of one model.

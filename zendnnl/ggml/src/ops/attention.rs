@@ -64,7 +64,7 @@ impl<'a> Attention<'a> {
         let ([_, queries, heads, batch], [_, tokens, ..]) = (self.query.shape(), self.keys.shape());
         // SAFETY: the output is apart from all that is read.
         unsafe {
-            let pages = self.cells.map(|cells| Pages::new(cells.bytes(), batch, tokens));
+            let pages = self.cells.map(|cells| Pages::new(&cells.integers(), batch, tokens));
             let view = |node: Node<'a>| match &pages {
                 // A page may start at any cell.
                 Some(pages) => cache(node, [tokens + 1 - pages.size, node.strides()[1]], pages.size),
@@ -120,8 +120,7 @@ struct Pages {
 }
 
 impl Pages {
-    fn new(cells: &[u8], lists: usize, capacity: usize) -> Self {
-        let cells: Vec<_> = cells.as_chunks().0.iter().map(|&bytes| i32::from_ne_bytes(bytes)).collect();
+    fn new(cells: &[i32], lists: usize, capacity: usize) -> Self {
         // Padding may stand for any cell that is there.
         let start = |page: &[i32]| {
             let first = page[0].max(0);

@@ -6,6 +6,7 @@
 mod attention;
 mod elementwise;
 mod experts;
+mod lookup;
 mod matmul;
 mod norm;
 mod operands;
@@ -15,6 +16,7 @@ use zendnnl::{Context, Execution, Result};
 use self::attention::Attention;
 use self::elementwise::{Arithmetic, Gate};
 use self::experts::Experts;
+use self::lookup::Lookup;
 use self::matmul::{Batched, Projections};
 use self::norm::Norm;
 pub use self::operands::matrices;
@@ -26,6 +28,7 @@ pub enum Step<'a> {
     Batched(Batched<'a>),
     Experts(Experts<'a>),
     Attention(Attention<'a>),
+    Lookup(Lookup<'a>),
     Norm(Norm<'a>),
     Gate(Gate<'a>),
     Arithmetic(Arithmetic<'a>),
@@ -44,6 +47,7 @@ impl<'a> Step<'a> {
             b"MUL_MAT_ID" => alone(Self::Experts(Experts::of(first)?)),
             b"FLASH_ATTN_EXT" => alone(Self::Attention(Attention::of(first)?)),
             b"RMS_NORM" | b"NORM" => Norm::starting(nodes).map(|(norm, count)| (Self::Norm(norm), count)),
+            b"GET_ROWS" => alone(Self::Lookup(Lookup::of(first)?)),
             b"GLU" => alone(Self::Gate(Gate::of(first)?)),
             b"ADD" | b"MUL" => Some((Self::Arithmetic(Arithmetic::of(first)?), 1)),
             _ => None,
@@ -60,6 +64,7 @@ impl<'a> Step<'a> {
                 Self::Batched(step) => step.run(context),
                 Self::Experts(step) => step.run(context),
                 Self::Attention(step) => step.run(context),
+                Self::Lookup(step) => step.run(context),
                 Self::Norm(step) => step.run(context),
                 Self::Gate(step) => step.run(context),
                 Self::Arithmetic(step) => step.run(context),

@@ -136,7 +136,7 @@ pub unsafe fn read(from: *const u8, output: &mut MatrixMut<'_>) -> Result<()> {
     // SAFETY: the copy has the layout's bytes, and the output was checked as weights are.
     unsafe {
         memory.copy_from(from, layout.bytes());
-        layout.matrix(memory).unpack(None, &to);
+        layout.matrix(memory).unpack(None, 0..info.n, &to);
     }
     Ok(())
 }

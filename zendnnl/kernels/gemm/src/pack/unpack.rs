@@ -1,5 +1,7 @@
 //! Turning packed weights back into the bytes that they were made from.
 
+use std::ops::Range;
+
 use zendnnl_base::error::invalid;
 use zendnnl_base::format::{Format, INTERLEAVED_COLS};
 use zendnnl_base::quantization::Params;
@@ -50,12 +52,35 @@ impl Packed {
             // SAFETY: each target has its part's shape and type, and is borrowed exclusively.
             unsafe {
                 if let Some(to) = weights {
-                    matrix.unpack(self.row_order.as_deref(), &to.item(item));
+                    matrix.unpack(self.row_order.as_deref(), 0..info.n, &to.item(item));
                 }
                 if let (PackedMatrix::Panels(block), true) = (&matrix, has_tables) {
                     unpack_params(block, tables.and_then(|table| Some(table.item(item))));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Writes some columns of one matrix of weights, as the rows of `output`.
+    pub fn unpack_columns(&self, cols: &[i32], output: &mut MatrixMut<'_>) -> Result<()> {
+        let (info, to) = (self.info(), RawMatrix::from(&*output));
+        check_target("output", &to, info.data_type, [info.batch, cols.len(), info.k])?;
+        if info.batch != 1 || !to.has_dense_rows() {
+            return Err(invalid("output", "one matrix with dense rows", "another layout"));
+        }
+        if let Some(index) = cols.iter().position(|&col| !usize::try_from(col).is_ok_and(|col| col < info.n))
+        {
+            return Err(invalid(
+                format_args!("index {index}"),
+                format_args!("one below {}", info.n),
+                cols[index],
+            ));
+        }
+        for (row, col) in cols.iter().map(|&col| col as usize).enumerate() {
+            let to = to.window(row, 0, 1, info.k).transposed();
+            // SAFETY: the row has the column's length and type, and is borrowed exclusively.
+            unsafe { self.item(0).unpack(self.row_order.as_deref(), col..col + 1, &to) };
         }
         Ok(())
     }
@@ -73,16 +98,16 @@ fn check_target(name: &str, matrix: &RawMatrix, data_type: DataType, shape: [usi
 }
 
 impl PackedMatrix<'_> {
-    /// Writes row `i` as row `row_order[i]` of a K×N matrix.
+    /// Writes some of its columns to a matrix of K rows, with row `i` as row `row_order[i]`.
     ///
     /// # Safety
-    /// That has this matrix's shape and type, with any blocks along K, and is writable and apart from it.
-    pub(super) unsafe fn unpack(&self, row_order: Option<&[u32]>, to: &RawMatrix) {
+    /// That has their number and type, with any blocks along K, and is writable and apart from it.
+    pub(super) unsafe fn unpack(&self, row_order: Option<&[u32]>, cols: Range<usize>, to: &RawMatrix) {
         // SAFETY: both have the same conditions.
         unsafe {
             match self {
-                Self::Panels(block) => unpack_panels(block, row_order, to),
-                Self::Blocks(blocks) => unpack_blocks(blocks, to),
+                Self::Panels(block) => unpack_panels(block, row_order, cols, to),
+                Self::Blocks(blocks) => unpack_blocks(blocks, cols, to),
             }
         }
     }
@@ -90,14 +115,19 @@ impl PackedMatrix<'_> {
 
 /// # Safety
 /// The conditions of [`PackedMatrix::unpack`] hold.
-unsafe fn unpack_panels(block: &PackedBlock<'_>, row_order: Option<&[u32]>, to: &RawMatrix) {
+unsafe fn unpack_panels(
+    block: &PackedBlock<'_>,
+    row_order: Option<&[u32]>,
+    all_cols: Range<usize>,
+    to: &RawMatrix,
+) {
     let PackedLayout { rhs: RhsLayout { format, nr, .. }, info, .. } = *block.layout;
     let (size, flip) = (info.data_type.bytes_for(1), Format::of(info.data_type).quant_offset() as u8);
-    for cols in chunks(0..info.n, nr) {
+    for cols in chunks(all_cols.clone(), nr) {
         let columns: Vec<_> = cols.clone().map(|col| Column::of(block, col)).collect();
         for index in 0..info.k {
             let row = row_order.map_or(index, |order| order[index] as usize);
-            for (col, column) in cols.clone().zip(&columns) {
+            for (col, column) in (cols.start - all_cols.start..).zip(&columns) {
                 // SAFETY: this row and column are within both matrices.
                 unsafe {
                     let (source, target) =
@@ -119,10 +149,10 @@ unsafe fn unpack_panels(block: &PackedBlock<'_>, row_order: Option<&[u32]>, to: 
 
 /// # Safety
 /// The conditions of [`PackedMatrix::unpack`] hold.
-unsafe fn unpack_blocks(blocks: &BlockMatrix, to: &RawMatrix) {
+unsafe fn unpack_blocks(blocks: &BlockMatrix, cols: Range<usize>, to: &RawMatrix) {
     let cells = to.format().cells();
-    for col in 0..blocks.cols {
-        let (lane, target) = (col % INTERLEAVED_COLS, to.at(0, col));
+    for (index, col) in cols.enumerate() {
+        let (lane, target) = (col % INTERLEAVED_COLS, to.at(0, index));
         // SAFETY: every cell lies within the column's bytes, and within its panel's.
         unsafe {
             if col >= blocks.interleaved_cols {
