@@ -8,6 +8,8 @@ HOMES = {
     "c": ["tests/docs/blocks.c"],
     "cmake": ["tests/install/framework/CMakeLists.txt"],
     "nginx": [".ci/slow.d/hermetic.sh"],
+    # tests/llama/slow runs it straight from the page.
+    "python": ["docs/llama.md"],
     "rust": ["tests/docs/blocks.rs"],
     "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh"],
     "starlark": ["examples/monorepo/MODULE.bazel"],

@@ -1,12 +1,14 @@
 """How the plug-in gets into a program, and when it stays out."""
 
+import os
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from harness.driver import PLUGIN, WITH_PLUGIN, Driver
+from harness.driver import PLUGIN, PRELOADED, WITH_PLUGIN, Build, Driver
 from harness.models import Shape, quantized, random_model
 
 
@@ -20,6 +22,22 @@ def test_it_loads_from_beside_the_program_and_may_be_named_as_well(build, ours, 
     for variables in {}, WITH_PLUGIN:
         with Driver(replace(build, driver=tmp_path / "bin/driver"), variables) as beside:
             assert np.array_equal(logits(beside), logits(ours))
+
+
+def test_preloading_gives_the_same(build, ours):
+    for variables in PRELOADED, PRELOADED | WITH_PLUGIN:
+        with Driver(build, variables) as preloaded:
+            assert np.array_equal(logits(preloaded), logits(ours))
+
+
+def test_preloading_reaches_a_program_that_loads_no_back_ends_and_leaves_others_alone():
+    def output(*command):
+        return subprocess.run(
+            command, env=os.environ | PRELOADED, capture_output=True, text=True, check=False
+        )
+
+    assert "zendnnl: running" in output(Build.named("conda").programs / "llama-server", "-m", "none").stderr
+    assert (done := output("echo", "hello")).stdout == "hello\n" and not done.stderr
 
 
 def test_a_second_copy_changes_nothing(build, ours, tmp_path):

@@ -1,4 +1,4 @@
-"""Memory that llama.cpp calls constant, and then changes: `llama_changes.py FOLDER`, as .ci/slow.d/llama.sh fills it.
+"""Memory that llama.cpp calls constant, and then changes: `llama_changes.py FOLDER`, as .ci/slow.d/llama_zendnn.sh fills it.
 
 The model is random. Its heads are wide enough for the ZenDNN back end to take the product with the cache of values.
 """

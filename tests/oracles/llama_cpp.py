@@ -1,4 +1,4 @@
-"""Runs llama.cpp with and without its ZenDNN back end: `llama_cpp.py FOLDER`, as .ci/slow.d/llama.sh fills it."""
+"""Runs llama.cpp with and without its ZenDNN back end: `llama_cpp.py FOLDER`, as .ci/slow.d/llama_zendnn.sh fills it."""
 
 import json
 import os

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,11 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness.driver import PLUGIN, WITH_PLUGIN, Build
+from harness.driver import PLUGIN, PRELOADED, WITH_PLUGIN, Build
 from harness.models import REAL, quantized, real_model, tensor_types
 
 NATIVE, SOURCES = Build.named("native").programs, Path(os.environ["LLAMA_SOURCES"])
-LOGGING = WITH_PLUGIN | {"ZENDNNL_ENABLE_PROFILER": "1"}
+LOGGING = PRELOADED | {"ZENDNNL_ENABLE_PROFILER": "1"}
 PROMPTS = ["The capital of France is", "def fibonacci(n):", "Once upon a time, " * 20, "One, two, three,"]
 
 
@@ -101,19 +102,8 @@ def test_perplexity_is_within_half_a_percent(name, kind):
 def test_the_server_answers_concurrent_requests(build_name, tmp_path):
     # Without rounding, no near tie between two tokens falls the other way in another batch.
     model = quantized(real_model("smollm2"), "f32")
-    command = [
-        Build.named(build_name).programs / "llama-server",
-        "-m",
-        model,
-        "-t",
-        "2",
-        "-ctk",
-        "f32",
-        "-ctv",
-        "f32",
-        "-fa",
-        "off",
-    ]
+    settings = "-t 2 -ctk f32 -ctv f32 -fa off".split()
+    command = [Build.named(build_name).programs / "llama-server", "-m", model, *settings]
     with serving(tmp_path / "stock", *command, variables={}) as port:
         expected = [complete(port, prompt) for prompt in PROMPTS]
     with serving(tmp_path / "ours", *command, variables=LOGGING) as port, ThreadPoolExecutor(4) as clients:
@@ -121,9 +111,21 @@ def test_the_server_answers_concurrent_requests(build_name, tmp_path):
     assert re.search(r"MUL_MAT result_output \(f32 \S+ f32 576x[234]\)", (tmp_path / "ours").read_text())
 
 
+def test_the_variable_alone_serves_a_server_that_loads_its_cpu_back_end(tmp_path):
+    """llama.cpp's own releases are built so."""
+    modular = Build.named("modular").programs
+    for file in NATIVE / "llama-server", modular / "libggml-cpu.so":
+        shutil.copy(file, tmp_path)
+    variables = WITH_PLUGIN | {"LD_LIBRARY_PATH": f"{modular}:{NATIVE}", "ZENDNNL_ENABLE_PROFILER": "1"}
+    model = quantized(real_model("smollm2"), "q8_0")
+    with serving(tmp_path / "log", tmp_path / "llama-server", "-m", model, variables=variables) as port:
+        assert complete(port, PROMPTS[0])
+    assert "kernel=" in (tmp_path / "log").read_text()
+
+
 def test_two_rpc_servers_give_the_local_tokens(tmp_path):
     server = [NATIVE / "llama-server", "-m", quantized(real_model("smollm2"), "q4_k_m"), "-t", "1"]
-    with serving(tmp_path / "local", *server, variables=WITH_PLUGIN) as port:
+    with serving(tmp_path / "local", *server, variables=PRELOADED) as port:
         expected = [complete(port, prompt) for prompt in PROMPTS]
     worker = [NATIVE / "ggml-rpc-server", "-t", "1"]
     with (
@@ -134,7 +136,7 @@ def test_two_rpc_servers_give_the_local_tokens(tmp_path):
             *server,
             "--rpc",
             f"127.0.0.1:{first},127.0.0.1:{second}",
-            variables=WITH_PLUGIN,
+            variables=PRELOADED,
         ) as port,
     ):
         assert [complete(port, prompt) for prompt in PROMPTS] == expected

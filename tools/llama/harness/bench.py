@@ -151,7 +151,6 @@ def costs(model: Path) -> str:
 
     def measure(variables: dict[str, str], repacks: bool) -> tuple[int, float]:
         with Driver(Build.named("native"), variables) as driver:
-            driver.free()
             start = time.monotonic()
             context = driver.load(model, repacks).start(1024)
             context.decode(1)

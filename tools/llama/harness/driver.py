@@ -17,6 +17,7 @@ Logits = NDArray[np.float32]
 
 PLUGIN = Path(os.environ["LLAMA_PLUGIN"])
 WITH_PLUGIN = {"GGML_BACKEND_PATH": str(PLUGIN)}
+PRELOADED = {"LD_PRELOAD": str(PLUGIN)}
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Driver:
         self.ids = itertools.count()
         # What the last command took to decode.
         self.seconds = 0.0
+        # Its first answer shows that it has started.
+        self.free()
 
     def __enter__(self) -> Self:
         return self

@@ -1,15 +1,17 @@
 //! A device of the CPU type, which llama.cpp finds before ggml's own, and which passes most questions on to that one.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 
-use crate::host::{self, Host, ggml};
+use zendnnl_runtime::write_to_standard_error;
+
+use crate::host::{Host, ggml};
 use crate::node::Node;
 use crate::sys::{self, ggml_backend_dev_t as Device, ggml_backend_reg_t as Registry};
-use crate::{backend, ops, weights};
+use crate::{backend, libraries, ops, weights};
 
 pub const NAME: &CStr = c"zendnnl";
 /// llama-bench shows its threads only if a name has "CPU" in it.
@@ -43,6 +45,11 @@ pub fn register(ggml: &Host) -> Registry {
             );
             put_before_stock(ggml);
             outrank_blas(ggml);
+            // Programs hide ggml's own line, and some ignore a plug-in without a word.
+            write_to_standard_error(&format!(
+                "zendnnl: running ggml's CPU work, with {}\n",
+                backend::context(None).isa()
+            ));
         });
         (*DEVICE.load(Relaxed)).reg
     }
@@ -55,7 +62,7 @@ unsafe fn put_before_stock(ggml: &Host) {
     // SAFETY: the stock entry is a static of a library that stays mapped.
     unsafe {
         let registry = ggml.ggml_backend_dev_backend_reg(stock);
-        host::keep_loaded(registry.cast());
+        libraries::keep_loaded(registry.cast());
         ggml.ggml_backend_unload(registry);
         ggml.ggml_backend_device_register(DEVICE.load(Relaxed));
         ggml.ggml_backend_register(registry);
@@ -118,7 +125,8 @@ const REGISTRY: sys::ggml_backend_reg_i = {
         // SAFETY: ggml passes a string.
         let name = unsafe { CStr::from_ptr(name) };
         match name.to_bytes() {
-            b"ggml_backend_get_features" => features as *mut c_void,
+            // llama.cpp prints those of every entry, and the stock one is still there.
+            b"ggml_backend_get_features" => null_mut(),
             b"ggml_backend_cpu_set_use_ref" => backend::set_use_ref as *mut c_void,
             // Those for threads, thread pools and aborting work on our back ends as they are.
             _ => stock_function(name),
@@ -131,21 +139,6 @@ const REGISTRY: sys::ggml_backend_reg_i = {
         get_proc_address: Some(function),
     }
 };
-
-/// What llama.cpp prints as its `system_info`.
-extern "C" fn features(_: Registry) -> *const sys::ggml_backend_feature {
-    struct Features([sys::ggml_backend_feature; 2]);
-    // SAFETY: they point to constant strings.
-    unsafe impl Send for Features {}
-    // SAFETY: nothing writes them.
-    unsafe impl Sync for Features {}
-    static FEATURES: LazyLock<Features> = LazyLock::new(|| {
-        let isa = backend::context(None).isa().to_string();
-        let value = CString::new(isa).unwrap_or_default().into_raw();
-        Features([sys::ggml_backend_feature { name: c"ISA".as_ptr(), value }, Default::default()])
-    });
-    FEATURES.0.as_ptr()
-}
 
 /// Each of these is called by ggml, with the arguments that its own function of that name accepts.
 #[expect(clippy::undocumented_unsafe_blocks, reason = "they only pass their arguments on")]

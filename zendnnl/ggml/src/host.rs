@@ -3,14 +3,12 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::fmt::Display;
 use std::ops::{Deref, RangeInclusive};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use libloading::os::unix::Library;
 use zendnnl_runtime::write_to_standard_error;
 
 use crate::device::REGISTRY_NAME;
-use crate::sys;
+use crate::{libraries, sys};
 
 type Version = [u32; 3];
 
@@ -44,6 +42,11 @@ pub fn find() -> Option<&'static Host> {
     HOST.get_or_init(|| Host::new().map_err(decline).ok()).as_ref()
 }
 
+/// Whether ggml has tried to load the plug-in.
+pub fn has_looked() -> bool {
+    HOST.get().is_some()
+}
+
 /// The host, in code that only a registered plug-in reaches.
 pub fn ggml() -> &'static Host {
     HOST.get().and_then(Option::as_ref).expect("ggml has loaded the plug-in")
@@ -56,7 +59,7 @@ pub fn decline(reason: impl Display) {
 
 impl Host {
     fn new() -> Result<Self, String> {
-        let library = calling_library()
+        let library = libraries::caller_with(c"ggml_backend_load")
             .ok_or("this program does not export ggml's functions; build it with shared libraries")?;
         // SAFETY: the function has had this type since it was added, and returns a constant.
         let version = unsafe {
@@ -81,7 +84,7 @@ impl Host {
             return Err("another copy of the plug-in is loaded already".into());
         }
         // It will hold pointers into the plug-in even if it is told to unload it.
-        keep_loaded(find as *const c_void);
+        libraries::keep_loaded(find as *const c_void);
         Ok(Self { functions, api_version })
     }
 }
@@ -95,32 +98,4 @@ fn api_version(version: &str) -> Option<c_int> {
     let numbers: Vec<_> = release.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
     let version = Version::try_from(numbers).ok().filter(|_| sys::VERSION == PINNED)?;
     LIKE_PINNED.iter().find(|(versions, _)| versions.contains(&version)).map(|&(_, api)| api)
-}
-
-/// The library whose `ggml_backend_load` is on the stack. Its symbols need not be global, as under Python, and the process
-/// may have other copies of ggml.
-fn calling_library() -> Option<Library> {
-    let mut frames = [null_mut(); 32];
-    // SAFETY: there is room for so many.
-    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let libraries = frames[..count as usize].iter().filter_map(|&frame| library_at(frame, 0));
-    // SAFETY: the symbol is only looked for.
-    libraries
-        .chain([Library::this()])
-        .find(|library| unsafe { library.get::<*const c_void>(b"ggml_backend_load") }.is_ok())
-}
-
-/// Keeps the library that holds some code mapped until the process ends.
-pub fn keep_loaded(code: *const c_void) {
-    library_at(code, libc::RTLD_NODELETE);
-}
-
-fn library_at(code: *const c_void, flags: c_int) -> Option<Library> {
-    // SAFETY: `dladdr` fills the structure if it succeeds, and with `RTLD_NOLOAD` nothing new is loaded or run.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let path = (libc::dladdr(code, &mut info) != 0).then_some(info.dli_fname)?;
-        let handle = libc::dlopen(path, libc::RTLD_NOW | libc::RTLD_NOLOAD | flags);
-        (!handle.is_null()).then(|| Library::from_raw(handle))
-    }
 }

@@ -9,8 +9,10 @@ mod backend;
 mod device;
 mod graph;
 mod host;
+mod libraries;
 mod node;
 mod ops;
+mod preload;
 mod weights;
 
 use std::ffi::c_int;

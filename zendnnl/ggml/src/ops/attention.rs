@@ -76,7 +76,9 @@ impl<'a> Attention<'a> {
                 zendnnl::Attention::cached(self.query.tensor()?, view(self.keys)?, view(self.values)?)
                     .scale(self.output.float_parameter(SCALE));
             if let Some(pages) = &pages {
-                attention = attention.paged(Matrix::new(&pages.starts, batch, pages.starts.len() / batch)?);
+                attention = attention
+                    .paged(Matrix::new(&pages.starts, batch, pages.starts.len() / batch)?)
+                    .key_lengths(&pages.lengths);
             }
             if let Some(mask) = self.mask {
                 attention = attention.mask(mask.tensor()?.narrowed(2, 0..queries)?);
@@ -117,6 +119,8 @@ struct Pages {
     size: usize,
     /// The first cell of each page.
     starts: Vec<i32>,
+    /// The cells of each list, before the padding at its end.
+    lengths: Vec<i32>,
 }
 
 impl Pages {
@@ -127,12 +131,13 @@ impl Pages {
             let is_run = page.iter().zip(first..).all(|(&cell, expected)| cell < 0 || cell == expected);
             (page.len() == 1 || (is_run && first as usize + page.len() <= capacity)).then_some(first)
         };
-        let sizes = (0..=MAX_PAGE.ilog2()).rev().map(|bits| 1 << bits);
-        sizes
-            .filter(|&size| (cells.len() / lists).is_multiple_of(size))
-            .find_map(|size| {
-                Some(Self { size, starts: cells.chunks(size).map(start).collect::<Option<_>>()? })
-            })
-            .expect("pages of one cell always do")
+        let (len, sizes) = (cells.len() / lists, (0..=MAX_PAGE.ilog2()).rev().map(|bits| 1 << bits));
+        let (size, starts) = sizes
+            .filter(|&size| len.is_multiple_of(size))
+            .find_map(|size| Some((size, cells.chunks(size).map(start).collect::<Option<_>>()?)))
+            .expect("pages of one cell always do");
+        let length =
+            |list: &[i32]| list.iter().rposition(|&cell| cell >= 0).map_or(0, |last| last as i32 + 1);
+        Self { size, starts, lengths: cells.chunks(len).map(length).collect() }
     }
 }
