@@ -65,6 +65,27 @@ def test_saved_state_passes_to_and_from_stock(stock, ours, tmp_path):
         assert row_errors(reader.decode(3), writer.decode(3)).max() < 1e-4
 
 
+def test_contexts_on_threads_of_their_own_share_a_model_that_is_not_packed_yet(stock, ours):
+    def scenario(driver, **settings):
+        driver.free()
+        model = driver.load(random_model(DENSE))
+        for _ in range(3):
+            model.start(**settings)
+        return driver.decode_at_once(6).reshape(-1, DENSE.words)
+
+    assert_agrees(stock, ours, scenario)
+
+
+def test_a_callback_may_watch_every_node(stock, ours):
+    assert_agrees(
+        stock,
+        ours,
+        lambda driver, **settings: (
+            driver.load(random_model(MOE)).start(is_watched=True, **settings).decode(20)
+        ),
+    )
+
+
 @pytest.mark.parametrize("maps", [True, False])
 def test_a_weight_reads_back_once_it_is_packed(ours, maps):
     path = quantized(random_model(MOE), "q4_k_m")

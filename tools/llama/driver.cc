@@ -17,6 +17,7 @@
 #include <iterator>
 #include <map>
 #include <string>
+#include <thread>
 #include <vector>
 
 // llama.cpp exports this for its own tools, but installs no header for it.
@@ -29,7 +30,7 @@ using Bytes = std::vector<uint8_t>;
 using Clock = std::chrono::steady_clock;
 
 // When the last decoding ended, before its logits were copied.
-Clock::time_point decoded;
+thread_local Clock::time_point decoded;
 std::map<int, llama_model_ptr> models;
 std::map<int, llama_context_ptr> contexts;
 
@@ -93,13 +94,12 @@ void Start() {
   settings.kv_unified = Number();
   settings.flash_attn_type = llama_flash_attn_type(Number());
   settings.type_k = settings.type_v = Type();
+  if (Number()) settings.cb_eval = [](ggml_tensor*, bool, void*) { return true; };
   context.reset(llama_init_from_model(model, settings));
   Require(context != nullptr, "make the context");
 }
 
-void Decode(Bytes& answer) {
-  llama_context* const context = Context();
-  const int threads = Number(), sequences = Number(), tokens = Number(), wants_all = Number();
+void Decode(llama_context* context, int threads, int sequences, int tokens, bool wants_all, Bytes& answer) {
   const int words = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
   llama_set_n_threads(context, threads, threads);
 
@@ -124,6 +124,26 @@ void Decode(Bytes& answer) {
     answer.insert(answer.end(), logits, logits + words * sizeof(float));
   }
   llama_batch_free(batch);
+}
+
+void Decode(Bytes& answer) {
+  llama_context* const context = Context();
+  const int threads = Number(), sequences = Number(), tokens = Number(), wants_all = Number();
+  Decode(context, threads, sequences, tokens, wants_all, answer);
+}
+
+void DecodeAtOnce(Bytes& answer) {
+  const int steps = Number();
+  std::map<int, Bytes> answers;
+  {
+    std::vector<std::jthread> threads;
+    for (auto& [id, context] : contexts) {
+      threads.emplace_back([steps, context = context.get(), own = &answers[id]] {
+        for (int step = 0; step < steps; ++step) Decode(context, 2, 1, 1 + step % 3, true, *own);
+      });
+    }
+  }
+  for (const auto& [id, own] : answers) answer.insert(answer.end(), own.begin(), own.end());
 }
 
 void Truncate() {
@@ -187,6 +207,7 @@ int main() {
     if (command == "load") Load();
     else if (command == "start") Start();
     else if (command == "decode") Decode(answer);
+    else if (command == "together") DecodeAtOnce(answer);
     else if (command == "truncate") Truncate();
     else if (command == "shift") Shift();
     else if (command == "save") Save(answer);

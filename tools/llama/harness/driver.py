@@ -87,6 +87,10 @@ class Driver:
         """Makes an rpc-server a device for the models that are loaded later."""
         self.ask("connect", address)
 
+    def decode_at_once(self, steps: int) -> Logits:
+        """Has every context take so many steps, each on a thread of its own. The result is flat."""
+        return np.frombuffer(self.ask("together", steps), np.float32)
+
     def free(self) -> None:
         """Frees every model and context."""
         self.ask("free")
@@ -104,10 +108,20 @@ class Model:
         unified: bool = False,
         flash: bool | None = None,
         cache: str = "f16",
+        is_watched: bool = False,
     ) -> "Context":
+        """A watched one shows each node to a callback, as llama-imatrix does, and so computes one at a time."""
         context = Context(self.driver, next(self.driver.ids))
         self.driver.ask(
-            "start", context.id, self.id, cells, sequences, unified, -1 if flash is None else flash, cache
+            "start",
+            context.id,
+            self.id,
+            cells,
+            sequences,
+            unified,
+            -1 if flash is None else flash,
+            cache,
+            is_watched,
         )
         return context
 

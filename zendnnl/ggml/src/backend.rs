@@ -1,14 +1,14 @@
 //! ggml's CPU back end, with our way of computing a graph.
 
 use std::ffi::c_char;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use zendnnl::{Config, Context};
 use zendnnl_runtime::Team;
 use zendnnl_settings::SETTINGS;
 
 use crate::graph::{self, Runner};
-use crate::host::{self, ggml};
+use crate::host::ggml;
 use crate::{device, sys};
 
 #[repr(C)]
@@ -29,27 +29,13 @@ pub fn context(team: Option<Arc<Team>>) -> Context {
     Context::with_config(config).expect("only a count of threads can be invalid")
 }
 
-/// Makes a back end of `device` from a new one of `stock_device`.
+/// Makes a back end of `device` from a new CPU back end of ggml's.
 ///
 /// # Safety
 /// `stock` is null, or such a back end, which the result then owns.
-pub unsafe fn wrap(
-    stock: sys::ggml_backend_t,
-    stock_device: sys::ggml_backend_dev_t,
-    device: sys::ggml_backend_dev_t,
-) -> sys::ggml_backend_t {
+pub unsafe fn wrap(stock: sys::ggml_backend_t, device: sys::ggml_backend_dev_t) -> sys::ggml_backend_t {
     // SAFETY: the caller says so.
     let Some(&base) = (unsafe { stock.as_ref() }) else { return stock };
-    // The device follows the functions, so it is in its place only if their number is what the headers say.
-    if base.device != stock_device || base.iface.graph_compute.is_none() {
-        static SAID: Once = Once::new();
-        SAID.call_once(|| {
-            host::decline(
-                "this ggml's back ends have another layout. Build the plug-in for it with ZENDNNL_GGML_DIR",
-            )
-        });
-        return stock;
-    }
     #[expect(clippy::missing_transmute_annotations, reason = "the type depends on the headers")]
     let iface = sys::ggml_backend_i {
         get_name: Some(name),
@@ -92,7 +78,7 @@ pub unsafe extern "C" fn set_use_ref(backend: sys::ggml_backend_t, is_reference:
     unsafe {
         let backend = &mut *backend.cast::<Backend>();
         backend.is_reference = is_reference;
-        let function = device::stock_function(c"ggml_backend_cpu_set_use_ref");
+        let function = ggml().stock_function(c"ggml_backend_cpu_set_use_ref");
         if let Some(set) = std::mem::transmute::<*mut std::ffi::c_void, Option<Setter>>(function) {
             set(backend.stock, is_reference);
         }

@@ -1,10 +1,10 @@
 //! A device of the CPU type, which llama.cpp finds before ggml's own, and which passes most questions on to that one.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Once, OnceLock};
 
 use zendnnl_runtime::write_to_standard_error;
 
@@ -23,46 +23,33 @@ type SupportsOp = unsafe extern "C" fn(Device, *const sys::ggml_tensor) -> bool;
 
 /// Makes the device, once, and returns its entry for ggml's registry.
 pub fn register(ggml: &Host) -> Registry {
-    static MADE: Once = Once::new();
     // SAFETY: ggml is loading a back end, so nothing else uses its registry. Both structures live for good.
     unsafe {
-        MADE.call_once(|| {
-            // The API's version moved between two releases, and the CPU's entry knows on which side this ggml is.
-            let api_version = stock()
-                .map_or(ggml.api_version, |stock| (*ggml.ggml_backend_dev_backend_reg(stock)).api_version);
+        if DEVICE.load(Relaxed).is_null() {
+            let api_version = (*ggml.stock_registry()).api_version;
             let reg = Box::leak(Box::new(sys::ggml_backend_reg {
                 api_version,
                 iface: REGISTRY,
                 context: null_mut(),
             }));
-            DEVICE.store(
-                Box::leak(Box::new(sys::ggml_backend_device {
-                    iface: interface(),
-                    reg,
-                    context: null_mut(),
-                })),
-                Relaxed,
-            );
+            let device = sys::ggml_backend_device { iface: interface(), reg, context: null_mut() };
+            DEVICE.store(Box::leak(Box::new(device)), Relaxed);
             put_before_stock(ggml);
             outrank_blas(ggml);
-            // Programs hide ggml's own line, and some ignore a plug-in without a word.
-            write_to_standard_error(&format!(
-                "zendnnl: running ggml's CPU work, with {}\n",
-                backend::context(None).isa()
-            ));
-        });
+            // Some programs ignore a plug-in without a word.
+            let isa = backend::context(None).isa();
+            write_to_standard_error(&format!("zendnnl: running ggml's CPU work, with {isa}\n"));
+        }
         (*DEVICE.load(Relaxed)).reg
     }
 }
 
-/// llama.cpp takes the first device of the CPU type, and the registry can only append. From beside the program, the
-/// plug-in may load before ggml's CPU back end does, and is then first as it is.
+/// llama.cpp takes the first device of the CPU type, and the registry can only append.
 unsafe fn put_before_stock(ggml: &Host) {
-    let Some(stock) = stock() else { return };
+    let registry = ggml.stock_registry();
+    libraries::keep_loaded(registry.cast());
     // SAFETY: the stock entry is a static of a library that stays mapped.
     unsafe {
-        let registry = ggml.ggml_backend_dev_backend_reg(stock);
-        libraries::keep_loaded(registry.cast());
         ggml.ggml_backend_unload(registry);
         ggml.ggml_backend_device_register(DEVICE.load(Relaxed));
         ggml.ggml_backend_register(registry);
@@ -87,30 +74,6 @@ unsafe fn outrank_blas(ggml: &Host) {
     }
 }
 
-/// ggml's own CPU device, if it is loaded.
-fn stock() -> Option<Device> {
-    let ggml = ggml();
-    // SAFETY: the indices are in range.
-    unsafe {
-        (0..ggml.ggml_backend_dev_count()).map(|index| ggml.ggml_backend_dev_get(index)).find(|&device| {
-            device != DEVICE.load(Relaxed)
-                && ggml.ggml_backend_dev_type(device) == sys::GGML_BACKEND_DEVICE_TYPE_CPU
-        })
-    }
-}
-
-/// A function of ggml's CPU back end, or null.
-pub fn stock_function(name: &CStr) -> *mut c_void {
-    // SAFETY: a device has a registry entry, and the name is a string.
-    on_stock(null_mut(), |ggml, stock| unsafe {
-        ggml.ggml_backend_reg_get_proc_address(ggml.ggml_backend_dev_backend_reg(stock), name.as_ptr())
-    })
-}
-
-fn on_stock<T>(otherwise: T, ask: impl FnOnce(&Host, Device) -> T) -> T {
-    stock().map_or(otherwise, |stock| ask(ggml(), stock))
-}
-
 const REGISTRY: sys::ggml_backend_reg_i = {
     extern "C" fn name(_: Registry) -> *const c_char {
         REGISTRY_NAME.as_ptr()
@@ -129,7 +92,7 @@ const REGISTRY: sys::ggml_backend_reg_i = {
             b"ggml_backend_get_features" => null_mut(),
             b"ggml_backend_cpu_set_use_ref" => backend::set_use_ref as *mut c_void,
             // Those for threads, thread pools and aborting work on our back ends as they are.
-            _ => stock_function(name),
+            _ => ggml().stock_function(name),
         }
     }
     sys::ggml_backend_reg_i {
@@ -150,23 +113,22 @@ fn interface() -> sys::ggml_backend_device_i {
         sys::GGML_BACKEND_DEVICE_TYPE_CPU
     }
     extern "C" fn description(_: Device) -> *const c_char {
-        on_stock(NAME.as_ptr(), |ggml, stock| unsafe { ggml.ggml_backend_dev_description(stock) })
+        unsafe { ggml().ggml_backend_dev_description(ggml().stock) }
     }
     unsafe extern "C" fn memory(_: Device, free: *mut usize, total: *mut usize) {
-        unsafe { (*free, *total) = (0, 0) };
-        on_stock((), |ggml, stock| unsafe { ggml.ggml_backend_dev_memory(stock, free, total) });
+        unsafe { ggml().ggml_backend_dev_memory(ggml().stock, free, total) }
     }
     unsafe extern "C" fn properties(_: Device, properties: *mut sys::ggml_backend_dev_props) {
-        on_stock((), |ggml, stock| unsafe { ggml.ggml_backend_dev_get_props(stock, properties) });
-        unsafe { (*properties).name = NAME.as_ptr() };
+        unsafe {
+            ggml().ggml_backend_dev_get_props(ggml().stock, properties);
+            (*properties).name = NAME.as_ptr();
+        }
     }
-    extern "C" fn start(device: Device, _: *const c_char) -> sys::ggml_backend_t {
-        on_stock(null_mut(), |ggml, stock| unsafe {
-            backend::wrap(ggml.ggml_backend_dev_init(stock, null()), stock, device)
-        })
+    unsafe extern "C" fn start(device: Device, settings: *const c_char) -> sys::ggml_backend_t {
+        unsafe { backend::wrap(ggml().ggml_backend_dev_init(ggml().stock, settings), device) }
     }
     extern "C" fn buffer_type(_: Device) -> sys::ggml_backend_buffer_type_t {
-        on_stock(null_mut(), |ggml, stock| unsafe { ggml.ggml_backend_dev_buffer_type(stock) })
+        unsafe { ggml().ggml_backend_dev_buffer_type(ggml().stock) }
     }
     unsafe extern "C" fn buffer_at(
         _: Device,
@@ -174,19 +136,17 @@ fn interface() -> sys::ggml_backend_device_i {
         bytes: usize,
         largest: usize,
     ) -> sys::ggml_backend_buffer_t {
-        on_stock(null_mut(), |ggml, stock| unsafe {
-            let buffer = ggml.ggml_backend_dev_buffer_from_host_ptr(stock, start, bytes, largest);
+        unsafe {
+            let buffer = ggml().ggml_backend_dev_buffer_from_host_ptr(ggml().stock, start, bytes, largest);
             weights::watch(buffer, start.addr()..start.addr() + bytes);
             buffer
-        })
+        }
     }
     unsafe extern "C" fn supports_op(_: Device, op: *const sys::ggml_tensor) -> bool {
-        on_stock(false, |ggml, stock| unsafe {
-            !would_repack_ours(Node::new(op)) && ggml.ggml_backend_dev_supports_op(stock, op)
-        })
+        unsafe { !would_repack_ours(Node::new(op)) && ggml().ggml_backend_dev_supports_op(ggml().stock, op) }
     }
     unsafe extern "C" fn supports_buffers(_: Device, kind: sys::ggml_backend_buffer_type_t) -> bool {
-        on_stock(false, |ggml, stock| unsafe { ggml.ggml_backend_dev_supports_buft(stock, kind) })
+        unsafe { ggml().ggml_backend_dev_supports_buft(ggml().stock, kind) }
     }
     sys::ggml_backend_device_i {
         get_name: Some(name),

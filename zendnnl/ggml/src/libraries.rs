@@ -1,23 +1,36 @@
 //! Finding the shared libraries of the process. Their symbols need not be global, as under Python, and there may be several
-//! copies of ggml, so the ones that count are those on the stack.
+//! copies of ggml, so those on the stack come first.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
 
 use libloading::os::unix::Library;
 
-/// The nearest library on the stack that has a symbol, itself or in its dependencies, other than this one's.
-/// Failing that it is the whole program.
+/// The nearest library on the stack that has a symbol, itself or in its dependencies, other than this one's. A tail call leaves
+/// no frame, so after those comes any library that is loaded.
 pub fn caller_with(symbol: &CStr) -> Option<Library> {
     let mut frames = [null_mut(); 32];
     // SAFETY: there is room for so many.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let libraries = frames[..count as usize].iter().filter_map(|&frame| open(path_of(frame)?, 0));
-    libraries.chain([Library::this()]).find(|library| {
+    let callers = frames[..count as usize].iter().filter_map(|&frame| path_of(frame).map(CStr::to_owned));
+    callers.chain(loaded()).filter_map(|path| open(&path, 0)).find(|library| {
         // SAFETY: only its address is taken.
         let address = unsafe { library.get::<*const c_void>(symbol.to_bytes_with_nul()) };
         address.is_ok_and(|address| path_of(*address) != own_path())
     })
+}
+
+/// The paths of all libraries, after an empty one for the program.
+fn loaded() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a library's description, and the list below.
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut paths: Vec<CString> = Vec::new();
+    // SAFETY: the list outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths
 }
 
 /// The function that a name would stand for if this library were not preloaded, or null.

@@ -15,11 +15,14 @@ use zendnnl_settings::SETTINGS;
 use zendnnl_settings::log::{self, Level, Module};
 
 use crate::arena::Arena;
+use crate::host::ggml;
 use crate::node::Node;
 use crate::{ops, sys};
 
 /// Packing takes at most this share of the memory that is available, and leaves the rest to caches and other programs.
 const MEMORY_SHARE: f64 = 0.8;
+/// Other programs take memory too, so each time so much more is packed, the rest must still fit.
+const BYTES_BETWEEN_CHECKS: usize = 64 << 20;
 /// So much of a weight is held twice at a time.
 const PIECE_BYTES: usize = 2 << 20;
 /// [`Packer`] takes multiples of so many rows of the file.
@@ -97,13 +100,19 @@ pub unsafe fn packed(context: &Context, weights: Node<'_>) -> Option<PackedWeigh
         // SAFETY: a buffer's file stays mapped for as long as the buffer is known.
         unsafe { decide(&buffers) };
     }
-    let Buffer { file, arena, copies, .. } = &mut buffers[index];
+    let (Buffer { file, arena, copies, .. }, key) = (&mut buffers[index], Key::of(weights)?);
+    if let Some(copy) = copies.get(&key) {
+        return copy.clone();
+    }
     let arena = arena.get_mut()?.as_mut()?;
+    let checks_left = arena.left() / BYTES_BETWEEN_CHECKS;
     // SAFETY: the caller says so. If memory runs out after all, the weights stay in place.
-    copies
-        .entry(Key::of(weights)?)
-        .or_insert_with(|| unsafe { pack(context, file, arena, weights) }.ok())
-        .clone()
+    let copy = unsafe { pack(context, file, arena, weights) }.ok();
+    copies.insert(key, copy.clone());
+    if arena.left() / BYTES_BETWEEN_CHECKS < checks_left && !rest_fits(&buffers) {
+        buffers.iter_mut().filter_map(|buffer| buffer.arena.get_mut()).for_each(|arena| *arena = None);
+    }
+    copy
 }
 
 /// Packs all the new buffers or none, as they may be the files of one model.
@@ -118,12 +127,21 @@ unsafe fn decide(buffers: &[Buffer]) {
             buffer.arena.get_or_init(|| None);
         }
     }
-    let still_to_pack = |buffer: &Buffer| match buffer.arena.get() {
-        None => buffer.file.addresses().len(),
-        Some(arena) => arena.as_ref().map_or(0, Arena::left),
+    let fits = rest_fits(buffers);
+    for Buffer { file, arena, .. } in buffers {
+        arena.get_or_init(|| fits.then(|| Arena::new(file.addresses().len()).ok()).flatten());
+    }
+}
+
+/// Whether there is memory for all that may yet be packed. If not, it says so.
+fn rest_fits(buffers: &[Buffer]) -> bool {
+    let to_pack = |Buffer { file, arena, .. }: &Buffer| {
+        let rest = arena.get().map_or(Some(file.addresses().len()), |arena| arena.as_ref().map(Arena::left));
+        // A GPU takes long prompts even for weights that are kept on the CPU, and reads those from the file each time.
+        rest.map_or(0, |rest| rest + usize::from(ggml().has_gpu()) * file.addresses().len())
     };
-    let needed: usize = buffers.iter().map(still_to_pack).sum();
-    let available = available_memory().unwrap_or(0);
+    let (needed, available): (usize, _) =
+        (buffers.iter().map(to_pack).sum(), available_memory().unwrap_or(0));
     let fits = needed as f64 <= available as f64 * MEMORY_SHARE;
     if !fits {
         let (needed, available) = (needed >> 20, available >> 20);
@@ -132,9 +150,7 @@ unsafe fn decide(buffers: &[Buffer]) {
         );
         log::write(Module::Common, Level::Warning, line);
     }
-    for Buffer { file, arena, .. } in buffers {
-        arena.get_or_init(|| fits.then(|| Arena::new(file.addresses().len()).ok()).flatten());
-    }
+    fits
 }
 
 /// # Safety

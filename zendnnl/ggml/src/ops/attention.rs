@@ -46,7 +46,7 @@ impl<'a> Attention<'a> {
         let is_taken = output.has_at_most(6, PARAMETERS)
             && output.float_parameter(MAX_BIAS) == 0.0
             && scale.is_finite()
-            && (0.0..f32::INFINITY).contains(&soft_cap)
+            && (soft_cap == 0.0 || (soft_cap > 0.0 && soft_cap.is_normal()))
             && output.is_dense(F32)
             && query.has_rows_of(DataType::is_float)
             && is_cache(keys)
@@ -81,7 +81,8 @@ impl<'a> Attention<'a> {
                     .key_lengths(&pages.lengths);
             }
             if let Some(mask) = self.mask {
-                attention = attention.mask(mask.tensor()?.narrowed(2, 0..queries)?);
+                let keys = self.cells.map_or(tokens, |cells| cells.shape()[0]);
+                attention = attention.mask(mask.tensor()?.narrowed(2, 0..queries)?.narrowed(3, 0..keys)?);
             }
             if let Some(sinks) = self.sinks {
                 attention = attention.sinks(Tensor::from_bytes(F32, sinks.bytes(), &[heads], None)?);

@@ -127,7 +127,12 @@ impl Operator for AttentionOp<'_> {
         for (sequence, unit) in units.map(|unit| self.plan.units.locate(unit)) {
             let (plan, parts) =
                 (&self.plan.sequences[sequence], self.plan.sequences[sequence].unit_rows.count());
-            let (key_head, segment) = (unit / parts / plan.segments, unit / parts % plan.segments);
+            let (index, key_heads) = (unit / parts, self.problem.key.shape()[1]);
+            // If the heads of a token lie together, as in llama.cpp, a segment's heads share its pages and its prefetches.
+            let (key_head, segment) = match self.problem.key.tensor.strides {
+                [_, head, token, ..] if head < token => (index % key_heads, index / key_heads),
+                _ => (index / plan.segments, index % plan.segments),
+            };
             let unit = Unit {
                 group: Group { problem: self.problem, sequence: self.problem.sequence(sequence), key_head },
                 // Under a causal mask the last rows take longest, so they go first.
