@@ -14,6 +14,7 @@ cp -r /var/lib/dpkg/info "$system/var/lib/dpkg"
 dpkg --root="$system" --log="$work/log" --force-not-root --force-bad-path --no-triggers --install build/zendnnl_*.deb
 gcc examples/packed_layer.c -I "$system/usr/include" -L "$system/usr/lib/x86_64-linux-gnu" -lzendnnl -o "$work/program"
 LD_LIBRARY_PATH=$system/usr/lib/x86_64-linux-gnu "$work/program"
+expect passes ggml_backend_init nm -D "$system/usr/lib/x86_64-linux-gnu/libggml-zendnnl.so"
 
 # runs_matmul DEPENDENCY [MORE_OF_THE_MANIFEST]
 runs_matmul() {
@@ -28,7 +29,7 @@ git -C "$work/repository" init --quiet
 git -C "$work/repository" add .
 git -C "$work/repository" -c user.name=check -c user.email=check@invalid commit --quiet --message=Sources
 
-crates=(zendnnl{,-backends,-base,-binder,-kernels,-runtime,-simd} zendnnl-{amdblis,aocldlp,fbgemm,libxsmm,onednn}-sys) patches="[patch.crates-io]"
+crates=(zendnnl{,-backends,-base,-binder,-gemm,-ops,-runtime,-simd,-ukernel,-util} zendnnl-{amdblis,aocldlp,fbgemm,libxsmm,onednn}-sys) patches="[patch.crates-io]"
 cargo package --quiet --no-verify --manifest-path "$work/repository/Cargo.toml" "${crates[@]/#/--package=}"
 for crate in "${crates[@]}"; do
   mkdir "$work/$crate"

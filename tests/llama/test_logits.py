@@ -14,7 +14,21 @@ SHAPES = {
 }
 # Rounding sends a few tokens to other experts, with or without the plug-in. It cannot if each token goes to them all.
 ROUNDED = SHAPES | {"qwen3moe": Shape("qwen3moe", hidden=256, experts=4, used_experts=4, is_tied=True)}
-BLOCKS = "q8_0 q4_0 q4_1 q5_0 q5_1 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs".split()
+BLOCKS = [
+    "q8_0",
+    "q4_0",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "iq4_nl",
+    "mxfp4",
+    "q2_K",
+    "q3_K",
+    "q4_K",
+    "q5_K",
+    "q6_K",
+    "iq4_xs",
+]
 
 
 def conversation(model, threads=2, **settings):

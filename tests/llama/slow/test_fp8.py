@@ -13,7 +13,7 @@ def build():
 def test_weights_a_tied_table_and_a_cache_in_fp8(build, stock, ours, tmp_path):
     model, flags = (
         tmp_path / "model.gguf",
-        "--token-embedding-type f8_e4m3 --tensor-type weight=f8_e4m3".split(),
+        ["--token-embedding-type", "f8_e4m3", "--tensor-type", "weight=f8_e4m3"],
     )
     run(build.programs / "llama-quantize", *flags, random_model(Shape(is_tied=True)), model, "q8_0")
 

@@ -28,7 +28,7 @@ def output(*command, variables):
         command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
     )
     text = done.stdout.decode(errors="replace")
-    assert done.returncode == 0, "\n".join(re.findall(".*FAIL.*", text)) or text[-2000:]
+    assert done.returncode == 0, text[-2000:]
     return text
 
 
@@ -68,9 +68,13 @@ def complete(port, prompt):
             time.sleep(0.1)
 
 
-def test_its_tests_of_back_ends_pass():
+def test_its_tests_of_back_ends_pass(tmp_path):
     """They compare us with ggml's reference code. A case counts as accepted if a step was logged during it."""
-    text = output(NATIVE / "test-backend-ops", "-b", "zendnnl", "-j", "1", variables=LOGGING)
+    with (tmp_path / "log").open("w") as log:
+        command = [NATIVE / "test-backend-ops", "-b", "zendnnl"]
+        done = subprocess.run(command, env=os.environ | LOGGING, stdout=log, stderr=log, check=False)
+    text = (tmp_path / "log").read_text(errors="replace")
+    assert done.returncode == 0, "\n".join(re.findall(".*FAIL.*", text)) or text[-2000:]
     cases, accepted, has_step = Counter(), Counter(), False
     for line in text.splitlines():
         has_step |= "kernel=" in line
@@ -102,7 +106,7 @@ def test_perplexity_is_within_half_a_percent(name, kind):
 def test_the_server_answers_concurrent_requests(build_name, tmp_path):
     # Without rounding, no near tie between two tokens falls the other way in another batch.
     model = quantized(real_model("smollm2"), "f32")
-    settings = "-t 2 -ctk f32 -ctv f32 -fa off".split()
+    settings = ["-t", "2", "-ctk", "f32", "-ctv", "f32", "-fa", "off"]
     command = [Build.named(build_name).programs / "llama-server", "-m", model, *settings]
     with serving(tmp_path / "stock", *command, variables={}) as port:
         expected = [complete(port, prompt) for prompt in PROMPTS]

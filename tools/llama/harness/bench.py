@@ -140,7 +140,8 @@ def speeds(model: Path, is_real: bool, options: argparse.Namespace) -> Iterator[
                     f"{name} | {threads} | {count / best.best:.1f} | {best.name} | {count / ours[0].best:.1f}"
                 )
                 row += "".join(f" | {best.best / contender.best:.2f}x" for contender in ours)
-                if name == "decode":
+                # A token reads only a few of the experts.
+                if name == "decode" and "moe" not in model.name:
                     limit = read_seconds(model.stat().st_size, threads)
                     row += f" | {limit / best.best:.0%} and {limit / ours[0].best:.0%} of reading"
                 yield row

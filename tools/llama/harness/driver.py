@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Logits = NDArray[np.float32]
+Logits: TypeAlias = NDArray[np.float32]
 
 PLUGIN = Path(os.environ["LLAMA_PLUGIN"])
 WITH_PLUGIN = {"GGML_BACKEND_PATH": str(PLUGIN)}
@@ -66,7 +66,7 @@ class Driver:
         if not (line := self.process.stdout.readline().split()):
             raise RuntimeError(self.log()[-2000:])
         self.seconds = float(line[0])
-        return self.process.stdout.read(int(line[1]))
+        return bytes(self.process.stdout.read(int(line[1])))
 
     def log(self) -> str:
         return Path(self.errors.name).read_text(errors="replace")

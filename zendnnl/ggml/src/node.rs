@@ -48,10 +48,14 @@ impl<'a> Node<'a> {
         unsafe { constant(ggml().ggml_op_desc(self.0)) }
     }
 
+    fn type_name(self) -> &'static [u8] {
+        // SAFETY: ggml gave the tensor that number.
+        unsafe { constant(ggml().ggml_type_name(self.0.type_)) }
+    }
+
     /// Its format, if zendnnl has that.
     pub fn data_type(self) -> Option<DataType> {
-        // SAFETY: ggml gave the tensor that number.
-        Some(match unsafe { constant(ggml().ggml_type_name(self.0.type_)) } {
+        Some(match self.type_name() {
             b"f32" => F32,
             b"f16" => F16,
             b"bf16" => Bf16,
@@ -224,10 +228,10 @@ impl<'a> Node<'a> {
     /// # Safety
     /// [`tensor`](Self::tensor) may be called, unless they coincide.
     pub unsafe fn input_of(self, output: Self) -> Result<Input<'a>> {
-        // SAFETY: the caller says so.
         if self.coincides_with(output) {
             Ok(InPlace.into())
         } else {
+            // SAFETY: the caller says so.
             unsafe { self.tensor() }.map(Input::from)
         }
     }
@@ -249,12 +253,7 @@ impl fmt::Display for Node<'_> {
             let shape = source.shape();
             let rank = shape.iter().rposition(|&size| size != 1).map_or(1, |axis| axis + 1);
             let sizes: Vec<_> = shape[..rank].iter().map(usize::to_string).collect();
-            // SAFETY: ggml gave the tensor that number.
-            format!(
-                "{} {}",
-                unsafe { constant(ggml().ggml_type_name(source.0.type_)) }.escape_ascii(),
-                sizes.join("x")
-            )
+            format!("{} {}", source.type_name().escape_ascii(), sizes.join("x"))
         });
         write!(
             f,

@@ -23,7 +23,7 @@ use crate::{ops, sys};
 const MEMORY_SHARE: f64 = 0.8;
 /// Other programs take memory too, so each time so much more is packed, the rest must still fit.
 const BYTES_BETWEEN_CHECKS: usize = 64 << 20;
-/// So much of a weight is held twice at a time.
+/// So much is packed for each thread before its pages of the file are released.
 const PIECE_BYTES: usize = 2 << 20;
 /// [`Packer`] takes multiples of so many rows of the file.
 const PIECE_ROWS: usize = 64;
@@ -163,12 +163,8 @@ unsafe fn pack(
 ) -> Result<PackedWeights> {
     let ([_, n, experts, _], addresses) = (weights.shape(), weights.addresses());
     let row_bytes = addresses.len() / (n * experts);
-    // A piece of a stack would be scattered over all its experts.
-    let rows = if experts > 1 {
-        n
-    } else {
-        (PIECE_BYTES * context.threads() / row_bytes + 1).next_multiple_of(PIECE_ROWS)
-    };
+    // A piece of a stack has those rows of each expert.
+    let rows = (PIECE_BYTES * context.threads() / (row_bytes * experts) + 1).next_multiple_of(PIECE_ROWS);
     // SAFETY: the caller says so, and nothing can write the file's memory.
     unsafe {
         let piece = |first: usize| ops::matrices(weights, first * row_bytes, rows.min(n - first), experts);
@@ -178,7 +174,7 @@ unsafe fn pack(
             None => Packer::new(context, piece(0)?, n)?,
         };
         for first in (rows..n).step_by(rows) {
-            file.release(addresses.start..addresses.start + first * row_bytes);
+            file.release(addresses.clone());
             packer.push(piece(first)?)?;
         }
         file.retire(addresses);
