@@ -113,3 +113,17 @@ fn a_workers_panic_reaches_its_caller_and_the_slot_still_works() {
         pool.join();
     });
 }
+
+#[test]
+fn a_watcher_that_may_come_late_is_done_with_each_offer_when_its_caller_goes_on() {
+    model(3, || {
+        let pool = Pool { slots: Arc::new([Slot::watched()]), workers: Arc::default() };
+        let is_over = Arc::new(AtomicUsize::new(0));
+        let (slots, seen) = (Arc::clone(&pool.slots), Arc::clone(&is_over));
+        let watcher = thread::spawn(move || slots[0].serve_until(|| seen.load(Relaxed) == 1, &mut ()));
+        pool.double();
+        is_over.store(1, Relaxed);
+        watcher.join().unwrap();
+        assert!(pool.workers.lock().unwrap().is_empty(), "nobody is woken");
+    });
+}
