@@ -9,6 +9,8 @@ DECLARATION = re.compile(r'<pre class="rust item-decl"><code>(.*?)</code>', re.D
 MEMBER = re.compile(r'<section id="([^"]+)" class="([^"]*)">.*?class="code-header">(.*?)</h[34]>', re.DOTALL)
 FIELD = re.compile(r'<span id="(?:structfield|variant)\.([\w.]+)".*?<code>(.*?)</code>', re.DOTALL)
 UNSTABLE_TRAITS = re.compile(r"impl-(Freeze|StructuralPartialEq|UnsafeUnpin)\b")
+# A type that the crate does not export has no page to link to, and users cannot name it.
+INTERNAL_IMPLEMENTOR = re.compile(r"</a> for [A-Z]\w+$")
 # These are the `half` crate's.
 FOREIGN = ("bf16", "f16")
 
@@ -29,7 +31,11 @@ def items(kind, page):
         yield f"closed: {declaration}"
     page = page.split('id="blanket-implementations"')[0]
     for name, classes, header in MEMBER.findall(page):
-        if "trait-impl" not in classes and not UNSTABLE_TRAITS.match(name):
+        if (
+            "trait-impl" not in classes
+            and not UNSTABLE_TRAITS.match(name)
+            and not INTERNAL_IMPLEMENTOR.search(header)
+        ):
             yield text(header)
     for name, field in FIELD.findall(page):
         yield f"{name} is {text(field)}"
