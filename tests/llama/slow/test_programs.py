@@ -77,7 +77,7 @@ def test_its_tests_of_back_ends_pass(tmp_path):
     assert done.returncode == 0, "\n".join(re.findall(".*FAIL.*", text)) or text[-2000:]
     cases, accepted, has_step = Counter(), Counter(), False
     for line in text.splitlines():
-        has_step |= "kernel=" in line
+        has_step |= line.startswith("[PROF")
         if case := re.match(r" +(\w+)\(.*OK", line):
             cases[case[1]] += 1
             accepted[case[1]] += has_step
