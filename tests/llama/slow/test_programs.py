@@ -91,10 +91,26 @@ def test_its_tests_of_back_ends_pass(tmp_path):
 
 @pytest.mark.parametrize("kind", ["q4_k_m", "q4_0", "q8_0", "bf16"])
 @pytest.mark.parametrize("name", REAL)
-def test_perplexity_is_within_half_a_percent(name, kind):
-    model, text = quantized(real_model(name), kind), SOURCES / "tools/server/README.md"
-    # Rounding alone moves the perplexity of 4 windows by 0.3%, so it takes 32 to tell 0.5%.
-    command = [NATIVE / "llama-perplexity", "-m", model, "-f", text, "-c", "512", "--chunks", "32", "-t", "2"]
+def test_perplexity_is_within_half_a_percent(name, kind, tmp_path):
+    model, text = quantized(real_model(name), kind), tmp_path / "text"
+    pages = [SOURCES / "tools/server/README.md", *sorted(SOURCES.glob("docs/**/*.md"))]
+    text.write_bytes(b"".join(page.read_bytes() for page in pages))
+    # Rounding alone moves the perplexity of 4 windows by 0.3%, so it takes 32 to tell 0.5%. GPT-2's K-quants need more:
+    # over 32, stock differs from itself by 0.6% with and without repacking.
+    windows = "128" if (name, kind) == ("gpt2", "q4_k_m") else "32"
+    command = [
+        NATIVE / "llama-perplexity",
+        "-m",
+        model,
+        "-f",
+        text,
+        "-c",
+        "512",
+        "--chunks",
+        windows,
+        "-t",
+        "2",
+    ]
     logs = [output(*command, variables=variables) for variables in ({}, LOGGING)]
     theirs, ours = (float(re.search(r"Final estimate: PPL = ([\d.]+)", log)[1]) for log in logs)
     print(f"| {name} | {kind} | {tensor_types(model)} | {theirs} | {ours} | {ours / theirs - 1:+.2%} |")
