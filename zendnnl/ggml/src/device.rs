@@ -36,7 +36,7 @@ pub fn register(ggml: &Host) -> Registry {
             DEVICE.store(Box::leak(Box::new(device)), Relaxed);
             put_before_stock(ggml);
             outrank_blas(ggml);
-            // Some programs ignore a plug-in without a word.
+            // Some programs silently ignore a plug-in, so users need a sign that this one is in use.
             let isa = backend::context(None).isa();
             write_to_standard_error(&format!("zendnnl: running ggml's CPU work, with {isa}\n"));
         }
@@ -88,10 +88,10 @@ const REGISTRY: sys::ggml_backend_reg_i = {
         // SAFETY: ggml passes a string.
         let name = unsafe { CStr::from_ptr(name) };
         match name.to_bytes() {
-            // llama.cpp prints those of every entry, and the stock one is still there.
+            // llama.cpp prints the features of every entry, and would print the CPU's twice.
             b"ggml_backend_get_features" => null_mut(),
             b"ggml_backend_cpu_set_use_ref" => backend::set_use_ref as *mut c_void,
-            // Those for threads, thread pools and aborting work on our back ends as they are.
+            // ggml's setters for threads, thread pools and the abort callback accept our back ends too.
             _ => ggml().stock_function(name),
         }
     }

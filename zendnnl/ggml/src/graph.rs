@@ -28,9 +28,8 @@ const MAX_MOVE: usize = 32;
 pub struct Runner {
     team: Arc<Team>,
     context: Context,
-    /// A custom node that calls [`enter`], and one that ggml skips.
+    /// A custom node that calls [`enter`]. Each run gets a copy.
     custom: sys::ggml_tensor,
-    empty: sys::ggml_tensor,
 }
 
 /// Steps with no work of ggml's between them. They take one custom node, and so only one of ggml's barriers.
@@ -70,8 +69,7 @@ impl Runner {
             custom
         };
         custom.flags |= sys::GGML_TENSOR_FLAG_COMPUTE as i32;
-        let empty = sys::ggml_tensor { op: sys::GGML_OP_NONE, ..custom };
-        Self { context: backend::context(Some(team.clone())), team, custom, empty }
+        Self { context: backend::context(Some(team.clone())), team, custom }
     }
 
     /// Has `on_stock` compute the graph, whose list of nodes is changed meanwhile.
@@ -85,7 +83,7 @@ impl Runner {
     ) -> sys::ggml_status {
         // SAFETY: the caller says so. ggml does not change the descriptions of tensors while it computes.
         let (originals, (places, nodes)) = unsafe { (list(graph).to_vec(), computed_nodes(graph)) };
-        // If it fails, so will the step that needs it.
+        // An error can wait: a step that needs the memory asks for it again, and reports that.
         _ = internal::machine(&self.context).executor.reserve(SCRATCH_BYTES);
 
         let (mut steps, mut ranges, mut next) = (Vec::new(), Vec::new(), 0);
@@ -108,7 +106,9 @@ impl Runner {
             extra: std::ptr::from_ref(run).cast_mut().cast(),
             ..self.custom
         };
-        let (mut stand_ins, mut empty) = (runs.iter().map(stand_in).collect::<Vec<_>>(), self.empty);
+        let mut stand_ins: Vec<_> = runs.iter().map(stand_in).collect();
+        // It takes the places of a run's other nodes, and ggml skips it.
+        let mut empty = sys::ggml_tensor { op: sys::GGML_OP_NONE, ..self.custom };
 
         // SAFETY: the stand-ins and their runs outlive their time in the list.
         let status = unsafe {

@@ -47,7 +47,7 @@ static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
 
 /// The host, if the plug-in can serve it. The first call says why not, in one line: programs may hide ggml's own log.
 pub fn find() -> Option<&'static Host> {
-    // Looking may make ggml load the plug-in again, which then finds nothing.
+    // `Host::new` may make ggml load the plug-in again. That nested call returns `None`.
     if !HAS_LOOKED.swap(true, Relaxed) {
         match Host::new() {
             Ok(host) => _ = HOST.set(host),
@@ -69,7 +69,7 @@ pub fn ggml() -> &'static Host {
 
 impl Host {
     fn new() -> Result<Self, String> {
-        // ggml unloads what it does not keep, and may be told to unload the rest while it still points into it.
+        // ggml closes the plug-in after scoring it, or when told to, but its state and callbacks must stay mapped.
         libraries::keep_loaded(find as *const c_void);
         let library = libraries::caller_with(c"ggml_backend_load")
             .ok_or("this program does not export ggml's functions. Build it with shared libraries")?;

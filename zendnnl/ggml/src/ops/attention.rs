@@ -126,7 +126,7 @@ struct Pages {
 
 impl Pages {
     fn new(cells: &[i32], lists: usize, capacity: usize) -> Self {
-        // Padding may stand for any cell that is there.
+        // The mask hides padding, so a page may read any cell of the cache in its place.
         let start = |page: &[i32]| {
             let first = page[0].max(0);
             let is_run = page.iter().zip(first..).all(|(&cell, expected)| cell < 0 || cell == expected);

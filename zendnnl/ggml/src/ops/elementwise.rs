@@ -16,7 +16,7 @@ pub struct Arithmetic<'a> {
 impl<'a> Arithmetic<'a> {
     pub fn of(output: Node<'a>) -> Option<Self> {
         let operands = [output.source(0)?, output.source(1)?];
-        // ggml also repeats an axis that is longer than 1.
+        // ggml can also tile an axis that is longer than 1, which zendnnl cannot.
         let broadcasts = |node: Node<'_>| {
             node.shape().into_iter().zip(output.shape()).all(|(size, all)| size == 1 || size == all)
         };

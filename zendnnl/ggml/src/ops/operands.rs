@@ -58,7 +58,7 @@ impl<'a> Operands<'a> {
             Q8_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | IQ4_NL | MXFP4 if may_round => Rounding::Int8(32),
             _ => return None,
         };
-        // With a hint, ggml knows a faster way than multiplying.
+        // A hint marks special weights, such as a Hadamard matrix, for which ggml has a faster way.
         let is_known = output.has_at_most(sources, INPUT_PRECISION + 1) && output.parameter(HINT) == 0;
         let has_rows = weights.has_rows_of(|_| true) && input.has_rows_of(DataType::is_float);
         (is_known && has_rows && weights.is_plain() && output.is_dense(F32)).then_some(Self {
