@@ -15,6 +15,7 @@ mod matmul;
 mod micro_kernel;
 mod norm;
 mod packing;
+mod plan;
 mod pool;
 mod reorder;
 mod rotary;

@@ -2,13 +2,16 @@
 # The steps that need cargo. It does all the downloading of crates; Bazel does none.
 # shellcheck disable=SC2154 # cache.sh sets $root and $cache
 
-# pinned_cargo TOOLS ARGUMENT...: the pinned cargo, deaf to the user's own Rust settings.
-pinned_cargo() {
+# with_pinned_rust TOOLS COMMAND...: a command that finds the pinned cargo, deaf to the user's own Rust settings.
+with_pinned_rust() {
   local gcc=$1/bin/x86_64-conda-linux-gnu
   env -u RUSTFLAGS -u RUSTC_WRAPPER -u CARGO_BUILD_TARGET -u CARGO_ENCODED_RUSTFLAGS \
-    CARGO_HOME="$cache/cargo" RUSTC="$1/bin/rustc" CC="$gcc-gcc" AR="$gcc-ar" \
-    CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER="$gcc-gcc" "$1/bin/cargo" "${@:2}"
+    CARGO="$1/bin/cargo" CARGO_HOME="$cache/cargo" RUSTC="$1/bin/rustc" CC="$gcc-gcc" AR="$gcc-ar" \
+    CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER="$gcc-gcc" "${@:2}"
 }
+
+# pinned_cargo TOOLS ARGUMENT...
+pinned_cargo() { with_pinned_rust "$1" "$1/bin/cargo" "${@:2}"; }
 
 # fetch_crates FOLDER TOOLS: into cargo's cache, where Bazel has cargo look first.
 fetch_crates() {

@@ -44,8 +44,18 @@ impl<'a> Append<'a> {
     }
 
     /// Writes them.
-    pub fn run(&self, context: &Context, keys: CacheMut<'_>, values: CacheMut<'_>) -> Result<Execution> {
+    pub fn run(
+        &self,
+        context: &Context,
+        mut keys: CacheMut<'_>,
+        mut values: CacheMut<'_>,
+    ) -> Result<Execution> {
         Op::ATTENTION.require()?;
-        zendnnl_ops::append::run(context.own("a KV cache")?, &self.0, [keys, values]).map(Execution)
+        let info = zendnnl_ops::append::run(
+            context.own("a KV cache")?,
+            &self.0,
+            [keys.reborrow(), values.reborrow()],
+        )?;
+        Ok(context.recorded(info, |tape| tape.append(&self.0, [&keys, &values])))
     }
 }

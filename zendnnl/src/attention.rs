@@ -113,7 +113,8 @@ impl<'a> Attention<'a> {
     /// Fills `output`, which has the shape of the queries and the size of the values.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::ATTENTION.require()?;
-        zendnnl_ops::attention::run(context.own("attention")?, &self.0, &mut output, None).map(Execution)
+        let info = zendnnl_ops::attention::run(context.own("attention")?, &self.0, &mut output, None)?;
+        Ok(context.recorded(info, |tape| tape.attention(&self.0, &output, None)))
     }
 
     /// Also fills [batch, heads, queries] with the logarithm of the softmax's denominator, or -inf where a query sees no
@@ -125,7 +126,12 @@ impl<'a> Attention<'a> {
         mut log_sum_exp: TensorMut<'_>,
     ) -> Result<Execution> {
         Op::ATTENTION.require()?;
-        zendnnl_ops::attention::run(context.own("attention")?, &self.0, &mut output, Some(&mut log_sum_exp))
-            .map(Execution)
+        let info = zendnnl_ops::attention::run(
+            context.own("attention")?,
+            &self.0,
+            &mut output,
+            Some(&mut log_sum_exp),
+        )?;
+        Ok(context.recorded(info, |tape| tape.attention(&self.0, &output, Some(&log_sum_exp))))
     }
 }

@@ -64,6 +64,7 @@ impl<'a> Checkpoint<'a> {
     /// Writes its weights as N×K floats, as PyTorch stores a linear layer.
     pub fn dequantize(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<()> {
         Op::REORDER.require()?;
+        context.refuse_to_record("dequantising a checkpoint")?;
         zendnnl_ops::reorder::checkpoint::dequantize(&context.machine, &self.0, &mut output)
     }
 }

@@ -34,7 +34,7 @@ impl<'a> Compare<'a> {
     /// Computes the statistics.
     pub fn run(&self, context: &Context) -> Result<Comparison> {
         Op::COMPARE.require()?;
-        zendnnl_ops::compare::run(context.own("compare")?, &self.0, None)
+        zendnnl_ops::compare::run(context.unrecorded("compare")?, &self.0, None)
     }
 
     /// Also fills `output` with the deviation of each element.
@@ -44,6 +44,6 @@ impl<'a> Compare<'a> {
         output: impl Into<TensorMut<'b>>,
     ) -> Result<Comparison> {
         Op::COMPARE.require()?;
-        zendnnl_ops::compare::run(context.own("compare")?, &self.0, Some(&mut output.into()))
+        zendnnl_ops::compare::run(context.unrecorded("compare")?, &self.0, Some(&mut output.into()))
     }
 }

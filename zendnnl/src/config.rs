@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use zendnnl_base::error::invalid;
-use zendnnl_runtime::Affinity;
+use zendnnl_runtime::{Affinity, MAX_THREADS};
 use zendnnl_util::tuning::Tuning;
 
 use crate::{Error, Isa, ParallelFor, Result};
@@ -12,9 +12,6 @@ use crate::{Error, Isa, ParallelFor, Result};
 const THREADS_VARIABLE: &str = "ZENDNNL_NUM_THREADS";
 const MAX_ISA_VARIABLE: &str = "ZENDNNL_MAX_ISA";
 const MICROARCH_VARIABLE: &str = "ZENDNNL_MICROARCH";
-
-/// More threads than any machine has cores; a larger count is taken for a mistake.
-pub const MAX_THREADS: usize = 4096;
 
 /// The settings of a [`Context`](crate::Context). The default ignores the environment.
 ///

@@ -1,13 +1,16 @@
 //! What operators run on.
 
 use zendnnl_backends::Choice;
+use zendnnl_base::error::unsupported;
+use zendnnl_plan::Tape;
 use zendnnl_runtime::Executor;
 use zendnnl_simd::CpuIsa;
-use zendnnl_util::Machine;
 use zendnnl_util::tuning::Cpu;
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::config::check_threads;
-use crate::{Backend, Config, Isa, Result};
+use crate::plan::SharedTape;
+use crate::{Backend, Config, Execution, Isa, Result};
 
 /// An instruction set and a group of threads. Make one and keep it: any number of threads may
 /// use it at once, and its clones share its threads.
@@ -18,6 +21,8 @@ use crate::{Backend, Config, Isa, Result};
 pub struct Context {
     pub(crate) machine: Machine,
     pub(crate) choice: Choice,
+    /// Only the context of a [`Recorder`](crate::Recorder) has one.
+    pub(crate) tape: Option<SharedTape>,
 }
 
 impl Context {
@@ -35,14 +40,18 @@ impl Context {
         };
         let isa = CpuIsa::best(config.max_isa);
         let machine = Machine::new(isa, Cpu::detect(isa, config.microarch), executor);
-        Ok(Self { machine, choice: Choice::Own })
+        Ok(Self { machine, choice: Choice::Own, tape: None })
     }
 
     /// A context that shares this one's threads, but uses no more than `threads` in a call. It is cheap to make.
     #[inline]
     #[must_use]
     pub fn limited_to(&self, threads: usize) -> Self {
-        Self { machine: self.machine.limited_to(threads), choice: self.choice.clone() }
+        Self {
+            machine: self.machine.limited_to(threads),
+            choice: self.choice.clone(),
+            tape: self.tape.clone(),
+        }
     }
 
     /// A context that shares this one's threads and packed weights, but computes with another back end.
@@ -63,7 +72,7 @@ impl Context {
     /// # Errors
     /// If this build lacks the back end. Each is a Cargo feature, and a flag in Bazel.
     pub fn with_backend(&self, backend: Backend) -> Result<Self> {
-        Ok(Self { machine: self.machine.clone(), choice: Choice::named(backend, Default::default)? })
+        Ok(Self { choice: Choice::named(backend, Default::default)?, ..self.clone() })
     }
 
     /// The back end that was chosen.
@@ -75,6 +84,29 @@ impl Context {
     #[inline]
     pub(crate) fn own(&self, operator: &str) -> Result<&Machine> {
         self.choice.allow_own(operator).map(|()| &self.machine)
+    }
+
+    /// The same, for one that no plan can hold either.
+    #[inline]
+    pub(crate) fn unrecorded(&self, operator: &str) -> Result<&Machine> {
+        self.refuse_to_record(operator).and(self.own(operator))
+    }
+
+    #[inline]
+    pub(crate) fn refuse_to_record(&self, operator: &str) -> Result<()> {
+        match self.tape {
+            Some(_) => Err(unsupported("step of a plan", "an operator that can be recorded", operator)),
+            None => Ok(()),
+        }
+    }
+
+    /// The report of a call that has been computed, once any recorder has its step.
+    #[inline]
+    pub(crate) fn recorded(&self, info: KernelInfo, record: impl FnOnce(&mut Tape)) -> Execution {
+        if let Some(tape) = &self.tape {
+            tape.with(record);
+        }
+        Execution(info)
     }
 
     /// The best instruction set that the CPU, the operating system and the settings all allow.

@@ -85,11 +85,12 @@ impl<'a> Conv<'a> {
     /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::CONV.require()?;
-        if let (Some(plain), Backend::Native) = (self.filter.plain(), context.backend()) {
-            return zendnnl_ops::conv::run_plain(&context.machine, &self.request, plain, &mut output)
-                .map(Execution);
-        }
-        let filter = PackedFilter::made(context, self.filter, Lifetime::Brief)?;
-        context.choice.conv(&context.machine, &self.request, &filter.0, &mut output).map(Execution)
+        let info = if let (Some(plain), Backend::Native) = (self.filter.plain(), context.backend()) {
+            zendnnl_ops::conv::run_plain(&context.machine, &self.request, plain, &mut output)?
+        } else {
+            let filter = PackedFilter::made(context, self.filter, Lifetime::Brief)?;
+            context.choice.conv(&context.machine, &self.request, &filter.0, &mut output)?
+        };
+        Ok(context.recorded(info, |tape| tape.conv(&self.request, self.filter.of_step(), &output)))
     }
 }

@@ -60,7 +60,9 @@ impl<'a> Elementwise<'a> {
     /// Fills `output`.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::ELEMENTWISE.require()?;
-        zendnnl_ops::elementwise::run(context.own("an element-wise function")?, &self.0, &mut output.into())
-            .map(Execution)
+        let mut output = output.into();
+        let info =
+            zendnnl_ops::elementwise::run(context.own("an element-wise function")?, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.elementwise(&self.0, &output)))
     }
 }

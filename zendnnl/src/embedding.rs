@@ -99,7 +99,9 @@ impl<'a> Embedding<'a> {
     /// Fills `output`, which is f32, bf16 or f16.
     pub fn run(&self, context: &Context, output: MatrixMut<'_>) -> Result<Execution> {
         Op::EMBEDDING.require()?;
-        context.choice.embedding(&context.machine, &[self.0], &mut [output]).map(Execution)
+        let outputs = &mut [output];
+        let info = context.choice.embedding(&context.machine, &[self.0], outputs)?;
+        Ok(context.recorded(info, |tape| tape.embedding(&[self.0], outputs)))
     }
 
     /// Runs several at once, each into the output with the same index, with all their bags shared among the
@@ -107,6 +109,7 @@ impl<'a> Embedding<'a> {
     pub fn run_all(context: &Context, all: &[Self], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
         Op::EMBEDDING.require()?;
         let requests: Vec<_> = all.iter().map(|one| one.0).collect();
-        context.choice.embedding(&context.machine, &requests, outputs).map(Execution)
+        let info = context.choice.embedding(&context.machine, &requests, outputs)?;
+        Ok(context.recorded(info, |tape| tape.embedding(&requests, outputs)))
     }
 }

@@ -8,7 +8,7 @@ use zendnnl_ops::conv::Packed;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
-use crate::{Context, Result, Tensor};
+use crate::{Argument, Context, Result, Tensor};
 
 /// The weights of a [`Conv`](crate::Conv). They are made, by `into`, from a reference to a [`PackedFilter`], or from
 /// a [`Tensor`] of floats with the axes [height, width, input channels, output channels] and any strides.
@@ -36,6 +36,13 @@ impl<'a> Filter<'a> {
         }
     }
 
+    pub(crate) fn of_step(self) -> zendnnl_plan::Filter<'a> {
+        match self.0 {
+            Form::Plain(plain) => zendnnl_plan::Filter::Plain(plain),
+            Form::Packed(packed) => zendnnl_plan::Filter::Packed(&packed.0.packed),
+        }
+    }
+
     pub(crate) fn info(&self) -> Result<FilterInfo> {
         match &self.0 {
             Form::Plain(plain) => plain.check(),
@@ -53,6 +60,12 @@ impl<'a> From<Tensor<'a>> for Filter<'a> {
 impl<'a> From<&'a PackedFilter> for Filter<'a> {
     fn from(packed: &'a PackedFilter) -> Self {
         Self(Form::Packed(packed))
+    }
+}
+
+impl<'a> From<&'a PackedFilter> for Argument<'a> {
+    fn from(packed: &'a PackedFilter) -> Self {
+        Self::filter(&packed.0.packed)
     }
 }
 

@@ -20,14 +20,16 @@ pub fn parallel(
     outputs: &mut [MatrixMut<'_>],
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    experts::parallel(context.own("a group of products")?, requests(products), outputs).map(Execution)
+    let info = experts::parallel(context.own("a group of products")?, requests(products), outputs)?;
+    Ok(context.recorded(info, |tape| tape.parallel(requests(products), outputs)))
 }
 
 /// Computes matmuls in order. One whose A is [`Source::previous_output`](crate::Source::previous_output)
 /// reads the output of the one before.
 pub fn chain(context: &Context, products: &[Matmul<'_>], outputs: &mut [MatrixMut<'_>]) -> Result<Execution> {
     Op::GROUP.require()?;
-    gemm::grouped::chain(context.own("a group of products")?, &requests(products), outputs).map(Execution)
+    gemm::grouped::chain(context.unrecorded("a chain of products")?, &requests(products), outputs)
+        .map(Execution)
 }
 
 /// Computes each expert into the output with the same index.
@@ -66,7 +68,8 @@ pub fn mixture(
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    experts::mix(context.own("a group of products")?, &inner(experts), routes, &mut output).map(Execution)
+    experts::mix(context.unrecorded("a mixture of experts")?, &inner(experts), routes, &mut output)
+        .map(Execution)
 }
 
 /// Computes a whole mixture-of-experts layer: it gathers each expert's tokens, and gives each token's weighted sum.
@@ -97,8 +100,13 @@ pub fn routed(
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    experts::routed::run(context.own("a group of products")?, &inner(stacks), &routing.into(), &mut output)
-        .map(Execution)
+    experts::routed::run(
+        context.unrecorded("a mixture of experts")?,
+        &inner(stacks),
+        &routing.into(),
+        &mut output,
+    )
+    .map(Execution)
 }
 
 /// A matmul over the rows that were routed to one expert, with an optional activation and down projection.
@@ -138,7 +146,8 @@ pub(crate) fn experts_once_checked(
     once_checked: &dyn Fn() -> Result<()>,
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    experts::run(context.own("a group of products")?, &inner(experts), outputs, once_checked).map(Execution)
+    let info = experts::run(context.own("a group of products")?, &inner(experts), outputs, once_checked)?;
+    Ok(context.recorded(info, |tape| tape.experts(inner(experts), outputs)))
 }
 
 pub(crate) fn requests<'a>(products: &[Matmul<'a>]) -> Vec<gemm::Request<'a>> {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use zendnnl_backends::{Choice, Tuner, Tuning};
 use zendnnl_base::matmul::WeightsInfo;
-use zendnnl_base::quantization::Params;
+pub use zendnnl_base::quantization::Params;
 use zendnnl_gemm as gemm;
+pub use zendnnl_runtime::MAX_THREADS;
 use zendnnl_util::Machine;
 
-pub use crate::config::{MAX_THREADS, parse_microarch};
+pub use crate::config::parse_microarch;
 pub use crate::ops::Op;
 use crate::{
-    Backend, Context, Execution, GatedActivation, Matmul, Matrix, MatrixMut, PackedWeights, Result, group,
+    Argument, ArgumentMut, Backend, Context, Execution, GatedActivation, Matmul, Matrix, MatrixMut,
+    PackedWeights, Plan, Recorder, Result, group,
 };
 
 /// What a context's kernels run on.
@@ -21,7 +23,7 @@ pub fn machine(context: &Context) -> &Machine {
 
 /// A context with another policy for choosing back ends.
 pub fn choosing(context: &Context, choice: Choice) -> Context {
-    Context { machine: context.machine.clone(), choice }
+    Context { machine: context.machine.clone(), choice, tape: context.tape.clone() }
 }
 
 /// One that gives a back end the calls that it takes, if the build has it, and our own kernels the rest.
@@ -44,9 +46,14 @@ pub fn unpack(
 }
 
 /// Some rows of what [`PackedWeights::unpack`] gives, so that an embedding table that is also a layer's weights needs no
-/// second copy.
-pub fn unpack_rows(packed: &PackedWeights, rows: &[i32], mut output: MatrixMut<'_>) -> Result<()> {
-    packed.0.unpack_columns(rows, &mut output)
+/// second copy. Each of `tables` has a column for each of the rows.
+pub fn unpack_rows(
+    packed: &PackedWeights,
+    rows: &[i32],
+    mut output: MatrixMut<'_>,
+    tables: Params<Option<&mut MatrixMut<'_>>>,
+) -> Result<()> {
+    packed.0.unpack_columns(rows, &mut output, tables)
 }
 
 /// The shape, the types and the groups of packed weights.
@@ -55,10 +62,30 @@ pub fn weights_info(weights: &PackedWeights) -> &WeightsInfo {
     weights.0.info()
 }
 
+/// Whether the rows of their groups are not consecutive.
+pub fn is_act_order(weights: &PackedWeights) -> bool {
+    weights.0.is_reordered()
+}
+
 /// Finds what [`group::parallel`] would refuse.
 pub fn check_group(context: &Context, products: &[Matmul<'_>], outputs: &[MatrixMut<'_>]) -> Result<()> {
     Op::GROUP.require()?;
     gemm::grouped::check(&context.machine, &group::requests(products), outputs)
+}
+
+/// A context with the threads of `context`, whose calls `recorder` records.
+pub fn recording(context: &Context, recorder: &Recorder) -> Context {
+    Context { machine: context.machine.clone(), ..recorder.context().clone() }
+}
+
+/// Refuses an operator of a front end's own, if the context is recording.
+pub fn refuse_to_record(context: &Context, operator: &str) -> Result<()> {
+    context.refuse_to_record(operator)
+}
+
+/// Whether a plan would take these arguments.
+pub fn fits_plan(plan: &Plan, inputs: &[Argument<'_>], outputs: &[ArgumentMut<'_>]) -> bool {
+    plan.0.check(inputs, outputs).is_ok()
 }
 
 /// A matmul's request, so that it can be filled in place.
@@ -86,7 +113,7 @@ pub fn selected_experts(
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    let machine = context.own("a group of products")?;
+    let machine = context.unrecorded("a group of products")?;
     zendnnl_ops::experts::routed::select(machine, &stack.0, &ids, &mut output).map(Execution)
 }
 
@@ -98,6 +125,11 @@ pub fn gate(
     mut output: MatrixMut<'_>,
 ) -> Result<Execution> {
     Op::GROUP.require()?;
-    zendnnl_ops::experts::gate_matrices(context.own("a gated activation")?, activation, inputs, &mut output)
-        .map(Execution)
+    zendnnl_ops::experts::gate_matrices(
+        context.unrecorded("a gated activation")?,
+        activation,
+        inputs,
+        &mut output,
+    )
+    .map(Execution)
 }

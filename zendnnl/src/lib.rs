@@ -19,7 +19,8 @@
 //! [`micro_kernel`] serves loops of your own.
 //!
 //! The other operators take a [`Tensor`]: [`Attention`], [`Rotary`], [`Softmax`], [`Norm`], [`BatchNorm`], [`Conv`],
-//! [`Pool`], [`Elementwise`] and [`Compare`]. [`Embedding`] looks up the rows of a table.
+//! [`Pool`], [`Elementwise`] and [`Compare`]. [`Embedding`] looks up the rows of a table. A [`Plan`] runs a recorded list
+//! of operators in one call.
 //!
 //! A call does what was asked, or returns an [`Error`] and leaves its output untouched. Its result has the same bits
 //! from run to run and at any thread count, unless you choose [another back end](Context::with_backend).
@@ -47,6 +48,7 @@ pub mod micro_kernel;
 mod norm;
 mod ops;
 mod packer;
+mod plan;
 mod pool;
 mod reorder;
 mod rotary;
@@ -68,6 +70,7 @@ pub use filter::{Filter, PackedFilter};
 pub use matmul::Matmul;
 pub use norm::{BatchNorm, Norm};
 pub use packer::Packer;
+pub use plan::{Plan, Recorder};
 pub use pool::Pool;
 pub use reorder::{DynamicQuantize, Reorder};
 pub use rotary::Rotary;
@@ -83,4 +86,5 @@ pub use zendnnl_base::{
     GatedActivation, Granularity, InPlace, Input, Isa, Layout, Matrix, MatrixMut, PostOp, Quantization,
     Result, Tensor, TensorMut, bf16, f16,
 };
+pub use zendnnl_plan::{Argument, ArgumentMut};
 pub use zendnnl_runtime::ParallelFor;

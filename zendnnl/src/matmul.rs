@@ -111,7 +111,8 @@ impl<'a> Matmul<'a> {
     #[inline]
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
         Op::MATMUL.require()?;
-        context.choice.matmul(&context.machine, &self.0, &mut output).map(Execution)
+        let info = context.choice.matmul(&context.machine, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.matmul(&context.machine, &self.0, &output)))
     }
 
     /// Computes the result and then a gated activation of each row, into floats with half as many columns. This is the first

@@ -51,7 +51,9 @@ impl<'a> Norm<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_ops::norm::run(context.own("a norm")?, &self.0, None, &mut output.into()).map(Execution)
+        let mut output = output.into();
+        let info = zendnnl_ops::norm::run(context.own("a norm")?, &self.0, None, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.norm(&self.0, None, &output)))
     }
 
     /// Adds the input to `residual`, and fills `output` with the norm of that sum as it is stored.
@@ -62,13 +64,9 @@ impl<'a> Norm<'a> {
         output: impl Into<TensorMut<'c>>,
     ) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_ops::norm::run(
-            context.own("a norm")?,
-            &self.0,
-            Some(&mut residual.into()),
-            &mut output.into(),
-        )
-        .map(Execution)
+        let (mut residual, mut output) = (residual.into(), output.into());
+        let info = zendnnl_ops::norm::run(context.own("a norm")?, &self.0, Some(&mut residual), &mut output)?;
+        Ok(context.recorded(info, |tape| tape.norm(&self.0, Some(&residual), &output)))
     }
 }
 
@@ -116,6 +114,8 @@ impl<'a> BatchNorm<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::NORM.require()?;
-        zendnnl_ops::batch_norm::run(context.own("a norm")?, &self.0, &mut output.into()).map(Execution)
+        let mut output = output.into();
+        let info = zendnnl_ops::batch_norm::run(context.own("a norm")?, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.batch_norm(&self.0, &output)))
     }
 }

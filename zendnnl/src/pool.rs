@@ -64,6 +64,7 @@ impl<'a> Pool<'a> {
     /// Fills `output`.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::POOL.require()?;
-        context.choice.pool(&context.machine, &self.0, &mut output).map(Execution)
+        let info = context.choice.pool(&context.machine, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.pool(&self.0, &output)))
     }
 }

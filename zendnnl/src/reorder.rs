@@ -51,7 +51,7 @@ impl<'a> Reorder<'a> {
     pub fn run(&self, context: &Context, mut output: MatrixMut<'_>) -> Result<Execution> {
         Op::REORDER.require()?;
         reorder::convert(
-            context.own("reorder")?,
+            context.unrecorded("reorder")?,
             &self.source,
             &self.from.into(),
             &mut output,
@@ -119,7 +119,10 @@ impl<'a> DynamicQuantize<'a> {
     /// Runs several at once, with all their work shared among the threads.
     pub fn run_all(context: &Context, all: &mut [Self]) -> Result<Execution> {
         Op::REORDER.require()?;
-        reorder::quantize_dynamically(context.own("reorder")?, &mut all.iter_mut().map(|one| &mut one.0))
-            .map(Execution)
+        reorder::quantize_dynamically(
+            context.unrecorded("reorder")?,
+            &mut all.iter_mut().map(|one| &mut one.0),
+        )
+        .map(Execution)
     }
 }

@@ -39,6 +39,8 @@ impl<'a> Rotary<'a> {
     /// Fills `output`, which has the input's shape.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::ROTARY.require()?;
-        zendnnl_ops::rotary::run(context.own("rotary embedding")?, &self.0, &mut output.into()).map(Execution)
+        let mut output = output.into();
+        let info = zendnnl_ops::rotary::run(context.own("rotary embedding")?, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.rotary(&self.0, &output)))
     }
 }

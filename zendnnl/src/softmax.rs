@@ -58,6 +58,8 @@ impl<'a> Softmax<'a> {
     /// Fills `output`, which has the input's shape and any floating-point type.
     pub fn run<'b>(&self, context: &Context, output: impl Into<TensorMut<'b>>) -> Result<Execution> {
         Op::SOFTMAX.require()?;
-        context.choice.softmax(&context.machine, &self.0, &mut output.into()).map(Execution)
+        let mut output = output.into();
+        let info = context.choice.softmax(&context.machine, &self.0, &mut output)?;
+        Ok(context.recorded(info, |tape| tape.softmax(&self.0, &output)))
     }
 }

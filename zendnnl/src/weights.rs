@@ -10,7 +10,7 @@ use zendnnl_gemm as gemm;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
-use crate::{Context, DataType, Matrix, MatrixMut, Quantization, Result};
+use crate::{Argument, Context, DataType, Matrix, MatrixMut, Quantization, Result};
 
 /// The B of a [`Matmul`](crate::Matmul), with K rows and N columns. It is made, by `into`, from a
 /// [`Matrix`] or from a reference to [`PackedWeights`].
@@ -46,6 +46,12 @@ impl<'a> From<&'a PackedWeights> for Weights<'a> {
     #[inline]
     fn from(packed: &'a PackedWeights) -> Self {
         Self(gemm::Weights::Packed(&packed.0))
+    }
+}
+
+impl<'a> From<&'a PackedWeights> for Argument<'a> {
+    fn from(packed: &'a PackedWeights) -> Self {
+        Self::weights(&packed.0)
     }
 }
 

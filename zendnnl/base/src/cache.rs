@@ -199,3 +199,21 @@ pub fn values(cache: &Cache<'_>, page: usize, head: usize, token: usize) -> Vec<
     let row = cache.rows(page, head, &tokens);
     (0..cache.size).map(|col| scale * get(row, col)).collect()
 }
+
+/// For a plan: its numbers and its scales.
+pub fn tensors<'c, 'a>(cache: &'c mut Cache<'a>) -> (&'c mut Tensor<'a>, &'c mut Option<Tensor<'a>>) {
+    (&mut cache.tensor, &mut cache.scales)
+}
+
+/// For a plan: what [`writable`] makes it from.
+pub fn parts<'a>(target: &'a CacheMut<'_>) -> (Cache<'a>, bool) {
+    (target.cache, target.computes_scales)
+}
+
+/// For a plan, which has moved the [`parts`] to other memory.
+///
+/// # Safety
+/// That is writable where theirs was, and nobody else uses it while it is written.
+pub unsafe fn writable(cache: Cache<'_>, computes_scales: bool) -> CacheMut<'_> {
+    CacheMut { cache, computes_scales, borrow: PhantomData }
+}

@@ -30,6 +30,11 @@ pub fn resolve<'a>(input: &Input<'a>, output: &Tensor<'a>) -> Tensor<'a> {
     input.0.unwrap_or(*output)
 }
 
+/// For a plan: its own tensor, unless it is [`InPlace`].
+pub fn tensor<'i, 'a>(input: &'i mut Input<'a>) -> Option<&'i mut Tensor<'a>> {
+    input.0.as_mut()
+}
+
 /// Checks that a tensor is of floats.
 pub(crate) fn floats(argument: &str, tensor: &Tensor<'_>) -> Result<RawTensor> {
     of_types(argument, tensor, data_type::FLOATS)

@@ -170,3 +170,12 @@ pub fn lay_out(start: *mut u8, data_type: DataType, layout: Layout, is_written: 
     let lay = if is_written { Layout::over_writable } else { Layout::over };
     lay(layout, data_type, start, isize::MAX as usize)
 }
+
+/// For a plan, which moves a view to other memory.
+///
+/// # Safety
+/// The view is read only while it has the address of memory that holds it.
+#[inline(always)]
+pub unsafe fn address<'m>(matrix: &'m mut Matrix<'_>) -> &'m mut *mut u8 {
+    &mut matrix.raw.start
+}

@@ -178,6 +178,24 @@ pub unsafe fn view_mut<'a>(
     lay_out(start, isize::MAX as usize, data_type, shape, Some(strides)).and_then(TensorMut::without_overlap)
 }
 
+/// For a plan, which moves a view to other memory.
+///
+/// # Safety
+/// The view is read only while it has the address of memory that holds it.
+#[inline(always)]
+pub unsafe fn address<'t>(tensor: &'t mut Tensor<'_>) -> &'t mut *mut u8 {
+    &mut tensor.raw.start
+}
+
+/// For a plan, which keeps an output as a view that can be copied.
+///
+/// # Safety
+/// It is the view of a [`TensorMut`], in writable memory that nobody else uses while it is written.
+#[inline]
+pub unsafe fn writable(tensor: Tensor<'_>) -> TensorMut<'_> {
+    TensorMut::from_checked(tensor.raw)
+}
+
 fn lay_out(
     start: *mut u8,
     bytes: usize,

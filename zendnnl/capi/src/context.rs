@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use zendnnl::{Config, Context, Isa, Result};
 use zendnnl_base::error::invalid;
-use zendnnl_runtime::{Affinity, Lazy, lost_threads_in_fork, watch_forks};
+use zendnnl_runtime::{Affinity, ForeignThreads, Lazy, lost_threads_in_fork, set_openmp_team, watch_forks};
 use zendnnl_settings::SETTINGS;
 
 use crate::args::{self, size};
 use crate::backend::zendnnl_backend;
-use crate::executor::{Host, set_team};
 use crate::status::{guard, text, zendnnl_status};
 
 /// An instruction set and a group of threads. Any number of threads may use one at once.
@@ -86,7 +85,8 @@ impl zendnnl_context {
     fn new(
         threads: Option<usize>,
         max_isa: Option<Isa>,
-        host: Option<Host>,
+        host: Option<ForeignThreads>,
+        is_openmp: bool,
         affinity: Affinity,
     ) -> Result<Self> {
         let config = |threads: Option<usize>| {
@@ -97,7 +97,7 @@ impl zendnnl_context {
         let most = threads.or(SETTINGS.threads);
         let with_own_threads =
             |affinity| Context::with_config(config(most.or(SETTINGS.openmp_threads)).affinity(affinity));
-        let openmp = host.as_ref().filter(|host| host.is_openmp).map(|_| {
+        let openmp = is_openmp.then(|| {
             // A constructor of the host may run before ours. Naming it here also has the linker take it.
             std::hint::black_box(&AT_LOAD)();
             with_own_threads(Affinity::Process).map(|after_fork| OpenMp {
@@ -113,9 +113,17 @@ impl zendnnl_context {
         Ok(Self { inner, openmp: openmp.transpose()?, isa })
     }
 
+    /// One with the same threads, whose calls go to what `change` makes of its contexts.
+    pub(crate) fn changed(&self, change: impl Fn(&Context) -> Context) -> Self {
+        let openmp =
+            self.openmp.as_ref().map(|openmp| OpenMp { after_fork: change(&openmp.after_fork), ..*openmp });
+        Self { inner: change(&self.inner), openmp, isa: self.isa.clone() }
+    }
+
     pub(crate) unsafe fn or_shared<'a>(context: *const Self) -> &'a Self {
         static SHARED: Lazy<zendnnl_context> = Lazy::new(|| {
-            zendnnl_context::new(None, None, None, Affinity::Process).expect("the settings were checked")
+            zendnnl_context::new(None, None, None, false, Affinity::Process)
+                .expect("the settings were checked")
         });
         context.as_ref().unwrap_or_else(|| &SHARED)
     }
@@ -129,7 +137,7 @@ impl zendnnl_context {
             Some(openmp) if lost_threads_in_fork() => (&openmp.after_fork, threads),
             Some(openmp) => {
                 let team = if threads == 0 { openmp.default_team } else { threads };
-                set_team(team);
+                set_openmp_team(team);
                 (&self.inner, team)
             }
         }
@@ -153,8 +161,9 @@ pub unsafe extern "C" fn zendnnl_context_create(
             if desc.executor.is_none() && desc.executor_is_openmp {
                 return Err(invalid("executor", "a function, as executor_is_openmp is set", "NULL"));
             }
-            let host = Host { executor: desc.executor, host: desc.host, is_openmp: desc.executor_is_openmp };
-            zendnnl_context::new(threads, max_isa, desc.executor.and(Some(host)), Affinity::Thread)
+            let host =
+                desc.executor.map(|region| ForeignThreads::new(region, desc.host, desc.executor_is_openmp));
+            zendnnl_context::new(threads, max_isa, host, desc.executor_is_openmp, Affinity::Thread)
         })
     })
 }

@@ -70,7 +70,13 @@ pub unsafe extern "C" fn zendnnl_group_matmul(
     call::run("zendnnl_group_matmul", call, |context| {
         Op::GROUP.require()?;
         let desc = &*args::desc(desc)?;
-        let mixture = desc.mixture.is_present().then(|| Mixture::new(desc)).transpose()?;
+        let mixture = desc
+            .mixture
+            .is_present()
+            .then(|| {
+                internal::refuse_to_record(context, "a mixture of experts").and_then(|()| Mixture::new(desc))
+            })
+            .transpose()?;
         let execution = multiply(context, desc)?;
         mixture.map_or(Ok(()), |mixture| mixture.run(context)).map(|()| execution)
     })

@@ -13,7 +13,7 @@ use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
 use crate::view::View;
 
 /// A copy of a filter, in the order in which the kernels read it. It never changes.
-pub struct zendnnl_filter(PackedFilter);
+pub struct zendnnl_filter(pub(crate) PackedFilter);
 
 /// post_ops(input * filter + bias): a cross-correlation with zero padding. Pairs are down the image and then across it.
 #[repr(C)]

@@ -11,7 +11,8 @@ use zendnnl_base::error::{invalid, unsupported};
 
 use crate::args::{required, size};
 use crate::{
-    attention, checkpoint, context, embedding, group, image, matmul, micro_kernel, reorder, routed, rows,
+    attention, checkpoint, context, embedding, group, image, matmul, micro_kernel, plan, reorder, routed,
+    rows,
 };
 
 /// No struct will ever be larger, so a larger size is one that was never set.
@@ -49,6 +50,7 @@ first_released_sizes! {
     matmul::zendnnl_matmul_desc = 680,
     micro_kernel::zendnnl_ukernel_args = 104,
     micro_kernel::zendnnl_ukernel_desc = 120,
+    plan::zendnnl_plan_desc = 56,
     reorder::zendnnl_dynamic_quantize_desc = 584,
     reorder::zendnnl_reorder_desc = 312,
     routed::zendnnl_routed_experts_desc = 952,

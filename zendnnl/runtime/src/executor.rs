@@ -12,6 +12,9 @@ use crate::lazy_pool::LazyPool;
 use crate::os::Affinity;
 use crate::scratch::Scratch;
 
+/// More threads than any machine has cores; a larger count is taken for a mistake.
+pub const MAX_THREADS: usize = 4096;
+
 /// A host program's own threads, for zendnnl to use in place of starting any.
 pub trait ParallelFor: Send + Sync {
     /// How many threads can work at once, counting the one that calls [`ParallelFor::run`].

@@ -6,6 +6,7 @@ mod buffer;
 mod cpu_id;
 mod executor;
 mod float_mode;
+mod foreign;
 mod lazy;
 mod lazy_pool;
 mod os;
@@ -16,7 +17,8 @@ mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
 pub use cpu_id::{CpuId, Vendor};
-pub use executor::{Executor, ParallelFor, Tasks};
+pub use executor::{Executor, MAX_THREADS, ParallelFor, Tasks};
+pub use foreign::{ForeignThreads, set_openmp_team};
 pub use lazy::Lazy;
 pub use os::{Affinity, address_space_left, lost_threads_in_fork, watch_forks, write_to_standard_error};
 pub use team::Team;

@@ -33,7 +33,12 @@ impl<'a> Lookup<'a> {
         let (ids, output) = unsafe { (self.ids.integers(), self.output.bytes_mut()) };
         let (format, layout) = (self.table.data_type(), Layout::new(ids.len(), self.table.rows()));
         let mut rows = vec![0; format.bytes_for(ids.len() * self.table.rows())];
-        internal::unpack_rows(&self.table, &ids, MatrixMut::from_bytes(format, &mut rows, layout)?)?;
+        internal::unpack_rows(
+            &self.table,
+            &ids,
+            MatrixMut::from_bytes(format, &mut rows, layout)?,
+            internal::Params::NONE,
+        )?;
         Reorder::new(Matrix::from_bytes(format, &rows, layout)?)
             .run(context, MatrixMut::from_bytes(F32, output, layout)?)
     }

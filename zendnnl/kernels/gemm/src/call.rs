@@ -4,6 +4,7 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{self, Shape, WeightsInfo};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Granularity, Matrix, Result};
+use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_util::min_max::{MinMax, QuantParams};
 use zendnnl_util::partition::TaskList;
 use zendnnl_util::window::Windows;
@@ -13,7 +14,9 @@ use crate::driver::{Driver, Rhs};
 use crate::epilogue::Extras;
 use crate::kernels::Kernels;
 use crate::pack::im2col::Segment;
-use crate::plan::{Plan, Problem, Team};
+use crate::pack::rhs::PlainMatrix;
+use crate::pack::weights::PackedMatrix;
+use crate::plan::{Plan, Problem, Route, Team};
 use crate::{Request, Weights};
 
 /// A request that has been checked against its output, and its plan.
@@ -24,6 +27,12 @@ pub struct Gemm<'a> {
     pub(crate) plan: Plan,
     output: RawMatrix,
     tensor_params: Option<QuantParams>,
+}
+
+/// What checking and planning found, to run the same GEMM on other memory.
+pub struct Planned {
+    b_info: WeightsInfo,
+    plan: Plan,
 }
 
 impl<'a> Gemm<'a> {
@@ -76,6 +85,21 @@ impl<'a> Gemm<'a> {
         Ok(Self { request, windows, b_info, plan, output, tensor_params: None })
     }
 
+    /// Keeps its plan.
+    pub fn planned(self) -> Planned {
+        Planned { b_info: self.b_info, plan: self.plan }
+    }
+
+    /// A GEMM that needs no checking or planning.
+    ///
+    /// # Safety
+    /// It differs from the one that was planned only in its addresses.
+    #[inline]
+    pub unsafe fn again(planned: &Planned, request: &'a Request<'a>, output: &Matrix<'_>) -> Self {
+        let (b_info, plan) = (planned.b_info, planned.plan.clone());
+        Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None }
+    }
+
     /// The most scratch memory that it can need, as sharing it among threads only makes its tasks smaller.
     #[inline]
     pub fn scratch_bytes(&self) -> usize {
@@ -104,7 +128,7 @@ impl<'a> Gemm<'a> {
     /// # Safety
     /// The conditions of [`Driver::run`] hold.
     #[inline]
-    unsafe fn run(&self, task: usize, scratch: *mut u8) {
+    unsafe fn run(&self, task: usize, next_task: Prefetcher, scratch: *mut u8) {
         let Self {
             request: Request { a, b, epilogue, .. },
             windows,
@@ -120,9 +144,36 @@ impl<'a> Gemm<'a> {
         let extras = &Extras::default();
         // SAFETY: the plan was made for these operands.
         unsafe {
-            Driver { plan, a, windows, tensor_params, b, b_info, terms: &[(0, 0)], epilogue, extras, output }
-                .run(task, scratch)
+            Driver {
+                plan,
+                a,
+                windows,
+                tensor_params,
+                b,
+                b_info,
+                terms: &[(0, 0)],
+                epilogue,
+                extras,
+                output,
+                next_task,
+            }
+            .run(task, scratch)
         };
+    }
+
+    /// Over the first block of B in a task. A task may have only a block or two, so that would otherwise be much of B.
+    fn prefetcher_for(&self, task: usize) -> Prefetcher {
+        let (Plan { blocking, selection, .. }, (item, _, cols)) = (&self.plan, self.plan.task(task));
+        let (k, cols) = (blocking.k_blocks.part(0), cols.start..cols.end.min(cols.start + blocking.nc));
+        match (selection.route, &self.request.b) {
+            _ if !blocking.prefetches => Prefetcher::NONE,
+            (Route::Packing, Weights::Plain(plain)) => PlainMatrix::new(plain, item).prefetcher(&k, &cols),
+            (Route::Packed, Weights::Packed(packed)) => match packed.item(item) {
+                PackedMatrix::Panels(block) => block.prefetcher(&k, &cols),
+                PackedMatrix::Blocks(_) => Prefetcher::NONE,
+            },
+            _ => Prefetcher::NONE,
+        }
     }
 
     fn kernel_info(&self, machine: &Machine, threads: usize) -> KernelInfo {
@@ -185,9 +236,13 @@ pub unsafe fn run_all(machine: &Machine, gemms: &mut [Gemm<'_>]) -> Result<Kerne
     let (gemms, tasks) = (&*gemms, TaskList::new(gemms.iter().map(|gemm| gemm.plan.task_count())));
     let scratch_bytes = gemms.iter().map(Gemm::scratch_bytes).max().unwrap_or(0);
     machine.executor.run(threads, tasks.count(), scratch_bytes, &|indices, scratch| {
-        for (gemm, task) in indices.map(|index| tasks.locate(index)) {
+        for index in indices {
+            // Threads that are equally fast take their tasks in turn.
+            let next = (index + threads < tasks.count()).then(|| tasks.locate(index + threads));
+            let next = next.map_or(Prefetcher::NONE, |(gemm, task)| gemms[gemm].prefetcher_for(task));
+            let (gemm, task) = tasks.locate(index);
             // SAFETY: the executor hands out each task once, with aligned memory that is large enough for any of them.
-            unsafe { gemms[gemm].run(task, scratch) };
+            unsafe { gemms[gemm].run(task, next, scratch) };
         }
     })?;
 

@@ -6,7 +6,7 @@
 use zendnnl_base::DataType::F32;
 use zendnnl_base::Element;
 use zendnnl_simd::io::load_floats;
-use zendnnl_simd::{Floats, Simd, for_vectors, prefetch_l2, with_target};
+use zendnnl_simd::{Floats, Simd, for_vectors, prefetch_l1, prefetch_l2, with_target};
 
 use crate::layout::LANE_BYTES;
 use crate::prefetch::Prefetcher;
@@ -27,9 +27,11 @@ pub const fn table<S: Simd, T: Element>() -> [TileFn; GEMV_MR] {
 }
 
 /// A [`TileFn`] for `MR` rows and up to a vector of columns. It reads exactly `k` values of each, with no padding.
+///
+/// Given a prefetcher, it reads one column after another, as a single stream. That changes no bit.
 unsafe fn gemv<S: Simd, T: Element, const MR: usize, const COLS: usize>(
     args: &TileArgs<'_>,
-    _: &mut Prefetcher,
+    prefetcher: &mut Prefetcher,
 ) {
     // SAFETY: each row of the accumulators is a whole vector, and only the tile's columns of B are read.
     unsafe {
@@ -42,13 +44,19 @@ unsafe fn gemv<S: Simd, T: Element, const MR: usize, const COLS: usize>(
                 };
                 simd.store(args.acc_out.add(row * args.acc_out_stride).cast(), initial);
             }
+            if let Some(distance) = prefetcher.distance_from(args.b.start) {
+                for col in 0..args.b.cols {
+                    add_columns::<S, T, MR, 1, true>(simd, args, col, distance);
+                }
+                return;
+            }
             let mut col = 0;
             while col + COLS <= args.b.cols {
-                add_columns::<S, T, MR, COLS>(simd, args, col);
+                add_columns::<S, T, MR, COLS, false>(simd, args, col, COLS * args.b.stride);
                 col += COLS;
             }
             for col in col..args.b.cols {
-                add_columns::<S, T, MR, 1>(simd, args, col);
+                add_columns::<S, T, MR, 1, false>(simd, args, col, args.b.stride);
             }
         });
     }
@@ -59,10 +67,11 @@ unsafe fn gemv<S: Simd, T: Element, const MR: usize, const COLS: usize>(
 /// # Safety
 /// The tile has those columns, from `first_col` on.
 #[inline(always)]
-unsafe fn add_columns<S: Simd, T: Element, const MR: usize, const COLS: usize>(
+unsafe fn add_columns<S: Simd, T: Element, const MR: usize, const COLS: usize, const TO_L1: bool>(
     simd: S,
     args: &TileArgs<'_>,
     first_col: usize,
+    prefetch_distance: usize,
 ) {
     let mut acc = [[simd.splat(0.0); COLS]; MR];
     // SAFETY: each load takes `count` values, which end at or before `k`.
@@ -75,7 +84,12 @@ unsafe fn add_columns<S: Simd, T: Element, const MR: usize, const COLS: usize>(
             }
             for col in 0..COLS {
                 let address = b.add(col * args.b.stride + k * size_of::<T>());
-                prefetch_l2(address.wrapping_add(COLS * args.b.stride));
+                let ahead = address.wrapping_add(prefetch_distance);
+                if TO_L1 {
+                    prefetch_l1(ahead)
+                } else {
+                    prefetch_l2(ahead)
+                }
                 let b = load_floats(simd, T::DATA_TYPE, address, count);
                 for row in 0..MR {
                     acc[row][col] = acc[row][col].add_product(a[row], b);

@@ -48,6 +48,12 @@ impl Prefetcher {
         Self { is_to_l1, ..self }
     }
 
+    /// How far it is ahead of an address, unless it is [`NONE`](Self::NONE).
+    #[inline(always)]
+    pub(crate) fn distance_from(&self, start: *const u8) -> Option<usize> {
+        (!self.next.is_null()).then(|| self.next.addr().wrapping_sub(start.addr()))
+    }
+
     /// Gives the next tile an even share of what is left, if there are `tiles` to go of `iterations` each.
     #[inline]
     pub fn pace(&mut self, tiles: usize, iterations: usize) {

@@ -10,6 +10,7 @@ use zendnnl_base::quantization::{Params, Tables};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Accuracy, Isa, Matrix, MatrixMut, PostOp, Result, post_op};
 use zendnnl_simd::CACHE_LINE;
+use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_util::{Machine, Rows, Span};
 
 use self::schedule::Schedule;
@@ -281,6 +282,7 @@ impl Brgemm {
                 epilogue,
                 extras,
                 output,
+                next_task: Prefetcher::NONE,
             };
             (0..self.plan.task_count()).for_each(|task| driver.run(task, scratch));
         }

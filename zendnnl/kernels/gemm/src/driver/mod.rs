@@ -69,6 +69,8 @@ pub struct Driver<'a> {
     pub epilogue: &'a matmul::Epilogue<'a>,
     pub extras: &'a Extras<'a>,
     pub output: RawMatrix,
+    /// Over the first block of B in the task that this thread is likely to take next.
+    pub next_task: Prefetcher,
 }
 
 /// A rectangle of the output, and the memory of the thread that computes it.
@@ -259,31 +261,30 @@ impl<'a> Task<'a> {
                 self.add_column_sums(pass, b, &self.cols);
             }
             for cols in chunks(self.cols.clone(), self.plan.blocking.nc) {
-                let mut prefetcher =
-                    self.block_to_prefetch(pass, cols.end).map_or(Prefetcher::NONE, |(k, cols)| {
-                        let next = b.micro_panels(&k, &cols);
-                        Prefetcher::over(
-                            next.start,
-                            1,
-                            self.kernel.rhs.format.steps(k.len()) * next.stride,
-                            0,
-                        )
-                    });
+                let mut prefetcher = self.prefetcher_after(pass, cols.end, |k, cols| b.prefetcher(k, cols));
                 self.multiply_block(pass, b, cols, &mut prefetcher);
             }
         }
     }
 
-    /// The rows and columns of the block of B that comes after the one that ends at `col`, if that is prefetched.
+    /// For the block of B that comes after the one that ends at `col`. `over` makes one for some rows and columns.
     #[inline]
-    fn block_to_prefetch(&self, pass: &Pass, col: usize) -> Option<(Range<usize>, Range<usize>)> {
+    fn prefetcher_after(
+        &self,
+        pass: &Pass,
+        col: usize,
+        over: impl FnOnce(&Range<usize>, &Range<usize>) -> Prefetcher,
+    ) -> Prefetcher {
         let blocking = &self.plan.blocking;
         let (block, col) =
             if col < self.cols.end { (pass.block, col) } else { (pass.block + 1, self.cols.start) };
-        let is_wanted = blocking.prefetches
-            && self.plan.selection.route != Route::SmallM
-            && block < blocking.k_blocks.count();
-        is_wanted.then(|| (blocking.k_blocks.part(block), col..self.cols.end.min(col + blocking.nc)))
+        if !blocking.prefetches || self.plan.selection.route == Route::SmallM {
+            Prefetcher::NONE
+        } else if block < blocking.k_blocks.count() {
+            over(&blocking.k_blocks.part(block), &(col..self.cols.end.min(col + blocking.nc)))
+        } else {
+            self.driver.next_task
+        }
     }
 
     /// The rescales of the task's rows over part of a pass, which is counted from its start.

@@ -28,13 +28,7 @@ impl Task<'_> {
     /// Packs each block of B in turn, and prefetches the next during its arithmetic.
     unsafe fn pack_each_block(&self, pass: &Pass, b: &PlainMatrix) {
         for cols in chunks(self.cols.clone(), self.plan.blocking.nc) {
-            let mut prefetcher =
-                self.block_to_prefetch(pass, cols.end).map_or(Prefetcher::NONE, |(k, cols)| {
-                    let next = b.matrix.window(k.start, cols.start, k.len(), cols.len());
-                    let lines = if next.col_stride == 1 { next } else { next.transposed() };
-                    let bytes = |elements| next.data_type.bytes_for(elements);
-                    Prefetcher::over(lines.at(0, 0), lines.rows, bytes(lines.cols), bytes(lines.row_stride))
-                });
+            let mut prefetcher = self.prefetcher_after(pass, cols.end, |k, cols| b.prefetcher(k, cols));
             // SAFETY: the packed block has room for NC columns.
             unsafe { self.pack_and_multiply(pass, b, cols, &mut prefetcher) };
         }
@@ -73,8 +67,14 @@ impl Task<'_> {
         let (rhs, matrix, is_gemv) = (self.kernel.rhs, &b.matrix, self.plan.selection.route == Route::Gemv);
         let size = matrix.data_type.bytes_for(1);
         let stride = if is_gemv { matrix.col_stride } else { matrix.row_stride } * size;
+        // Whole columns ahead, as a pass may cover only a part of each.
+        let distance = (is_gemv && self.plan.blocking.prefetches).then(|| {
+            self.plan.blocking.prefetch_distance.div_ceil(size * pass.k.len().max(1)).wrapping_mul(stride)
+        });
         for cols in self.tile_columns(self.cols.clone()) {
-            let (start, mut prefetcher) = (matrix.at(pass.k.start, cols.start), Prefetcher::NONE);
+            let start = matrix.at(pass.k.start, cols.start);
+            let mut prefetcher = distance
+                .map_or(Prefetcher::NONE, |distance| Prefetcher::over(start.wrapping_add(distance), 0, 0, 0));
             let panels = MicroPanels { start, cols: cols.len(), stride, panel_stride: rhs.nr * size };
             // SAFETY: columns are read where they lie only if no vector passes the end of their rows.
             unsafe {

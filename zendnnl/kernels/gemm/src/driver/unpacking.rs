@@ -99,7 +99,7 @@ impl Task<'_> {
     /// Over the blocks that follow those of the columns that end at `col`.
     #[inline]
     fn next_blocks_prefetcher(&self, pass: &Pass, b: &BlockMatrix, col: usize) -> Prefetcher {
-        self.block_to_prefetch(pass, col).map_or(Prefetcher::NONE, |(k, cols)| {
+        self.prefetcher_after(pass, col, |k, cols| {
             let (skipped, bytes) = (b.format.offset_of(k.start), b.format.offset_of(k.len()));
             let is_contiguous = cols.start < b.interleaved_cols || bytes == b.col_stride;
             let together = if is_contiguous { INTERLEAVED_COLS } else { 1 };

@@ -15,6 +15,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_simd::CACHE_LINE;
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat, RhsLayout};
 use zendnnl_ukernel::params::{ParamTable, RhsParams};
+use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_util::Span;
 
 use super::params;
@@ -138,6 +139,13 @@ impl<'a> PackedBlock<'a> {
             .memory
             .at(offset, self.earlier_panels(cols) * panel_stride + format.steps(rows.len()) * stride);
         MicroPanels { start, cols: cols.len(), stride, panel_stride }
+    }
+
+    /// Over some rows of one panel.
+    #[inline]
+    pub fn prefetcher(&self, rows: &Range<usize>, cols: &Range<usize>) -> Prefetcher {
+        let panel = self.micro_panels(rows, cols);
+        Prefetcher::over(panel.start, 1, self.layout.rhs.format.steps(rows.len()) * panel.stride, 0)
     }
 
     /// The quantisation parameters of some panels, at a row.

@@ -6,6 +6,7 @@ use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_ukernel::layout::LANE_BYTES;
+use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::{Kernel, reader};
 use zendnnl_util::machine::VectorOps;
 use zendnnl_util::partition::chunks;
@@ -32,6 +33,15 @@ impl PlainMatrix {
     #[inline]
     pub fn new(weights: &PlainWeights<'_>, item: usize) -> Self {
         Self::piece(weights, item, 0)
+    }
+
+    /// Over a block of it.
+    #[inline]
+    pub fn prefetcher(&self, k: &Range<usize>, cols: &Range<usize>) -> Prefetcher {
+        let block = self.matrix.window(k.start, cols.start, k.len(), cols.len());
+        let lines = if block.col_stride == 1 { block } else { block.transposed() };
+        let bytes = |elements| block.data_type.bytes_for(elements);
+        Prefetcher::over(lines.at(0, 0), lines.rows, bytes(lines.cols), bytes(lines.row_stride))
     }
 
     /// For weights that are the columns of B from `first_col` on.

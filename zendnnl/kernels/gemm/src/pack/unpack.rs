@@ -33,16 +33,7 @@ impl Packed {
                 return Err(invalid("output", "blocks that run along K", "blocks that run along N"));
             }
         }
-        let tables = tables.and_then(|table| Some(RawMatrix::from(&*table)));
-        let names = Params { scales: "scales", zero_points: "zero points", offsets: "offsets" };
-        for ((table, param), name) in tables.zip(info.params).zip(names).each() {
-            let Some(table) = table else { continue };
-            let Some(param) = param.filter(|_| !has_blocks) else {
-                return Err(invalid(name, "none, as the weights have no such table", "a matrix"));
-            };
-            let groups = if param.is_grouped { info.k.div_ceil(info.group_size) } else { 1 };
-            check_target(name, &table, param.data_type, [info.batch, groups, info.n])?;
-        }
+        let tables = self.check_tables(tables, info.n)?;
 
         // With no rows, there may be more columns than could ever be walked.
         let (weights, has_tables) =
@@ -55,15 +46,21 @@ impl Packed {
                     matrix.unpack(self.row_order.as_deref(), 0..info.n, &to.item(item));
                 }
                 if let (PackedMatrix::Panels(block), true) = (&matrix, has_tables) {
-                    unpack_params(block, tables.and_then(|table| Some(table.item(item))));
+                    unpack_params(block, 0..info.n, 0, tables.and_then(|table| Some(table.item(item))));
                 }
             }
         }
         Ok(())
     }
 
-    /// Writes some columns of one matrix of weights, as the rows of `output`.
-    pub fn unpack_columns(&self, cols: &[i32], output: &mut MatrixMut<'_>) -> Result<()> {
+    /// Writes some columns of one matrix of weights, as the rows of `output` and the columns of any tables.
+    pub fn unpack_columns(
+        &self,
+        cols: &[i32],
+        output: &mut MatrixMut<'_>,
+        tables: Params<Option<&mut MatrixMut<'_>>>,
+    ) -> Result<()> {
+        let tables = self.check_tables(tables, cols.len())?;
         let (info, to) = (self.info(), RawMatrix::from(&*output));
         check_target("output", &to, info.data_type, [info.batch, cols.len(), info.k])?;
         if info.batch != 1 || !to.has_dense_rows() {
@@ -79,10 +76,33 @@ impl Packed {
         }
         for (row, col) in cols.iter().map(|&col| col as usize).enumerate() {
             let to = to.window(row, 0, 1, info.k).transposed();
-            // SAFETY: the row has the column's length and type, and is borrowed exclusively.
-            unsafe { self.item(0).unpack(self.row_order.as_deref(), col..col + 1, &to) };
+            // SAFETY: the row has the column's length and type, and it and the tables are borrowed exclusively.
+            unsafe {
+                self.item(0).unpack(self.row_order.as_deref(), col..col + 1, &to);
+                if let PackedMatrix::Panels(block) = self.item(0) {
+                    unpack_params(&block, col..col + 1, row, tables);
+                }
+            }
         }
         Ok(())
+    }
+
+    fn check_tables(
+        &self,
+        tables: Params<Option<&mut MatrixMut<'_>>>,
+        cols: usize,
+    ) -> Result<Params<Option<RawMatrix>>> {
+        let (info, tables) = (self.info(), tables.and_then(|table| Some(RawMatrix::from(&*table))));
+        let names = Params { scales: "scales", zero_points: "zero points", offsets: "offsets" };
+        for ((table, param), name) in tables.zip(info.params).zip(names).each() {
+            let Some(table) = table else { continue };
+            let Some(param) = param.filter(|_| Format::of(info.data_type).blocks.is_none()) else {
+                return Err(invalid(name, "none, as the weights have no such table", "a matrix"));
+            };
+            let groups = if param.is_grouped { info.k.div_ceil(info.group_size) } else { 1 };
+            check_target(name, &table, param.data_type, [info.batch, groups, cols])?;
+        }
+        Ok(tables)
     }
 }
 
@@ -171,18 +191,27 @@ unsafe fn unpack_blocks(blocks: &BlockMatrix, cols: Range<usize>, to: &RawMatrix
     }
 }
 
+/// Writes the entries of some columns, from column `first` of each table on.
+///
 /// # Safety
-/// Each table has the type and the groups of one of the block's, and all its columns, and is writable.
-unsafe fn unpack_params(block: &PackedBlock<'_>, tables: Params<Option<RawMatrix>>) {
-    for cols in chunks(0..block.layout.info.n, block.layout.rhs.nr) {
-        for (from, to) in block.params(0, &cols).tables.zip(tables).each() {
+/// Each table has the type and the groups of one of the block's, and room for those columns, and is writable.
+unsafe fn unpack_params(
+    block: &PackedBlock<'_>,
+    wanted: Range<usize>,
+    first: usize,
+    tables: Params<Option<RawMatrix>>,
+) {
+    let (n, nr) = (block.layout.info.n, block.layout.rhs.nr);
+    for panel in chunks(wanted.start - wanted.start % nr..n.min(wanted.end.next_multiple_of(nr)), nr) {
+        let cols = panel.start.max(wanted.start)..panel.end.min(wanted.end);
+        for (from, to) in block.params(0, &panel).tables.zip(tables).each() {
             let Some(to) = to else { continue };
             let size = to.data_type.bytes_for(1);
             for (row, col) in (0..to.rows).flat_map(|row| cols.clone().map(move |col| (row, col))) {
                 // SAFETY: the panel has an entry for each of its columns in each group.
                 unsafe {
-                    let source = from.start.add(row * from.stride + (col - cols.start) * size);
-                    to.at(row, col).copy_from_nonoverlapping(source, size);
+                    let source = from.start.add(row * from.stride + (col - panel.start) * size);
+                    to.at(row, first + col - wanted.start).copy_from_nonoverlapping(source, size);
                 }
             }
         }

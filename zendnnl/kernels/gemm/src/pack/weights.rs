@@ -188,6 +188,11 @@ impl Packed {
         self.isa.name()
     }
 
+    /// Whether its rows are in act-order.
+    pub fn is_reordered(&self) -> bool {
+        self.row_order.is_some()
+    }
+
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         let matrices = match &self.memory {

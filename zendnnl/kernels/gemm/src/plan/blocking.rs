@@ -42,6 +42,7 @@ const MIN_PANELS_TO_PACK_LHS: usize = 32;
 /// Below this length of a window's segments, im2col is faster than the indirection buffer.
 const MIN_INDIRECT_SEGMENT: usize = 16;
 
+#[derive(Clone)]
 pub struct Blocking {
     /// The blocks of K. Each is at most KC.
     pub k_blocks: Partition,
@@ -69,7 +70,7 @@ pub struct Blocking {
     pub rhs_block: Option<PackedLayout>,
     /// Whether B is prefetched in software.
     pub prefetches: bool,
-    /// On the small-M route: how many bytes ahead that is, and whether it goes into L1.
+    /// On the small-M and GEMV routes: how many bytes ahead that is, and whether it goes into L1.
     pub prefetch_distance: usize,
     pub prefetches_to_l1: bool,
     /// Whether the accumulators of a whole task are stored from one block of K to the next.
@@ -276,7 +277,9 @@ fn prefetches(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> bool {
     let max_m = mr.min(if rescale_k > 0 { hardware.max_grouped_m } else { hardware.max_m });
     let hardware_suffices = problem.shape.m <= max_m || (hardware.multi_panel && is_plain_multi_panel);
     match selection.route {
-        Route::SmallB | Route::Gemv => false,
+        Route::SmallB => false,
+        // Otherwise GEMV reads several columns at once, and prefetches the next ones by itself.
+        Route::Gemv if cpu.tuning.streams > 1 => false,
         Route::SmallM if hardware_suffices => false,
         _ => !problem.rhs_fits_l1(cpu),
     }

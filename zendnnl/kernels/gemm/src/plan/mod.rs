@@ -78,6 +78,7 @@ pub struct TaskGrid {
     pub cols: Partition,
 }
 
+#[derive(Clone)]
 pub struct Plan {
     pub kernels: Kernels,
     pub shape: Shape,

@@ -11,6 +11,7 @@ use super::blocking::KC_UNIT;
 use super::{Blocking, Selection, TaskGrid};
 use crate::epilogue::TileRegions;
 
+#[derive(Clone)]
 pub struct Regions {
     pub layout: ScratchLayout,
     /// One tile, on its way through the epilogue.

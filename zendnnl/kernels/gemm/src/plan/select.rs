@@ -71,6 +71,7 @@ impl Route {
     }
 }
 
+#[derive(Clone)]
 pub struct Selection {
     pub kernel: &'static Kernel,
     pub route: Route,

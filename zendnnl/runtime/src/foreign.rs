@@ -1,4 +1,4 @@
-//! Running parallel regions on a host's threads.
+//! Parallel regions on the threads of a host that is written in C, such as OpenMP's.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -7,10 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
-use zendnnl::ParallelFor;
-use zendnnl::internal::MAX_THREADS;
-
-use crate::context::zendnnl_executor;
+use crate::{MAX_THREADS, ParallelFor};
 
 thread_local! {
     /// The size of the OpenMP team for the call that this thread is in.
@@ -20,29 +17,49 @@ thread_local! {
 /// Has this thread's regions on OpenMP ask for that many threads, however few they need. libgomp ends the threads
 /// that a smaller team leaves over, and starts new ones for the next large team.
 #[inline]
-pub(crate) fn set_team(threads: usize) {
+pub fn set_openmp_team(threads: usize) {
     TEAM.set(threads.min(MAX_THREADS));
 }
 
-pub(crate) struct Host {
-    pub executor: zendnnl_executor,
-    pub host: *mut c_void,
-    pub is_openmp: bool,
+/// Calls `work(argument)` up to `count` times, and returns when those calls have.
+type Region = unsafe extern "C" fn(
+    host: *mut c_void,
+    count: i32,
+    work: unsafe extern "C" fn(argument: *mut c_void),
+    argument: *mut c_void,
+);
+
+/// A C function that opens a parallel region.
+pub struct ForeignThreads {
+    region: Region,
+    host: *mut c_void,
+    is_openmp: bool,
 }
 
-// SAFETY: whoever gives an executor to a context promises that any thread may call it, with that pointer.
-unsafe impl Send for Host {}
-// SAFETY: the same promise covers several threads at once.
-unsafe impl Sync for Host {}
+// SAFETY: any thread may call the function, with that pointer.
+unsafe impl Send for ForeignThreads {}
+// SAFETY: several may at once.
+unsafe impl Sync for ForeignThreads {}
 
-impl ParallelFor for Host {
+impl ForeignThreads {
+    /// On OpenMP, each region has the [whole team](set_openmp_team).
+    ///
+    /// # Safety
+    /// Any number of threads may call `region` with `host`, for as long as the result lives.
+    pub unsafe fn new(region: Region, host: *mut c_void, is_openmp: bool) -> Self {
+        Self { region, host, is_openmp }
+    }
+}
+
+impl ParallelFor for ForeignThreads {
     fn threads(&self) -> usize {
         MAX_THREADS
     }
 
     fn run(&self, count: usize, work: &(dyn Fn() + Sync)) {
         unsafe extern "C" fn enter(argument: *mut c_void) {
-            (*argument.cast::<&dyn Fn()>())();
+            // SAFETY: it is the address of `contained`.
+            unsafe { (*argument.cast::<&dyn Fn()>())() };
         }
         let team = if self.is_openmp { TEAM.get().max(count) } else { count };
         let (arrivals, panic) = (AtomicUsize::new(0), Mutex::new(None));
@@ -55,10 +72,8 @@ impl ParallelFor for Host {
                 *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
             }
         };
-        if let Some(executor) = self.executor {
-            // SAFETY: the executor returns only when its calls have, so `contained` outlives them.
-            unsafe { executor(self.host, team as i32, enter, (&raw const contained).cast_mut().cast()) };
-        }
+        // SAFETY: the region returns only when its calls have, so `contained` outlives them.
+        unsafe { (self.region)(self.host, team as i32, enter, (&raw const contained).cast_mut().cast()) };
         if let Some(cause) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             resume_unwind(cause);
         }

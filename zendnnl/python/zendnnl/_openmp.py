@@ -1,0 +1,15 @@
+"""Finding the OpenMP runtime that PyTorch runs on. The extension module calls this once."""
+
+import ctypes
+from types import ModuleType
+
+
+def parallel_entry(torch_c: ModuleType) -> int | None:
+    """The address of `GOMP_parallel` as `torch._C` sees it, or None if it has no OpenMP."""
+    if not torch_c.has_openmp:
+        return None
+    # The loader's order: a preloaded runtime comes before the one that PyTorch is linked with.
+    for library in [None, torch_c.__file__]:
+        if entry := getattr(ctypes.CDLL(library), "GOMP_parallel", None):
+            return ctypes.cast(entry, ctypes.c_void_p).value
+    return None
