@@ -3,8 +3,8 @@
 use zendnnl::group::{Expert, Routing, TopK, routed};
 use zendnnl::{
     Append, Attention, CacheMut, Causal, Checkpoint, CheckpointFormat, Context, DataType, GatedActivation,
-    Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Result, Softmax, Source,
-    Tensor, TensorMut, f16,
+    Granularity, InPlace, Layout, Matmul, Matrix, MatrixMut, Norm, PackedWeights, Recorder, Result, Softmax,
+    Source, Tensor, TensorMut, f16,
 };
 
 #[test]
@@ -105,5 +105,23 @@ fn tensors() -> Result<()> {
     Softmax::new(InPlace).run(&context, states)?;
 
     assert_eq!(values, [0.25; 8]);
+    Ok(())
+}
+
+#[test]
+fn plans() -> Result<()> {
+    let context = Context::new()?;
+    let weights = PackedWeights::new(&context, Matrix::row(&[1.0f32, -1.0]))?;
+    let (input, next_input, mut scores, mut output) = ([3.0f32], [0.0f32], [0.0f32; 2], [0.0f32; 2]);
+
+    let recorder = Recorder::new(&context);
+    Matmul::new(Matrix::row(&input), &weights).run(recorder.context(), MatrixMut::new(&mut scores, 1, 2)?)?;
+    Softmax::new(&scores).run(recorder.context(), &mut output)?;
+    let (inputs, outputs) = ([(&input).into(), (&weights).into()], [(&output).into()]);
+    let plan = recorder.finish(&inputs, &outputs, &[(&scores).into()])?;
+
+    plan.run(&context, &[(&next_input).into(), (&weights).into()], &mut [(&mut output).into()])?;
+
+    assert_eq!(output, [0.5; 2]);
     Ok(())
 }

@@ -8,8 +8,8 @@ HOMES = {
     "c": ["tests/docs/blocks.c"],
     "cmake": ["tests/install/framework/CMakeLists.txt"],
     "nginx": [".ci/slow.d/hermetic.sh"],
-    # tests/llama/slow runs it straight from the page.
-    "python": ["docs/llama.md"],
+    # tests/llama/slow and tests/python/slow run them straight from the page.
+    "python": ["README.md", "docs/llama.md", "docs/python.md"],
     "rust": ["tests/docs/blocks.rs"],
     "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh"],
     "starlark": ["examples/monorepo/MODULE.bazel"],

@@ -64,7 +64,9 @@ def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[_
     with _native.Recording() as recording:
         returned = function(*traced)
         is_tuple = isinstance(returned, tuple)
-        results = [getattr(one, "_traced_array", None) for one in (returned if is_tuple else [returned])]
+        results: list[Array] = [
+            getattr(one, "_traced_array", None) for one in (returned if is_tuple else [returned])
+        ]
         results = [] if returned is None else results
         buffers = [array for array in made if not any(array is result for result in results)]
         if len(buffers) + len(results) != len(made):

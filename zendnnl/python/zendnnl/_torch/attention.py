@@ -29,6 +29,12 @@ def is_ordinary(options: dict[str, Any]) -> bool:
     )
 
 
+def _with_bias(mask: torch.Tensor | None, bias: torch.Tensor) -> torch.Tensor:
+    if mask is None:
+        return bias
+    return bias.where(mask, -torch.inf) if mask.dtype is torch.bool else bias + mask
+
+
 def attend(
     module: nn.Module,
     query: torch.Tensor,
@@ -36,19 +42,13 @@ def attend(
     value: torch.Tensor,
     attention_mask: Any,
     **options: Any,
-) -> tuple[torch.Tensor, None]:
-    """The result has the axes [batch, tokens, heads, size]."""
+) -> Any:
+    """Returns a tensor of [batch, tokens, heads, size], and None in the place of the softmax's weights."""
 
     def compute() -> torch.Tensor:
         mask, causal = attention_mask, causal_mask(module, attention_mask, query.shape[2], options)
         if (bias := options.get("position_bias")) is not None:
-            mask = (
-                bias
-                if mask is None
-                else bias.where(mask, -torch.inf)
-                if mask.dtype is torch.bool
-                else bias + mask
-            )
+            mask = _with_bias(mask, bias)
         batch, heads, tokens, _ = query.shape
         output = query.new_empty((batch, tokens, heads, value.shape[3]))
         attention(

@@ -62,7 +62,7 @@ class Block(Swapped):
             raise Changed("the call")
 
 
-def child(parent: nn.Module, name: str, kind: type = nn.Module) -> Any:
+def child(parent: nn.Module, name: str, kind: type[nn.Module] = nn.Module) -> Any:
     module = parent._modules.get(name)
     if (
         not isinstance(module, kind)

@@ -142,10 +142,8 @@ def _compressed_tensors(settings: Mapping[str, Any], parts: Tensors) -> PackedWe
     if settings.get("transform_config") or "weight_global_scale" in parts or "bitmask" in parts:
         raise ValueError("expected plain integers or FP8, found rotations, FP4 or a sparse format")
     schemes = [group["weights"] for group in settings["config_groups"].values() if group.get("weights")]
-    scales, zero_points = (parts.get(name) for name in ("weight_scale", "weight_zero_point"))
-    scales, zero_points = (
-        table if table is None or table.ndim == 2 else table.reshape(-1, 1) for table in (scales, zero_points)
-    )
+    scales = torch.atleast_2d(parts["weight_scale"])
+    zero_points = torch.atleast_2d(parts["weight_zero_point"]) if "weight_zero_point" in parts else None
     inputs = int(parts["weight_shape"][1]) if "weight_packed" in parts else parts["weight"].shape[1]
     sizes = {
         _group_size(scheme.get("group_size")) or (scheme.get("block_structure") or [None])[-1]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 
-class NoGradient(torch.autograd.Function):
+class NoGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(_: Any, compute: Callable[[], Any], *_sources: torch.Tensor) -> Any:
         return compute()

@@ -60,7 +60,7 @@ def plain_layer(cache: Any, index: int) -> DynamicLayer | None:
 def room_for(layer: DynamicLayer, x: torch.Tensor, heads: int, size: int) -> Room:
     """Room that starts with the layer's tokens, and has space for those of `x`."""
     batch, tokens, _ = x.shape
-    room = layer.__dict__.get("_zendnnl_room")
+    room: Room | None = layer.__dict__.get("_zendnnl_room")
     if (
         room is not None
         and room.views[0] is layer.keys is not None

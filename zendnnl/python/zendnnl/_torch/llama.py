@@ -141,11 +141,8 @@ class LlamaBlock(Block):
         is_shard: bool,
         options: dict[str, Any],
     ) -> torch.Tensor:
-        (cos, sin), mask, tokens = (
-            options.get("position_embeddings"),
-            options.get("attention_mask"),
-            x.shape[1],
-        )
+        cos, sin = options.get("position_embeddings", ())
+        mask, tokens = options.get("attention_mask"), x.shape[1]
         causal, scale = causal_mask(inner, mask, tokens, options), inner.scaling
         # transformers has had both names.
         cache = options.get("cache", options.get("past_key_values"))

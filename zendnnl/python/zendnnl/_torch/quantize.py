@@ -79,7 +79,7 @@ def quantize_activations_of(model: nn.Module) -> None:
 
 def _own_text(model: nn.Module, shape: tuple[int, int], seed: int) -> dict[str, Any] | None:
     """Tokens that a decoder samples from itself. For an encoder they are random, and other models have none."""
-    config = getattr(model, "config", None)
+    config: Any = getattr(model, "config", None)
     if getattr(model, "main_input_name", None) != "input_ids" or not hasattr(config, "vocab_size"):
         return None
     generator, (sequences, tokens) = torch.Generator().manual_seed(seed), shape
@@ -106,13 +106,10 @@ def _own_text(model: nn.Module, shape: tuple[int, int], seed: int) -> dict[str, 
 
 
 def _first_output(model: nn.Module, inputs: Any) -> torch.Tensor | None:
-    output = (
-        model(**inputs)
-        if isinstance(inputs, Mapping)
-        else model(*inputs)
-        if isinstance(inputs, tuple)
-        else model(inputs)
-    )
+    if isinstance(inputs, Mapping):
+        output = model(**inputs)
+    else:
+        output = model(*inputs) if isinstance(inputs, tuple) else model(inputs)
     tensors = (one for one in tree_leaves(output) if isinstance(one, torch.Tensor))
     return next((one for one in tensors if one.is_floating_point() and one.ndim > 0), None)
 

@@ -31,7 +31,7 @@ class State:
     is_transposed: bool = False
 
 
-class ReadOnly(torch.Tensor):
+class ReadOnly(torch.Tensor):  # type: ignore[misc]
     """A tensor whose values are a copy, so that a write to it, or to a view of it, would be lost."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
@@ -39,7 +39,7 @@ class ReadOnly(torch.Tensor):
 
     @staticmethod
     def of(values: torch.Tensor) -> "ReadOnly":
-        view = torch.Tensor._make_wrapper_subclass(
+        view: ReadOnly = torch.Tensor._make_wrapper_subclass(
             ReadOnly, values.shape, values.stride(), dtype=values.dtype, device="cpu"
         )
         view._values = values
@@ -82,7 +82,7 @@ class QuantizedWeight(ReadOnly):
 
     def __new__(cls, state: State, dtype: torch.dtype) -> Self:
         shape = state.packed.shape[:: -1 if state.is_transposed else 1]
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        self: Self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
         self.state = state
         return self
 

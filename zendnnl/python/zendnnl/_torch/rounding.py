@@ -23,8 +23,8 @@ def _groups(rows: torch.Tensor) -> torch.Tensor:
     return padded.reshape(len(rows), -1, GROUP)
 
 
-def _pieces(weight: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return weight.split(max(PIECE // weight.shape[1], 1))
+def _pieces(weight: torch.Tensor) -> list[torch.Tensor]:
+    return list(weight.split(max(PIECE // weight.shape[1], 1)))
 
 
 def _scale(steps: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from torch import nn
 from .gradients import without_gradient
 
 
-class Swapped(nn.Module):
+class Swapped(nn.Module):  # type: ignore[misc]
     """Runs `run`, or the original `forward` if that cannot take the call."""
 
     # What the report calls it.
@@ -63,7 +63,7 @@ def is_eager(args: tuple[Any, ...]) -> bool:
 
 
 @functools.cache
-def _subclass(ours: type[Swapped], original: type[nn.Module]) -> type[Swapped]:
+def _subclass(ours: Any, original: Any) -> type[Swapped]:
     # transformers reads a class's name, module and signature.
     forward = functools.wraps(original.forward)(_copy_of(Swapped.forward))
     return type(original.__name__, (ours, original), {"__module__": original.__module__, "forward": forward})
@@ -73,12 +73,12 @@ def _copy_of(function: Any) -> Any:
     return type(function)(function.__code__, function.__globals__, closure=function.__closure__)
 
 
-def _new(ours: type[Swapped], original: type[nn.Module]) -> Swapped:
+def _new(ours: type, original: type) -> Swapped:
     return object.__new__(_subclass(ours, original))
 
 
-def swap(module: nn.Module, ours: type[Swapped]) -> None:
-    module.__class__ = _subclass(ours, type(module))
+def swap(module: nn.Module, ours: type) -> None:
+    module.__class__ = _subclass(ours, module.__class__)
 
 
 def unswap(module: nn.Module) -> None:

@@ -55,7 +55,7 @@ def compiled(backend: str) -> Callable[..., Any]:
     return prepare
 
 
-class FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any, options: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.options = model, options
@@ -84,7 +84,7 @@ def onnx_runtime(model: Any, _: Forward, inputs: dict[str, Any]) -> Any:
     return lambda input_ids, **_: [torch.from_numpy(session.run(None, {"ids": input_ids.numpy()})[0])]
 
 
-CONTENDERS = {
+CONTENDERS: dict[str, Callable[..., Any]] = {
     "optimize": optimized(),
     "int8": optimized("int8"),
     "int4": optimized("int4"),
