@@ -303,6 +303,43 @@ fn indices_are_checked_in_every_run() {
 }
 
 #[test]
+fn scales_are_checked_in_every_run() {
+    let (context, x, scale, mut y) = (&ISAS[0][0], [6.0f32], [2.0f32], [0i8]);
+    let recorder = Recorder::new(context);
+    Matmul::new(Matrix::row(&x), Matrix::row(&x))
+        .quantize_output(Quantization::new(Matrix::row(&scale)))
+        .run(recorder.context(), MatrixMut::new(&mut y, 1, 1).unwrap())
+        .unwrap();
+    let plan = recorder.finish(&[(&x).into(), (&scale).into()], &[(&y).into()], &[]).unwrap();
+    let mut run = |scale: f32| plan.run(context, &[(&x).into(), (&[scale]).into()], &mut [(&mut y).into()]);
+    run(4.0).unwrap();
+    assert!(run(0.0).unwrap_err().to_string().contains("a finite number that is not zero"));
+    assert_eq!(y, [9]);
+}
+
+#[test]
+fn what_no_step_has_written_of_a_buffer_is_zero_in_every_run() {
+    let (context, x, mut padded, mut y) = (&ISAS[0][0], [1.0f32, 2.0], [0.0f32; 2], [0.0f32; 2]);
+    let recorder = Recorder::new(context);
+    Elementwise::copy(&x[..1]).run(recorder.context(), &mut padded[..1]).unwrap();
+    Elementwise::copy(&padded).run(recorder.context(), &mut y).unwrap();
+    Elementwise::copy(&x).run(recorder.context(), &mut padded).unwrap();
+    let plan = recorder.finish(&[(&x).into()], &[(&y).into()], &[(&padded).into()]).unwrap();
+    for _ in 0..2 {
+        plan.run(context, &[(&[3.0f32, 4.0]).into()], &mut [(&mut y).into()]).unwrap();
+        assert_eq!(y, [3.0, 0.0]);
+    }
+}
+
+#[test]
+fn a_cap_that_changes_nothing_is_the_same_instruction_set() {
+    let uncapped = Context::with_config(zendnnl::Config::default()).unwrap();
+    let capped = Context::with_config(zendnnl::Config::default().max_isa(uncapped.isa())).unwrap();
+    let inputs = Inputs::new(&uncapped, 1);
+    assert_eq!(inputs.replay(&capped, &inputs.plan(&uncapped)).unwrap(), inputs.directly(&capped));
+}
+
+#[test]
 fn an_operator_that_cannot_be_recorded_is_refused() {
     let (recorder, mut output) = (Recorder::new(&ISAS[0][0]), [7.0f32]);
     for context in [recorder.context(), &recorder.context().limited_to(1)] {

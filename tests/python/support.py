@@ -59,7 +59,8 @@ def padded_batch(tokens=9):
 
 
 def error(actual, expected):
-    return float((actual.detach().double() - expected.double()).norm() / expected.double().norm())
+    expected = expected.detach().double()
+    return float((actual.detach().double() - expected).norm() / expected.norm())
 
 
 def torch_multiply_adds(run):

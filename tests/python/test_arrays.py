@@ -88,6 +88,14 @@ def test_the_other_operators_take_any_strides():
             np.testing.assert_allclose(operator(x), operator(dense), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_axes_longer_than_a_tile_may_come_in_any_order(order):
+    x, y = numbers(67, 3, 150).transpose(order), numbers(150, 67, 3).transpose(1, 2, 0).transpose(order)
+    np.testing.assert_array_equal(zendnnl.copy(x, dtype="float16"), x)
+    np.testing.assert_array_equal(zendnnl.elementwise(x.astype(np.float16), ("sub", y)), x - y)
+    assert zendnnl.compare(x, y).mean_deviation == pytest.approx(abs(x - y).mean())
+
+
 def test_an_input_may_overlap_the_output():
     x = numbers(6, 6)
     expected = x @ x + x
@@ -151,6 +159,11 @@ HUGE = 1 << 23
         (ValueError, "invalid b: expected 2 rows", lambda: zendnnl.matmul(A, numbers(3, 2))),
         (ValueError, "invalid out", lambda: zendnnl.matmul(numbers(2, 3, 2), A, out=numbers(3, 2, 2))),
         (ValueError, "invalid output", lambda: zendnnl.matmul(A, A, out=numbers(2, 3))),
+        (
+            ValueError,
+            "memory of its own",
+            lambda: zendnnl.rms_norm(A, residual=(b := numbers(3, 2))[:2], out=b[1:]),
+        ),
         (ValueError, "writable", lambda: zendnnl.matmul(A, A, out=np.broadcast_to(A, (2, 2)))),
         (ValueError, "do not overlap", lambda: zendnnl.matmul(A, A, out=torch.zeros(1).expand(2, 2))),
         (ValueError, "invalid beta", lambda: zendnnl.matmul(A, A, beta=1)),
@@ -179,7 +192,7 @@ HUGE = 1 << 23
         (TypeError, "type of indices", lambda: zendnnl.embedding(A, A)),
         (
             MemoryError,
-            "",
+            "allocate",
             lambda: zendnnl.matmul(np.broadcast_to(A[0, 0], (HUGE, 1)), np.broadcast_to(A[0, 0], (1, HUGE))),
         ),
         (MemoryError, "allocate", lambda: zendnnl.copy(torch.zeros(1).expand(HUGE, HUGE))),

@@ -82,6 +82,7 @@ FUNCTIONS = {
         F.layer_norm(x, [4, 4]) + F.layer_norm(x, [4], w[0], eps=0.0) + F.rms_norm(x, [4], w[1], 0.1)
     ),
     "a norm's statistics": lambda x, w: torch.native_layer_norm(x, [4], None, None, 0.1)[1],
+    "a norm with no epsilon": lambda x, w: w[0] * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 0.0)),
     "a norm along another axis": lambda x, w: w[0] * (x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 0.1)),
 }
 

@@ -1,6 +1,7 @@
 """`optimize`, on small random models, against the same models in eager PyTorch."""
 
 import copy
+import functools
 import gc
 import pickle
 import weakref
@@ -258,6 +259,19 @@ class SquaredRMSNorm(nn.Module):
 class DoubledLinear(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "options", [{"kernel_size": 1}, {"kernel_size": 1, "padding": 1}, {"kernel_size": 3, "groups": 2}]
+)
+def test_a_convolution_gives_the_layout_of_eager_pytorch(options):
+    x = torch.randn(2, 70, 9, 11)
+    for weights_format in torch.contiguous_format, torch.channels_last:
+        eager = nn.Conv2d(70, 6, **options).to(memory_format=weights_format)
+        layer = zendnnl.optimize(copy.deepcopy(eager))
+        for images in x, x[:, :, 1:, ::2], x.to(memory_format=torch.channels_last):
+            assert torch_multiply_adds(functools.partial(layer, images)) == 0
+            torch.testing.assert_close(layer(images), eager(images), check_stride=True)
 
 
 def test_what_it_does_not_understand_is_left_and_reported():

@@ -35,8 +35,9 @@ def test_the_function_runs_only_for_new_shapes_strides_types_and_options():
         lambda: (randn(3, 8), randn(6, 8), "relu"),
         lambda: (randn(3, 8), zendnnl.PackedWeights(randn(6, 8)), "gelu"),
         lambda: (randn(3, 8), zendnnl.PackedWeights(randn(4, 8)), "gelu"),
+        lambda: (randn(3, 8).numpy(), randn(6, 8), "gelu"),
     ]
-    for case in [*cases, *cases, lambda: (randn(3, 8).numpy(), randn(6, 8), "gelu")]:
+    for case in cases * 2:
         arguments = case()
         assert_same(planned(*arguments), layer(*arguments))
     assert len(calls) == len(cases)
@@ -77,6 +78,19 @@ def test_threads_share_a_plan_and_a_plan_may_call_another():
     with ThreadPoolExecutor(4) as pool:
         for case, results in zip(cases, pool.map(lambda case: outer(*case), cases)):
             assert_same(results, layer(*case, "gelu"))
+
+
+def test_a_replay_returns_the_kind_of_array_that_was_recorded_and_takes_numpys_floats():
+    look_up = zendnnl.plan(lambda ids, table, eps: zendnnl.rms_norm(zendnnl.embedding(table, ids), eps=eps))
+    ids, table = np.array([2, 0]), randn(3, 4)
+    for eps in np.float64(0.5), np.float64(0.5), np.float64(2):
+        torch.testing.assert_close(look_up(ids, table, eps), torch.rms_norm(table[ids], [4], eps=eps))
+
+
+def test_a_copy_that_is_freed_is_not_taken_for_a_later_result():
+    function = zendnnl.plan(lambda x: zendnnl.softmax(zendnnl.copy(x.T.reshape(4))))
+    with pytest.raises(ValueError, match="memory within one of the plan's arguments"):
+        function(randn(2, 2).numpy())
 
 
 OUTSIDE = randn(2, 2)

@@ -49,7 +49,10 @@ impl Recorder {
     ///
     /// - `inputs` are only read. Weights count, packed or not, so one plan can serve many layers.
     /// - `outputs` are written, and may be read too, as a KV cache is.
-    /// - `buffers` only pass results from one step to another. The plan has its own in their place.
+    /// - `buffers` only pass results from one step to another. The plan has its own in their place, and what no step has
+    ///   written of those is zero.
+    ///
+    /// Free none of the operands before this call, or another could come to have its address.
     pub fn finish(
         self,
         inputs: &[Argument<'_>],

@@ -77,6 +77,18 @@ TEST_F(CPlan, RefusesWhatItCannotHold) {
   compare.size = sizeof compare, compare.expected = compare.actual = Row(x);
   zendnnl_comparison comparison;
   EXPECT_EQ(zendnnl_compare(&call, &compare, &comparison), ZENDNNL_UNSUPPORTED);
+
+  const float values[] = {1, 2, 3, 4};
+  zendnnl_post_op softmax = {};
+  softmax.algorithm = ZENDNNL_SOFTMAX_OF_ROWS;
+  zendnnl_matmul_desc product = {};
+  product.size = sizeof product, product.a = Row(x), product.c = Row(y);
+  product.b = zendnnl_matrix(values, ZENDNNL_F32, 2, 2), product.post_ops = &softmax, product.post_op_count = 1;
+  EXPECT_EQ(zendnnl_matmul(&call, &product), ZENDNNL_UNSUPPORTED);
+  product.post_op_count = 0, product.b_storage = ZENDNNL_STORAGE_PREPACKED;
+  EXPECT_EQ(zendnnl_matmul(&call, &product), ZENDNNL_UNSUPPORTED);
+  EXPECT_EQ(y, (Pair{5, 0}));
+
   desc.buffer_count = 0;
   EXPECT_EQ(zendnnl_recorder_finish(recorder, &desc, &plan), ZENDNNL_INVALID);
   EXPECT_EQ(plan, nullptr);

@@ -2,7 +2,7 @@
 
 use std::ptr::null;
 
-use zendnnl::internal::Op;
+use zendnnl::internal::{Op, refuse_to_record};
 use zendnnl::{
     Backend, Binary, Context, Execution, InPlace, Matmul, Matrix, PostOp, Reorder, Result, Softmax,
 };
@@ -35,6 +35,7 @@ pub unsafe fn multiply_with_softmax(
     {
         return Err(invalid("post_ops", format_args!("at most {MAX_SOFTMAXES} softmaxes"), "more"));
     }
+    refuse_to_record(context, "a matmul with a softmax")?;
     let output = desc.c.view("c")?;
     let (old, own) = (output.as_matrix()?, &context.with_backend(Backend::Native)?);
     let (batch, m, n) = (old.batch(), old.rows(), old.cols());

@@ -82,6 +82,7 @@ pub unsafe extern "C" fn zendnnl_recorder_context(
 }
 
 /// Frees a recorder, whatever the outcome, and gives its plan. With NULL as the place for that, none is made.
+/// Free no operand of a step before this call, or another could come to have its address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zendnnl_recorder_finish(
     recorder: *mut zendnnl_recorder,

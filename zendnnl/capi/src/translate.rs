@@ -1,7 +1,7 @@
 //! From a `zendnnl_matmul_desc` to a [`Matmul`], in one pass. Nothing after this reads the description.
 
 use zendnnl::DataType::{S8, U8};
-use zendnnl::internal::{Op, machine, packed_weights, request, weights_info};
+use zendnnl::internal::{Op, machine, packed_weights, refuse_to_record, request, weights_info};
 use zendnnl::{
     Context, DataType, Granularity, Matmul, Matrix, PackedWeights, PostOp, Quantization, Result, Source,
     Weights,
@@ -58,6 +58,9 @@ pub unsafe fn matmul<'s, 'a: 's>(
     if desc.is_dynamic {
         let (to, granularity) = (quantized_type(desc)?, granularity(desc, a, k, group_size)?);
         *wanted = WantedScales::new(desc.a_quantization.as_ref(), a, to, group_size, output)?;
+        if wanted.is_some() {
+            refuse_to_record(context, "a matmul that returns its scales")?;
+        }
         request.a.encoding =
             wanted.as_ref().map_or(Encoding::Dynamic(to, granularity), |wanted| wanted.encoding(granularity));
     } else {
@@ -116,6 +119,7 @@ unsafe fn weights<'s>(
     let matrix = output.matrix("b", &desc.b)?;
     let weights = if is_prepacked {
         Op::require_packing()?;
+        refuse_to_record(context, "a matmul on prepacked memory")?;
         let tables = tables(output, desc.b_quantization, group_size, "b")?.into();
         (&*prepacked
             .insert(packed_weights(prepacked::adopt(machine(context), &PlainWeights { matrix, tables })?)))

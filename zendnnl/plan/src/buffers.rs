@@ -28,3 +28,14 @@ pub fn lay_out(buffers: &[Slot]) -> (Vec<usize>, usize) {
     }
     (offsets, bytes)
 }
+
+/// The first step and the bytes of each buffer which that step does not fill, in the order of the steps.
+pub fn partly_written(buffers: &[Slot], offsets: &[usize]) -> Vec<(usize, Range<usize>)> {
+    let of = |(slot, &offset): (&Slot, &usize)| {
+        let first = slot.steps.as_ref().filter(|_| !slot.is_filled_at_once)?.start;
+        Some((first, offset..offset.saturating_add(slot.addresses.len())))
+    };
+    let mut all: Vec<_> = buffers.iter().zip(offsets).filter_map(of).collect();
+    all.sort_by_key(|&(step, _)| step);
+    all
+}

@@ -26,10 +26,12 @@ pub struct Slot {
     pub addresses: Range<usize>,
     /// The first in memory of the slots that it overlaps, directly or through others. It may be itself.
     pub leader: usize,
-    /// That of the lists in it, which must stay aligned.
+    /// The greatest alignment that a list inside it needs.
     pub alignment: usize,
     /// From the first step that uses it to the last.
     pub steps: Option<Range<usize>>,
+    /// Whether the first operand in it covers all its bytes.
+    pub is_filled_at_once: bool,
 }
 
 /// What takes the place of a [`Use`](crate::tape::Use).
@@ -70,8 +72,16 @@ impl Slots {
         for (role, arguments) in [Role::Input, Role::Output, Role::Buffer].into_iter().zip(arguments) {
             for (index, argument @ &Argument { kind, .. }) in arguments.iter().enumerate() {
                 let addresses = argument.addresses();
-                let slot =
-                    Slot { role, index, kind, addresses, leader: all.len(), alignment: 1, steps: None };
+                let slot = Slot {
+                    role,
+                    index,
+                    kind,
+                    addresses,
+                    leader: all.len(),
+                    alignment: 1,
+                    steps: None,
+                    is_filled_at_once: false,
+                };
                 if role != Role::Input && !matches!(kind, Kind::Bytes(_)) {
                     return Err(invalid(slot, "memory", kind));
                 }
@@ -109,6 +119,7 @@ impl Slots {
         if slot.role == Role::Buffer && slot.steps.is_none() && target.access != Access::Write {
             return Err(("a buffer that an earlier step has written", format!("{slot}, which none has")));
         }
+        slot.is_filled_at_once |= slot.steps.is_none() && target.bytes >= slot.addresses.len();
         slot.steps = Some(slot.steps.as_ref().map_or(step, |steps| steps.start)..step + 1);
         slot.alignment = slot.alignment.max(target.alignment);
         Ok((index, target.start.wrapping_sub(slot.addresses.start).cast_signed()))

@@ -1,13 +1,13 @@
 //! Checking a run's arguments, and replaying the steps on them.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Mutex;
 
 use zendnnl_base::error::{invalid, within};
-use zendnnl_base::{Matrix, PostOp, Result, Tensor, raw, tensor};
+use zendnnl_base::{Isa, Matrix, PostOp, Result, Tensor, raw, tensor};
 use zendnnl_runtime::AlignedBuffer;
-use zendnnl_simd::CpuIsa;
 use zendnnl_util::{KernelInfo, Machine};
 
 use crate::argument::{Argument, ArgumentMut};
@@ -18,7 +18,7 @@ use crate::tape::{Step, Tape};
 
 /// Steps that are ready to run.
 pub struct Plan {
-    isa: CpuIsa,
+    isa: Isa,
     steps: Vec<Step>,
     links: Vec<Link>,
     post_ops: Vec<PostOp<'static>>,
@@ -27,6 +27,8 @@ pub struct Plan {
     input_count: usize,
     buffer_offsets: Vec<usize>,
     buffer_bytes: usize,
+    /// In the order of the steps: the bytes of each buffer that its first step writes only in part.
+    partly_written: Vec<(usize, Range<usize>)>,
     /// Made by the first run. A run that finds it in use, also in the child of a `fork`, allocates its own.
     memory: Mutex<Option<AlignedBuffer>>,
 }
@@ -39,15 +41,16 @@ impl Plan {
         arguments @ [inputs, outputs, _]: [&[Argument<'_>]; 3],
     ) -> Result<Self> {
         let (mut arguments, links) = link(&tape, arguments)?;
-        let (buffer_offsets, buffer_bytes) =
-            buffers::lay_out(&arguments.split_off(inputs.len() + outputs.len()));
+        let buffers = arguments.split_off(inputs.len() + outputs.len());
+        let (buffer_offsets, buffer_bytes) = buffers::lay_out(&buffers);
         Ok(Self {
-            isa: machine.isa,
+            isa: machine.isa.name(),
             steps: tape.steps,
             links,
             post_ops: tape.post_ops,
             arguments,
             input_count: inputs.len(),
+            partly_written: buffers::partly_written(&buffers, &buffer_offsets),
             buffer_offsets,
             buffer_bytes,
             memory: Mutex::default(),
@@ -87,7 +90,7 @@ impl Plan {
                     "another address",
                 ));
             }
-            // Either may have been taken for the other.
+            // An operand that lay in both was linked to only one of them.
             if shift(index) != shift(slot.leader) {
                 let expected = format_args!(
                     "the overlap with {} that it was recorded with",
@@ -122,9 +125,8 @@ impl Plan {
         inputs: &[Argument<'_>],
         outputs: &mut [ArgumentMut<'_>],
     ) -> Result<KernelInfo> {
-        if machine.isa != self.isa {
-            let expected =
-                format_args!("the instruction set that the plan was recorded with, {}", self.isa.name());
+        if machine.isa.name() != self.isa {
+            let expected = format_args!("the instruction set that the plan was recorded with, {}", self.isa);
             return Err(invalid("context", expected, machine.isa.name()));
         }
         self.check(inputs, outputs)?;
@@ -144,8 +146,13 @@ impl Plan {
             post_ops: Vec::with_capacity(self.post_ops.len()),
         };
 
-        let mut threads = 1;
+        let (mut threads, mut partly_written) = (1, self.partly_written.iter().peekable());
         for (index, Step { name, replay }) in self.steps.iter().enumerate() {
+            // Otherwise a later step could read what another buffer, or another run, has left there.
+            while let Some((_, bytes)) = partly_written.next_if(|(step, _)| *step == index) {
+                // SAFETY: they are a buffer's own from this step on.
+                unsafe { memory.start().add(bytes.start).write_bytes(0, bytes.len()) };
+            }
             let info = replay(machine, &mut linker)
                 .map_err(|error| within(format_args!("step {index} ({name})"), error))?;
             threads = threads.max(info.threads);
@@ -153,7 +160,7 @@ impl Plan {
         Ok(KernelInfo::new(machine, threads, "plan"))
     }
 
-    /// It is cleared, as a step may read more of a buffer than the earlier ones wrote.
+    /// It is cleared, so that it is initialised whatever the steps skip.
     fn allocate(&self) -> Result<AlignedBuffer> {
         let memory = AlignedBuffer::new(self.buffer_bytes, "a plan's buffers")?;
         // SAFETY: it has so many bytes.
@@ -164,7 +171,7 @@ impl Plan {
 
 /// Puts one run's addresses into the descriptions.
 struct Linker<'a> {
-    /// Those of the slots.
+    /// The address of each slot in this run.
     starts: Vec<*mut u8>,
     links: slice::Iter<'a, Link>,
     recorded_post_ops: slice::Iter<'a, PostOp<'static>>,
@@ -176,7 +183,8 @@ impl Linker<'_> {
     #[inline]
     fn next(&mut self) -> (*mut u8, usize) {
         let &Link { place, len } = self.links.next().expect("each visit was recorded");
-        (place.map_or(ptr::null_mut(), |(slot, offset)| self.starts[slot].wrapping_offset(offset)), len)
+        // An empty operand's address is not null, which stands for the library's own memory.
+        (place.map_or(ptr::dangling_mut(), |(slot, offset)| self.starts[slot].wrapping_offset(offset)), len)
     }
 }
 
@@ -199,7 +207,8 @@ unsafe impl Visitor for Linker<'_> {
     }
 
     fn handle(&mut self, _: Option<Argument<'_>>) -> Option<NonNull<u8>> {
-        NonNull::new(self.next().0)
+        let is_handle = self.links.as_slice()[0].place.is_some();
+        NonNull::new(self.next().0).filter(|_| is_handle)
     }
 
     fn post_ops(&mut self, post_ops: &mut &[PostOp<'_>]) {

@@ -28,7 +28,7 @@ impl Tape {
             Gemm::new(machine, request, &output.as_matrix()).expect("it has been computed").planned();
         self.push("matmul", (*request, Output::matrix(output)), move |machine, (request, output)| {
             // SAFETY: only the addresses have changed, as a run's machine and handles are checked to be like these.
-            unsafe { run_all(machine, &mut [Gemm::again(&planned, request, &output.0)]) }
+            unsafe { run_all(machine, &mut [Gemm::again(&planned, request, &output.0)?]) }
         });
     }
 

@@ -43,6 +43,8 @@ pub struct Target {
     /// The address in the description. That of a window of a matrix comes before its first element.
     pub start: usize,
     pub addresses: Range<usize>,
+    /// Those of its elements, without the gaps between them.
+    pub bytes: usize,
     pub handle: Option<Kind>,
     pub alignment: usize,
     pub access: Access,
@@ -86,7 +88,14 @@ impl Tape {
 impl Target {
     fn memory(start: *const u8, bytes: Range<usize>, access: Access) -> Self {
         let start = start.addr();
-        Self { start, addresses: start + bytes.start..start + bytes.end, handle: None, alignment: 1, access }
+        Self {
+            start,
+            addresses: start + bytes.start..start + bytes.end,
+            bytes: bytes.len(),
+            handle: None,
+            alignment: 1,
+            access,
+        }
     }
 }
 
@@ -96,7 +105,9 @@ unsafe impl Visitor for Tape {
         let raw @ &RawMatrix { start, first, data_type, batch, rows, cols, .. } = raw::of(matrix);
         let target = (!raw.is_empty()).then(|| {
             let last = raw.item(batch - 1).index(rows - 1, cols - 1);
-            Target::memory(start, raw.format().offset_of(first)..data_type.bytes_for(last + 1), access)
+            let bytes = data_type.bytes_for(cols).saturating_mul(rows).saturating_mul(batch);
+            let extent = raw.format().offset_of(first)..data_type.bytes_for(last + 1);
+            Target { bytes, ..Target::memory(start, extent, access) }
         });
         self.note(0, target);
     }
@@ -106,7 +117,8 @@ unsafe impl Visitor for Tape {
         let target = (!raw.is_empty()).then(|| {
             let last: usize =
                 raw.sizes.iter().zip(raw.strides).map(|(size, stride)| (size - 1) * stride).sum();
-            Target::memory(raw.start, 0..raw.data_type.bytes_for(last + 1), access)
+            let bytes = raw.data_type.bytes_for(1).saturating_mul(raw.len());
+            Target { bytes, ..Target::memory(raw.start, 0..raw.data_type.bytes_for(last + 1), access) }
         });
         self.note(0, target);
     }

@@ -152,6 +152,14 @@ impl Array {
         own.start.max(other.start) < own.end.min(other.end)
     }
 
+    /// For arrays of distinct elements. Two with gaps may interleave, as the keys and the values of one tensor do.
+    pub fn certainly_overlaps(&self, other: &Self) -> bool {
+        let has_no_gaps = |array: &Self| {
+            array.memory().end.addr() - array.memory().start.addr() == array.len() * array.element.size()
+        };
+        self.may_overlap(other) && (self.start == other.start || has_no_gaps(self) || has_no_gaps(other))
+    }
+
     pub fn suits(&self, needs: Needs) -> bool {
         let size = self.element.size().cast_signed();
         let is_matrix = |(rows, row_stride): (usize, isize), (cols, col_stride): (usize, isize)| {

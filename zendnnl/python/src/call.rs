@@ -21,7 +21,7 @@ pub struct Call<'py> {
     py: Python<'py>,
     host: Host,
     is_recorded: bool,
-    borrowed: Vec<Borrowed<'py>>,
+    borrowed: Vec<Borrowed>,
     outputs: Vec<Array>,
     temporaries: Vec<AlignedBuffer>,
     /// From and to.
@@ -173,8 +173,7 @@ impl<'py> Call<'py> {
                 "a read-only or expanded one",
             ));
         }
-        if let Some(other) = self.outputs.iter().find(|other| other.start == array.start && !array.is_empty())
-        {
+        if let Some(other) = self.outputs.iter().find(|other| other.certainly_overlaps(&array)) {
             return Err(invalid(name, "memory of its own", format_args!("that of {}", other.name)));
         }
         self.outputs.push(array);
@@ -220,7 +219,7 @@ impl<'py> Call<'py> {
             Ok(result)
         });
         if self.is_recorded {
-            plan::note(self.outputs, self.temporaries);
+            plan::note(self.outputs, self.temporaries, self.borrowed);
         }
         result
     }

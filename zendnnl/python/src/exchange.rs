@@ -21,25 +21,25 @@ use crate::error::{Error, Result, invalid, wrong_type};
 const TYPES: &str = "float32, bfloat16, float16, float8_e4m3fn, int8, uint8, bool, int32, uint32 or int64";
 
 /// An array, and what keeps its memory in place.
-pub struct Borrowed<'py> {
+pub struct Borrowed {
     pub array: Array,
     pub is_writable: bool,
-    _owner: Owner<'py>,
+    _owner: Owner,
 }
 
 #[expect(dead_code, reason = "each lets go of the memory when it is dropped")]
-enum Owner<'py> {
+enum Owner {
     /// The array itself, or a DLPack capsule. One that is not renamed frees its own tensor.
-    Object(Bound<'py, PyAny>),
+    Object(Py<PyAny>),
     Buffer(PyUntypedBuffer),
 }
 
 /// `None` if the object is not an array.
-pub fn borrow<'py>(
+pub fn borrow(
     name: &'static str,
-    object: &Bound<'py, PyAny>,
+    object: &Bound<'_, PyAny>,
     wants_gradients: bool,
-) -> Result<Option<Borrowed<'py>>> {
+) -> Result<Option<Borrowed>> {
     let py = object.py();
     // SAFETY: the object is alive.
     if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 1 {
@@ -67,7 +67,7 @@ fn requires_grad(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     object.getattr_opt(intern!(object.py(), "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())
 }
 
-fn from_buffer<'py>(name: &'static str, buffer: PyUntypedBuffer) -> Result<Borrowed<'py>> {
+fn from_buffer(name: &'static str, buffer: PyUntypedBuffer) -> Result<Borrowed> {
     let format = buffer.format();
     let is_swapped = matches!(format.to_bytes(), [b'>' | b'!', ..]);
     let element = match ElementType::from_format(format) {
@@ -87,11 +87,7 @@ fn from_buffer<'py>(name: &'static str, buffer: PyUntypedBuffer) -> Result<Borro
 }
 
 /// NumPy exports the types of `ml_dtypes`, which JAX uses too, only as views of another type.
-fn from_custom_type<'py>(
-    name: &'static str,
-    object: &Bound<'py, PyAny>,
-    error: PyErr,
-) -> Result<Borrowed<'py>> {
+fn from_custom_type(name: &'static str, object: &Bound<'_, PyAny>, error: PyErr) -> Result<Borrowed> {
     let Some(dtype) = object.getattr_opt("dtype")? else { return Err(error.into()) };
     let (data_type, stand_in) = match dtype.str()?.to_str()? {
         "bfloat16" => (Bf16, "float16"),
@@ -110,11 +106,11 @@ fn from_custom_type<'py>(
 }
 
 /// DLPack's table of C functions, which takes a fiftieth of the time of `__dlpack__`.
-fn from_exchange_api<'py>(
+fn from_exchange_api(
     name: &'static str,
-    object: &Bound<'py, PyAny>,
-    api: &Bound<'py, PyAny>,
-) -> Result<Option<Borrowed<'py>>> {
+    object: &Bound<'_, PyAny>,
+    api: &Bound<'_, PyAny>,
+) -> Result<Option<Borrowed>> {
     let Some(api) = pointer::<DLPackExchangeAPI>(api, c"dlpack_exchange_api") else { return Ok(None) };
     // SAFETY: the table lasts as long as the process, and every version starts with the header.
     let (1, Some(view)) = (unsafe { ((*api).header.version.major, (*api).dltensor_from_py_object_no_sync) })
@@ -140,10 +136,10 @@ fn from_exchange_api<'py>(
             "one that is negated lazily",
         ));
     }
-    Ok(Some(Borrowed { array, is_writable: true, _owner: Owner::Object(object.clone()) }))
+    Ok(Some(Borrowed { array, is_writable: true, _owner: Owner::Object(object.clone().unbind()) }))
 }
 
-fn from_capsule<'py>(name: &'static str, object: &Bound<'py, PyAny>) -> Result<Borrowed<'py>> {
+fn from_capsule(name: &'static str, object: &Bound<'_, PyAny>) -> Result<Borrowed> {
     let py = object.py();
     let object = if requires_grad(object)? { &object.call_method0("detach")? } else { object };
     let capsule =
@@ -167,7 +163,7 @@ fn from_capsule<'py>(name: &'static str, object: &Bound<'py, PyAny>) -> Result<B
         }
     };
     let is_writable = flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED) == 0;
-    Ok(Borrowed { array, is_writable, _owner: Owner::Object(capsule) })
+    Ok(Borrowed { array, is_writable, _owner: Owner::Object(capsule.unbind()) })
 }
 
 fn pointer<T>(capsule: &Bound<'_, PyAny>, name: &CStr) -> Option<*const T> {

@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyFloat, PyList, PyTuple, PyType};
 use zendnnl::{Argument, ArgumentMut, Context, Recorder, internal};
 use zendnnl_runtime::AlignedBuffer;
 
 use crate::array::Array;
 use crate::call::{Call, Object};
 use crate::error::{Result, invalid};
+use crate::exchange::Borrowed;
 use crate::threads::Host;
 use crate::weights::packed;
 
@@ -17,7 +18,8 @@ use crate::weights::packed;
 struct Trace {
     recorder: Recorder,
     written: Vec<Array>,
-    /// Dense copies of operands. Each is kept, so that no two have one address.
+    /// The operands, and the dense copies of some. Each is kept, so that no later one gets its address.
+    operands: Vec<Borrowed>,
     temporaries: Vec<AlignedBuffer>,
 }
 
@@ -37,18 +39,19 @@ pub fn is_recording() -> bool {
     TRACE.with_borrow(Option::is_some)
 }
 
-/// Takes what a recorded call wrote.
-pub fn note(written: Vec<Array>, temporaries: Vec<AlignedBuffer>) {
+/// Takes the memory of a recorded call.
+pub fn note(written: Vec<Array>, temporaries: Vec<AlignedBuffer>, operands: Vec<Borrowed>) {
     TRACE.with_borrow_mut(|trace| {
         let trace = trace.as_mut().expect("the call is recorded");
         trace.written.extend(written);
         trace.temporaries.extend(temporaries);
+        trace.operands.extend(operands);
     });
 }
 
 /// One argument of a function.
 enum Given<'a, 'py> {
-    Array { array: Array, is_writable: bool },
+    Array { array: Array, is_writable: bool, class: Bound<'py, PyType> },
     Packed(&'a zendnnl::PackedWeights),
     Other(&'a Object<'py>),
 }
@@ -58,6 +61,8 @@ enum Expected {
     Array {
         like: Array,
         is_written: bool,
+        /// It decides the class of the results.
+        class: Py<PyType>,
     },
     /// The library compares those.
     Packed,
@@ -68,9 +73,10 @@ fn take<'a, 'py>(call: &mut Call<'py>, objects: &'a [Object<'py>]) -> Result<Vec
     let one = |object: &'a Object<'py>| {
         Ok(match packed(object) {
             Some(packed) => Given::Packed(packed),
-            None if object.is_none() => Given::Other(object),
+            // NumPy's float64 is a float with a buffer.
+            None if object.is_none() || object.is_instance_of::<PyFloat>() => Given::Other(object),
             None => match call.try_borrow("argument of a plan", object)? {
-                Some((array, is_writable)) => Given::Array { array, is_writable },
+                Some((array, is_writable)) => Given::Array { array, is_writable, class: object.get_type() },
                 None => Given::Other(object),
             },
         })
@@ -108,9 +114,10 @@ impl Recording {
 
     fn __enter__(this: Py<Self>, py: Python<'_>) -> Result<Py<Self>> {
         let recorder = Recorder::new(&Host::current(py)?.context);
+        let new = Trace { recorder, written: Vec::new(), operands: Vec::new(), temporaries: Vec::new() };
         TRACE.with_borrow_mut(|trace| match trace {
             Some(_) => Err(invalid("plan", "one recording at a time", "one inside another")),
-            None => Ok(*trace = Some(Trace { recorder, written: Vec::new(), temporaries: Vec::new() })),
+            None => Ok(*trace = Some(new)),
         })?;
         Ok(this)
     }
@@ -120,7 +127,7 @@ impl Recording {
         TRACE.take();
     }
 
-    /// `allocate` makes the results of a later run, from its arguments.
+    /// `allocate` makes the results of a later run.
     fn finish<'py>(
         &self,
         arguments: Vec<Object<'py>>,
@@ -133,10 +140,10 @@ impl Recording {
         let (mut inputs, mut outputs, mut expected) = (Vec::new(), Vec::new(), Vec::new());
         for given in take(&mut call, &arguments)? {
             expected.push(match given {
-                Given::Array { array, .. } => {
+                Given::Array { array, class, .. } => {
                     let is_written = trace.written.iter().any(|written| written.may_overlap(&array));
                     if is_written { &mut outputs } else { &mut inputs }.push(input(&array));
-                    Expected::Array { like: array, is_written }
+                    Expected::Array { like: array, is_written, class: class.unbind() }
                 }
                 Given::Packed(packed) => {
                     inputs.push(packed.into());
@@ -188,12 +195,15 @@ impl Plan {
         let (mut inputs, mut outputs) = (Vec::with_capacity(given.len()), Vec::new());
         for pair in self.expected.iter().zip(given) {
             match pair {
-                (Expected::Array { like, is_written: false }, Given::Array { array, .. })
+                (Expected::Array { class, .. }, Given::Array { class: other, .. }) if !other.is(class) => {
+                    return Ok(None);
+                }
+                (Expected::Array { like, is_written: false, .. }, Given::Array { array, .. })
                     if array.is_like(like) =>
                 {
                     inputs.push(input(array))
                 }
-                (Expected::Array { like, .. }, Given::Array { array, is_writable: true })
+                (Expected::Array { like, .. }, Given::Array { array, is_writable: true, .. })
                     if array.is_like(like) =>
                 {
                     outputs.push(output(array))
@@ -222,7 +232,7 @@ pub fn run_first_fit<'py>(
         let candidate = candidate.cast_into::<Plan>().map_err(PyErr::from)?;
         let plan = candidate.get();
         let Some((inputs, mut outputs)) = plan.sort(&given)? else { continue };
-        let returned = plan.allocate.bind(plans.py()).call1((arguments,))?;
+        let returned = plan.allocate.bind(plans.py()).call0()?;
         let results =
             returned.cast::<PyTuple>().map_or_else(|_| vec![returned.clone()], |all| all.iter().collect());
         for (result, like) in results.iter().zip(&plan.results) {

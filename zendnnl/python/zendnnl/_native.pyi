@@ -62,7 +62,7 @@ class Recording:
         arguments: Sequence[Any],
         results: Sequence[Array],
         buffers: Sequence[Array],
-        allocate: Callable[..., Any],
+        allocate: Callable[[], Any],
     ) -> Plan: ...
 
 def is_recording() -> bool: ...

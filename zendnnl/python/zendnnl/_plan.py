@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
-from ._arrays import Array, DType, Traced, as_array, empty
+from ._arrays import Array, Traced, as_array, empty
 from ._weights import PackedWeights
 
 # A function keeps the plans that it used last: this many, or fewer if the buffers of the older ones pass that size.
@@ -75,15 +75,13 @@ def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[_
                 "found an argument, a view or another object. zendnnl.copy makes a result of a view"
             )
 
-        first = next((index for index, one in enumerate(traced) if isinstance(one, Traced)), 0)
-        allocate = functools.partial(_allocate, first, [(one.shape, one.dtype) for one in results], is_tuple)
+        layouts = [(empty(one, [0]), one.shape) for one in results]
+        allocate = functools.partial(_allocate, layouts, is_tuple)
         plan = recording.finish(arguments, results, buffers, allocate)
     return plan, tuple(results) if is_tuple else (results or [None])[0]
 
 
-def _allocate(
-    first: int, layouts: list[tuple[Any, DType]], is_tuple: bool, arguments: tuple[Any, ...]
-) -> Any:
+def _allocate(layouts: list[tuple[Array, Any]], is_tuple: bool) -> Any:
     """The results of a later run, as the function returned them."""
-    results = [empty(as_array("argument", arguments[first]), shape, dtype) for shape, dtype in layouts]
+    results = [empty(like, shape) for like, shape in layouts]
     return tuple(results) if is_tuple else (results or [None])[0]

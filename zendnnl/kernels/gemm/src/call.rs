@@ -1,7 +1,7 @@
 //! Checked and planned GEMMs, and running any number of them in one parallel region.
 
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Shape, WeightsInfo};
+use zendnnl_base::matmul::{self, Encoding, Shape, WeightsInfo};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Granularity, Matrix, Result};
 use zendnnl_ukernel::prefetch::Prefetcher;
@@ -90,14 +90,18 @@ impl<'a> Gemm<'a> {
         Planned { b_info: self.b_info, plan: self.plan }
     }
 
-    /// A GEMM that needs no checking or planning.
+    /// A GEMM that needs no planning, and of whose operands only the values of the scales are checked.
     ///
     /// # Safety
     /// It differs from the one that was planned only in its addresses.
     #[inline]
-    pub unsafe fn again(planned: &Planned, request: &'a Request<'a>, output: &Matrix<'_>) -> Self {
+    pub unsafe fn again(planned: &Planned, request: &'a Request<'a>, output: &Matrix<'_>) -> Result<Self> {
+        if let Encoding::Static(_) = request.a.encoding {
+            request.a.tables.check_as_target("a")?;
+        }
+        request.epilogue.output.check_as_target("output")?;
         let (b_info, plan) = (planned.b_info, planned.plan.clone());
-        Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None }
+        Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None })
     }
 
     /// The most scratch memory that it can need, as sharing it among threads only makes its tasks smaller.
@@ -161,7 +165,8 @@ impl<'a> Gemm<'a> {
         };
     }
 
-    /// Over the first block of B in a task. A task may have only a block or two, so that would otherwise be much of B.
+    /// Over the first block of B in a task. Without this, each task would start by waiting for memory, and some are only
+    /// two blocks long.
     fn prefetcher_for(&self, task: usize) -> Prefetcher {
         let (Plan { blocking, selection, .. }, (item, _, cols)) = (&self.plan, self.plan.task(task));
         let (k, cols) = (blocking.k_blocks.part(0), cols.start..cols.end.min(cols.start + blocking.nc));

@@ -33,7 +33,7 @@ pub fn run(
     let deviations = deviations.map(|deviations| deviations.as_tensor());
     let [expected, actual] = request.check(deviations.as_ref())?;
     let tensors = TensorIter::longest([expected, actual]);
-    let (values, unit_pieces) = (tensors.values(), UNIT_VALUES / tensors.cols().clamp(1, TILE_VALUES));
+    let (values, unit_pieces) = (tensors.values(), UNIT_VALUES / tensors.piece_len());
     let units = tensors.pieces().div_ceil(unit_pieces);
     let mut parts = Vec::new();
     parts

@@ -14,6 +14,8 @@ use crate::tile::{TileArgs, TileFn};
 
 /// The most rows in a GEMV tile.
 pub const GEMV_MR: usize = 4;
+/// How far the prefetches run ahead of the loads, in all the streams together.
+const PREFETCH_BYTES: usize = 4 << 10;
 
 /// For weights of type `T`, by rows from 1. Each reads as many columns at once as the registers allow.
 pub const fn table<S: Simd, T: Element>() -> [TileFn; GEMV_MR] {
@@ -26,37 +28,43 @@ pub const fn table<S: Simd, T: Element>() -> [TileFn; GEMV_MR] {
     }
 }
 
-/// A [`TileFn`] for `MR` rows and up to a vector of columns. It reads exactly `k` values of each, with no padding.
+/// A [`TileFn`] for `MR` rows and any number of columns. It reads exactly `k` values of each, with no padding.
 ///
-/// Given a prefetcher, it reads one column after another, as a single stream. That changes no bit.
+/// The columns are cut into `COLS` runs, which are read side by side. Each run is one long stream from memory, whereas
+/// neighbouring columns would be many short ones. Given a prefetcher, all are one run. Neither changes a bit.
 unsafe fn gemv<S: Simd, T: Element, const MR: usize, const COLS: usize>(
     args: &TileArgs<'_>,
     prefetcher: &mut Prefetcher,
 ) {
-    // SAFETY: each row of the accumulators is a whole vector, and only the tile's columns of B are read.
+    // SAFETY: each row of the accumulators has whole vectors, and only the tile's columns of B are read.
     unsafe {
         with_target!(|simd: S| {
+            let width = args.b.cols.next_multiple_of(S::LANES);
             for row in 0..MR {
-                let initial = if args.acc_in.is_null() {
-                    simd.splat(0.0)
-                } else {
-                    simd.load(args.acc_in.add(row * S::LANES * LANE_BYTES).cast())
-                };
-                simd.store(args.acc_out.add(row * args.acc_out_stride).cast(), initial);
+                for col in (0..width).step_by(S::LANES) {
+                    let initial = if args.acc_in.is_null() {
+                        simd.splat(0.0)
+                    } else {
+                        simd.load(args.acc_in.add((row * width + col) * LANE_BYTES).cast())
+                    };
+                    simd.store(
+                        args.acc_out.add(row * args.acc_out_stride + col * LANE_BYTES).cast(),
+                        initial,
+                    );
+                }
             }
             if let Some(distance) = prefetcher.distance_from(args.b.start) {
                 for col in 0..args.b.cols {
-                    add_columns::<S, T, MR, 1, true>(simd, args, col, distance);
+                    add_columns::<S, T, MR, 1, true>(simd, args, col, 0, distance);
                 }
                 return;
             }
-            let mut col = 0;
-            while col + COLS <= args.b.cols {
-                add_columns::<S, T, MR, COLS, false>(simd, args, col, COLS * args.b.stride);
-                col += COLS;
+            let run = args.b.cols / COLS;
+            for col in 0..run {
+                add_columns::<S, T, MR, COLS, false>(simd, args, col, run, PREFETCH_BYTES / COLS);
             }
-            for col in col..args.b.cols {
-                add_columns::<S, T, MR, 1, false>(simd, args, col, args.b.stride);
+            for col in run * COLS..args.b.cols {
+                add_columns::<S, T, MR, 1, false>(simd, args, col, 0, PREFETCH_BYTES);
             }
         });
     }
@@ -65,25 +73,26 @@ unsafe fn gemv<S: Simd, T: Element, const MR: usize, const COLS: usize>(
 /// Adds the dot products of `COLS` columns to the stored accumulators.
 ///
 /// # Safety
-/// The tile has those columns, from `first_col` on.
+/// The tile has those columns, which are `spacing` apart from `first_col` on.
 #[inline(always)]
 unsafe fn add_columns<S: Simd, T: Element, const MR: usize, const COLS: usize, const TO_L1: bool>(
     simd: S,
     args: &TileArgs<'_>,
     first_col: usize,
+    spacing: usize,
     prefetch_distance: usize,
 ) {
     let mut acc = [[simd.splat(0.0); COLS]; MR];
     // SAFETY: each load takes `count` values, which end at or before `k`.
     unsafe {
-        let b = args.b.start.add(first_col * args.b.stride);
+        let (b, stride) = (args.b.start.add(first_col * args.b.stride), spacing * args.b.stride);
         for_vectors!(S, args.k, |k, count| {
             let mut a = [simd.splat(0.0); MR];
             for row in 0..MR {
                 a[row] = load_floats(simd, F32, args.a.add(row * args.a_stride + k * LANE_BYTES), count);
             }
             for col in 0..COLS {
-                let address = b.add(col * args.b.stride + k * size_of::<T>());
+                let address = b.add(col * stride + k * size_of::<T>());
                 let ahead = address.wrapping_add(prefetch_distance);
                 if TO_L1 {
                     prefetch_l1(ahead)
@@ -100,7 +109,7 @@ unsafe fn add_columns<S: Simd, T: Element, const MR: usize, const COLS: usize, c
             for col in 0..COLS {
                 let sum = args
                     .acc_out
-                    .add(row * args.acc_out_stride + (first_col + col) * LANE_BYTES)
+                    .add(row * args.acc_out_stride + (first_col + col * spacing) * LANE_BYTES)
                     .cast::<f32>();
                 sum.write_unaligned(sum.read_unaligned() + acc[row][col].sum());
             }

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .layers import Conv, Linear
+from .convolution import Conv
+from .layers import Linear
 from .swap import Swapped
 
 TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2, torch.float16: 4e-3}

@@ -6,7 +6,7 @@ import torch
 from torch import fx
 
 from .._matmul import linear, matmul
-from .layers import convolution
+from .convolution import convolution
 from .lowering import VIEWS, is_call, is_known, is_ours, value
 
 aten = torch.ops.aten

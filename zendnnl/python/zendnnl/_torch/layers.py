@@ -1,11 +1,10 @@
-"""Linear layers, norms and convolutions."""
+"""Linear layers and norms."""
 
 from typing import Any
 
 import torch
 from torch import nn
 
-from .._image import conv2d
 from .._matmul import linear
 from .._rows import layer_norm, rms_norm
 from .quantized_weight import QuantizedWeight
@@ -94,50 +93,4 @@ def epsilon_of(norm: nn.Module) -> Any:
     return norm.__dict__.get("variance_epsilon") or norm.__dict__.get("eps")
 
 
-class Conv(Swapped):
-    kind = "convolution"
-
-    @classmethod
-    def suits(cls, module: nn.Module) -> bool:
-        is_conv = type(module) in (nn.Conv1d, nn.Conv2d)
-        return is_conv and module.padding_mode == "zeros" and not isinstance(module.padding, str)
-
-    def run(self, x: torch.Tensor) -> torch.Tensor | None:
-        if x.ndim != self.weight.ndim or x.dtype is not self.weight.dtype:
-            return None
-        output = convolution(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
-        # Code that follows may count on PyTorch's layout, which is that of the input.
-        return output.contiguous() if x.ndim == 3 or x.is_contiguous() else output.detach()
-
-
-def convolution(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    post_ops: Any = (),
-) -> torch.Tensor:
-    """PyTorch's, in one or two dimensions. The result has its channels last in memory."""
-    if x.ndim == 3:
-        x, weight, stride, padding, dilation = (
-            x[:, :, None],
-            weight[:, :, None],
-            (1, *stride),
-            (0, *padding),
-            (1, *dilation),
-        )
-        return convolution(x, weight, bias, stride, padding, dilation, groups, post_ops)[:, :, 0]
-    options = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": groups,
-        "post_ops": post_ops,
-    }
-    return conv2d(x.permute(0, 2, 3, 1), weight, bias, **options).permute(0, 3, 1, 2)
-
-
-LAYERS = [Linear, TransposedLinear, LayerNorm, RmsNorm, OffsetRmsNorm, Conv]
+LAYERS = [Linear, TransposedLinear, LayerNorm, RmsNorm, OffsetRmsNorm]

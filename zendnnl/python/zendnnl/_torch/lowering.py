@@ -12,7 +12,7 @@ from .._attention import attention
 from .._matmul import linear, matmul
 from .._rows import layer_norm, rms_norm, softmax
 from .check import TOLERANCES
-from .layers import convolution
+from .convolution import convolution
 
 aten = torch.ops.aten
 VIEWS = (aten.view.default, aten._unsafe_view.default)
@@ -123,14 +123,21 @@ def _rms_norm(first: Any, second: Any) -> Call | None:
             and (_before_cast(squares.args[0]), squares.args[1]) == (x, 2)
             and (list(mean.args[1] or ()), *mean.args[2:]) in [([-1], True), ([value(x).ndim - 1], True)]
             and not (added.kwargs or mean.kwargs)
-            and _is_epsilon(eps)
+            and (isinstance(eps, float) or is_ours(eps) and value(eps).ndim == 0)
             and is_ours(x)
             and is_ours(weight)
             and value(weight).ndim == 1
             and is_known(value(weight).shape[0] == value(x).shape[-1])
         ):
-            return rms_norm, (x, weight, eps), {"dtype": torch.result_type(value(first), value(second))}
+            return scaled_rms_norm, (x, weight, eps, torch.result_type(value(first), value(second))), {}
     return None
+
+
+def scaled_rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: Any, dtype: torch.dtype) -> torch.Tensor:
+    """With `dynamic=True` the epsilon is a tensor, so only a call can tell whether our operator takes it."""
+    if _is_epsilon(eps := float(eps)):
+        return rms_norm(x, weight, eps, dtype=dtype)
+    return torch.rms_norm(x.float(), x.shape[-1:], weight.float(), eps).to(dtype)
 
 
 def _before_cast(node: Any) -> Any:
@@ -204,7 +211,9 @@ def free_layouts(graph: fx.Graph) -> None:
                     order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
                     with graph.inserting_before(node):
                         node.replace_input_with(source, graph.call_function(in_order, (source, order)))
-        elif sources or is_call(node, convolution, attention, linear, matmul, layer_norm, rms_norm, softmax):
+        elif sources or is_call(
+            node, convolution, attention, linear, matmul, layer_norm, scaled_rms_norm, softmax
+        ):
             moved.add(node)
             if is_call(node, *VIEWS):
                 node.target = aten.reshape.default

@@ -10,6 +10,7 @@ from torch import nn
 
 from . import parallel
 from .check import TOLERANCES, difference
+from .convolution import Conv
 from .layers import LAYERS
 from .quantize import quantize
 from .quantized_weight import QuantizedWeight
@@ -57,7 +58,7 @@ def optimize(
         torch.autocast("cpu", enabled=False),
         torch.device("cpu"),
     ):
-        _replace(model, LAYERS, report)
+        _replace(model, [*LAYERS, Conv], report)
         if "transformers" in sys.modules:
             from .bert import BertBlock, DistilBertBlock
             from .llama import LlamaBlock

@@ -68,10 +68,11 @@ impl Task<'_> {
     /// `cols`, in the widest pieces that have a micro-kernel.
     #[inline]
     pub(super) fn tile_columns(&self, mut cols: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (widest, panel) = (self.plan.selection.nr, self.kernel.rhs.nr);
+        let widest = self.plan.selection.nr;
+        let narrower = if self.plan.selection.route == Route::Gemv { widest } else { self.kernel.rhs.nr };
         std::iter::from_fn(move || {
             let piece =
-                cols.start..cols.start + if cols.len() >= widest { widest } else { cols.len().min(panel) };
+                cols.start..cols.start + if cols.len() >= widest { widest } else { cols.len().min(narrower) };
             cols.start = piece.end;
             (!piece.is_empty()).then_some(piece)
         })

@@ -5,6 +5,7 @@ use std::ops::Range;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
 use zendnnl_base::quantization::Params;
 use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_simd::CACHE_LINE;
 use zendnnl_ukernel::layout::LANE_BYTES;
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::{Kernel, reader};
@@ -17,6 +18,9 @@ use super::params::TablePart;
 
 /// The rows of row-major weights that are packed side by side. Memory is fastest along a few lines at a time.
 const BAND_ROWS: usize = 32;
+/// The rows of column-major weights that are packed at once, if a vector fills only part of a cache line. The lines of
+/// the panel are then still in L1 when the next columns come to fill the rest.
+const NARROW_BAND_ROWS: usize = 128;
 
 /// One matrix of checked weights that are not packed, and its tables of quantisation parameters.
 #[derive(Clone, Copy)]
@@ -109,11 +113,14 @@ impl PackRhs<'_> {
     pub unsafe fn run(&self, cols: Range<usize>) {
         let (rows, nr) = (self.to.first_row..self.end_row, self.kernel.rhs.nr);
         let band_rows = if reader::is_row_major(&self.from.matrix) { BAND_ROWS } else { usize::MAX };
+        let is_narrow = self.kernel.rhs.lanes * LANE_BYTES < CACHE_LINE;
         // SAFETY: each range lies within the weights and the block, and the quants are packed before they are summed.
         unsafe {
             for rows in chunks(rows.clone(), band_rows) {
                 for cols in chunks(cols.clone(), nr) {
-                    self.pack_panel(&rows, &cols);
+                    for rows in chunks(rows.clone(), if is_narrow { NARROW_BAND_ROWS } else { usize::MAX }) {
+                        self.pack_panel(&rows, &cols);
+                    }
                 }
             }
             if !self.kernel.rhs.format.is_quantized() {

@@ -278,7 +278,7 @@ fn prefetches(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> bool {
     let hardware_suffices = problem.shape.m <= max_m || (hardware.multi_panel && is_plain_multi_panel);
     match selection.route {
         Route::SmallB => false,
-        // Otherwise GEMV reads several columns at once, and prefetches the next ones by itself.
+        // Otherwise GEMV reads several streams at once, and prefetches them by itself.
         Route::Gemv if cpu.tuning.streams > 1 => false,
         Route::SmallM if hardware_suffices => false,
         _ => !problem.rhs_fits_l1(cpu),

@@ -89,7 +89,7 @@ pub struct Selection {
     pub unpacks_in_registers: bool,
     /// The most rows in a tile.
     pub mr: usize,
-    /// The most columns in a tile: one panel, or several for a small M.
+    /// The most columns in a tile: one panel, or more for a small M.
     pub nr: usize,
 }
 
@@ -122,7 +122,13 @@ impl Selection {
         let tiles = unpacking_tiles.unwrap_or(&kernel.tiles);
         let (m, unpacks_in_registers) = (problem.shape.m, unpacking_tiles.is_some());
         let (mr, nr) = if route == Route::Gemv {
-            (m.min(GEMV_MR), kernel.rhs.lanes)
+            // The wider a tile is, the longer are the streams that it reads.
+            let mr = m.min(GEMV_MR);
+            (
+                mr,
+                (MAX_TILE_VALUES / mr.next_power_of_two())
+                    .min(kernel.rhs.whole_vectors(problem.shape.n.max(1))),
+            )
         } else if let Some(plan) = blocks {
             (plan.full.mr, plan.nr)
         } else if let Some(strips) = strips {

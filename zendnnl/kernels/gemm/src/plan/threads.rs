@@ -49,6 +49,7 @@ impl Cost {
             Some(plan) => [plan.kernel.mr, plan.task_col_unit, plan.kernel.nr],
             // The plan for blocks is for all the rows.
             None if selection.blocks.is_some() => [shape.m, selection.nr, selection.nr],
+            None if selection.route == Route::Gemv => [selection.mr, kernel.rhs.lanes, kernel.rhs.lanes],
             None => [selection.mr, selection.nr, selection.nr.min(kernel.rhs.nr)],
         };
         let unpacks_to_memory = selection.route == Route::Unpacking

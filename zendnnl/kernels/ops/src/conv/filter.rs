@@ -27,8 +27,26 @@ pub(super) enum Form {
     Depthwise(DepthwiseFilter),
 }
 
-/// A filter as a matrix with a row for each tap and input channel, if its strides make it one.
-pub(super) fn as_matrix(tensor: &RawTensor) -> Option<RawMatrix> {
+/// A checked filter as a matrix with a row for each tap and input channel. If its strides do not make it one, the matrix
+/// is a copy, in the buffer that comes with it.
+pub(super) fn to_matrix(
+    machine: &Machine,
+    filter: &PlainFilter<'_>,
+) -> Result<(RawMatrix, Option<AlignedBuffer>)> {
+    let tensor = RawTensor::from(&filter.tensor);
+    if let Some(matrix) = as_matrix(&tensor) {
+        return Ok((matrix, None));
+    }
+    // With the outputs first, as PyTorch has them, no element moves far.
+    let source = tensor.permuted([3, 0, 1, 2]);
+    let copy = AlignedBuffer::new(tensor.data_type.bytes_for(tensor.len()), "a copy of the filter")?;
+    let dense = RawTensor::dense(copy.start(), tensor.data_type, source.shape());
+    // SAFETY: the filter is a checked view, and the buffer holds it.
+    unsafe { elementwise::compute(machine, Formula::COPY, [dense, source]) }?;
+    Ok((as_matrix(&dense.with_last(0)).expect("a dense filter is a matrix"), Some(copy)))
+}
+
+fn as_matrix(tensor: &RawTensor) -> Option<RawMatrix> {
     let [height, width, inputs, outputs, ..] = tensor.sizes;
     let matrix = RawMatrix::new(
         tensor.start,
@@ -44,21 +62,13 @@ pub(super) fn as_matrix(tensor: &RawTensor) -> Option<RawMatrix> {
 impl Packed {
     /// Checks and packs a filter for the kernels of `machine`.
     pub fn new(machine: &Machine, filter: &PlainFilter<'_>, lifetime: Lifetime) -> Result<Self> {
-        let (info, mut tensor) = (filter.check()?, RawTensor::from(&filter.tensor));
+        let info = filter.check()?;
         if DepthwiseFilter::suits(&info) {
             let depthwise = DepthwiseFilter::new(machine, &info, &filter.tensor, lifetime)?;
             return Ok(Self { info, lifetime, form: Form::Depthwise(depthwise) });
         }
 
-        let copy;
-        if as_matrix(&tensor).is_none() {
-            copy = AlignedBuffer::new(tensor.data_type.bytes_for(tensor.len()), "a copy of the filter")?;
-            let dense = RawTensor::dense(copy.start(), tensor.data_type, filter.tensor.shape());
-            // SAFETY: the filter is a checked view, and the buffer holds it.
-            unsafe { elementwise::compute(machine, Formula::COPY, [dense, tensor]) }?;
-            tensor = dense;
-        }
-        let matrix = as_matrix(&tensor).expect("a dense filter is a matrix");
+        let (matrix, _copy) = to_matrix(machine, filter)?;
         // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
         let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
         Ok(Self {

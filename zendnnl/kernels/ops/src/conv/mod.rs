@@ -38,7 +38,7 @@ pub fn run(
     }
 }
 
-/// The same with a filter that is not packed. One that is a matrix is read as the plain weights of a GEMM are.
+/// The same with a filter that is not packed. Unless it is depthwise, it is read as the plain weights of a GEMM are.
 pub fn run_plain(
     machine: &Machine,
     request: &Conv<'_>,
@@ -46,13 +46,13 @@ pub fn run_plain(
     output: &mut TensorMut<'_>,
 ) -> Result<KernelInfo> {
     let info = filter.check()?;
-    let Some(matrix) = filter::as_matrix(&(&filter.tensor).into()).filter(|_| !DepthwiseFilter::suits(&info))
-    else {
+    if DepthwiseFilter::suits(&info) {
         return run(machine, request, &Packed::new(machine, filter, Lifetime::Brief)?, output);
-    };
+    }
     let (slides, pixels) = request.check(&info, &output.as_tensor())?;
+    let (matrix, _copy) = filter::to_matrix(machine, filter)?;
     let windows = Windows { images: RawTensor::from(&request.input), slides };
-    // SAFETY: the views are checked, the matrix is the filter, and the output is borrowed exclusively.
+    // SAFETY: the views are checked, the matrix is the filter or its copy, and the output is borrowed exclusively.
     unsafe {
         let weights = Weights::Plain(raw::view(by_groups(matrix, info.groups)).into());
         multiply(machine, &windows, weights, &request.epilogue, pixels)

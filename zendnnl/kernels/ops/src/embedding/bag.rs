@@ -33,8 +33,8 @@ pub struct Lookup<'a> {
     request: &'a Embedding<'a>,
     table: *const u8,
     stride: usize,
-    value_bytes: usize,
-    /// Those of the scale and the bias, which follow the values of a quantised row.
+    /// The scale and the bias of the first row, if it is quantised. They have the stride of the values.
+    factors: *const u8,
     factor_bytes: usize,
     prefetch_distance: usize,
     output: RawMatrix,
@@ -53,7 +53,7 @@ impl<'a> Lookup<'a> {
             request,
             table: table.start,
             stride: table.data_type.bytes_for(table.row_stride),
-            value_bytes,
+            factors: request.table.factors.map_or(table.start, |factors| raw::of(&factors).start),
             factor_bytes: request.table.factors.map_or(0, |factors| factors.cols()),
             // Wide rows are prefetched only so far ahead that they stay in L1.
             prefetch_distance: (machine.cpu.l1 / 4 / value_bytes.max(1)).clamp(2, MAX_PREFETCH_DISTANCE),
@@ -286,9 +286,9 @@ impl<S: Simd, const TYPE: usize, const MODE: u8> Kernel<S, TYPE, MODE> {
     /// The scale of a quantised row, or with 1 its bias.
     #[inline(always)]
     unsafe fn factor(simd: S, lookup: &Lookup<'_>, row: *const u8, which: usize) -> S::F32 {
-        // SAFETY: two f32 or two f16 follow the values of each row.
+        // SAFETY: each row has two f32 or two f16.
         unsafe {
-            let factors = row.add(lookup.value_bytes);
+            let factors = lookup.factors.add(row.addr() - lookup.table.addr());
             if lookup.factor_bytes == F32.bytes_for(2) {
                 simd.splat(factors.cast::<f32>().add(which).read_unaligned())
             } else {
