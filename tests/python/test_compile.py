@@ -73,6 +73,9 @@ FUNCTIONS = {
     ).relu(),
     "a view of a convolution": lambda x, w: F.conv1d(x, w[..., None], w[0]).view(2, -1),
     "strides of a convolution": lambda x, w: F.conv1d(x, w[..., None]).as_strided((3, 3), (5, 2)),
+    "strides of a view": lambda x, w: (x @ w)[:, :, ::2].as_strided((2, 2), (1, 2)),
+    "views of a convolution": lambda x, w: F.conv1d(x, w[..., None]).relu()[:, 1:].split(2, 2),
+    "a transposed operand first": lambda x, w: (x.mT + x @ w)[0],
     "changes a view": changes_a_view,
     "changes its input": changes_its_input,
     "attention": lambda x, w: F.scaled_dot_product_attention(
@@ -105,3 +108,16 @@ def test_it_runs_with_gradients_on_but_has_none():
         assert error(output, eager(x).detach()) < 1e-5
         with pytest.raises(RuntimeError, match="zendnnl is for inference"):
             output.mul_(2).sum().backward()
+
+
+def test_a_result_that_was_detached_wants_no_gradient_and_views_share_memory():
+    layer, x = nn.Linear(8, 8), randn(2, 8)
+
+    def function(x):
+        return (y := layer(x).detach())[:, :4], y, layer(x)
+
+    with torch.enable_grad():
+        view, whole, attached = torch.compile(function, backend="zendnnl", mode="max-autotune")(x)
+    assert (view.requires_grad, whole.requires_grad, attached.requires_grad) == (False, False, True)
+    whole.zero_()
+    assert not view.any()

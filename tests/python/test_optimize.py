@@ -13,6 +13,7 @@ import torch
 import transformers
 from support import CONFIGS, DECODERS, error, padded_batch, random_model, run_python, torch_multiply_adds
 from torch import nn
+from torch.autograd import forward_ad
 
 import zendnnl
 
@@ -172,6 +173,46 @@ def test_a_lora_works_beside_the_weights_and_merged_into_them(fallbacks):
     fallbacks.clear()
     assert_agree(merged, eager)
     assert not fallbacks
+
+
+def test_another_model_with_the_same_configuration_can_be_trained():
+    ids, model = padded_batch()["input_ids"], zendnnl.optimize(random_model("llama"))
+    other = type(model)(model.config)
+    with torch.enable_grad():
+        other(ids, labels=ids).loss.backward()
+    assert other.model.layers[0].self_attn.q_proj.weight.grad.any()
+
+
+def test_continuous_batching_gives_the_same_tokens():
+    options = {
+        "inputs": [[5, 6, 7], [9] * 40],
+        "generation_config": transformers.GenerationConfig(
+            max_new_tokens=6, do_sample=False, eos_token_id=-1
+        ),
+        "continuous_batching_config": transformers.ContinuousBatchingConfig(
+            num_blocks=8, max_batch_tokens=32
+        ),
+    }
+    expected, actual = (
+        [result.generated_tokens for result in model.generate_batch(**options).values()]
+        for model in pair("llama")
+    )
+    assert actual == expected and len(actual[1]) == 6
+
+
+def test_global_hooks_nested_tensors_and_tangents_are_not_skipped():
+    calls, inputs = [], padded_batch()
+    with nn.modules.module.register_module_forward_hook(
+        lambda module, *_: calls.append(type(module).__name__)
+    ):
+        for model in pair("llama"):
+            model(**inputs)
+    assert calls[: len(calls) // 2] == calls[len(calls) // 2 :]
+
+    layer, x = zendnnl.optimize(nn.Linear(4, 4, bias=False)), torch.eye(4)
+    assert torch.equal(layer(torch.nested.nested_tensor([x, x[:1]]))[0], layer.weight.T)
+    with forward_ad.dual_level():
+        assert torch.equal(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent, layer.weight.T)
 
 
 def test_dropout_is_not_skipped_and_hidden_states_do_not_end_the_plans(fallbacks):

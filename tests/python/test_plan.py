@@ -102,6 +102,11 @@ def adds_in_place(x):
     return y
 
 
+def test_an_array_from_outside_is_refused_even_if_it_is_an_argument_too():
+    with pytest.raises(ValueError, match="from outside"):
+        zendnnl.plan(lambda x: zendnnl.matmul(x, OUTSIDE))(OUTSIDE)
+
+
 @pytest.mark.parametrize(
     ("kind", "cause", "function"),
     [

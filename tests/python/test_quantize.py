@@ -120,6 +120,16 @@ def test_new_weights_are_followed_and_changes_in_place_are_refused():
     ]:
         with pytest.raises(RuntimeError, match="quantised"):
             change()
+    with pytest.raises(RuntimeError, match="[Ii]nplace update"):
+        model.state_dict()["lm_head.weight"].zero_()
+
+
+def test_it_is_not_quantised_twice():
+    layer = zendnnl.optimize(nn.Linear(32, 32), "int4")
+    before = layer.state_dict()["weight"]
+    assert torch.equal(layer.bfloat16().float().state_dict()["weight"], before)
+    with pytest.raises(ValueError, match="already"):
+        zendnnl.optimize(layer, "int8")
 
 
 def test_a_quantized_model_converts_compiles_and_checks_its_ids():
@@ -130,6 +140,8 @@ def test_a_quantized_model_converts_compiles_and_checks_its_ids():
     with pytest.raises(IndexError):
         model(IDS + 2**32)
     assert error(torch.compile(model, backend="eager")(IDS).logits, expected) < 0.03
+    assert torch.equal(model.share_memory()(IDS).logits, expected)
+    assert error(model.double()(IDS).logits, expected) < 0.03
     output = model.bfloat16()(IDS).logits
     assert (
         output.dtype == torch.bfloat16

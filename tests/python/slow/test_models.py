@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,10 +11,9 @@ from support import error, torch_multiply_adds
 
 import zendnnl
 
-TEXTS = [
-    "A matrix product reads each weight once for every token, so with a single token it waits for memory.",
-    "This sentence is shorter, and so it is padded to the length of the first.",
-]
+# Over a dozen tokens, the ratio of two equally good errors in bf16 ranges from 0.8 to 1.5. So these are some hundreds.
+WORDS = (Path(__file__).parents[3] / "LICENSE").read_text().split()
+TEXTS = [" ".join(WORDS[:200]), " ".join(WORDS[200:300])]
 
 
 def text(name):
@@ -24,7 +24,7 @@ def text(name):
 
 def translation(name):
     inputs = text(name)
-    return inputs | {"decoder_input_ids": inputs["input_ids"][:, :12]}
+    return inputs | {"decoder_input_ids": inputs["input_ids"]}
 
 
 def image(_):
@@ -38,7 +38,7 @@ def chirp(name):
 
 
 def transcription(name):
-    return chirp(name) | {"decoder_input_ids": text(name)["input_ids"][:1, :12]}
+    return chirp(name) | {"decoder_input_ids": text(name)["input_ids"][:1]}
 
 
 MODELS = {

@@ -49,6 +49,11 @@ impl<'py> Call<'py> {
         let Some(borrowed) = exchange::borrow(name, object, self.host.wants_gradients)? else {
             return Ok(None);
         };
+        if self.is_recorded && !object.hasattr("_traced_array")? {
+            // It might be one of the arguments this time, and a later one would then take its place.
+            let expected = "memory within one of the plan's arguments, or an operator's result";
+            return Err(invalid(name, expected, "an array from outside the function"));
+        }
         let found = (borrowed.array, borrowed.is_writable);
         self.borrowed.push(borrowed);
         Ok(Some(found))

@@ -8,5 +8,5 @@
 | `block`, `bert`, `llama`, `kv_cache` | Whole blocks, as plans |
 | `quantize`, `rounding`, `quantized_weight`, `checkpoints` | Quantised weights: made here, or read from a file |
 | `parallel` | Tensor parallelism |
-| `backend`, `lowering`, `fusion` | The back end of `torch.compile` |
+| `backend`, `lowering`, `fusion`, `layouts` | The back end of `torch.compile` |
 """

@@ -1,16 +1,21 @@
-"""Our attention, as an implementation in transformers' `AttentionInterface`. It takes the masks of "sdpa"."""
+"""Our attention, in the place of "sdpa" in transformers' `AttentionInterface`.
+
+It passes on the calls of every module that `optimize` has not marked. A name of its own would have to be written into
+the model's configuration, which other models may share, and which parts of transformers compare with "sdpa".
+"""
 
 from typing import Any, Literal
 
 import torch
 from torch import nn
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface
 
 from .._attention import attention
 from .gradients import without_gradient
 from .swap import is_eager
 
-NAME = "zendnnl"
+NAME = "sdpa"
+ORIGINAL = AttentionInterface()[NAME]
 
 
 def causal_mask(
@@ -41,6 +46,7 @@ def attend(
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: Any,
+    *others: Any,
     **options: Any,
 ) -> Any:
     """Returns a tensor of [batch, tokens, heads, size], and None in the place of the softmax's weights."""
@@ -62,16 +68,19 @@ def attend(
         )
         return output
 
-    if is_eager((query,)) and is_ordinary(options):
+    if is_eager((query,)) and hasattr(module, "_zendnnl_attend") and is_ordinary(options) and not others:
         try:
             sources = query, key, value, attention_mask, options.get("position_bias")
             return without_gradient(compute, sources) if torch.is_grad_enabled() else compute(), None
         except (TypeError, ValueError):
             # As in `Swapped.forward`.
             pass
-    return SDPA(module, query, key, value, attention_mask, **options)
+    return ORIGINAL(module, query, key, value, attention_mask, *others, **options)
 
 
-SDPA = AttentionInterface()["sdpa"]
+def mark(module: nn.Module) -> None:
+    # Unpickling a module that holds the function imports this file, which registers it.
+    module._zendnnl_attend = attend
+
+
 AttentionInterface.register(NAME, attend)
-AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])

@@ -11,18 +11,26 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from .fusion import fuse
 from .gradients import without_gradient
-from .lowering import free_layouts, lower
+from .layouts import free_layouts
+from .lowering import lower
 
 
-def backend(module: fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
+def backend(
+    module: fx.GraphModule, example_inputs: list[Any], **_inductor_options: Any
+) -> Callable[..., Any]:
     """Traces the graph down to ATen's operators, as for inference, and replaces those that zendnnl has."""
+    traced = [getattr(node, "meta", {}).get("example_value") for node in module.graph.output_node().args[0]]
+    want_gradients = [getattr(result, "requires_grad", False) for result in traced]
     with torch.no_grad():
         compiled = aot_autograd(fw_compiler=_compile)(module, example_inputs)
 
     def run(*inputs: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return compiled(*inputs)
-        return _with_gradients_on(compiled, inputs)
+        if not (torch.is_grad_enabled() and any(want_gradients)):
+            with torch.no_grad():
+                return compiled(*inputs)
+        # A custom function's results may not be changed in place if they are views.
+        results = without_gradient(lambda: tuple(map(_detached, compiled(*inputs))), inputs)
+        return [result if wants else _detached(result) for result, wants in zip(results, want_gradients)]
 
     return run
 
@@ -35,9 +43,5 @@ def _compile(module: fx.GraphModule, _: list[FakeTensor]) -> Any:
     return make_boxed_func(fx.GraphModule(module, module.graph).forward)
 
 
-def _with_gradients_on(compiled: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
-    # A custom function's results may not be changed in place if they are views.
-    def compute() -> tuple[Any, ...]:
-        return tuple(one.detach() if isinstance(one, torch.Tensor) else one for one in compiled(*inputs))
-
-    return without_gradient(compute, inputs)
+def _detached(result: Any) -> Any:
+    return result.detach() if isinstance(result, torch.Tensor) else result

@@ -55,6 +55,7 @@ class Block(Swapped):
     def check_call(self, attention: nn.Module, options: dict[str, Any]) -> None:
         if (
             self.training
+            or nn.modules.module._has_any_global_hook()
             or attention.config._attn_implementation != NAME
             or not is_ordinary(options)
             or options.get("position_bias") is not None

@@ -7,7 +7,7 @@ from torch import fx
 
 from .._matmul import linear, matmul
 from .convolution import convolution
-from .lowering import VIEWS, is_call, is_known, is_ours, value
+from .lowering import VIEWS, is_call, is_known, is_ours, stand_in, value
 
 aten = torch.ops.aten
 UNARY = {
@@ -52,7 +52,7 @@ def _fuse_next(graph: fx.Graph, product: fx.Node) -> bool:
     for node in chain:
         user.prepend(node)
     product.update_kwarg("post_ops", (*product.kwargs.get("post_ops", ()), post_op))
-    chain[-1].meta["val"] = value(user)
+    stand_in(chain[-1], user)
     user.replace_all_uses_with(chain[-1])
     graph.erase_node(user)
     return True

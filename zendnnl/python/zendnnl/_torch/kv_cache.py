@@ -19,7 +19,8 @@ class Room:
     """The larger tensors of one layer."""
 
     def __init__(self, like: torch.Tensor, shape: tuple[int, int, int, int]) -> None:
-        self.keys, self.values = like.new_empty(shape), like.new_empty(shape)
+        # Saving a view saves all of its storage, so none may be uninitialised.
+        self.keys, self.values = like.new_zeros(shape), like.new_zeros(shape)
         self.batch, self.heads, self.capacity, self.size = shape
         self.length = 0
         # What the layer was last given. A copy of the cache has them too, and whichever appends first takes the room.

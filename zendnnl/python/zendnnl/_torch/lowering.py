@@ -26,6 +26,11 @@ def value(node: Any) -> Any:
     return node.meta.get("val") if isinstance(node, fx.Node) else None
 
 
+def stand_in(ours: fx.Node, traced: fx.Node) -> None:
+    """Notes that it gives the values of that node, though perhaps with other strides."""
+    ours.meta.update(val=value(traced), is_stand_in=True)
+
+
 def is_call(node: Any, *targets: Any) -> bool:
     return isinstance(node, fx.Node) and node.op == "call_function" and node.target in targets
 
@@ -180,48 +185,7 @@ def lower(graph: fx.Graph) -> None:
         if results and (call := RULES[node.target](*node.args, **node.kwargs)):
             with graph.inserting_before(node):
                 ours = graph.call_function(*call)
-            ours.meta["val"] = value(results[0])
+            stand_in(ours, results[0])
             for result in results:
                 result.replace_all_uses_with(ours)
     graph.eliminate_dead_code()
-
-
-def free_layouts(graph: fx.Graph) -> None:
-    """Our results may have other strides than were traced: a convolution's has its channels last.
-
-    The graph has no operator that works in place, so a view may become a copy. Only what leaves the graph, or reads
-    strides, needs the traced order of axes back.
-    """
-    readers = (
-        aten.as_strided.default,
-        aten.as_strided_scatter.default,
-        aten.view.dtype,
-        aten.view_as_complex.default,
-    )
-    moved: set[fx.Node] = set()
-    for node in list(graph.nodes):
-        sources = [source for source in node.all_input_nodes if source in moved]
-        if node.op == "output" or is_call(node, *readers):
-            for source in sources:
-                if isinstance(tensor := value(source), torch.Tensor) and tensor.ndim > 1:
-                    strides = [
-                        stride if isinstance(stride, int) else stride.node.hint or 0
-                        for stride in tensor.stride()
-                    ]
-                    order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
-                    with graph.inserting_before(node):
-                        node.replace_input_with(source, graph.call_function(in_order, (source, order)))
-        elif sources or is_call(
-            node, convolution, attention, linear, matmul, layer_norm, scaled_rms_norm, softmax
-        ):
-            moved.add(node)
-            if is_call(node, *VIEWS):
-                node.target = aten.reshape.default
-
-
-def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """The same values, dense, with these axes from the slowest to the fastest."""
-    permuted = tensor.permute(order)
-    if permuted.is_contiguous():
-        return tensor
-    return permuted.contiguous().permute([order.index(axis) for axis in range(len(order))])

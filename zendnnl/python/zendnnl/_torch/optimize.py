@@ -104,38 +104,18 @@ def _obstacle(module: nn.Module) -> str | None:
 
 
 def _replace_attention(model: nn.Module, report: Report) -> None:
-    from transformers import PreTrainedModel
+    from .attention import NAME, mark
 
-    from .attention import NAME
-
-    # A model comes before its parts, which may share its configuration.
-    refused: set[int] = set()
-    parts = {name: module for name, module in model.named_modules() if isinstance(module, PreTrainedModel)}
-    for name, part in parts.items():
-        if reason := _obstacle_to_attention(part, NAME):
-            report.left[f"{name}.attention".lstrip(".")] = reason
-            refused.add(id(part.config))
-    for name, part in parts.items():
-        if id(part.config) not in refused and part.config._attn_implementation != NAME:
-            # The public setter would also change the parts that were refused.
-            part.config._attn_implementation_internal = NAME
-            report.replaced[f"{name}.attention".lstrip(".")] = "attention"
-    # Unpickling a model that holds this imports the module that registers the name.
-    model._zendnnl_attention = sys.modules[f"{__package__}.attention"].attend
-
-
-def _obstacle_to_attention(model: Any, name: str) -> str | None:
-    if (implementation := model.config._attn_implementation) not in ("sdpa", name):
-        return f"it is {implementation!r}, and only 'sdpa' is replaced"
-    if not model._can_set_attn_implementation():
-        return "it does not use AttentionInterface"
-    if '"sdpa"' in "".join(
-        line
-        for line in inspect.getsource(sys.modules[type(model).__module__]).splitlines()
-        if "_attn_impl" in line
-    ):
-        return "the model has code of its own for 'sdpa'"
-    return None
+    for name, module in model.named_modules():
+        config: Any = getattr(module, "config", None)
+        if not hasattr(config, "_attn_implementation"):
+            continue
+        mark(module)
+        if "ALL_ATTENTION_FUNCTIONS" in inspect.unwrap(type(module).forward).__code__.co_names:
+            if (implementation := config._attn_implementation) == NAME:
+                report.replaced[name] = "attention"
+            else:
+                report.left[name] = f"its attention is {implementation!r}, and only {NAME!r} is replaced"
 
 
 def _shard(model: nn.Module, group: "torch.distributed.ProcessGroup") -> None:

@@ -33,6 +33,8 @@ def quantize(
         and type(module.weight) is nn.Parameter
         and min(module.weight.shape) >= LEAST_SIZE
     }
+    if not layers and any(isinstance(weight, QuantizedWeight) for weight in model.parameters()):
+        raise ValueError("invalid model: expected layers of floats to quantise, found them quantised already")
     test = example_inputs if example_inputs is not None else _own_text(model, TEST_TEXT, seed=0)
     expected = None if test is None else _first_output(model, test)
     samples = {}
@@ -109,7 +111,7 @@ def _first_output(model: nn.Module, inputs: Any) -> torch.Tensor | None:
     if isinstance(inputs, Mapping):
         output = model(**inputs)
     else:
-        output = model(*inputs) if isinstance(inputs, tuple) else model(inputs)
+        output = model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
     tensors = (one for one in tree_leaves(output) if isinstance(one, torch.Tensor))
     return next((one for one in tensors if one.is_floating_point() and one.ndim > 0), None)
 

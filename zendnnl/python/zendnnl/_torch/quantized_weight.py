@@ -48,6 +48,10 @@ class ReadOnly(torch.Tensor):  # type: ignore[misc]
     def dequantize(self) -> torch.Tensor:
         return self._values
 
+    def share_memory_(self) -> Self:
+        """It has no storage for PyTorch to move. Another process gets a copy, by `fork` or in a pickle."""
+        return self
+
     def tolist(self) -> Any:
         return self.dequantize().tolist()
 
@@ -87,15 +91,21 @@ class QuantizedWeight(ReadOnly):
         return self
 
     def dequantize(self) -> torch.Tensor:
-        values = self.state.packed.dequantize(self.dtype)
+        values = self._floats()
         return values.T.contiguous() if self.state.is_transposed else values
 
+    def _floats(self, rows: torch.Tensor | None = None) -> torch.Tensor:
+        dtype = torch.float32 if self.dtype is torch.float64 else self.dtype
+        return self.state.packed.dequantize(dtype, rows=rows).to(self.dtype)
+
     def _replace(self, values: torch.Tensor) -> None:
-        if isinstance(values, QuantizedWeight) and values.state is self.state:
+        # `model.to(dtype)` comes here, and must not round the weights a second time.
+        if isinstance(values, QuantizedWeight) and values.state.packed is self.state.packed:
             return
         if self.state.quantizer is None or values.shape != self.shape:
             _refuse(self)
         values = values.dequantize() if isinstance(values, ReadOnly) else values.detach().cpu()
+        values = values.float() if values.dtype is torch.float64 else values
         self.state.packed = self.state.quantizer(values.T if self.state.is_transposed else values)
 
     @property
@@ -125,9 +135,7 @@ class QuantizedWeight(ReadOnly):
 
     def _rows(self, indices: torch.Tensor) -> torch.Tensor:
         try:
-            rows = self.state.packed.dequantize(
-                self.dtype, rows=indices.reshape(-1).clamp(-1, len(self)).int()
-            )
+            rows = self._floats(indices.reshape(-1).clamp(-1, len(self)).int())
         except ValueError as error:
             raise IndexError("index out of range in self") from error
         return rows.reshape(*indices.shape, self.shape[1])
@@ -169,5 +177,7 @@ def _save_floats(module: nn.Module, state_dict: dict[str, Any], prefix: str, _: 
             # Tied weights stay one tensor.
             saved = weight._saved and weight._saved()
             if saved is None or not any(saved is other for other in state_dict.values()):
-                saved = weight.dequantize()
+                # It is a copy, so a write to it would be lost. PyTorch refuses one to an inference tensor.
+                with torch.inference_mode():
+                    saved = weight.dequantize()
             state_dict[prefix + name], weight._saved = saved, weakref.ref(saved)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from .gradients import without_gradient
 
@@ -57,6 +58,8 @@ def is_eager(args: tuple[Any, ...]) -> bool:
         and len(args) > 0
         and type(args[0]) is torch.Tensor
         and args[0].is_cpu
+        and not args[0].is_nested
+        and forward_ad._current_level < 0
         and not torch.is_autocast_enabled("cpu")
         and torch._C._get_tracing_state() is None
     )
