@@ -146,6 +146,16 @@ CHANGES = {
     "no bias": lambda model, _: setattr(last(model, nn.Linear), "bias", None),
     "eager attention": lambda model, _: model.set_attn_implementation("eager"),
 }
+OF_BLOCKS = {
+    "a hook on a block": lambda model, _: model.model.layers[0].register_forward_hook(
+        lambda _, x, y: y.sin()
+    ),
+    "a pre-hook on a block": lambda model, _: model.model.layers[1].register_forward_pre_hook(
+        lambda _, x: x[0].sin()
+    ),
+    "an early exit": lambda model, _: setattr(model.config, "num_hidden_layers", 2),
+    "fewer blocks": lambda model, _: model.model.layers.pop(2),
+}
 
 
 def last(model, kind):
@@ -163,6 +173,34 @@ def test_a_later_change_is_followed(family, change):
     for one in eager, model:
         CHANGES[change](one, other)
     assert_agree(model, eager, padded_batch() | {"attention_mask": torch.ones(3, 9)})
+
+
+@pytest.mark.parametrize("change", [*CHANGES, *OF_BLOCKS])
+def test_a_change_between_two_tokens_is_followed(change):
+    (eager, model), other = (
+        pair("llama", num_hidden_layers=3),
+        random_model("llama", num_hidden_layers=3).state_dict(),
+    )
+    ids, logits = torch.randint(3, 128, (2, 7)), []
+    for one in eager, model:
+        cache = one(ids[:, :3]).past_key_values
+        one(ids[:, 3:4], cache=cache)
+        (CHANGES | OF_BLOCKS)[change](one, other)
+        logits.append(torch.cat([one(ids[:, at : at + 1], cache=cache).logits for at in (4, 5, 6)]))
+    assert error(logits[1], logits[0]) < 1e-5
+
+
+def test_a_token_is_one_call_and_its_hidden_states_can_still_be_had(monkeypatch):
+    (eager, model), ids = pair("qwen2"), torch.randint(3, 128, (2, 1))
+    plans, run = [], zendnnl._native.run_first_fit
+    monkeypatch.setattr(
+        zendnnl._native, "run_first_fit", lambda *arguments: plans.append(1) or run(*arguments)
+    )
+    assert error(model(ids).logits, eager(ids).logits) < 1e-5 and len(plans) == 1
+    actual, expected = (
+        torch.stack(one(ids, output_hidden_states=True).hidden_states) for one in (model, eager)
+    )
+    assert error(actual, expected) < 1e-5
 
 
 def test_a_lora_works_beside_the_weights_and_merged_into_them(fallbacks):

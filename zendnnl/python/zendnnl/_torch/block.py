@@ -63,14 +63,14 @@ class Block(Swapped):
             raise Changed("the call")
 
 
+def is_watched(module: nn.Module) -> bool:
+    """Whether a call of it might run more than its class's code for inference, before any hook on its result."""
+    return bool(module.training or module._forward_pre_hooks or "forward" in module.__dict__)
+
+
 def child(parent: nn.Module, name: str, kind: type[nn.Module] = nn.Module) -> Any:
     module = parent._modules.get(name)
-    if (
-        not isinstance(module, kind)
-        or module.training
-        or module._forward_pre_hooks
-        or "forward" in module.__dict__
-    ):
+    if not isinstance(module, kind) or is_watched(module):
         raise Changed(name)
     # Once asked for hidden states, transformers leaves hooks on the attention too. They only collect its weights.
     if module._forward_hooks and any(

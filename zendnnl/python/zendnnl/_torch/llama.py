@@ -1,6 +1,5 @@
 """The blocks of the Llama family: attention with rotary embedding, and a gated MLP, each after an RMS norm."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -17,12 +16,12 @@ from .block import Block, Changed, activation_of, child, linear_of
 from .layers import RmsNorm
 from .parallel import SummedLinear
 
-# A plan's arguments are flat, so a block's are three lists, end to end:
+# A plan's arguments are flat, so a block's are two lists, end to end:
 #   before: the size of a head; a weight and an epsilon for the norms of the input, Q and K; and the layers Q, K and V
-#   output: the layer after the attention
-#   mlp:    a weight and an epsilon for its norm; its activation; and the layers gate, up and down
+#   after:  whether it is a shard; the layer after the attention; and unless it is, the MLP: a weight and an epsilon for
+#           its norm, its activation, and the layers gate, up and down
 # A layer is its weights, its bias, and how its input is quantised.
-BEFORE, OUTPUT = 16, 3
+BEFORE, LAYER = 16, 3
 
 
 @plan
@@ -51,31 +50,25 @@ def _mlp(x: Any, weight: Any, eps: float, activation: Any, *layers: Any, **optio
 
 
 @plan
-def decoder_block(
-    x: Any, cos: Any, sin: Any, mask: Any, causal: Any, scale: float, is_shard: bool, *rest: Any
-) -> Any:
+def decoder_block(x: Any, cos: Any, sin: Any, mask: Any, causal: Any, scale: float, *rest: Any) -> Any:
     """`rest` is the room of the keys and the values, the slots and the lengths, or four of None, and then the lists."""
     (keys, values, slots, lengths), parts = rest[:4], rest[4:]
     q, k, v = (_heads(one, parts[0]) for one in project(x, cos, sin, *parts[:BEFORE]))
     if keys is not None:
         append_kv(k, v, keys, values, slots)
         k, v = keys, values
-    return finish(
-        x,
-        attention(q, k, v, mask=mask, causal=causal, scale=scale, key_lengths=lengths),
-        is_shard,
-        *parts[BEFORE:],
-    )
+    mixed = attention(q, k, v, mask=mask, causal=causal, scale=scale, key_lengths=lengths)
+    return finish(x, mixed, *parts[BEFORE:])
 
 
 @plan
 def finish(x: Any, mixed: Any, is_shard: bool, *parts: Any) -> Any:
     """What comes after the attention. A shard stops before the MLP, with its own part of the sum."""
-    (weight, bias, quantize), mixed = parts[:OUTPUT], mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1)
+    (weight, bias, quantize), mixed = parts[:LAYER], mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1)
     if is_shard:
         return linear(mixed, weight, bias, quantize=quantize, dtype="float32")
     x = linear(mixed, weight, bias, post_ops=[("add", x)], quantize=quantize)
-    return _mlp(x, *parts[OUTPUT:], post_ops=[("add", x)])
+    return _mlp(x, *parts[LAYER:], post_ops=[("add", x)])
 
 
 @plan
@@ -104,69 +97,86 @@ class LlamaBlock(Block):
         )
         return {"position_embeddings": (angles.cos(), angles.sin())}
 
+    def forward(self, *args: Any, **options: Any) -> Any:
+        if (stack := options.pop("zendnnl_stack", None)) is None:
+            return super().forward(*args, **options)
+        return stack.add(self, *args, **options)
+
     def run(self, x: torch.Tensor, **options: Any) -> torch.Tensor:
-        inner, mlp, dtype = self.container(self, "self_attn"), self.container(self, "mlp"), x.dtype
-        self.check_call(inner, options)
+        call = BlockCall(self, x, options)
+        if not call.is_shard:
+            return call.attend(x)
+        x = self.self_attn.o_proj.sum(call.attend(x), x)
+        return self.mlp.down_proj.sum(mlp_of_shard(x, *call.mlp), x)
+
+
+class BlockCall:
+    """The operands of one call of a block, taken from its modules as they are now. `x` gives only a shape and a type."""
+
+    def __init__(self, block: Block, x: torch.Tensor, options: dict[str, Any]) -> None:
+        inner, mlp, dtype = block.container(block, "self_attn"), block.container(block, "mlp"), x.dtype
+        block.check_call(inner, options)
+        if (activation := activation_of(mlp, "act_fn")) not in ("silu", "gelu"):
+            raise Changed("act_fn")
         has_head_norms = "q_norm" in inner._modules
-        before = (
+        self.before = (
             inner.head_dim,
-            *norm_of(self, "input_layernorm"),
+            *norm_of(block, "input_layernorm"),
             *(norm_of(inner, "q_norm") + norm_of(inner, "k_norm") if has_head_norms else (None,) * 4),
             *linear_of(inner, "q_proj", dtype),
             *linear_of(inner, "k_proj", dtype),
             *linear_of(inner, "v_proj", dtype),
         )
-        after = (
-            *linear_of(inner, "o_proj", dtype),
-            *norm_of(self, "post_attention_layernorm"),
-            activation_of(mlp, "act_fn"),
+        self.mlp = (
+            *norm_of(block, "post_attention_layernorm"),
+            activation,
             *linear_of(mlp, "gate_proj", dtype),
             *linear_of(mlp, "up_proj", dtype),
             *linear_of(mlp, "down_proj", dtype),
         )
-        if after[OUTPUT + 2] not in ("silu", "gelu"):
-            raise Changed("act_fn")
-        output, down = inner._modules["o_proj"], mlp._modules["down_proj"]
-        if not isinstance(output, SummedLinear):
-            return self._attend(x, inner, before, after, False, options)
-        x = output.sum(self._attend(x, inner, before, after[:OUTPUT], True, options), x)
-        return down.sum(mlp_of_shard(x, *after[OUTPUT:]), x)
+        self.is_shard = isinstance(inner._modules.get("o_proj"), SummedLinear)
+        self.after = (self.is_shard, *linear_of(inner, "o_proj", dtype), *(() if self.is_shard else self.mlp))
 
-    def _attend(
-        self,
-        x: torch.Tensor,
-        inner: nn.Module,
-        before: Sequence[Any],
-        after: Sequence[Any],
-        is_shard: bool,
-        options: dict[str, Any],
-    ) -> torch.Tensor:
-        cos, sin = options.get("position_embeddings", ())
-        mask, tokens = options.get("attention_mask"), x.shape[1]
-        causal, scale = causal_mask(inner, mask, tokens, options), inner.scaling
+        self.options, self.index, self.tokens = options, inner.layer_idx, x.shape[1]
+        self.cos, self.sin = options.get("position_embeddings", ())
+        self.mask, self.scale = options.get("attention_mask"), inner.scaling
+        self.causal = causal_mask(inner, self.mask, self.tokens, options)
         # transformers has had both names.
-        cache = options.get("cache", options.get("past_key_values"))
-        if cache is None:
-            return decoder_block(
-                x, cos, sin, mask, causal, scale, is_shard, None, None, None, None, *before, *after
-            )
+        self.cache = options.get("cache", options.get("past_key_values"))
+        self.room = None
+        if (layer := kv_cache.plain_layer(self.cache, self.index)) is not None:
+            # The weights of K say how many heads there are, as a shard has only some.
+            heads = self.before[-6].shape[0] // inner.head_dim
+            self.layer, self.room = layer, kv_cache.room_for(layer, x, heads, inner.head_dim)
 
-        if (layer := kv_cache.plain_layer(cache, inner.layer_idx)) is None:
-            # A cache of another kind is left to update itself, between two plans.
-            q, k, v = (_heads(one, inner.head_dim) for one in project(x, cos, sin, *before))
-            try:
-                k, v = cache.update(k, v, inner.layer_idx, kwargs=options)
-                return finish(x, attention(q, k, v, mask=mask, causal=causal, scale=scale), is_shard, *after)
-            except (TypeError, ValueError) as error:
-                # The original would append the same tokens again.
-                raise RuntimeError(str(error)) from error
-
-        # The weights of K say how many heads there are, as a shard has only some.
-        room = kv_cache.room_for(layer, x, before[-6].shape[0] // inner.head_dim, inner.head_dim)
-        if mask is not None and tokens == 1 and mask.shape[-1] == room.length + 1:
+    def arguments(self) -> tuple[Any, ...]:
+        """Those of `decoder_block` after `x`."""
+        mask, room = self.mask, self.room
+        if room and mask is not None and self.tokens == 1 and mask.shape[-1] == room.length + 1:
             # So that the next tokens have the same shapes. What lies past the lengths is not read.
             mask = nn.functional.pad(mask, (0, room.capacity - mask.shape[-1]))
-        cached = room.keys, room.values, *room.places(tokens)
-        x = decoder_block(x, cos, sin, mask, causal, scale, is_shard, *cached, *before, *after)
-        room.commit(layer, tokens)
-        return x
+        cached = (room.keys, room.values, *room.places(self.tokens)) if room else (None,) * 4
+        return self.cos, self.sin, mask, self.causal, self.scale, *cached, *self.before, *self.after
+
+    def commit(self) -> None:
+        """Shows the cache the tokens that `decoder_block` has written."""
+        if self.room:
+            self.room.commit(self.layer, self.tokens)
+
+    def attend(self, x: torch.Tensor) -> torch.Tensor:
+        """The whole block, or a shard's part of the sum after the attention."""
+        if self.room or self.cache is None:
+            x = decoder_block(x, *self.arguments())
+            self.commit()
+            return x
+
+        # A cache of another kind is left to update itself, between two plans.
+        q, k, v = (_heads(one, self.before[0]) for one in project(x, self.cos, self.sin, *self.before))
+        try:
+            k, v = self.cache.update(k, v, self.index, kwargs=self.options)
+            return finish(
+                x, attention(q, k, v, mask=self.mask, causal=self.causal, scale=self.scale), *self.after
+            )
+        except (TypeError, ValueError) as error:
+            # The original would append the same tokens again.
+            raise RuntimeError(str(error)) from error

@@ -60,11 +60,13 @@ def optimize(
     ):
         _replace(model, [*LAYERS, Conv], report)
         if "transformers" in sys.modules:
+            from . import stack
             from .bert import BertBlock, DistilBertBlock
             from .llama import LlamaBlock
 
             _replace_attention(model, report)
             _replace(model, [BertBlock, DistilBertBlock, LlamaBlock], report)
+            stack.install(model)
         for name, module in model.named_modules():
             if name not in report.replaced and any(True for _ in module.parameters(recurse=False)):
                 report.left.setdefault(name, f"{type(module).__name__} has no replacement")

@@ -68,7 +68,7 @@ def is_eager(args: tuple[Any, ...]) -> bool:
 @functools.cache
 def _subclass(ours: Any, original: Any) -> type[Swapped]:
     # transformers reads a class's name, module and signature.
-    forward = functools.wraps(original.forward)(_copy_of(Swapped.forward))
+    forward = functools.wraps(original.forward)(_copy_of(ours.forward))
     return type(original.__name__, (ours, original), {"__module__": original.__module__, "forward": forward})
 
 
