@@ -340,17 +340,38 @@ class DoubledLinear(nn.Linear):
         return 2 * super().forward(x)
 
 
+@pytest.mark.parametrize("outputs", [6, 200])
 @pytest.mark.parametrize(
-    "options", [{"kernel_size": 1}, {"kernel_size": 1, "padding": 1}, {"kernel_size": 3, "groups": 2}]
+    "options",
+    [
+        {"kernel_size": 1},
+        {"kernel_size": 1, "padding": 1, "stride": 2},
+        {"kernel_size": (3, 2), "stride": (1, 2), "padding": (2, 1), "dilation": (2, 3)},
+        {"kernel_size": 3, "groups": 2},
+    ],
 )
-def test_a_convolution_gives_the_layout_of_eager_pytorch(options):
+def test_a_convolution_gives_the_layout_of_eager_pytorch(options, outputs):
     x = torch.randn(2, 70, 9, 11)
     for weights_format in torch.contiguous_format, torch.channels_last:
-        eager = nn.Conv2d(70, 6, **options).to(memory_format=weights_format)
+        eager = nn.Conv2d(70, outputs, **options).to(memory_format=weights_format)
         layer = zendnnl.optimize(copy.deepcopy(eager))
         for images in x, x[:, :, 1:, ::2], x.to(memory_format=torch.channels_last):
             assert torch_multiply_adds(functools.partial(layer, images)) == 0
             torch.testing.assert_close(layer(images), eager(images), check_stride=True)
+
+
+def test_pooling_and_a_convolution_of_one_axis_agree():
+    x = -torch.rand(2, 3, 9, 11)
+    x[0, 0, 4, 4], x[1, 1] = torch.nan, -torch.inf
+    for eager, inputs in [
+        (nn.MaxPool2d(3, 2, 1), [x, x.to(memory_format=torch.channels_last), x[0]]),
+        (nn.MaxPool2d((2, 3)), [x, x.bfloat16()]),
+        (nn.Conv1d(3, 40, 3, 2, 1, 2), [torch.randn(2, 3, 9), torch.randn(2, 3, 99)]),
+    ]:
+        layer = zendnnl.optimize(copy.deepcopy(eager))
+        assert zendnnl.report(layer).replaced
+        for one in inputs:
+            torch.testing.assert_close(layer(one), eager(one), check_stride=True, equal_nan=True)
 
 
 def test_what_it_does_not_understand_is_left_and_reported():

@@ -85,7 +85,7 @@ def cell(times: dict[str, list[float]], contender: str) -> str:
     """Its median time, and the median of its ratios to `optimize` in the same round."""
     if contender not in times:
         return ""
-    milliseconds = f"{1e3 * statistics.median(times[contender]):.3g}"
+    milliseconds = f"{1e3 * statistics.median(times[contender]):.1f}"
     if contender == "optimize" or "optimize" not in times:
         return milliseconds
     ratio = statistics.median(theirs / ours for theirs, ours in zip(times[contender], times["optimize"]))

@@ -61,7 +61,9 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         self.model, self.options = model, options
 
     def forward(self, input_ids: torch.Tensor) -> Any:
-        return self.model(input_ids=input_ids, use_cache=False, **self.options)[0]
+        # Without a mask, a decoder looks for packed sequences, with an operator that cannot be exported.
+        mask = torch.ones_like(input_ids) if self.model.can_generate() else None
+        return self.model(input_ids=input_ids, attention_mask=mask, use_cache=False, **self.options)[0]
 
 
 def onnx_runtime(model: Any, _: Forward, inputs: dict[str, Any]) -> Any:

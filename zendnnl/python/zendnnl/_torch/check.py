@@ -43,6 +43,8 @@ def _inputs(module: Swapped, generator: torch.Generator) -> list[torch.Tensor]:
     elif isinstance(module, Conv):
         sides = [taps * step + 2 for taps, step in zip(module.kernel_size, module.dilation)]
         shape, dtype = [1, module.in_channels, *sides], module.weight.dtype
+    elif module.kind == "pooling":
+        shape, dtype = [1, 2, 32, 32], torch.float32
     elif module.kind == "block":
         shape, dtype = (
             [2, 3, next(one for one in module.modules() if isinstance(one, Linear)).in_features],

@@ -10,7 +10,7 @@ from torch import nn
 
 from . import parallel
 from .check import TOLERANCES, difference
-from .convolution import Conv
+from .convolution import Conv, MaxPool
 from .layers import LAYERS
 from .quantize import quantize
 from .quantized_weight import QuantizedWeight
@@ -58,7 +58,7 @@ def optimize(
         torch.autocast("cpu", enabled=False),
         torch.device("cpu"),
     ):
-        _replace(model, [*LAYERS, Conv], report)
+        _replace(model, [*LAYERS, Conv, MaxPool], report)
         if "transformers" in sys.modules:
             from . import stack
             from .bert import BertBlock, DistilBertBlock

@@ -12,7 +12,7 @@ class Report:
     """Which modules run in zendnnl, and which in PyTorch. Printing it gives a table.
 
     Attributes:
-        replaced: By the name of each module: "block", "linear", "norm", "convolution" or "attention".
+        replaced: By the name of each module: "block", "linear", "norm", "convolution", "pooling" or "attention".
         left: For each other module that has weights, and for attention that was not replaced, the reason.
         error: If it quantised, how much the model's output changed: the norm of the change over that of the output.
             It is None if there was no input to try.
