@@ -83,7 +83,8 @@ TEST_F(CPlan, RefusesWhatItCannotHold) {
   softmax.algorithm = ZENDNNL_SOFTMAX_OF_ROWS;
   zendnnl_matmul_desc product = {};
   product.size = sizeof product, product.a = Row(x), product.c = Row(y);
-  product.b = zendnnl_matrix(values, ZENDNNL_F32, 2, 2), product.post_ops = &softmax, product.post_op_count = 1;
+  product.b = zendnnl_matrix(values, ZENDNNL_F32, 2, 2), product.post_ops = &softmax,
+  product.post_op_count = 1;
   EXPECT_EQ(zendnnl_matmul(&call, &product), ZENDNNL_UNSUPPORTED);
   product.post_op_count = 0, product.b_storage = ZENDNNL_STORAGE_PREPACKED;
   EXPECT_EQ(zendnnl_matmul(&call, &product), ZENDNNL_UNSUPPORTED);

@@ -78,6 +78,13 @@ typedef struct zendnnl_filter zendnnl_filter;
 /// Each but the last has a multiple of 64 columns, and one with several square blocks starts at a block. The group size is as in zendnnl_weights_create_grouped.
 typedef struct zendnnl_packer zendnnl_packer;
 
+/// Operators whose shapes, types and options are fixed, and whose memory is given in each run. It keeps no copy of any
+/// weights, and any number of threads may run it at once.
+typedef struct zendnnl_plan zendnnl_plan;
+
+/// Makes a plan from the operators that run on its context.
+typedef struct zendnnl_recorder zendnnl_recorder;
+
 /// A planned product, after oneDNN's BRGEMM ukernel: sums = [C +] A0 B0 + A1 B1 + ..., and
 /// D = post_ops(a_scale * b_scales * sums) / d_scale. A call runs on the calling thread and allocates nothing. Any
 /// number of threads may call one at once, each with scratch memory of its own.
@@ -694,6 +701,36 @@ typedef struct zendnnl_ukernel_args {
   size_t scratch_bytes;
 } zendnnl_ukernel_args;
 
+/// Some memory, or for an input one of the two kinds of handle.
+typedef struct zendnnl_argument {
+  /// The first byte. That of an output is written through this pointer.
+  const void *data;
+  /// Their number.
+  size_t bytes;
+  /// In the place of memory.
+  const struct zendnnl_weights *weights;
+  /// Likewise.
+  const struct zendnnl_filter *filter;
+} zendnnl_argument;
+
+/// Where the operands of a plan's steps lie. Each lies wholly within one of these.
+typedef struct zendnnl_plan_desc {
+  /// Of this struct.
+  size_t size;
+  /// What is only read. Weights count, packed or not, so one plan can serve many layers.
+  const struct zendnnl_argument *inputs;
+  /// Their number.
+  int64_t input_count;
+  /// What is written, and may be read too, as a KV cache is.
+  const struct zendnnl_argument *outputs;
+  /// Their number.
+  int64_t output_count;
+  /// What only passes results from one step to another. The plan has its own in their place, so a run ignores these.
+  const struct zendnnl_argument *buffers;
+  /// Their number.
+  int64_t buffer_count;
+} zendnnl_plan_desc;
+
 /// output = value / scale + zero_point, where the value is what the source stands for. The sides of a table may be
 /// any divisors of the matrix's, unless a group size is stated.
 typedef struct zendnnl_reorder_desc {
@@ -1041,6 +1078,33 @@ zendnnl_status zendnnl_packer_push(struct zendnnl_packer *packer,
 /// for those, they are freed too.
 zendnnl_status zendnnl_packer_finish(struct zendnnl_packer *packer,
                                      struct zendnnl_weights **weights);
+
+/// Starts a recording, with the instruction set and the threads of a context, or with NULL of the shared one.
+zendnnl_status zendnnl_recorder_create(const struct zendnnl_context *context,
+                                       struct zendnnl_recorder **recorder);
+
+/// The context to name in each call. The call is checked and computed as always, and becomes a step if it succeeds.
+/// One that a plan cannot hold fails with ZENDNNL_UNSUPPORTED. The context lasts as long as the recorder.
+const struct zendnnl_context *zendnnl_recorder_context(const struct zendnnl_recorder *recorder);
+
+/// Frees a recorder, whatever the outcome, and gives its plan. With NULL as the place for that, none is made.
+/// Free no operand of a step before this call, or another could come to have its address.
+zendnnl_status zendnnl_recorder_finish(struct zendnnl_recorder *recorder,
+                                       const struct zendnnl_plan_desc *desc,
+                                       struct zendnnl_plan **plan);
+
+/// Computes the steps in order. Each argument takes the place of the one that was recorded, and has its size, or if it is
+/// packed its shape and types. Arguments overlap just as they did then, except that inputs may come to overlap each other.
+/// A step that finds a bad index, slot or length, or no memory, ends the run with the earlier steps done.
+zendnnl_status zendnnl_plan_run(const struct zendnnl_call *call,
+                                const struct zendnnl_plan *plan,
+                                const struct zendnnl_plan_desc *desc);
+
+/// The memory that a plan keeps from its first run on. Buffers that are not in use together share it.
+size_t zendnnl_plan_buffer_bytes(const struct zendnnl_plan *plan);
+
+/// Frees a plan.
+void zendnnl_plan_destroy(struct zendnnl_plan *plan);
 
 /// Converts a matrix.
 zendnnl_status zendnnl_reorder(const struct zendnnl_call *call, const struct zendnnl_reorder_desc *desc);

@@ -356,12 +356,11 @@ impl Array {
             return Err(wrong_type(self.name, element, self.element));
         }
         assert!(self.suits(Needs::List) && element.size() == size_of::<T>());
+        if self.is_empty() {
+            return Ok(&[]);
+        }
         // SAFETY: the call holds the memory, which is dense and aligned.
-        Ok(if self.is_empty() {
-            &[]
-        } else {
-            unsafe { std::slice::from_raw_parts(self.start.cast(), self.len()) }
-        })
+        Ok(unsafe { std::slice::from_raw_parts(self.start.cast(), self.len()) })
     }
 
     /// Copies it to an array of its shape and type, whatever the strides of either.

@@ -202,8 +202,8 @@ unsafe fn from_tensor(name: &'static str, tensor: &DLTensor) -> Result<Array> {
         let family = ["int", "uint", "float", "handle", "bfloat", "complex"].get(code.0 as usize);
         wrong_type(name, TYPES, format_args!("{}{bits}", family.unwrap_or(&"another float")))
     })?;
-    // SAFETY: as the caller says.
     let list = |start: *mut i64| {
+        // SAFETY: as the caller says.
         if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, ndim as usize) } }
     };
     let (sizes, steps, start) =

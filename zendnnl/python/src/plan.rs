@@ -117,7 +117,10 @@ impl Recording {
         let new = Trace { recorder, written: Vec::new(), operands: Vec::new(), temporaries: Vec::new() };
         TRACE.with_borrow_mut(|trace| match trace {
             Some(_) => Err(invalid("plan", "one recording at a time", "one inside another")),
-            None => Ok(*trace = Some(new)),
+            None => {
+                *trace = Some(new);
+                Ok(())
+            }
         })?;
         Ok(this)
     }

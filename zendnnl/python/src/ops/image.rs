@@ -44,7 +44,8 @@ pub fn pool<'py>(
     padding: [Pair; 2],
     out: &Object<'py>,
 ) -> Result<()> {
-    let modes: [(_, fn(Tensor<'static>, Pair) -> Pool<'static>); 3] = [
+    type New = fn(Tensor<'static>, Pair) -> Pool<'static>;
+    let modes: [(_, New); 3] = [
         ("max", Pool::max),
         ("average", Pool::average),
         ("average_with_padding", Pool::average_with_padding),
