@@ -471,9 +471,11 @@ fn the_log_sum_exp_needs_no_values_and_survives_products_that_overflow() {
 #[test]
 fn few_rows_over_many_keys_keep_many_threads_busy() {
     let context = Context::with_config(zendnnl::Config::default().threads(64)).unwrap();
+    // With narrower vectors, 16 rows fill a panel, and so take the kernel whose segments of keys are longer.
+    let keys = if context.isa().to_string().starts_with("avx512") { 8192 } else { 16384 };
     for (key_heads, queries) in [(8, 3), (2, 1), (2, 5), (8, 20)] {
         let (query, row) = (tensor(&[1, 32, queries, 128], &[1.0]), [1.0f32; 128]);
-        let cache = Tensor::with_strides(&row, &[1, key_heads, 8192, 128], &[0, 0, 0, 1]).unwrap();
+        let cache = Tensor::with_strides(&row, &[1, key_heads, keys, 128], &[0, 0, 0, 1]).unwrap();
         let mut output = StoredTensor::dense(F32, &[1, 32, queries, 128]);
         let execution = Attention::new(query.view(), cache, cache).run(&context, output.view_mut()).unwrap();
         assert_eq!(execution.threads(), 64, "{key_heads} key heads and {queries} queries");
