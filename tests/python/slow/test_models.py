@@ -87,8 +87,12 @@ def test_a_model_agrees_with_eager_pytorch_and_multiplies_in_zendnnl(name, dtype
     exact, eager = case(name, torch.float32).eager_output, case(name, dtype)
     torch.compiler.reset()
     model = ROUTES[route](copy.deepcopy(eager.model))
-    ours = error(eager.run(model), exact)
-    bound = 1e-4 if dtype is torch.float32 else 1.25 * error(eager.eager_output, exact)
+    outputs = eager.run(model), eager.eager_output, exact
+    if dtype is torch.bfloat16 and MODELS[name][0] == "AutoModelForCausalLM":
+        # A token's logits mean the same with any constant added. In GPT-2, a few tokens' constants are half the error.
+        outputs = [logits.float().log_softmax(-1) for logits in outputs]
+    ours, theirs = (error(output, outputs[2]) for output in outputs[:2])
+    bound = 1e-4 if dtype is torch.float32 else 1.25 * theirs
     share = 1 - torch_multiply_adds(lambda: eager.run(model)) / eager.eager_multiply_adds
     print(f"{name} {dtype} {route}: error {ours:.2g} of {bound:.2g} allowed, {share:.1%} in zendnnl")
     assert ours <= bound and share >= 0.9
