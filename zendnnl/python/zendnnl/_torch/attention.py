@@ -28,7 +28,7 @@ def causal_mask(
 
 
 def is_ordinary(options: dict[str, Any]) -> bool:
-    """Whether the keywords of a call ask for nothing that only "sdpa" knows what to do with."""
+    """Whether the keywords of a call ask for nothing that only transformers' own function can do."""
     return not (
         options.get("dropout") or options.get("output_attentions") or options.get("softcap") is not None
     )

@@ -35,11 +35,7 @@ class Block(Swapped):
 
     @classmethod
     def suits(cls, module: nn.Module) -> bool:
-        return any(
-            (type(module).__module__, type(module).__name__)
-            == (f"transformers.models.{folder}.modeling_{folder}", name)
-            for folder, name in cls.classes.items()
-        )
+        return is_of_transformers(module, cls.classes)
 
     def example(self, x: Any) -> dict[str, Any]:
         """Keywords to check it with, beside hidden states of [batch, tokens, width]."""
@@ -63,8 +59,15 @@ class Block(Swapped):
             raise Changed("the call")
 
 
+def is_of_transformers(module: nn.Module, classes: dict[str, str]) -> bool:
+    """Whether its class is exactly one of these, which are given by the folder of each model."""
+    folder = type(module).__module__.rpartition(".modeling_")[2]
+    is_theirs = type(module).__module__ == f"transformers.models.{folder}.modeling_{folder}"
+    return is_theirs and classes.get(folder) == type(module).__name__
+
+
 def is_watched(module: nn.Module) -> bool:
-    """Whether a call of it might run more than its class's code for inference, before any hook on its result."""
+    """Whether it is training, or has a pre-hook or a `forward` of its own. Callers check the hooks on its result."""
     return bool(module.training or module._forward_pre_hooks or "forward" in module.__dict__)
 
 

@@ -1,4 +1,7 @@
-"""PyTorch's convolutions, in one or two dimensions, and its max pooling. Its images have their channels first, and ours have them last."""
+"""PyTorch's convolutions, in one or two dimensions, and its max pooling.
+
+Its images have their channels first, and ours have them last.
+"""
 
 import math
 from typing import Any

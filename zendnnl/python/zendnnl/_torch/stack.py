@@ -11,15 +11,12 @@ import torch
 from torch import nn
 
 from .._plan import plan
-from .block import is_watched
+from .block import is_of_transformers, is_watched
 from .llama import BlockCall, LlamaBlock, decoder_block
 from .swap import is_eager
 
 # Their loops pass the hidden states straight from one block to the next, with the keywords that they were given.
-MODELS = {
-    (f"transformers.models.{folder}.modeling_{folder}", block.replace("DecoderLayer", "Model"))
-    for folder, block in LlamaBlock.classes.items()
-}
+MODELS = {folder: block.replace("DecoderLayer", "Model") for folder, block in LlamaBlock.classes.items()}
 
 
 @plan
@@ -77,16 +74,16 @@ class Stack:
 
 def install(model: nn.Module) -> None:
     for part in model.modules():
-        if (
-            type(part).__module__,
-            type(part).__name__,
-        ) in MODELS and _begin not in part._forward_pre_hooks.values():
+        if is_of_transformers(part, MODELS) and _begin not in part._forward_pre_hooks.values():
             part.register_forward_pre_hook(_begin, with_kwargs=True)
 
 
 def _begin(model: nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if torch.compiler.is_compiling() or torch.is_grad_enabled() or "forward" in model.__dict__:
         return None
-    if [isinstance(block, LlamaBlock) for block in model.layers] != [True] * model.config.num_hidden_layers:
+    # The last call runs the others, so the loop must reach every block. An early exit lowers `num_hidden_layers`.
+    if len(model.layers) != model.config.num_hidden_layers:
+        return None
+    if not all(isinstance(block, LlamaBlock) for block in model.layers):
         return None
     return args, options | {"zendnnl_stack": Stack(model)}
