@@ -1,16 +1,18 @@
 //! The one way in which kernels use threads.
 
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use zendnnl_base::Result;
 
 use crate::float_mode::FloatMode;
 use crate::lazy_pool::LazyPool;
+use crate::local::LOCAL;
 use crate::os::Affinity;
+use crate::queue::{Queue, Tasks};
 use crate::scratch::Scratch;
+use crate::thread_pool::Worker;
 
 /// More threads than any machine has cores; a larger count is taken for a mistake.
 pub const MAX_THREADS: usize = 4096;
@@ -23,25 +25,6 @@ pub trait ParallelFor: Send + Sync {
     /// Calls `work` up to `count` times, on different threads where it can, and returns when those
     /// calls have. They share one queue and never wait for each other, so fewer calls are only slower.
     fn run(&self, count: usize, work: &(dyn Fn() + Sync));
-}
-
-/// The tasks of one parallel region. Each index is handed out once, to whichever thread asks first.
-pub struct Tasks<'a> {
-    /// The queue that threads share; `None` where a single thread counts for itself.
-    shared: Option<&'a AtomicUsize>,
-    next: usize,
-    count: usize,
-}
-
-impl Iterator for Tasks<'_> {
-    type Item = usize;
-
-    #[inline]
-    fn next(&mut self) -> Option<usize> {
-        let task = self.shared.map_or(self.next, |queue| queue.fetch_add(1, Relaxed));
-        self.next += 1;
-        (task < self.count).then_some(task)
-    }
 }
 
 /// Runs parallel regions, on threads of its own or of the host. Clones share those.
@@ -58,7 +41,7 @@ enum Source {
 }
 
 impl Executor {
-    /// An executor of `threads` threads, counting the caller; by default, one for each usable CPU.
+    /// An executor of `threads` threads, counting the caller; by default, one for each usable core.
     pub fn new(threads: Option<usize>) -> Self {
         Self::with_affinity(threads, Affinity::Thread)
     }
@@ -94,6 +77,8 @@ impl Executor {
 
     /// Has up to `threads` threads call `work`, which must drain the tasks that it is given. Each gets
     /// `scratch_bytes` of its own, aligned to 64 and uninitialised. An error means that nothing ran.
+    ///
+    /// Task i goes to thread i modulo their number, unless that one falls behind.
     #[inline]
     pub fn run(
         &self,
@@ -104,12 +89,14 @@ impl Executor {
     ) -> Result<()> {
         let scratch = Scratch::borrow(scratch_bytes)?;
         match threads.min(self.threads).min(tasks) {
-            0 | 1 => work(Tasks { shared: None, next: 0, count: tasks }, scratch.start()),
+            0 | 1 => work(Tasks::all(tasks), scratch.start()),
             threads => self.run_shared(threads, tasks, scratch_bytes, scratch, work)?,
         }
         Ok(())
     }
 
+    // The queue would otherwise be in the stack frame of every call.
+    #[inline(never)]
     fn run_shared(
         &self,
         threads: usize,
@@ -118,28 +105,32 @@ impl Executor {
         scratch: Scratch,
         work: &(dyn Fn(Tasks<'_>, *mut u8) + Sync),
     ) -> Result<()> {
-        let (queue, mode) = (AtomicUsize::new(0), FloatMode::current());
-        let drain = |scratch| work(Tasks { shared: Some(&queue), next: 0, count }, scratch);
-        // A worker that cannot get scratch memory leaves its tasks to the others.
-        let help = |scratch: Option<*mut u8>| {
-            if let Some(scratch) = scratch {
-                let _own_mode = mode.adopt();
-                drain(scratch);
-            }
-        };
+        let mut shares = [const { MaybeUninit::uninit() }; _];
+        let (queue, mode) = (Queue::new(&mut shares, threads, count), FloatMode::current());
+        // A thread that cannot get scratch memory leaves its tasks to the others.
         match &*self.source {
             Source::Host(host) => {
-                // The host may call `help` on this thread too, so this thread's scratch must be available to it.
+                // The host may call the work on this thread too, so this thread's scratch must be available to it.
                 drop(scratch);
                 host.run(threads, &|| {
-                    help(Scratch::borrow_in_team(scratch_bytes, threads).as_ref().map(Scratch::start))
+                    let Some(scratch) = Scratch::borrow_in_team(scratch_bytes, threads) else { return };
+                    let (share, tasks) = queue.join(LOCAL.with(|local| local.share.get()).unwrap_or(0));
+                    LOCAL.with(|local| local.share.set(share));
+                    let _own_mode = mode.adopt();
+                    work(tasks, scratch.start());
                 });
-                if queue.load(Relaxed) < count {
-                    drain(Scratch::borrow(scratch_bytes)?.start());
+                if !queue.is_empty() {
+                    work(queue.drain(), Scratch::borrow(scratch_bytes)?.start());
                 }
             }
             Source::Own(pool) => {
-                pool.get().share(threads - 1, &|own| help(own.get(scratch_bytes)), || drain(scratch.start()));
+                let pool = pool.get();
+                let help = |worker: &mut Worker| {
+                    let Some(scratch) = worker.scratch.get(scratch_bytes) else { return };
+                    let _own_mode = mode.adopt();
+                    work(queue.join(pool.placement.rank(worker.thread, threads)).1, scratch);
+                };
+                pool.share(threads - 1, &help, || work(queue.drain(), scratch.start()));
             }
         }
         Ok(())

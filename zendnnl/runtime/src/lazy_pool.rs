@@ -4,12 +4,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::os::{Affinity, Cpus};
+use crate::os::{Affinity, Cpus, process_id};
+use crate::placement;
 use crate::thread_pool::ThreadPool;
 
 pub struct LazyPool {
-    /// Counting the caller. `None` is one for each CPU.
-    threads: Option<usize>,
+    /// Counting the caller.
+    threads: usize,
+    /// Whether that is one for each core, and so may be fewer in a child.
+    follows_cores: bool,
     affinity: Affinity,
     /// Captured at construction, as the thread that starts the pool may be pinned to fewer CPUs.
     cpus: Cpus,
@@ -33,11 +36,12 @@ impl ProcessPool {
 
 impl LazyPool {
     pub fn new(threads: Option<usize>, affinity: Affinity) -> Self {
-        let process = std::process::id();
+        let (process, cpus) = (process_id(), Cpus::of(affinity));
         Self {
-            threads,
+            threads: threads.unwrap_or_else(|| usable_cores(&cpus)),
+            follows_cores: threads.is_none(),
             affinity,
-            cpus: Cpus::of(affinity),
+            cpus,
             process,
             current: ProcessPool::boxed(process).into(),
         }
@@ -45,12 +49,12 @@ impl LazyPool {
 
     /// Counting the caller.
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or(self.cpus.count)
+        self.threads
     }
 
     /// This process's pool. It shares no lock with a parent, whose `fork` could leave one held for ever.
     pub fn get(&self) -> &ThreadPool {
-        let process = std::process::id();
+        let process = process_id();
         loop {
             let current = self.current.load(Acquire);
             // SAFETY: a pool that was published is freed only by `drop`. A parent's is never freed.
@@ -58,7 +62,8 @@ impl LazyPool {
             if found.process == process {
                 return found.pool.get_or_init(|| {
                     let cpus = if process == self.process { self.cpus } else { Cpus::of(self.affinity) };
-                    ThreadPool::start(self.threads.unwrap_or(cpus.count.min(self.cpus.count)) - 1, &cpus)
+                    let most = if self.follows_cores { usable_cores(&cpus) } else { usize::MAX };
+                    ThreadPool::start(self.threads.min(most) - 1, &cpus)
                 });
             }
             let fresh = ProcessPool::boxed(process);
@@ -70,13 +75,21 @@ impl LazyPool {
     }
 }
 
+/// One thread keeps a core's vector units busy. A second would only halve its caches.
+fn usable_cores(cpus: &Cpus) -> usize {
+    match placement::cores(cpus.places().values()) {
+        0 => cpus.count,
+        cores => cores.min(cpus.count),
+    }
+}
+
 impl Drop for LazyPool {
     fn drop(&mut self) {
         let current = *self.current.get_mut();
         // SAFETY: the pointer came from `Box::into_raw`, and no region is running.
         unsafe {
             // A parent's threads cannot be joined.
-            if (*current).process == std::process::id() {
+            if (*current).process == process_id() {
                 drop(Box::from_raw(current));
             }
         }

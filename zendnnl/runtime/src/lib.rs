@@ -9,7 +9,10 @@ mod float_mode;
 mod foreign;
 mod lazy;
 mod lazy_pool;
+mod local;
 mod os;
+mod placement;
+mod queue;
 mod scratch;
 mod slots;
 mod team;
@@ -17,8 +20,11 @@ mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
 pub use cpu_id::{CpuId, Vendor};
-pub use executor::{Executor, MAX_THREADS, ParallelFor, Tasks};
+pub use executor::{Executor, MAX_THREADS, ParallelFor};
 pub use foreign::{ForeignThreads, set_openmp_team};
 pub use lazy::Lazy;
-pub use os::{Affinity, address_space_left, lost_threads_in_fork, watch_forks, write_to_standard_error};
+pub use os::{
+    Affinity, address_space_left, lost_threads_in_fork, usable_cpus, watch_forks, write_to_standard_error,
+};
+pub use queue::Tasks;
 pub use team::Team;

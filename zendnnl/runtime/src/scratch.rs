@@ -1,13 +1,10 @@
 //! Working memory that each thread keeps from call to call.
 
-use std::cell::Cell;
-
 use zendnnl_base::Result;
 
 use crate::AlignedBuffer;
-use crate::os::{PerThread, address_space_left};
-
-static KEPT: PerThread<Cell<Option<AlignedBuffer>>> = PerThread::new();
+use crate::local::LOCAL;
+use crate::os::address_space_left;
 
 /// A thread's buffer, borrowed. A nested borrow finds the thread's slot empty and allocates its own.
 pub struct Scratch(Option<AlignedBuffer>);
@@ -31,7 +28,11 @@ impl Scratch {
 
     #[inline]
     fn kept(bytes: usize) -> Option<Self> {
-        KEPT.with(Cell::take).flatten().filter(|kept| kept.size() >= bytes).map(|kept| Self(Some(kept)))
+        LOCAL
+            .with(|local| local.scratch.take())
+            .flatten()
+            .filter(|kept| kept.size() >= bytes)
+            .map(|kept| Self(Some(kept)))
     }
 
     #[inline]
@@ -43,7 +44,7 @@ impl Scratch {
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        KEPT.with(|kept| kept.set(self.0.take()));
+        LOCAL.with(|local| local.scratch.set(self.0.take()));
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::os::{self, Cpus, Thread};
+use crate::placement::Placement;
 use crate::scratch::WorkerScratch;
 use crate::slots::{self, Slot};
 
@@ -24,10 +25,18 @@ pub struct ThreadPool {
     shared: Option<Arc<Shared>>,
     /// One for each of the first slots.
     threads: Vec<Thread>,
+    pub placement: Placement,
+}
+
+/// What a worker keeps on its stack.
+pub struct Worker {
+    /// Its number in the placement, where 0 is the caller.
+    pub thread: usize,
+    pub scratch: WorkerScratch,
 }
 
 struct Shared {
-    slots: Box<[Slot<WorkerScratch>]>,
+    slots: Box<[Slot<Worker>]>,
     /// Where the worker of each slot sleeps.
     signals: Box<[Signal]>,
 }
@@ -41,26 +50,28 @@ impl ThreadPool {
         let workers =
             workers.min(os::address_space_left().map_or(usize::MAX, |left| left / 2 / WORKER_BYTES));
         if workers == 0 {
-            return Self { shared: None, threads: Vec::new() };
+            return Self { shared: None, threads: Vec::new(), placement: Placement::default() };
         }
+        let placement = Placement::new(&cpus.places(), workers + 1);
         let shared = Arc::new(Shared {
             slots: (0..workers).map(|_| Slot::vacant()).collect(),
             signals: (0..workers).map(|_| Signal::default()).collect(),
         });
         let start = |index: usize| {
             let shared = Arc::clone(&shared);
-            Thread::start(&format!("zendnnl-{index}"), STACK_BYTES, cpus, move || {
-                let mut scratch = WorkerScratch::default();
+            let cpus = placement.cpus(index + 1).map_or(*cpus, |domain| cpus.only(domain));
+            Thread::start(&format!("zendnnl-{index}"), STACK_BYTES, &cpus, move || {
+                let mut worker = Worker { thread: index + 1, scratch: WorkerScratch::default() };
                 while shared.signals[index].wait() == Order::Serve {
-                    shared.slots[index].serve(spin_time, &mut scratch);
+                    shared.slots[index].serve(spin_time, &mut worker);
                 }
             })
         };
-        Self { threads: (0..workers).map_while(start).collect(), shared: Some(shared) }
+        Self { threads: (0..workers).map_while(start).collect(), shared: Some(shared), placement }
     }
 
     /// As [`slots::share`].
-    pub fn share(&self, workers: usize, work: &(dyn Fn(&mut WorkerScratch) + Sync), own: impl FnOnce()) {
+    pub fn share(&self, workers: usize, work: &(dyn Fn(&mut Worker) + Sync), own: impl FnOnce()) {
         let Some(shared) = &self.shared else { return own() };
         let wake = |index: usize| shared.signals[index].send(Order::Serve);
         slots::share(&shared.slots[..self.threads.len()], workers, wake, work, own);

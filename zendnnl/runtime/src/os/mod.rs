@@ -22,3 +22,8 @@ pub enum Affinity {
     /// The main thread's too, for a pool that the whole process shares, whichever thread happens to make it.
     Process,
 }
+
+/// The hardware threads that it allows, which is the size of OpenMP's own default team.
+pub fn usable_cpus(affinity: Affinity) -> usize {
+    Cpus::of(affinity).count
+}

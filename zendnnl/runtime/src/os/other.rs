@@ -5,9 +5,11 @@ use std::cell::OnceCell;
 use std::io::Write;
 use std::marker::PhantomData;
 use std::num::NonZero;
+pub use std::process::id as process_id;
 use std::thread::JoinHandle;
 
 use super::Affinity;
+use crate::placement::Places;
 
 #[derive(Clone, Copy)]
 pub struct Cpus {
@@ -17,6 +19,14 @@ pub struct Cpus {
 impl Cpus {
     pub fn of(_: Affinity) -> Self {
         Self { count: std::thread::available_parallelism().map_or(1, NonZero::get) }
+    }
+
+    pub fn places(&self) -> Places {
+        Places::new()
+    }
+
+    pub fn only(&self, cpus: &[usize]) -> Self {
+        Self { count: cpus.len() }
     }
 }
 

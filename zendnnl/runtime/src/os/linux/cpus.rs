@@ -3,7 +3,9 @@
 use std::num::NonZero;
 
 use super::openmp;
+use super::topology::PLACES;
 use crate::os::Affinity;
+use crate::placement::Places;
 
 /// A set of CPUs, and how many threads they can keep busy.
 #[derive(Clone, Copy)]
@@ -34,6 +36,17 @@ impl Cpus {
         let cpus = Self::of_this_thread();
         own.adopt();
         cpus
+    }
+
+    /// Where each of them is, or nothing if that is not known.
+    pub fn places(&self) -> Places {
+        let cpus = self.mask.into_iter().flat_map(Mask::cpus);
+        cpus.map(|cpu| Some((cpu, *PLACES.get(&cpu)?))).collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Only these of them.
+    pub fn only(&self, cpus: &[usize]) -> Self {
+        Self { count: cpus.len(), mask: Some(Mask::new(cpus.iter().copied())) }
     }
 
     fn of_this_thread() -> Self {

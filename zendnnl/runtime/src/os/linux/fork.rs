@@ -1,8 +1,8 @@
 //! Detects a `fork` of a multi-threaded process, whose child keeps the state of threads that it does not have.
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 static LOST_THREADS: AtomicBool = AtomicBool::new(false);
 static HAD_THREADS_AT_FORK: AtomicBool = AtomicBool::new(false);
@@ -23,6 +23,32 @@ pub extern "C" fn watch_forks() {
         // SAFETY: the handlers take no lock and allocate nothing, and glibc forgets them if this code is unloaded.
         unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
         LOST_THREADS.fetch_or(was_forked_without_exec() == Some(true), Relaxed);
+    }
+}
+
+/// This process's id. Asking the kernel each time would cost as much as handing work to a thread.
+#[inline]
+pub fn process_id() -> u32 {
+    static ID: AtomicU32 = AtomicU32::new(0);
+    static IS_FORGOTTEN_IN_CHILD: AtomicBool = AtomicBool::new(false);
+    extern "C" fn forget() {
+        ID.store(0, Relaxed);
+    }
+    #[cold]
+    fn ask() -> u32 {
+        let id = std::process::id();
+        // SAFETY: the handler takes no lock and allocates nothing, and threads that race may each add it.
+        if IS_FORGOTTEN_IN_CHILD.load(Acquire)
+            || unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0
+        {
+            IS_FORGOTTEN_IN_CHILD.store(true, Release);
+            ID.store(id, Relaxed);
+        }
+        id
+    }
+    match ID.load(Relaxed) {
+        0 => ask(),
+        id => id,
     }
 }
 

@@ -6,6 +6,7 @@ mod openmp;
 mod pages;
 mod per_thread;
 mod thread;
+mod topology;
 
 use std::fs::File;
 use std::io::Write;
@@ -13,7 +14,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 
 pub use cpus::Cpus;
-pub use fork::{lost_threads_in_fork, watch_forks};
+pub use fork::{lost_threads_in_fork, process_id, watch_forks};
 pub use pages::{address_space_left, prefer_huge_pages};
 pub use per_thread::PerThread;
 pub use thread::Thread;

@@ -1,0 +1,16 @@
+//! What each of the host's threads keeps from call to call.
+
+use std::cell::Cell;
+
+use crate::AlignedBuffer;
+use crate::os::PerThread;
+
+pub static LOCAL: PerThread<Local> = PerThread::new();
+
+#[derive(Default)]
+pub struct Local {
+    /// Unless it is borrowed.
+    pub scratch: Cell<Option<AlignedBuffer>>,
+    /// The share of the tasks that it had last, as a host does not number its threads for us.
+    pub share: Cell<usize>,
+}
