@@ -167,8 +167,13 @@ fn onednn_takes_dense_f32_images_and_scores() {
                 .padding([1; 2], [1; 2]);
             assert_eq!(call.run(&context, output.view_mut()).unwrap().backend(), OneDnn);
             let (request, filter) = (
-                conv::Conv { input: input.view(), motion, epilogue: Default::default() },
-                conv::PlainFilter { tensor: weights.view(), groups },
+                conv::Conv {
+                    input: input.view(),
+                    tables: Default::default(),
+                    motion,
+                    epilogue: Default::default(),
+                },
+                conv::PlainFilter { tensor: weights.view(), groups, tables: Default::default() },
             );
             reference::window::verify_conv(&request, &filter, &output.view(), &output.view(), ALL).unwrap();
         }

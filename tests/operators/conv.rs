@@ -11,7 +11,7 @@ use crate::harness::*;
 #[test]
 fn a_weight_that_is_not_finite_gives_nan_over_the_padding() {
     // Dense, grouped, and depthwise with one output for each channel and with several.
-    let kinds = [(1, 3, 5), (1, 64, 17), (2, 16, 3), (19, 1, 1), (130, 1, 2), (3, 1, 9)];
+    let kinds = [(1, 3, 5), (1, 64, 17), (2, 16, 3), (19, 1, 1), (130, 1, 2), (3, 1, 9), (8, 4, 4)];
     let cases = [
         (DataType::F32, INF, 4),
         (DataType::F32, NAN, 4),
@@ -45,8 +45,16 @@ fn a_weight_that_is_not_finite_gives_nan_over_the_padding() {
                 assert_repeats(&output_of(&shape, |output| conv.run(context, output)), &expected, conv);
             }
         }
-        let request = conv::Conv { input: image.view(), motion, epilogue: Epilogue::default() };
-        let (plain, output) = (PlainFilter { tensor: weights.view(), groups }, tensor(&shape, &expected));
+        let request = conv::Conv {
+            input: image.view(),
+            tables: Default::default(),
+            motion,
+            epilogue: Epilogue::default(),
+        };
+        let (plain, output) = (
+            PlainFilter { tensor: weights.view(), groups, tables: Default::default() },
+            tensor(&shape, &expected),
+        );
         reference::window::verify_conv(&request, &plain, &output.view(), &output.view(), 1 << 20).unwrap();
     }
 }
@@ -69,6 +77,19 @@ pub fn any_window(dice: &mut Dice, longest: usize) -> ([usize; 2], Motion, [usiz
     (window, motion, [0, 1].map(|axis| least(axis) + dice.size(longest)))
 }
 
+/// The groups, and the inputs and outputs of each.
+pub fn any_channels(dice: &mut Dice, is_large: bool) -> (usize, usize, usize) {
+    let (round, width) = (16 * dice.number(1..4), dice.pick(&[1, 2, 4, 8, 16]));
+    match dice.number(..8) {
+        0 => (dice.number(2..150), 1, dice.pick(&[1, 1, 2, 3, 9])),
+        1 => (2 * round / width, width, width),
+        2 => (dice.number(2..20), dice.number(1..9), dice.number(1..9)),
+        3 => (dice.number(2..5), dice.size(40), dice.number(1..40)),
+        4 => (1, dice.pick(&[3, round]), dice.pick(&[1, 3, round])),
+        _ => (1, dice.size(if is_large { 300 } else { 40 }), dice.size(100)),
+    }
+}
+
 /// Poison with the channels side by side, in any layout.
 pub fn blank_images(dice: &mut Dice, shape: &[usize]) -> StoredTensor {
     let data_type = dice.float_type();
@@ -79,11 +100,7 @@ pub fn blank_images(dice: &mut Dice, shape: &[usize]) -> StoredTensor {
 fn random_cases_match_the_reference() {
     check_small_and_large([500, 24], |dice, is_large| {
         let (window, motion, [height, width]) = any_window(dice, if is_large { 40 } else { 8 });
-        let (groups, inputs, outputs) = match dice.number(..4) {
-            0 => (dice.number(2..150), 1, dice.pick(&[1, 1, 2, 3, 9])),
-            1 => (dice.number(2..5), dice.size(20), dice.number(1..40)),
-            _ => (1, dice.size(if is_large { 300 } else { 40 }), dice.size(100)),
-        };
+        let (groups, inputs, outputs) = any_channels(dice, is_large);
         let (batch, channels) = (dice.size(2), groups * outputs);
         let blank = blank_images(dice, &[batch, height, width, groups * inputs]);
         let (input, weights) =
@@ -116,9 +133,7 @@ fn random_cases_match_the_reference() {
             ..Epilogue::default()
         };
 
-        let pixel = channels + dice.pick(&[0, 0, 5]);
-        let strides = [shape[1] * shape[2] * pixel, shape[2] * pixel, pixel, 1];
-        let mut initial = StoredTensor::poisoned(dice.float_type(), &shape, &strides);
+        let mut initial = blank_images(dice, &shape);
         if post_ops.iter().any(|post_op| matches!(post_op, PostOp::BinaryWithOutput(_))) {
             initial = dice.fill(initial, 1.0);
         }
@@ -128,14 +143,38 @@ fn random_cases_match_the_reference() {
             epilogue.bias.into_iter().fold(conv, Conv::bias).post_ops(&post_ops).run(context, output)
         };
         let (request, plain) = (
-            conv::Conv { input: input.view(), motion, epilogue },
-            PlainFilter { tensor: weights.view(), groups },
+            conv::Conv { input: input.view(), tables: Default::default(), motion, epilogue },
+            PlainFilter { tensor: weights.view(), groups, tables: Default::default() },
         );
         check((request, plain), &initial, run, |old, new| {
             reference::window::verify_conv(&request, &plain, old, new, 1 << 23)
         })
     });
     crate::backends::assert_each_ran(&[zendnnl::Backend::OneDnn]);
+}
+
+#[test]
+fn long_rows_and_many_channels_are_cut_into_strips_and_chunks() {
+    zendnnl_test_support::check_cases(16, |dice| {
+        let (groups, width, length) = dice.pick(&[(16, 1, 700), (900, 1, 45), (64, 4, 70), (5, 32, 13)]);
+        let (data_type, is_upright) = (dice.pick(&[DataType::F32, DataType::Bf16]), dice.one_in(4));
+        let (sides, window) = if is_upright { ([length, 1], [5, 1]) } else { ([3, length], [3, 3]) };
+        let motion = Motion { padding: window.map(|taps| [taps / 2; 2]), ..Motion::default() };
+        let shapes = [[2, sides[0], sides[1], groups * width], [window[0], window[1], width, groups * width]];
+        let [input, weights] = shapes.map(|shape| dice.fill(StoredTensor::dense(data_type, &shape), 1.0));
+        let post_ops = [PostOp::BinaryWithOutput(Binary::Add), Eltwise::Clip { min: 0.0, max: 1.0 }.into()];
+        let conv = slide(Conv::new(input.view(), Filter::grouped(weights.view(), groups)), motion)
+            .post_ops(&post_ops);
+        let epilogue = Epilogue { post_ops: &post_ops, ..Epilogue::default() };
+        let request = conv::Conv { input: input.view(), tables: Default::default(), motion, epilogue };
+        let plain = PlainFilter { tensor: weights.view(), groups, tables: Default::default() };
+        check(
+            (request, plain),
+            &dice.fill(StoredTensor::dense(DataType::F32, &shapes[0]), 1.0),
+            |context, output| conv.run(context, output),
+            |old, new| reference::window::verify_conv(&request, &plain, old, new, 1 << 24),
+        );
+    });
 }
 
 #[test]
@@ -154,8 +193,13 @@ fn windows_of_many_channels_may_span_blocks_of_k() {
         });
         let conv = slide(Conv::new(input.view(), Filter::grouped(weights.view(), groups)), motion);
         let initial = dice.blank(DataType::F32, &conv.output_shape().unwrap(), 4);
-        let request = conv::Conv { input: input.view(), motion, epilogue: Epilogue::default() };
-        let plain = PlainFilter { tensor: weights.view(), groups };
+        let request = conv::Conv {
+            input: input.view(),
+            tables: Default::default(),
+            motion,
+            epilogue: Epilogue::default(),
+        };
+        let plain = PlainFilter { tensor: weights.view(), groups, tables: Default::default() };
         check(
             (request, plain),
             &initial,
@@ -165,7 +209,7 @@ fn windows_of_many_channels_may_span_blocks_of_k() {
     });
 }
 
-fn slide(conv: Conv<'_>, Motion { strides, dilation, padding }: Motion) -> Conv<'_> {
+pub fn slide(conv: Conv<'_>, Motion { strides, dilation, padding }: Motion) -> Conv<'_> {
     conv.strides(strides).dilation(dilation).padding(padding[0], padding[1])
 }
 
@@ -201,10 +245,13 @@ fn operands_must_fit() {
     ] {
         assert_eq!(refusal(&[1, 2, 2, 2], |context, output| conv.run(context, output)), expected);
     }
-    for wider in crate::wider_contexts() {
+    // For a GEMM, and for a direct convolution.
+    let filters = [[1, 1, 4, 4], [1, 1, 2, 4]]
+        .map(|shape| Filter::grouped(Tensor::new(&ones[..4 * shape[2]], &shape).unwrap(), 4 / shape[2]));
+    for (wider, filter) in crate::wider_contexts().flat_map(|wider| filters.map(|filter| (wider, filter))) {
         let packed = PackedFilter::new(wider, filter).unwrap();
         let message =
-            refusal(&[1, 2, 2, 2], |context, output| Conv::new(input, &packed).run(context, output));
+            refusal(&[1, 3, 3, 4], |context, output| Conv::new(input, &packed).run(context, output));
         assert!(message.contains("filter") && message.contains(&ISAS[0][0].isa().to_string()), "{message}");
     }
 }

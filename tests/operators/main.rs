@@ -5,6 +5,7 @@ mod backends;
 mod checkpoint;
 mod compare;
 mod conv;
+mod conv_int8;
 mod elementwise;
 mod embedding;
 mod functions;

@@ -62,10 +62,10 @@ def test_a_forked_worker_computes_after_its_parent_has_used_openmp(imports_first
         if os.fork() == 0:
             signal.alarm(60)
             import zendnnl
-            os._exit(int(not (zendnnl.matmul(a, a).numpy() == 512).all() or zendnnl.get_num_threads() < min(2, os.cpu_count())))
+            os._exit(int(not (zendnnl.matmul(a, a).numpy() == 512).all() or zendnnl.get_num_threads() < 2))
         print(os.wait()[1])
     """
-    assert run_python(code, PYTHONWARNINGS="ignore") == "0"
+    assert run_python(code, OMP_NUM_THREADS=2, PYTHONWARNINGS="ignore") == "0"
 
 
 @needs_two_cpus

@@ -49,7 +49,7 @@ impl Config {
     }
 
     /// The most threads that one call uses, counting the caller: from 1 to 4096. The default is the
-    /// number of CPUs that the affinity mask and the cgroup's quota allow. With 1, no thread is started.
+    /// number of physical cores that the affinity mask and the cgroup's quota allow. With 1, no thread is started.
     ///
     /// The mask is that of the thread that makes the context. If OpenMP has bound that thread to one of its
     /// places, as with `OMP_PROC_BIND`, all the places count.

@@ -2,18 +2,21 @@
 
 use zendnnl_base::conv;
 use zendnnl_base::matmul::Epilogue;
+use zendnnl_base::quantization::Tables;
 use zendnnl_base::window::Motion;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
 use crate::{
-    Accuracy, Backend, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Result, Tensor, TensorMut,
+    Accuracy, Backend, Context, Execution, Filter, Matrix, PackedFilter, PostOp, Quantization, Result,
+    Tensor, TensorMut,
 };
 
 /// `post_ops(input ⋆ filter + bias)`: a cross-correlation with zero padding, as in every framework.
 ///
 /// The input and the output have the axes [batch, height, width, channels], with the channels side by side.
-/// They and the filter are each f32, bf16 or f16. Pairs of settings are down the image and then across it.
+/// The input and the filter are each f32, bf16 or f16, or else each s8 or u8, whose sums are exact. The output may be
+/// of any [`Element`](crate::Element) type. Pairs of settings are down the image and then across it.
 ///
 /// ```
 /// use zendnnl::{Context, Conv, PackedFilter, Tensor, TensorMut};
@@ -37,7 +40,12 @@ pub struct Conv<'a> {
 impl<'a> Conv<'a> {
     /// A filter that is not a [`PackedFilter`] is read afresh in each call, with the same result.
     pub fn new(input: Tensor<'a>, filter: impl Into<Filter<'a>>) -> Self {
-        let request = conv::Conv { input, motion: Motion::default(), epilogue: Epilogue::default() };
+        let request = conv::Conv {
+            input,
+            tables: Tables::default(),
+            motion: Motion::default(),
+            epilogue: Epilogue::default(),
+        };
         Self { request, filter: filter.into() }
     }
 
@@ -56,6 +64,18 @@ impl<'a> Conv<'a> {
     /// Zeros above and below the image, and to its left and right. The default is none.
     pub fn padding(mut self, vertical: [usize; 2], horizontal: [usize; 2]) -> Self {
         self.request.motion.padding = [vertical, horizontal];
+        self
+    }
+
+    /// What an input of integers stands for: one scale, and one zero point within its type. The padding holds that zero point.
+    pub fn input_quantization(mut self, quantization: Quantization<'a>) -> Self {
+        self.request.tables = quantization.into();
+        self
+    }
+
+    /// Quantises the output, as [`Matmul::quantize_output`](crate::Matmul::quantize_output) does.
+    pub fn quantize_output(mut self, quantization: Quantization<'a>) -> Self {
+        self.request.epilogue.output = quantization.into();
         self
     }
 
@@ -82,7 +102,8 @@ impl<'a> Conv<'a> {
         Ok(self.request.geometry(&self.filter.info()?)?.1)
     }
 
-    /// Fills `output`, whose pixels are evenly spaced. It may be some of the channels of a wider tensor.
+    /// Fills `output`. It may be some of the channels of a wider tensor. With gaps between its rows or images, it is
+    /// computed in a copy.
     pub fn run(&self, context: &Context, mut output: TensorMut<'_>) -> Result<Execution> {
         Op::CONV.require()?;
         let info = if let (Some(plain), Backend::Native) = (self.filter.plain(), context.backend()) {

@@ -4,19 +4,21 @@ use std::fmt;
 use std::sync::Arc;
 
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
+use zendnnl_base::quantization::Tables;
 use zendnnl_ops::conv::Packed;
 use zendnnl_runtime::Lifetime;
 
 use crate::ops::Op;
-use crate::{Argument, Context, Result, Tensor};
+use crate::{Argument, Context, Quantization, Result, Tensor};
 
 /// The weights of a [`Conv`](crate::Conv). They are made, by `into`, from a reference to a [`PackedFilter`], or from
-/// a [`Tensor`] of floats with the axes [height, width, input channels, output channels] and any strides.
+/// a [`Tensor`] with the axes [height, width, input channels, output channels] and any strides.
 /// PyTorch's weights are that after `permuted(&[2, 3, 1, 0])`.
 #[derive(Clone, Copy, Debug)]
 pub struct Filter<'a>(Form<'a>);
 
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
 enum Form<'a> {
     Plain(PlainFilter<'a>),
     Packed(&'a PackedFilter),
@@ -26,7 +28,13 @@ impl<'a> Filter<'a> {
     /// The channels are cut into groups, and each group of outputs sees only its own group of inputs. The
     /// tensor has the input channels of one group. With a group for each input channel, it is depthwise.
     pub fn grouped(tensor: Tensor<'a>, groups: usize) -> Self {
-        Self(Form::Plain(PlainFilter { tensor, groups }))
+        Self(Form::Plain(PlainFilter { tensor, groups, tables: Tables::default() }))
+    }
+
+    /// A filter of s8 or u8, in some groups. Its scales and zero points are each one value, or a row with one for each
+    /// output channel.
+    pub fn quantized(tensor: Tensor<'a>, groups: usize, quantization: Quantization<'a>) -> Self {
+        Self(Form::Plain(PlainFilter { tensor, groups, tables: quantization.into() }))
     }
 
     pub(crate) fn plain(&self) -> Option<&PlainFilter<'a>> {

@@ -121,6 +121,39 @@ TEST(CConv, RunsOnAPackedFilter) {
   EXPECT_TRUE(Fails(zendnnl_filter_create(nullptr, &plain, -1, &filter), "groups"));
 }
 
+TEST(ConvInC, TakesBytesWithScalesAndZeroPoints) {
+  // Less its zero point the row is 1, 2, 3, and the padding after it is 0.
+  const uint8_t input[] = {11, 12, 13};
+  const int8_t weights[] = {2, -4};
+  const float half = 0.5, four = 4;
+  const int32_t ten = 10;
+  const zendnnl_tensor zero_point = zendnnl_matrix(&ten, ZENDNNL_S32, 1, 1);
+  const zendnnl_quantization of_input = {zendnnl_matrix(&four, ZENDNNL_F32, 1, 1), zero_point, {}};
+  const zendnnl_quantization of_filter = {zendnnl_matrix(&half, ZENDNNL_F32, 1, 1), {}, {}};
+  const zendnnl_quantization of_output = {{}, zero_point, {}};
+  const auto row = [](const void* data, zendnnl_data_type type, int64_t width) {
+    return zendnnl_tensor{data, type, 4, {1, width, 1, 1}, {width, 1, 1, 1}};
+  };
+  zendnnl_tensor plain = row(weights, ZENDNNL_S8, 2);
+  zendnnl_filter* packed = nullptr;
+  ASSERT_TRUE(Succeeds(zendnnl_filter_create_quantized(nullptr, &plain, &of_filter, 0, &packed)));
+  for (const bool is_packed : {false, true}) {
+    std::vector<int8_t> output(3);
+    auto desc = Blank<zendnnl_conv_desc>();
+    desc.input = row(input, ZENDNNL_U8, 3), desc.output = row(output.data(), ZENDNNL_S8, 3);
+    desc.input.shape[1] = desc.output.shape[1] = 1, desc.input.shape[2] = desc.output.shape[2] = 3;
+    desc.input_quantization = &of_input, desc.output_quantization = &of_output, desc.padding[3] = 1;
+    if (is_packed) {
+      desc.packed_filter = packed;
+    } else {
+      desc.filter = plain, desc.filter_quantization = &of_filter;
+    }
+    EXPECT_TRUE(Succeeds(zendnnl_conv(nullptr, &desc)));
+    EXPECT_EQ(output, (std::vector<int8_t>{-2, -6, 22}));
+  }
+  zendnnl_filter_destroy(packed);
+}
+
 TEST(PoolingDirect, TakesTheGreatestOrEitherMean) {
   const Buffer input(Type::bf16, {-1, -2, -3, -4, -5, -6});
   Buffer output(Type::bf16, 2);

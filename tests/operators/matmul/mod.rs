@@ -7,6 +7,7 @@ mod formats;
 mod long_sums;
 mod post_ops;
 mod properties;
+mod shapes;
 mod short_groups;
 
 use zendnnl::DataType::{self, F32};

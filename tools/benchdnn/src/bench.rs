@@ -121,6 +121,12 @@ impl Bench {
         Ok(())
     }
 
+    /// Takes so many threads from now on, whatever the cases ask for.
+    pub fn fix_threads(&mut self, threads: usize) -> Result<()> {
+        (self.config, self.threads_are_fixed) = (self.config.clone().threads(threads), true);
+        self.use_threads(threads)
+    }
+
     /// Takes the back end that a case names.
     pub fn use_backend(&mut self, backend: Backend) {
         if self.backend_is_fixed || backend == self.chosen.backend() {
@@ -270,6 +276,7 @@ pub struct Outcome {
 
 impl Row {
     pub fn show_time(&mut self, timing: &Timing) -> &mut Self {
+        self.mean_ms = Some(timing.mean_ms());
         self.show("Avg ms", format_args!("{:9.4}", timing.mean_ms()))
     }
 

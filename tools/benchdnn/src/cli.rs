@@ -63,6 +63,10 @@ pub struct Cli {
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     pub num_threads: usize,
 
+    /// Run each case on 1, 2, 4 and so on up to all of those threads, and show what each number gains
+    #[arg(long)]
+    pub scaling: bool,
+
     /// Whose kernels run: native, auto for the fastest, or onednn, amdblis, libxsmm, fbgemm or aocldlp if the build has it
     /// [default: the kernel that a case names, or native]
     #[arg(long, value_name = "NAME")]

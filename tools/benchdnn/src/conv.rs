@@ -141,8 +141,10 @@ impl suite::OneRow for Case {
             [Output::poisoned(output_type, flat(&self.output))?],
             |context, _, [output]| call.run(context, output.tensor_mut(&self.output)?),
             |[old], [new]| {
-                let (request, filter) =
-                    (conv::Conv { input, motion, epilogue }, PlainFilter { tensor, groups });
+                let (request, filter) = (
+                    conv::Conv { input, tables: Default::default(), motion, epilogue },
+                    PlainFilter { tensor, groups, tables: Default::default() },
+                );
                 let (old, new) = (old.tensor(&self.output)?, new.tensor(&self.output)?);
                 Ok((
                     zendnnl_reference::window::verify_conv(&request, &filter, &old, &new, CHECK_BUDGET)?,

@@ -24,6 +24,7 @@ mod pool;
 mod progress;
 mod reorder;
 mod report;
+mod scaling;
 mod sdpa;
 mod single;
 mod softmax;

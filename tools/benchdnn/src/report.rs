@@ -13,6 +13,8 @@ const NUMERIC_COLUMNS: &[&str] = &[
     "GB/s",
     "% of limit",
     "Threads",
+    "Offered",
+    "Speed-up",
     "Rows",
     "Cols",
     "Experts",
@@ -36,6 +38,8 @@ const NUMERIC_COLUMNS: &[&str] = &[
 pub struct Row {
     table: Vec<(&'static str, String)>,
     file: Vec<(&'static str, String)>,
+    /// The mean time of a call, if it has one.
+    pub mean_ms: Option<f64>,
 }
 
 impl Row {

@@ -10,6 +10,7 @@ use crate::cli::Cli;
 use crate::fields::Fields;
 use crate::input::{self, Line};
 use crate::report::{Report, Row};
+use crate::scaling;
 use crate::warning::warn;
 
 /// Where the cases come from.
@@ -109,11 +110,16 @@ pub fn run<C: Case>(cli: &Cli) -> Result<()> {
         let mut report = Report::start(cases.iter().map(|(_, case)| {
             let mut row = case.sample_row();
             bench.counters.names().for_each(|event| _ = row.count(event, 0.0));
+            if cli.scaling {
+                scaling::add_columns(&mut row, 1, None);
+            }
             row
         }))?;
+        let most_threads = bench.context.threads();
         for (index, (place, case)) in cases.iter().enumerate() {
             bench.progress.begin(format!("case {} of {}", index + 1, cases.len()));
-            let outcome = case.run(&mut bench);
+            let outcome =
+                if cli.scaling { scaling::run(case, &mut bench, most_threads) } else { case.run(&mut bench) };
             bench.progress.clear();
             match outcome {
                 Ok(rows) => rows.iter().try_for_each(|row| report.add(row))?,

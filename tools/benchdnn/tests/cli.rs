@@ -71,6 +71,15 @@ impl Drop for Folder {
 }
 
 #[test]
+fn scaling_runs_a_case_on_more_and_more_threads() {
+    let folder = Folder::new();
+    let run = folder.run("--scaling --num_threads=5 --m=64 --k=256 --n=256 --iters=2");
+    assert!(run.succeeded && run.out.contains("Speed-up"), "{}{}", run.out, run.err);
+    assert_eq!([folder.column("Offered"), folder.column("Threads")], [["1", "2", "4", "5"]; 2]);
+    assert_eq!(folder.column("Speed-up")[0], "1.00");
+}
+
+#[test]
 fn a_group_size_need_not_divide_k() {
     for k in [576, 960, 2880] {
         for source in ["--sdt=f32", "--sdt=s8 --src_scale_granularity=group"] {

@@ -16,7 +16,7 @@ struct Problem {
   const char* kind;
   // Which variant the contender is to run, if it has several.
   const char* variant;
-  size_t sizes[5];
+  size_t sizes[7];
   Buffer operands[4];
   Buffer output;
 

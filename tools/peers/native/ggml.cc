@@ -88,7 +88,8 @@ ggml_tensor* Attention(Graph& g, const Problem& problem, ggml_type type) {
 }
 
 ggml_tensor* Experts(Graph& g, const Problem& problem, bool repacks) {
-  const auto [tokens, hidden, width, all, top_k] = problem.sizes;
+  const size_t tokens = problem.sizes[0], hidden = problem.sizes[1], width = problem.sizes[2];
+  const size_t all = problem.sizes[3], top_k = problem.sizes[4];
   const size_t count = std::min(all, tokens * top_k);
   auto* const routing = static_cast<int32_t*>(problem.operands[3].data);
   ggml_tensor* const ids = g.Tensor(GGML_TYPE_I32, routing, top_k, tokens);

@@ -63,21 +63,46 @@ Call Matmul(const Problem& problem, Type a_type, Type b_type, Type c_type) {
   return Bind(matmul, arguments);
 }
 
+Call Batch(const Problem& problem) {
+  const memory::dim count = problem.sizes[0], m = problem.sizes[1], k = problem.sizes[2], n = problem.sizes[3];
+  const memory a = View({count, m, k}, Type::f32, Tag::abc, problem.operands[0]);
+  const memory b = View({count, k, n}, Type::f32, Tag::abc, problem.operands[1]);
+  const memory c = View({count, m, n}, Type::f32, Tag::abc, problem.output);
+  return Bind(dnnl::matmul::primitive_desc(engine, a.get_desc(), b.get_desc(), c.get_desc()),
+              {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}});
+}
+
 Call Convolution(const Problem& problem) {
-  const memory::dim side = problem.sizes[0], in = problem.sizes[1], out = problem.sizes[2];
-  const memory::dim window = problem.sizes[3], stride = problem.sizes[4], pad = window / 2;
-  const memory::dim last = (side - 1) / stride + 1;
-  const memory x = View({1, in, side, side}, Type::f32, Tag::nhwc, problem.operands[0]);
-  const memory filter = View({out, in, window, window}, Type::f32, Tag::hwio, problem.operands[1]);
+  const memory::dim height = problem.sizes[0], width = problem.sizes[1], in = problem.sizes[2];
+  const memory::dim out = problem.sizes[3], across = problem.sizes[4], down = height == 1 ? 1 : across;
+  const memory::dim stride = problem.sizes[5], groups = problem.sizes[6];
+  const memory::dims padding = {down % 2 * (down / 2), across % 2 * (across / 2)};
+  const memory::dim rows = (height + 2 * padding[0] - down) / stride + 1;
+  const memory::dim cols = (width + 2 * padding[1] - across) / stride + 1;
+  const bool is_int8 = problem.Is("conv_int8");
+  const Type image_type = is_int8 ? Type::u8 : Type::f32, filter_type = is_int8 ? Type::s8 : Type::f32;
+  const memory x = View({1, in, height, width}, image_type, Tag::nhwc, problem.operands[0]);
+  const memory filter = groups == 1 ? View({out, in, down, across}, filter_type, Tag::hwio, problem.operands[1])
+                                    : View({groups, out / groups, in / groups, down, across}, filter_type,
+                                           Tag::hwigo, problem.operands[1]);
   const memory bias = View({out}, Type::f32, Tag::a, problem.operands[2]);
-  const memory y = View({1, out, last, last}, Type::f32, Tag::nhwc, problem.output);
-  const dnnl::convolution_forward::primitive_desc conv(
-      engine, kInference, algorithm::convolution_auto, x.get_desc(), InAnyLayout(filter), bias.get_desc(),
-      y.get_desc(), {stride, stride}, {pad, pad}, {pad, pad});
-  return Bind(conv, {{DNNL_ARG_SRC, x},
-                     {DNNL_ARG_WEIGHTS, Reordered(filter, conv.weights_desc())},
-                     {DNNL_ARG_BIAS, bias},
-                     {DNNL_ARG_DST, y}});
+  const memory y = View({1, out, rows, cols}, image_type, Tag::nhwc, problem.output);
+  std::map<int, memory> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, y}};
+  dnnl::primitive_attr attributes;
+  if (is_int8) {
+    static int zero_point = 128;
+    attributes.set_scales_mask(DNNL_ARG_WEIGHTS, groups == 1 ? 1 : 3);
+    arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = View({out}, Type::f32, Tag::a, problem.operands[3]);
+    for (const int image : {DNNL_ARG_SRC, DNNL_ARG_DST}) {
+      attributes.set_zero_points_mask(image, 0);
+      arguments[DNNL_ARG_ATTR_ZERO_POINTS | image] = View({1}, Type::s32, Tag::a, {&zero_point, sizeof(int)});
+    }
+  }
+  const dnnl::convolution_forward::primitive_desc conv(engine, kInference, algorithm::convolution_auto,
+                                                       x.get_desc(), InAnyLayout(filter), bias.get_desc(),
+                                                       y.get_desc(), {stride, stride}, padding, padding, attributes);
+  arguments[DNNL_ARG_WEIGHTS] = Reordered(filter, conv.weights_desc());
+  return Bind(conv, arguments);
 }
 
 Call Rows(const Problem& problem) {
@@ -116,7 +141,8 @@ Call Prepare(const Problem& problem) try {
   for (const char* kind : {"softmax", "layer_norm", "rms_norm", "gelu"})
     if (problem.Is(kind)) return Rows(problem);
   if (problem.Is("int8")) return Matmul(problem, Type::u8, Type::s8, Type::s32);
-  return problem.Is("conv") ? Convolution(problem) : Call();
+  if (problem.Is("batch")) return Batch(problem);
+  return problem.Is("conv") || problem.Is("conv_int8") ? Convolution(problem) : Call();
 } catch (const dnnl::error& error) {
   if (error.status != dnnl_unimplemented) throw;
   return {};

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import blas, native, onnx_runtime, pytorch
+from . import mkl, native, onnx_runtime, pytorch
 from .contender import Call, Prepare, Problem, repeating
 from .work import ROWS, aligned
 
@@ -49,7 +49,7 @@ OURS: dict[str, Prepare] = {
 CAPPABLE: dict[str, Prepare] = {
     "oneDNN": native.contender("libonednn.so"),
     "oneDNN, f32 activations": onednn_widening,
-    "OpenBLAS": blas.openblas,
+    "OpenBLAS": native.contender("libopenblas-peer.so"),
     "libxsmm": native.contender("libxsmm.so"),
     "FBGEMM": pytorch.fbgemm,
     "ggml": ggml("not repacked"),
@@ -59,8 +59,8 @@ UNCAPPABLE: dict[str, Prepare] = {
     "ZenDNN": pytorch.zendnn,
     "ORT": onnx_runtime.onnx_runtime,
     "ORT, second way": onnx_runtime.second_way,
-    "MKL": blas.mkl,
-    "MKL, packed": blas.mkl_packed,
+    "MKL": mkl.plain,
+    "MKL, packed": mkl.packed,
     "PyTorch": pytorch.pytorch,
 }
 PEERS = CAPPABLE if os.environ.get("ZENDNNL_MAX_ISA") else CAPPABLE | UNCAPPABLE

@@ -1,4 +1,4 @@
-"""OpenBLAS, which has no call that packs weights beforehand, and MKL, which has."""
+"""MKL, on plain weights and on weights that it has packed."""
 
 import ctypes
 from ctypes import c_float, c_int, c_size_t, c_void_p
@@ -9,9 +9,9 @@ import numpy as np
 from .contender import Call, Problem, repeating
 from .work import Array, aligned
 
-OPENBLAS, MKL = ctypes.CDLL("libopenblas.so.0"), ctypes.CDLL("libmkl_rt.so.2")
+MKL = ctypes.CDLL("libmkl_rt.so.2")
 
-# From cblas.h and mkl_cblas.h.
+# From mkl_cblas.h.
 ROW_MAJOR, AS_STORED, TRANSPOSED, PACKED, B_MATRIX, FIXED_OFFSET = 101, 111, 112, 151, 162, 173
 ONE, ZERO, NO_OFFSET = c_float(1), c_float(0), c_int(0)
 
@@ -26,26 +26,19 @@ def bound(routine: Any, output: Array, *arguments: object) -> Call:
     return repeating(lambda: routine(ROW_MAJOR, *arguments), output)
 
 
-def unpacked(library: ctypes.CDLL, problem: Problem) -> Call | None:
-    if problem.work.kind not in ("f32", "small"):
+def plain(problem: Problem) -> Call | None:
+    if problem.work.kind not in ("f32", "small", "plain", "plain_kn"):
         return None
     (m, k, n), (a, b), c = problem.work.sizes, map(at, problem.operands), at(problem.output)
+    by_rows, (rows, cols) = problem.work.kind == "plain_kn", problem.operands[1].shape
     if m == 1:
-        return bound(library.cblas_sgemv, problem.output, AS_STORED, n, k, ONE, b, k, a, 1, ZERO, c, 1)
-    return bound(
-        library.cblas_sgemm, problem.output, AS_STORED, TRANSPOSED, m, n, k, ONE, a, k, b, k, ZERO, c, n
-    )
+        order = TRANSPOSED if by_rows else AS_STORED
+        return bound(MKL.cblas_sgemv, problem.output, order, rows, cols, ONE, b, cols, a, 1, ZERO, c, 1)
+    order = AS_STORED if by_rows else TRANSPOSED
+    return bound(MKL.cblas_sgemm, problem.output, AS_STORED, order, m, n, k, ONE, a, k, b, cols, ZERO, c, n)
 
 
-def openblas(problem: Problem) -> Call | None:
-    return unpacked(OPENBLAS, problem)
-
-
-def mkl(problem: Problem) -> Call | None:
-    return unpacked(MKL, problem)
-
-
-def mkl_packed(problem: Problem) -> Call | None:
+def packed(problem: Problem) -> Call | None:
     names = {"f32": "sgemm", "small": "sgemm", "bf16": "gemm_bf16bf16f32", "f16": "gemm_f16f16f32"}
     name = (names | {"int8": "gemm_s8u8s32"}).get(problem.work.kind)
     if not name:
@@ -54,9 +47,9 @@ def mkl_packed(problem: Problem) -> Call | None:
         getattr(MKL, f"cblas_{name}_{step}") for step in ("pack_get_size", "pack", "compute")
     )
     size.restype = c_size_t
-    (m, k, n), (a, plain), c = problem.work.sizes, map(at, problem.operands), at(problem.output)
+    (m, k, n), (a, source), c = problem.work.sizes, map(at, problem.operands), at(problem.output)
     b = at(aligned(np.empty(size(B_MATRIX, m, n, k), np.uint8)))
-    pack(ROW_MAJOR, B_MATRIX, TRANSPOSED, m, n, k, *([ONE] if name == "sgemm" else []), plain, k, b)
+    pack(ROW_MAJOR, B_MATRIX, TRANSPOSED, m, n, k, *([ONE] if name == "sgemm" else []), source, k, b)
 
     if name == "sgemm":
         return bound(compute, problem.output, AS_STORED, PACKED, m, n, k, a, k, b, k, ZERO, c, n)

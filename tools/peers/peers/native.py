@@ -20,7 +20,7 @@ class NativeProblem(ctypes.Structure):
     _fields_ = (
         ("kind", c_char_p),
         ("variant", c_char_p),
-        ("sizes", c_size_t * 5),
+        ("sizes", c_size_t * 7),
         ("operands", Buffer * 4),
         ("output", Buffer),
     )

@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from .contender import Call, Problem, repeating
-from .work import ATTENTIONS, EPSILON, GPTQ_GROUP, GROUP, Array
+from .work import ATTENTIONS, EPSILON, GPTQ_GROUP, GROUP, ZERO_POINT, Array
 
 CONTRIBUTED = "com.microsoft"
 
@@ -44,6 +44,33 @@ def running(
     return repeating(lambda: session.run_with_iobinding(binding), output)
 
 
+def quantised_convolution(problem: Problem, weights: Array, weight_zero: int) -> Call:
+    (x, _, bias, scales), (*_, stride, groups) = problem.operands, problem.work.sizes
+    pads = [taps % 2 * (taps // 2) for taps in weights.shape[:2]] * 2
+    names = ["x", "one", "zero", "w", "scales", "weight_zero", "one", "zero", "bias"]
+    node = helper.make_node(
+        "QLinearConv",
+        names,
+        ["y"],
+        domain=CONTRIBUTED,
+        channels_last=1,
+        group=groups,
+        pads=pads,
+        strides=[stride] * 2,
+    )
+    return running(
+        problem,
+        [node],
+        {"x": x},
+        one=np.array(1, np.float32),
+        zero=np.array(ZERO_POINT, np.uint8),
+        w=weights.transpose(3, 2, 0, 1),
+        scales=scales,
+        weight_zero=np.array(weight_zero, weights.dtype),
+        bias=np.rint(bias / scales).astype(np.int32),
+    )
+
+
 def onnx_runtime(problem: Problem) -> Call | None:
     kind, (x, w, *others), node = problem.work.kind, problem.operands, helper.make_node
     if kind in ("f32", "small", "int8"):
@@ -71,6 +98,8 @@ def onnx_runtime(problem: Problem) -> Call | None:
     if kind in ATTENTIONS:
         nodes = [node("Attention", ["q", "k", "v"], ["y"], is_causal=int(kind == "causal"))]
         return running(problem, nodes, {"q": x, "k": w, "v": others[0]})
+    if kind == "conv_int8":
+        return quantised_convolution(problem, w, 0)
     if kind in ("softmax", "gelu"):
         return running(problem, [node(kind.title(), ["x"], ["y"])], {"x": x})
     if kind == "layer_norm":
@@ -88,6 +117,8 @@ def second_way(problem: Problem) -> Call | None:
         # Unsigned weights are exact also without VNNI.
         nodes = [node("MatMulInteger", ["x", "w", "", "zero"], ["y"])]
         return running(problem, nodes, {"x": x}, w=w.T.view(np.uint8) ^ 128, zero=np.array(128, np.uint8))
+    if kind == "conv_int8":
+        return quantised_convolution(problem, w.view(np.uint8) ^ 128, 128)
     if kind in ATTENTIONS:
         # This one wants the heads of a query side by side, and gives them so.
         _, heads, queries, size = x.shape

@@ -57,19 +57,8 @@ SERVING = [
 ]
 
 
-def resnet() -> list[Row]:
-    """Each distinct convolution of ResNet-50."""
-    layers: list[Sizes] = [(224, 3, 64, 7, 2), (56, 64, 64, 1, 1)]
-    for side, width in (56, 64), (28, 128), (14, 256), (7, 512):
-        if side < 56:
-            before = 2 * side
-            layers += [
-                (before, 2 * width, width, 1, 1),
-                (before, width, width, 3, 2),
-                (before, 2 * width, 4 * width, 1, 2),
-            ]
-        layers += [(side, width, width, 3, 1), (side, width, 4 * width, 1, 1), (side, 4 * width, width, 1, 1)]
-    return [("conv", sizes) for sizes in layers]
+NARROW = listed("""1x4096x8 20000x16x1 1024x256x1 512x768x2 plain:1x4096x8 plain:20000x16x1 plain:1024x256x1
+    batch:4096x1x64x1 batch:2048x8x8x8 batch:512x16x16x16 batch:96x49x32x49""")
 
 
 def every_m() -> list[Row]:

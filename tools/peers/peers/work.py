@@ -2,6 +2,8 @@
 
     Kind                         Sizes                                  Operands
     f32, small, bf16, f16, int8  M, K, N                                A, and B as N×K
+    plain, plain_kn              M, K, N                                f32 that nobody packs: N×K, or K×N
+    batch                        count, M, K, N                         the same, with a K×N B for each A
     f32_gelu                     M, K, N                                those, and a bias
     q8_0, w4a8                   M, K, N                                A in f32, and B in GGML's blocks
     q2_k to q6_k, iq4_xs, mxfp4  M, K, N                                the same; also q4_1, q5_0, q5_1 and iq4_nl
@@ -13,7 +15,9 @@
     paged_q8_0, paged_s8         the same                               the same, and for s8 the scales of both
     experts                      tokens, hidden, width, experts, top k  states, Q4_K stacks, ids and weights
     softmax, gelu, *_norm        rows, width                            input, scale, shift
-    conv                         side, inputs, outputs, window, stride  NHWC image, HWIO filter, bias
+    conv                         height, width, inputs, outputs,        NHWC image, HWIO filter, bias. An odd window
+                                 window, stride, groups                 is padded. One row has a window of one row
+    conv_int8                    the same                               u8 around 128 in and out, s8, bias, scales
 
 Answers are computed in f64. numpy has no bf16, so those are held as uint16.
 """
@@ -40,6 +44,9 @@ EPSILON = 1e-5
 ROUNDED_ACTIVATIONS = 1e-2
 # With no more rows than this, the weights are to come from memory.
 STREAMING_ROWS = 32
+# Unless they are fewer than this, as a router's are.
+FEWEST_STREAMED = 1 << 16
+ZERO_POINT = 128
 
 
 class Arithmetic(IntEnum):
@@ -128,10 +135,12 @@ def product(kind: str, sizes: Sizes) -> Work:
         arithmetic, tolerance = Arithmetic.INT4 if is_narrow else Arithmetic.INT8, ROUNDED_ACTIVATIONS
 
     operands, expected = [a, b if stored is None else stored], exact(a) @ exact(b).T
+    if kind == "plain_kn":
+        operands[1] = b.T
     if kind == "f32_gelu":
         operands.append(noise(n))
         expected = functional.gelu(expected + exact(operands[2]))
-    is_streamed = m <= STREAMING_ROWS and kind != "small"
+    is_streamed = m <= STREAMING_ROWS and k * n >= FEWEST_STREAMED and kind != "small"
     return Work(
         kind,
         sizes,
@@ -144,6 +153,14 @@ def product(kind: str, sizes: Sizes) -> Work:
         is_streamed,
         extras,
         np.int32 if kind == "int8" else np.float32,
+    )
+
+
+def batch(kind: str, sizes: Sizes) -> Work:
+    count, m, k, n = sizes
+    a, b = noise(count, m, k), noise(1, count, k, n)[0]
+    return Work(
+        kind, sizes, [a, b], (exact(a) @ exact(b)).numpy(), operations=2 * math.prod(sizes), weights=(1,)
     )
 
 
@@ -213,19 +230,53 @@ def rows(kind: str, sizes: Sizes) -> Work:
 
 
 def convolution(kind: str, sizes: Sizes) -> Work:
-    side, inputs, outputs, window, stride = sizes
-    operands = [noise(1, side, side, inputs), noise(window, window, inputs, outputs), noise(outputs)]
-    image, weights, bias = map(exact, operands)
-    result = functional.conv2d(
-        image.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1), bias, stride, window // 2
+    height, width, inputs, outputs, side, stride, groups = sizes
+    if inputs % groups or outputs % groups:
+        raise ValueError(f"the channels of {kind} must be multiples of its {groups} groups")
+    window = (1 if height == 1 else side, side)
+    shapes, depth = (
+        [(1, height, width, inputs), (*window, inputs // groups, outputs)],
+        math.prod(window) * inputs // groups,
     )
-    expected = result.permute(0, 2, 3, 1).contiguous().numpy()
+    padding = [taps % 2 * (taps // 2) for taps in window]
+
+    def correlate(image: torch.Tensor, weights: torch.Tensor) -> Array:
+        result = functional.conv2d(
+            image.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1), None, stride, padding, 1, groups
+        )
+        return np.ascontiguousarray(result.permute(0, 2, 3, 1))
+
+    if kind == "conv":
+        operands = [*(noise(*shape) for shape in shapes), noise(outputs)]
+        expected = correlate(exact(operands[0]), exact(operands[1])) + operands[2]
+        return Work(kind, sizes, operands, expected, operations=2 * expected.size * depth, weights=(1,))
+    image, weights = (
+        integers(0, 256, *shapes[0]).astype(np.uint8),
+        integers(-128, 128, *shapes[1]).astype(np.int8),
+    )
+    scales = (noise(1, outputs)[0] + 3) / np.float32(512 * math.sqrt(depth))
+    # Some peers take only a bias that is a whole number of each scale.
+    bias = integers(-999, 1000, outputs).astype(np.float32) * scales
+    expected = (correlate(exact(image) - ZERO_POINT, exact(weights)) * scales + bias + ZERO_POINT).clip(
+        0, 255
+    )
+    # It may be rounded, and no more.
+    tolerance = 0.501 / expected.max()
+    operations = 2 * expected.size * depth
     return Work(
-        kind, sizes, operands, expected, operations=2 * expected.size * window**2 * inputs, weights=(1,)
+        kind,
+        sizes,
+        [image, weights, bias, scales],
+        expected,
+        tolerance,
+        operations,
+        Arithmetic.INT8,
+        (1,),
+        output_type=np.uint8,
     )
 
 
-PRODUCTS = ("f32", "f32_gelu", "small", "bf16", "f16", "int8", "q8_0", "w4a8")
+PRODUCTS = ("f32", "plain", "plain_kn", "f32_gelu", "small", "bf16", "f16", "int8", "q8_0", "w4a8")
 QUANTISED = (*ggml_formats.BLOCKS, "gptq")
 BAGS = ("bag_f32", "bag_8bit", "bag_4bit")
 ATTENTIONS = ("attention", "causal", "decode")
@@ -238,5 +289,6 @@ MAKERS: dict[str, tuple[Callable[[str, Sizes], Work], int]] = {
     **dict.fromkeys(BAGS, (bags, 4)),
     **dict.fromkeys(ATTENTIONS, (attention, 3)),
     **dict.fromkeys(ROWS, (rows, 2)),
-    "conv": (convolution, 5),
+    "batch": (batch, 4),
+    **dict.fromkeys(("conv", "conv_int8"), (convolution, 7)),
 }

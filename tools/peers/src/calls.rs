@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use zendnnl::DataType::{self, *};
 use zendnnl::micro_kernel::{Batch, Descriptor, MicroKernel};
 use zendnnl::{
-    Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution,
+    Attention, Causal, Context, Conv, Elementwise, Eltwise, Embedding, EmbeddingTable, Execution, Filter,
     Granularity, Layout, Matmul, Matrix, MatrixMut, Norm, PackedFilter, PackedWeights, PostOp, Quantization,
     Reduction, Result, Softmax, Source, Tensor, TensorMut, Weights,
 };
@@ -23,7 +23,7 @@ pub struct Work {
     /// Whether a matmul packs its weights beforehand.
     pub packs: bool,
     pub kind: &'static str,
-    pub sizes: [usize; 5],
+    pub sizes: [usize; 7],
     pub operands: [&'static [u8]; 4],
 }
 
@@ -34,6 +34,8 @@ impl Work {
         let input = || self.tensor(0, &[rows, cols]);
         match self.kind {
             "f32" | "f32_gelu" => self.product(F32, F32, F32),
+            "plain" | "plain_kn" => Self { packs: false, ..self }.product(F32, F32, F32),
+            "batch" => self.batch(),
             "bf16" => self.product(Bf16, Bf16, F32),
             "f16" => self.product(F16, F16, F32),
             "int8" => self.product(U8, S8, S32),
@@ -49,7 +51,7 @@ impl Work {
             "paged_q8_0" => serving::decoding(self, Q8_0),
             "paged_s8" => serving::decoding(self, S8),
             "experts" => serving::experts(self),
-            "conv" => self.convolution(),
+            "conv" | "conv_int8" => self.convolution(),
             "softmax" => {
                 let softmax = Softmax::new(input()?);
                 filling([rows, cols], move |output| softmax.run(context, output))
@@ -102,7 +104,11 @@ impl Work {
             // Each peer has groups of this size too.
             a = a.quantize_dynamically(S8, Granularity::Group(group));
         }
-        let plain = Weights::quantized(self.matrix(1, b_type, n, k)?.transposed(), quantization);
+        let b = match self.kind {
+            "plain_kn" => self.matrix(1, b_type, k, n)?,
+            _ => self.matrix(1, b_type, n, k)?.transposed(),
+        };
+        let plain = Weights::quantized(b, quantization);
         let packed = self.packs.then(|| PackedWeights::new(self.context, plain)).transpose()?;
         let bias = (self.kind == "f32_gelu").then(|| self.matrix(2, F32, 1, n)).transpose()?;
         Ok(Box::new(move |output| {
@@ -111,6 +117,16 @@ impl Work {
                 matmul = matmul.bias(bias).post_ops(GELU);
             }
             matmul.run(self.context, MatrixMut::from_bytes(c_type, output, Layout::new(m, n))?).map(drop)
+        }))
+    }
+
+    fn batch(self) -> Result<Call> {
+        let [count, m, k, n, ..] = self.sizes;
+        let layout = move |rows, cols| Layout::new(rows, cols).batch(count);
+        let a = Matrix::from_bytes(F32, self.operands[0], layout(m, k))?;
+        let matmul = Matmul::new(a, Matrix::from_bytes(F32, self.operands[1], layout(k, n))?);
+        Ok(Box::new(move |output| {
+            matmul.run(self.context, MatrixMut::from_bytes(F32, output, layout(m, n))?).map(drop)
         }))
     }
 
@@ -154,17 +170,33 @@ impl Work {
     }
 
     fn convolution(self) -> Result<Call> {
-        let [side, inputs, outputs, window, stride] = self.sizes;
-        let filter = PackedFilter::new(self.context, self.tensor(1, &[window, window, inputs, outputs])?)?;
-        let (image, bias) = (self.tensor(0, &[1, side, side, inputs])?, self.matrix(2, F32, 1, outputs)?);
-        let (padding, last) = ([window / 2; 2], side.div_ceil(stride));
-        filling([1, last, last, outputs], move |output| {
-            Conv::new(image, &filter)
-                .strides([stride; 2])
-                .padding(padding, padding)
-                .bias(bias)
-                .run(self.context, output)
-        })
+        let [height, width, inputs, outputs, side, stride, groups] = self.sizes;
+        let window = [if height == 1 { 1 } else { side }, side];
+        let [down, across] = window.map(|taps| [taps % 2 * (taps / 2); 2]);
+        let is_int8 = self.kind == "conv_int8";
+        let [image_type, filter_type] = if is_int8 { [U8, S8] } else { [F32; 2] };
+        let image = Tensor::from_bytes(image_type, self.operands[0], &[1, height, width, inputs], None)?;
+        let filter = Tensor::from_bytes(
+            filter_type,
+            self.operands[1],
+            &[window[0], window[1], inputs / groups, outputs],
+            None,
+        )?;
+        let (mut scales, mut centred) = (Quantization::default(), Quantization::default());
+        if is_int8 {
+            (scales, centred) = (
+                Quantization::new(self.matrix(3, F32, 1, outputs)?),
+                centred.zero_points(Matrix::scalar(&128)),
+            );
+        }
+        let filter = PackedFilter::new(self.context, Filter::quantized(filter, groups, scales))?;
+        let bias = self.matrix(2, F32, 1, outputs)?;
+        Ok(Box::new(move |output| {
+            let conv = Conv::new(image, &filter).strides([stride; 2]).padding(down, across).bias(bias);
+            let conv = conv.input_quantization(centred).quantize_output(centred);
+            conv.run(self.context, TensorMut::from_bytes(image_type, output, &conv.output_shape()?, None)?)
+                .map(drop)
+        }))
     }
 }
 

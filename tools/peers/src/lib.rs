@@ -22,7 +22,7 @@ struct Problem {
     kind: *const c_char,
     /// The number of threads, in digits, or "in place" for one thread on weights that are not packed.
     variant: *const c_char,
-    sizes: [usize; 5],
+    sizes: [usize; 7],
     operands: [Buffer; 4],
     output: Buffer,
 }

@@ -25,7 +25,7 @@ pub fn prompt(work: Work) -> Result<Call> {
 
 /// A paged cache is the same memory, cut into pages that are taken in a scattered order.
 pub fn decoding(work: Work, format: DataType) -> Result<Call> {
-    let [heads, key_heads, keys, size, _] = work.sizes;
+    let [heads, key_heads, keys, size, ..] = work.sizes;
     let (is_paged, query) = (work.kind.starts_with("paged"), work.tensor(0, &[1, heads, 1, size])?);
     let tokens = if is_paged { PAGE_TOKENS } else { keys };
     let pages = keys / tokens;
@@ -49,7 +49,7 @@ pub fn decoding(work: Work, format: DataType) -> Result<Call> {
 }
 
 pub fn experts(work: Work) -> Result<Call> {
-    let [tokens, hidden, width, count, top_k] = work.sizes;
+    let [tokens, hidden, width, count, top_k, ..] = work.sizes;
     let pack = |operand: usize, k, n| {
         let layout = Layout::new(n, k).batch(count.min(tokens * top_k));
         PackedWeights::new(

@@ -314,7 +314,7 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
 
     if !a.compute_type().is_float() && !has_groups && b.params.offsets.is_none() {
         let only_adds = is_unscaled && epilogue.only_adds_integers();
-        check_integer_depth(k, only_adds && output.data_type() == S32)?;
+        check_integer_depth("a's columns", k, only_adds && output.data_type() == S32)?;
     }
 
     let (fewer, batch) = (a.matrix.batch().min(b.batch), a.matrix.batch().max(b.batch));
@@ -339,11 +339,11 @@ pub fn check(a: &Source<'_>, b: &WeightsInfo, epilogue: &Epilogue<'_>, output: &
 
 /// Refuses a sum of too many integers to be exact, unless it `may_wrap`.
 #[inline]
-pub fn check_integer_depth(depth: usize, may_wrap: bool) -> Result<()> {
+pub fn check_integer_depth(argument: &str, depth: usize, may_wrap: bool) -> Result<()> {
     if depth > MAX_INTEGER_DEPTH && !may_wrap {
         let expected =
             format_args!("at most {MAX_INTEGER_DEPTH} integers in a sum that is not stored in s32 as it is");
-        return Err(invalid("a's columns", expected, depth));
+        return Err(invalid(argument, expected, depth));
     }
     Ok(())
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use zendnnl::{Config, Context, Isa, Result};
 use zendnnl_base::error::invalid;
-use zendnnl_runtime::{Affinity, ForeignThreads, Lazy, lost_threads_in_fork, set_openmp_team, watch_forks};
+use zendnnl_runtime::{
+    Affinity, ForeignThreads, Lazy, lost_threads_in_fork, set_openmp_team, usable_cpus, watch_forks,
+};
 use zendnnl_settings::SETTINGS;
 
 use crate::args::{self, size};
@@ -48,7 +50,7 @@ pub type zendnnl_executor = Option<
 pub struct zendnnl_context_desc {
     /// Of this struct.
     pub size: usize,
-    /// The most threads for a call, up to 4096. By default: ZENDNNL_NUM_THREADS, OMP_NUM_THREADS, or the usable CPUs.
+    /// The most threads for a call, up to 4096. By default: ZENDNNL_NUM_THREADS, OMP_NUM_THREADS, or the usable cores.
     /// With an executor the default is ZENDNNL_NUM_THREADS, or else 4096, which leaves it to each call.
     pub threads: i32,
     /// The highest instruction set, such as "avx2". By default: ZENDNNL_MAX_ISA, or the best that the CPU has.
@@ -101,7 +103,9 @@ impl zendnnl_context {
             // A constructor of the host may run before ours. Naming it here also has the linker take it.
             std::hint::black_box(&AT_LOAD)();
             with_own_threads(Affinity::Process).map(|after_fork| OpenMp {
-                default_team: threads.or(SETTINGS.openmp_threads).unwrap_or(after_fork.threads()),
+                default_team: threads
+                    .or(SETTINGS.openmp_threads)
+                    .unwrap_or_else(|| usable_cpus(Affinity::Process)),
                 after_fork,
             })
         });

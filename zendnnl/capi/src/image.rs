@@ -1,6 +1,8 @@
 //! Convolution and pooling.
 
-use zendnnl::{Backend, Context, Conv, Elementwise, Filter, PackedFilter, Pool, Result, Tensor, TensorMut};
+use zendnnl::{
+    Backend, Context, Conv, Elementwise, Filter, PackedFilter, Pool, Quantization, Result, Tensor, TensorMut,
+};
 use zendnnl_base::error::invalid;
 
 use crate::args::{self, choice, required, size};
@@ -9,7 +11,8 @@ use crate::context::zendnnl_call;
 use crate::matmul::{ZENDNNL_STORAGE_CONSTANT, ZENDNNL_STORAGE_PLAIN, zendnnl_storage};
 use crate::post_op::{self, zendnnl_post_op};
 use crate::status::zendnnl_status;
-use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_tensor};
+use crate::tensor::{accuracy, zendnnl_accuracy, zendnnl_quantization, zendnnl_tensor};
+use crate::translate::tables;
 use crate::view::View;
 
 /// A copy of a filter, in the order in which the kernels read it. It never changes.
@@ -20,12 +23,12 @@ pub struct zendnnl_filter(pub(crate) PackedFilter);
 pub struct zendnnl_conv_desc {
     /// Of this struct.
     pub size: usize,
-    /// Floats with the axes [batch, height, width, channels], and the channels side by side.
+    /// Floats, s8 or u8, with the axes [batch, height, width, channels] and the channels side by side.
     pub input: zendnnl_tensor,
-    /// Floats with the axes [height, width, input channels of a group, output channels], or
+    /// Floats for floats, or else s8 or u8, with the axes [height, width, input channels of a group, output channels], or
     /// [groups, height, width, input channels of a group, output channels of a group].
     pub filter: zendnnl_tensor,
-    /// As the input. Each side is (padded side - dilated window) / stride + 1.
+    /// With the axes of the input, of floats or of s32, s8 or u8. Each side is (padded side - dilated window) / stride + 1.
     pub output: zendnnl_tensor,
     /// Absent, or a value for each output channel.
     pub bias: zendnnl_tensor,
@@ -49,6 +52,12 @@ pub struct zendnnl_conv_desc {
     pub post_op_count: i64,
     /// How closely they are computed.
     pub accuracy: zendnnl_accuracy,
+    /// What the integers of the input stand for, or NULL: one scale, and one zero point, which the padding holds.
+    pub input_quantization: *const zendnnl_quantization,
+    /// Likewise, with one of each or one for each output channel. A packed filter has its own.
+    pub filter_quantization: *const zendnnl_quantization,
+    /// Likewise: a result is divided by its scale after the post-ops.
+    pub output_quantization: *const zendnnl_quantization,
 }
 
 /// What becomes of the values in a window.
@@ -87,10 +96,15 @@ fn pair_or(name: &str, sides: &[i64], default: [usize; 2]) -> Result<[usize; 2]>
     if sides == [0; 2] { Ok(default) } else { pair(name, sides) }
 }
 
-unsafe fn pack(context: &Context, filter: &View, groups: usize) -> Result<PackedFilter> {
+unsafe fn pack(
+    context: &Context,
+    filter: &View,
+    groups: usize,
+    tables: Quantization<'_>,
+) -> Result<PackedFilter> {
     let (&[own_groups, height, width, inputs, outputs], tensor) = (filter.shape(), filter.as_tensor()?)
     else {
-        return PackedFilter::new(context, Filter::grouped(filter.as_tensor()?, groups));
+        return PackedFilter::new(context, Filter::quantized(filter.as_tensor()?, groups, tables));
     };
     if own_groups != groups {
         return Err(invalid("filter", format_args!("{groups} groups"), own_groups));
@@ -101,7 +115,7 @@ unsafe fn pack(context: &Context, filter: &View, groups: usize) -> Result<Packed
     Elementwise::copy(tensor.permuted(&[1, 2, 3, 0, 4])?)
         .run(&context.with_backend(Backend::Native)?, copy)?;
     let merged = Tensor::from_bytes(data_type, &bytes, &[height, width, inputs, groups * outputs], None)?;
-    PackedFilter::new(context, Filter::grouped(merged, groups))
+    PackedFilter::new(context, Filter::quantized(merged, groups, tables))
 }
 
 /// Packs a filter, for contexts with the instruction set of this call's. Zero groups mean 1.
@@ -112,9 +126,34 @@ pub unsafe extern "C" fn zendnnl_filter_create(
     groups: i64,
     filter: *mut *mut zendnnl_filter,
 ) -> zendnnl_status {
-    call::run("zendnnl_filter_create", call, |context| {
+    create_filter("zendnnl_filter_create", call, tensor, std::ptr::null(), groups, filter)
+}
+
+/// The same for a filter of s8 or u8, with a copy of its scales and zero points.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn zendnnl_filter_create_quantized(
+    call: *const zendnnl_call,
+    tensor: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+    groups: i64,
+    filter: *mut *mut zendnnl_filter,
+) -> zendnnl_status {
+    create_filter("zendnnl_filter_create_quantized", call, tensor, quantization, groups, filter)
+}
+
+unsafe fn create_filter(
+    name: &str,
+    call: *const zendnnl_call,
+    tensor: *const zendnnl_tensor,
+    quantization: *const zendnnl_quantization,
+    groups: i64,
+    filter: *mut *mut zendnnl_filter,
+) -> zendnnl_status {
+    call::run(name, call, |context| {
         let (plain, groups) = (required("filter", tensor)?.view("filter")?, size("groups", groups)?.max(1));
-        args::create(filter, || pack(context, &plain, groups).map(zendnnl_filter)).map(|()| Report::default())
+        let tables = tables(&View::NOWHERE, quantization, None, "filter")?;
+        args::create(filter, || pack(context, &plain, groups, tables).map(zendnnl_filter))
+            .map(|()| Report::default())
     })
 }
 
@@ -135,17 +174,18 @@ pub unsafe extern "C" fn zendnnl_conv(
         let (output, groups) = (desc.output.view("output")?, size("groups", desc.groups)?.max(1));
         choice("filter_storage", desc.filter_storage, &[ZENDNNL_STORAGE_PLAIN, ZENDNNL_STORAGE_CONSTANT])?;
         let merged;
+        let of_filter = tables(&output, desc.filter_quantization, None, "filter")?;
         let filter = match desc.packed_filter.as_ref() {
-            Some(_) if desc.filter.is_present() => {
+            Some(_) if desc.filter.is_present() || !desc.filter_quantization.is_null() => {
                 return Err(invalid("filter", "none, as there is a packed one", "one"));
             }
             Some(packed) => Filter::from(&packed.0),
             None => match output.apart(desc.filter.view("filter")?)? {
                 by_groups if by_groups.shape().len() == 5 => {
-                    merged = pack(context, &by_groups, groups)?;
+                    merged = pack(context, &by_groups, groups, of_filter)?;
                     Filter::from(&merged)
                 }
-                plain => Filter::grouped(plain.as_tensor()?, groups),
+                plain => Filter::quantized(plain.as_tensor()?, groups, of_filter),
             },
         };
         let post_ops = post_op::lower(&output, desc.post_ops, desc.post_op_count)?;
@@ -153,6 +193,8 @@ pub unsafe extern "C" fn zendnnl_conv(
             .strides(pair_or("strides", &desc.strides, [1; 2])?)
             .dilation(pair_or("dilation", &desc.dilation, [1; 2])?)
             .padding(pair("padding", &desc.padding[..2])?, pair("padding", &desc.padding[2..])?)
+            .input_quantization(tables(&output, desc.input_quantization, None, "input")?)
+            .quantize_output(tables(&output, desc.output_quantization, None, "output")?)
             .post_ops(&post_ops)
             .accuracy(accuracy(desc.accuracy)?);
         output

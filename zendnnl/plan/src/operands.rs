@@ -191,12 +191,12 @@ structs! {
     }
     Bags { offsets; reduction }
     BatchNorm { input, mean, variance, affine; axis }
-    Conv { input, epilogue; motion }
+    Conv { input, tables, epilogue; motion }
     Elementwise { operands; operation, accuracy }
     Embedding { table, indices, bags, weights; includes_last_offset, padding_index }
     Expert { up, gate, down; activation }
     Norm { input, affine; centres }
-    PlainFilter { tensor; groups }
+    PlainFilter { tensor, tables; groups }
     PlainWeights { matrix, tables; }
     Pool { input; pooling, window, motion }
     Request { a, b, epilogue; follows, is_batch_invariant }

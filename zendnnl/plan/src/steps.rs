@@ -140,7 +140,11 @@ impl Operands for Filter<'_> {
             // SAFETY: the visitor gives a handle of the kind that it took.
             (Some(packed), _) => *self = Self::Packed(unsafe { packed.cast().as_ref() }),
             (None, Self::Packed(_)) => {
-                *self = Self::Plain(PlainFilter { tensor: Tensor::scalar(&0u8), groups: 0 })
+                *self = Self::Plain(PlainFilter {
+                    tensor: Tensor::scalar(&0u8),
+                    groups: 0,
+                    tables: Default::default(),
+                })
             }
             (None, Self::Plain(plain)) => plain.visit(visitor),
         }

@@ -82,8 +82,25 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, vector: F32x8, count: usize) {
-        // SAFETY: the mask covers only the first `count` lanes, which are writable.
-        unsafe { _mm256_maskstore_ps(to, self.first_lanes(count), vector.0) }
+        // A masked store takes dozens of cycles on AMD's CPUs, so this stores a half, a quarter and a lane.
+        // SAFETY: the pieces add up to `count` lanes, which are writable, and none needs alignment.
+        unsafe {
+            if count >= Self::LANES {
+                return self.store(to, vector);
+            }
+            let (mut to, mut rest) = (to, _mm256_castps256_ps128(vector.0));
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(vector.0));
+            }
+            if count & 2 != 0 {
+                to.cast::<f64>().write_unaligned(_mm_cvtsd_f64(_mm_castps_pd(rest)));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                to.write_unaligned(_mm_cvtss_f32(rest));
+            }
+        }
     }
 
     #[inline(always)]
@@ -163,6 +180,8 @@ impl Simd for Avx2 {
         fn look_up_bytes(self, table: &[u8; 16], indices: I32x8) -> I32x8 {
             I32x8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), indices.0))
         }
+
+        fn permute(self, vector: F32x8, indices: I32x8) -> F32x8 { F32x8(_mm256_permutevar8x32_ps(vector.0, indices.0)) }
 
         fn zip(self, a: I32x8, b: I32x8) -> [I32x8; 2] {
             let (low, high) = (_mm256_unpacklo_epi32(a.0, b.0), _mm256_unpackhi_epi32(a.0, b.0));

@@ -190,6 +190,8 @@ impl Simd for Avx512 {
             I32x16(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), indices.0))
         }
 
+        fn permute(self, vector: F32x16, indices: I32x16) -> F32x16 { F32x16(_mm512_permutexvar_ps(indices.0, vector.0)) }
+
         fn zip(self, a: I32x16, b: I32x16) -> [I32x16; 2] {
             let lower = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let upper = _mm512_add_epi32(lower, _mm512_set1_epi32(8));

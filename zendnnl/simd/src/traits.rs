@@ -239,6 +239,18 @@ pub trait Simd: Target + Vectors {
         }
     }
 
+    /// In each lane, the lane of `vector` that its index names, which is below `LANES`.
+    #[inline(always)]
+    fn permute(self, vector: Self::F32, indices: Self::I32) -> Self::F32 {
+        let (mut values, mut lanes) = ([0.0; MAX_LANES], [0.0f32; MAX_LANES]);
+        self.store_slice(&mut values, vector);
+        self.store_slice(&mut lanes, indices.as_floats());
+        for lane in &mut lanes[..Self::LANES] {
+            *lane = values[lane.to_bits() as usize % Self::LANES];
+        }
+        self.load_slice(&lanes)
+    }
+
     /// The lanes of `a` and `b` in turn: first those of their lower halves, and then those of their upper ones.
     fn zip(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2];
 

@@ -156,6 +156,9 @@ on_every_isa! {
         assert_eq!(halves, [0, 16].iter().flat_map(|shift| a.iter().map(move |x| (x >> shift) as u16)).collect::<Vec<_>>());
         let zipped = simd.zip(load_ints(simd, a), load_ints(simd, b)).map(|half| int_lanes(simd, half));
         assert_eq!(zipped.concat(), a.iter().zip(b).flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
+        let sources: Vec<_> = b.iter().map(|index| index & (S::LANES as i32 - 1)).collect();
+        let permuted = simd.permute(load_ints(simd, a).as_floats(), load_ints(simd, &sources));
+        assert_eq!(int_lanes(simd, permuted.to_bits()), sources.iter().map(|&lane| a[lane as usize]).collect::<Vec<_>>());
 
         if S::LOOKS_UP {
             let indices = &words(3)[..S::LANES];

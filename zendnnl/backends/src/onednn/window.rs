@@ -39,6 +39,7 @@ pub fn conv(
     }
     dense_f32("an input", &request.input)?;
     let (slides, pixels) = request.check(filter.packed.info(), &output.as_tensor())?;
+    let pixels = pixels.ok_or_else(|| decline(OneDnn, "an output whose pixels are evenly spaced", "gaps"))?;
     // With few input channels, oneDNN's AVX-512 kernel would wrongly step between rows by the horizontal stride.
     if slides[1].output == 1 && slides[1].stride > 1 {
         return Err(decline(OneDnn, "no stride across an output that is one pixel wide", slides[1].stride));

@@ -1,7 +1,5 @@
 //! Batch-reduce GEMM: C = Σ Aᵢ·Bᵢ. It is planned once, and then runs on the calling thread in the caller's memory.
 
-mod schedule;
-
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::data_type::{self, ELEMENTS, FLOATS};
 use zendnnl_base::error::invalid;
@@ -10,10 +8,12 @@ use zendnnl_base::quantization::{Params, Tables};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Accuracy, Isa, Matrix, MatrixMut, PostOp, Result, post_op};
 use zendnnl_simd::CACHE_LINE;
+use zendnnl_ukernel::fused::FusedEpilogue;
+use zendnnl_ukernel::layout::LANE_BYTES;
 use zendnnl_ukernel::prefetch::Prefetcher;
-use zendnnl_util::{Machine, Rows, Span};
+use zendnnl_ukernel::small::{Items, SmallArgs, SmallKernels};
+use zendnnl_util::{Machine, Span};
 
-use self::schedule::Schedule;
 use crate::driver::{Driver, Rhs};
 use crate::epilogue::Extras;
 use crate::kernels::Kernels;
@@ -73,7 +73,8 @@ pub struct Brgemm {
     isa: Isa,
     layout: PackedLayout,
     plan: Plan,
-    schedule: Option<Schedule>,
+    /// If the accumulators alone can do without the driver.
+    small: Option<&'static SmallKernels>,
 }
 
 impl std::fmt::Debug for Brgemm {
@@ -122,14 +123,17 @@ impl Brgemm {
             b: &info,
             plain_b: None,
             is_batch_invariant: true,
-            terms: batch,
+            terms: Some(batch),
         };
         let plan = Plan::new(&problem, Kernels::of(machine), &machine.cpu);
         let layout = PackedLayout::new(plan.selection.kernel.rhs, &info, k, n);
+        let is_small = plan.blocking.lhs_stride.is_none()
+            && !plan.blocking.prefetches
+            && plan.selection.nr == layout.rhs.nr;
         Ok(Self {
             description,
             isa: machine.isa.name(),
-            schedule: Schedule::new(&plan, &layout),
+            small: plan.selection.kernel.small.as_ref().filter(|_| is_small),
             layout,
             plan,
         })
@@ -190,29 +194,34 @@ impl Brgemm {
         scratch: &mut [u8],
     ) -> Result<()> {
         let c = self.c_within(&c.as_matrix())?;
-        let (scratch, Description { a_type, a_stride, adds_c, .. }) =
+        let (scratch, Description { m, k, n, a_type, a_stride, adds_c, .. }) =
             (self.check(operands, scratch)?, &self.description);
-        let Some(schedule) = &self.schedule else {
+        let Some(kernels) = self.small else {
             let extras = Extras { initial: adds_c.then_some(c), ..Extras::default() };
             // SAFETY: every argument is checked, and C is borrowed exclusively.
             unsafe { self.run(operands, &Epilogue::default(), &extras, c, scratch) };
             return Ok(());
         };
-        let (a, b, size) =
-            (raw::of(&operands.a).start.cast_const(), operands.b.as_ptr(), a_type.bytes_for(1));
-        let terms =
-            operands.offsets.iter().map(|&(in_a, in_b)| (a.wrapping_add(in_a * size), b.wrapping_add(in_b)));
-        let (c, regions) = (
-            Rows::new(Span::of_matrix(&RawMatrix { data_type: F32, ..c }).cast(), c.row_stride),
-            &self.plan.scratch,
-        );
-        // SAFETY: every offset leaves room for its A and B, the scratch memory has the planned size, and C is borrowed
-        // exclusively.
-        unsafe {
-            regions.layout.with(scratch, |scratch| {
-                schedule.run(terms, a_stride * size, (c, *adds_c), regions.tile.get(scratch).accumulators)
-            });
+        let mut epilogue = FusedEpilogue::EMPTY;
+        if *adds_c {
+            epilogue.push_addend(c.start.cast(), c.row_stride);
         }
+        let args = SmallArgs {
+            a: raw::of(&operands.a).start,
+            a_stride: a_type.bytes_for(*a_stride),
+            b: self.layout.panels(Span::new(operands.b.as_ptr().cast_mut(), operands.b.len())),
+            c: c.start,
+            c_stride: c.row_stride * LANE_BYTES,
+            rows: *m,
+            cols: *n,
+            steps: self.plan.selection.kernel.lhs.lanes(*k),
+            items: Items::ONE,
+            terms: operands.offsets,
+            epilogue: &epilogue,
+            corner: (0, 0),
+        };
+        // SAFETY: every offset leaves room for its A and B, and C is borrowed exclusively.
+        unsafe { kernels.run(&args) };
         Ok(())
     }
 
@@ -230,7 +239,11 @@ impl Brgemm {
         if self.c_type() == S32 {
             let Description { k, batch, has_a_scale, b_scales, has_d_scale, .. } = self.description;
             let is_scaled = has_a_scale || b_scales > 0 || has_d_scale;
-            check_integer_depth(k.saturating_mul(batch), d_type == S32 && !is_scaled && post_ops.is_empty())?;
+            check_integer_depth(
+                "a's columns",
+                k.saturating_mul(batch),
+                d_type == S32 && !is_scaled && post_ops.is_empty(),
+            )?;
         }
         check_presence("c", adds_c, c.is_some())?;
         let d = self.matrix_within("d", &d.as_matrix(), d_type, d_stride)?;
@@ -278,13 +291,16 @@ impl Brgemm {
                 tensor_params: None,
                 b,
                 b_info: &self.layout.info,
+                first_k: 0,
                 terms: offsets,
                 epilogue,
                 extras,
                 output,
                 next_task: Prefetcher::NONE,
             };
-            (0..self.plan.task_count()).for_each(|task| driver.run(task, scratch));
+            self.plan.scratch.layout.with(scratch, |scratch| {
+                (0..self.plan.task_count()).for_each(|task| driver.run(task, scratch))
+            });
         }
     }
 

@@ -1,12 +1,12 @@
 //! Checked and planned GEMMs, and running any number of them in one parallel region.
 
 use zendnnl_base::error::invalid;
-use zendnnl_base::matmul::{self, Encoding, Shape, WeightsInfo};
+use zendnnl_base::matmul::{self, Encoding, PlainWeights, Shape, WeightsInfo};
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Granularity, Matrix, Result};
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_util::min_max::{MinMax, QuantParams};
-use zendnnl_util::partition::TaskList;
+use zendnnl_util::partition::{TaskList, consecutive};
 use zendnnl_util::window::Windows;
 use zendnnl_util::{KernelInfo, Machine};
 
@@ -17,6 +17,8 @@ use crate::pack::im2col::Segment;
 use crate::pack::rhs::PlainMatrix;
 use crate::pack::weights::PackedMatrix;
 use crate::plan::{Plan, Problem, Route, Team};
+use crate::small::Small;
+use crate::split_k::Partials;
 use crate::{Request, Weights};
 
 /// A request that has been checked against its output, and its plan.
@@ -49,39 +51,34 @@ impl<'a> Gemm<'a> {
         request: &'a Request<'a>,
         output: &Matrix<'_>,
     ) -> Result<Self> {
-        if request.follows {
-            return Err(invalid("a", "a matrix, as no step comes before this one", "the previous output"));
-        }
-        let b_info = request.b.check()?;
-        let shape = matmul::check(&request.a, &b_info, &request.epilogue, output)?;
-        if request.b.row_order().is_some() && shape.a_group_size < shape.k {
-            let expected = "no groups, as those of b are not consecutive rows (act-order)";
-            return Err(invalid("a's group size", expected, shape.a_group_size));
-        }
-        let plan = Plan::new(&request.problem(shape, &b_info, None), kernels, &machine.cpu);
-        request.check_layout("b", &plan, machine)?;
-        Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None })
+        Self::plan(kernels, machine, request, None, request.check(output)?, output.into(), "b")
     }
 
-    /// The GEMM of a convolution whose operands are checked already, with a matrix for each group. Unlike any other, it
-    /// may have a bias for each of them. With `windows`, the matrix of A gives only a shape and a type.
-    pub fn convolution(
+    /// `argument` names the weights in an error.
+    #[inline]
+    fn plan(
+        kernels: Kernels,
         machine: &Machine,
         request: &'a Request<'a>,
         windows: Option<&'a Windows>,
-        b_info: WeightsInfo,
+        (shape, b_info): (Shape, WeightsInfo),
         output: RawMatrix,
+        argument: &str,
     ) -> Result<Self> {
-        let segment = windows.map(|windows| Segment::of(windows, output.batch).len);
-        let shape = Shape {
-            batch: output.batch,
-            m: output.rows,
-            k: b_info.k,
-            n: b_info.n,
-            a_group_size: b_info.group_size,
+        let problem = Problem {
+            shape,
+            a: &request.a,
+            window_segment: windows.map(|windows| Segment::of(windows, output.batch).len),
+            reorders_k: request.b.row_order().is_some(),
+            b: &b_info,
+            plain_b: request.b.plain_matrix(),
+            is_batch_invariant: request.is_invariant(),
+            terms: None,
         };
-        let plan = Plan::new(&request.problem(shape, &b_info, segment), Kernels::of(machine), &machine.cpu);
-        request.check_layout("filter", &plan, machine)?;
+        let plan = Plan::new(&problem, kernels, &machine.cpu);
+        if let Weights::Packed(packed) = request.b {
+            packed.check_layout(argument, plan.selection.kernel, machine)?;
+        }
         Ok(Self { request, windows, b_info, plan, output, tensor_params: None })
     }
 
@@ -129,10 +126,12 @@ impl<'a> Gemm<'a> {
         }
     }
 
+    /// Computes a rectangle, or if there are `partials` one segment of K of it.
+    ///
     /// # Safety
-    /// The conditions of [`Driver::run`] hold.
+    /// The conditions of [`Driver::run`] hold, and the memory is aligned and has the plan's size.
     #[inline]
-    unsafe fn run(&self, task: usize, next_task: Prefetcher, scratch: *mut u8) {
+    unsafe fn run(&self, task: usize, partials: Option<&Partials>, next_task: Prefetcher, memory: *mut u8) {
         let Self {
             request: Request { a, b, epilogue, .. },
             windows,
@@ -141,41 +140,50 @@ impl<'a> Gemm<'a> {
             output,
             tensor_params,
         } = *self;
+        let columns;
         let b = match b {
             Weights::Plain(plain) => Rhs::Plain(plain),
-            Weights::Packed(packed) => Rhs::Packed(packed),
+            Weights::Packed(packed) => {
+                columns = packed.columns().map(PlainWeights::from);
+                columns.as_ref().map_or(Rhs::Packed(packed), Rhs::Plain)
+            }
         };
-        let extras = &Extras::default();
+        let (extras, terms, segments) = (&Extras::default(), &[(0, 0)], plan.blocking.segments);
+        let driver = Driver {
+            plan,
+            a,
+            windows,
+            tensor_params,
+            b,
+            b_info,
+            first_k: 0,
+            terms,
+            epilogue,
+            extras,
+            output,
+            next_task,
+        };
         // SAFETY: the plan was made for these operands.
         unsafe {
-            Driver {
-                plan,
-                a,
-                windows,
-                tensor_params,
-                b,
-                b_info,
-                terms: &[(0, 0)],
-                epilogue,
-                extras,
-                output,
-                next_task,
-            }
-            .run(task, scratch)
-        };
+            plan.scratch.layout.with(memory, |scratch| match partials {
+                Some(partials) => driver.run_segment(task / segments, task % segments, partials, scratch),
+                None if segments > 1 => driver.run_segments(task, scratch, |k| self.prefetcher_for(task, k)),
+                None => driver.run(task, scratch),
+            })
+        }
     }
 
-    /// Over the first block of B in a task. Without this, each task would start by waiting for memory, and some are only
-    /// two blocks long.
-    fn prefetcher_for(&self, task: usize) -> Prefetcher {
+    /// Over the first block of B in a task, from a K on. Without this, each task would start by waiting for memory, and
+    /// some are only two blocks long.
+    fn prefetcher_for(&self, task: usize, first_k: usize) -> Prefetcher {
         let (Plan { blocking, selection, .. }, (item, _, cols)) = (&self.plan, self.plan.task(task));
-        let (k, cols) = (blocking.k_blocks.part(0), cols.start..cols.end.min(cols.start + blocking.nc));
+        let (k, cols) = (blocking.k_block(first_k, 0), cols.start..cols.end.min(cols.start + blocking.nc));
         match (selection.route, &self.request.b) {
             _ if !blocking.prefetches => Prefetcher::NONE,
             (Route::Packing, Weights::Plain(plain)) => PlainMatrix::new(plain, item).prefetcher(&k, &cols),
             (Route::Packed, Weights::Packed(packed)) => match packed.item(item) {
                 PackedMatrix::Panels(block) => block.prefetcher(&k, &cols),
-                PackedMatrix::Blocks(_) => Prefetcher::NONE,
+                _ => Prefetcher::NONE,
             },
             _ => Prefetcher::NONE,
         }
@@ -196,18 +204,78 @@ impl<'a> Gemm<'a> {
 }
 
 impl Request<'_> {
+    /// Whether a row must get the same bits in any batch.
     #[inline]
-    fn problem<'p>(&'p self, shape: Shape, b: &'p WeightsInfo, window_segment: Option<usize>) -> Problem<'p> {
-        let (plain_b, is_batch_invariant) = (self.b.plain_matrix(), self.is_batch_invariant);
-        let reorders_k = self.b.row_order().is_some();
-        Problem { shape, a: &self.a, window_segment, reorders_k, b, plain_b, is_batch_invariant, terms: 1 }
+    pub(crate) fn is_invariant(&self) -> bool {
+        self.is_batch_invariant || matches!(self.b, Weights::Packed(_))
     }
 
     #[inline]
-    fn check_layout(&self, argument: &str, plan: &Plan, machine: &Machine) -> Result<()> {
-        match self.b {
-            Weights::Plain(_) => Ok(()),
-            Weights::Packed(packed) => packed.check_layout(argument, plan.selection.kernel, machine),
+    fn check(&self, output: &Matrix<'_>) -> Result<(Shape, WeightsInfo)> {
+        if self.follows {
+            return Err(invalid("a", "a matrix, as no step comes before this one", "the previous output"));
+        }
+        let b_info = self.b.check()?;
+        let shape = matmul::check(&self.a, &b_info, &self.epilogue, output)?;
+        if self.b.row_order().is_some() && shape.a_group_size < shape.k {
+            let expected = "no groups, as those of b are not consecutive rows (act-order)";
+            return Err(invalid("a's group size", expected, shape.a_group_size));
+        }
+        Ok((shape, b_info))
+    }
+}
+
+/// Checks and computes one GEMM.
+///
+/// # Safety
+/// The conditions of [`run_all`] hold.
+#[inline]
+pub(crate) unsafe fn run(
+    kernels: Kernels,
+    machine: &Machine,
+    request: &Request<'_>,
+    output: &Matrix<'_>,
+) -> Result<KernelInfo> {
+    let (checked, output) = (request.check(output)?, output.into());
+    // SAFETY: the request is checked.
+    unsafe {
+        match Small::new(kernels, machine, request, (checked.0, &checked.1), output) {
+            Some(small) => small.run(machine),
+            None => {
+                run_all(machine, &mut [Gemm::plan(kernels, machine, request, None, checked, output, "b")?])
+            }
+        }
+    }
+}
+
+/// Computes the GEMM of a convolution, with a matrix for each group. Unlike any other, it may have a bias for each of
+/// them. With `windows`, the matrix of A gives only a shape and a type.
+///
+/// # Safety
+/// The operands fit one another, and the conditions of [`run_all`] hold.
+pub unsafe fn convolve(
+    machine: &Machine,
+    request: &Request<'_>,
+    windows: Option<&Windows>,
+    output: RawMatrix,
+) -> Result<KernelInfo> {
+    let (kernels, b_info) = (Kernels::of(machine), request.b.check()?);
+    let shape = Shape {
+        batch: output.batch,
+        m: output.rows,
+        k: b_info.k,
+        n: b_info.n,
+        a_group_size: b_info.group_size,
+    };
+    let small = Small::new(kernels, machine, request, (shape, &b_info), output).filter(|_| windows.is_none());
+    // SAFETY: without windows, it is a GEMM like any other.
+    unsafe {
+        match small {
+            Some(small) => small.run(machine),
+            None => run_all(
+                machine,
+                &mut [Gemm::plan(kernels, machine, request, windows, (shape, b_info), output, "filter")?],
+            ),
         }
     }
 }
@@ -221,6 +289,10 @@ pub(crate) fn share_out(gemms: &mut [Gemm<'_>], max_threads: usize) -> usize {
     let cycles = gemms.iter().map(|gemm| gemm.plan.cycles()).sum();
     let matrices = gemms.iter().map(|gemm| gemm.plan.shape.batch).fold(0, usize::saturating_add);
     let team = Team::new(cycles, matrices, max_threads);
+    if let [gemm] = gemms {
+        gemm.plan.take_whole_team(&team);
+        return team.threads;
+    }
     gemms.iter_mut().for_each(|gemm| gemm.plan.share_among(&team));
     let task_cycles = |gemm: &Gemm<'_>| gemm.plan.cycles() / gemm.plan.task_count().max(1) as f64;
     gemms.sort_unstable_by(|a, b| task_cycles(b).total_cmp(&task_cycles(a)));
@@ -238,20 +310,27 @@ pub unsafe fn run_all(machine: &Machine, gemms: &mut [Gemm<'_>]) -> Result<Kerne
         unsafe { gemm.find_tensor_params() };
     }
     let threads = share_out(gemms, machine.executor.threads());
-    let (gemms, tasks) = (&*gemms, TaskList::new(gemms.iter().map(|gemm| gemm.plan.task_count())));
-    let scratch_bytes = gemms.iter().map(Gemm::scratch_bytes).max().unwrap_or(0);
-    machine.executor.run(threads, tasks.count(), scratch_bytes, &|indices, scratch| {
+    // Without memory for those, each thread takes all the segments of its rectangles.
+    let partials =
+        gemms.first().filter(|gemm| gemm.plan.shares_segments).and_then(|gemm| Partials::new(&gemm.plan));
+    let parts = |plan: &Plan| if partials.is_some() { plan.blocking.segments } else { 1 };
+    let (gemms, tasks) =
+        (&*gemms, TaskList::new(gemms.iter().map(|gemm| gemm.plan.task_count() * parts(&gemm.plan))));
+    let (scratch_bytes, count) = (gemms.iter().map(Gemm::scratch_bytes).max().unwrap_or(0), tasks.count());
+    // In a lone GEMM, each thread has the columns that it packed, or that others of its NUMA node did.
+    let locate =
+        |index| tasks.locate(if gemms.len() == 1 { consecutive(index, count, threads) } else { index });
+    machine.executor.run(threads, count, scratch_bytes, &|indices, scratch| {
         for index in indices {
-            // Threads that are equally fast take their tasks in turn.
-            let next = (index + threads < tasks.count()).then(|| tasks.locate(index + threads));
-            let next = next.map_or(Prefetcher::NONE, |(gemm, task)| gemms[gemm].prefetcher_for(task));
-            let (gemm, task) = tasks.locate(index);
+            let next = (index + threads < count && partials.is_none()).then(|| locate(index + threads));
+            let next = next.map_or(Prefetcher::NONE, |(gemm, task)| gemms[gemm].prefetcher_for(task, 0));
+            let (gemm, task) = locate(index);
             // SAFETY: the executor hands out each task once, with aligned memory that is large enough for any of them.
-            unsafe { gemms[gemm].run(task, next, scratch) };
+            unsafe { gemms[gemm].run(task, partials.as_ref(), next, scratch) };
         }
     })?;
 
-    let threads = threads.min(tasks.count()).max(1);
+    let threads = threads.min(count).max(1);
     let largest = gemms.iter().max_by(|a, b| a.plan.cycles().total_cmp(&b.plan.cycles()));
     Ok(largest.map_or_else(
         || KernelInfo::new(machine, threads, "nothing"),

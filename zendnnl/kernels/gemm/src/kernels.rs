@@ -6,7 +6,7 @@ use zendnnl_ukernel::blocks::BlockRoutines;
 use zendnnl_util::Machine;
 use zendnnl_util::machine::VectorOps;
 
-use crate::epilogue::{self, ColumnTermsFn, FinishFn};
+use crate::epilogue::{self, ColumnTermsFn, FinishFn, FinishFusedFn, Fused};
 use crate::pack::lhs::{self, PackLhsFn};
 
 /// The functions for one CPU. All have the same width of vectors, and the CPU has their features.
@@ -22,6 +22,7 @@ pub struct Routines {
     pub pack_lhs: PackLhsFn,
     pub column_terms: ColumnTermsFn,
     pub finish: FinishFn,
+    pub finish_fused: FinishFusedFn,
     /// For each block format.
     pub blocks: &'static [BlockRoutines],
 }
@@ -32,6 +33,7 @@ impl Routines {
             pack_lhs: lhs::pack::<S>,
             column_terms: epilogue::column_terms::<S>,
             finish: epilogue::finish::<S>,
+            finish_fused: Fused::finish::<S>,
             blocks: &const { BlockRoutines::table::<S>() },
         }
     }

@@ -5,6 +5,7 @@
 //! | `plan` | Chooses the kernel, the route, the blocks, the threads and the scratch memory |
 //! | `pack` | Lays A and B out for the micro-kernels |
 //! | `driver` | The loop nest of one task, around the micro-kernels of the `ukernel` crate |
+//! | `small`, `split_k` | A shorter way for small GEMMs, and a longer one for a long K by few columns |
 //! | [`epilogue`] | From accumulators to output: compensation, bias, post-ops and rounding |
 //! | [`call`], [`grouped`], [`brgemm`] | One GEMM, several in one parallel region, and the batch-reduce form |
 //! | [`block`], [`foreign`] | The parts that attention and the back ends borrow |
@@ -13,8 +14,9 @@
 //! of multiplying.
 //!
 //! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
-//! value. So no choice of blocks, tiles or threads changes a bit of the result. The exception is the GEMV route. It
-//! only serves weights that are not packed, and a batch-invariant request rules it out.
+//! value. So no choice of blocks, tiles or threads changes a bit of the result. Narrow weights and split-K have orders
+//! of their own, which depend only on K and N. So does the GEMV route. It only serves a few rows by weights that are
+//! not packed, and a batch-invariant request rules it out.
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
@@ -33,6 +35,8 @@ pub mod grouped;
 mod kernels;
 mod pack;
 mod plan;
+mod small;
+mod split_k;
 #[cfg(test)]
 mod tests;
 
@@ -42,7 +46,7 @@ use zendnnl_base::{MatrixMut, Result};
 use zendnnl_runtime::Lifetime;
 use zendnnl_util::{KernelInfo, Machine};
 
-use self::call::Gemm;
+use self::kernels::Kernels;
 pub use self::pack::packer::{Destination, Packer};
 pub use self::pack::weights::{GivenMemory, Packed};
 pub use self::pack::{checkpoint, prepacked};
@@ -67,11 +71,12 @@ impl Weights<'_> {
         }
     }
 
+    /// Unless they are packed into panels or blocks. Narrow weights are packed as plain columns.
     #[inline]
     fn plain_matrix(&self) -> Option<RawMatrix> {
         match self {
             Self::Plain(plain) => Some((&plain.matrix).into()),
-            Self::Packed(_) => None,
+            Self::Packed(packed) => packed.columns().as_ref().map(RawMatrix::from),
         }
     }
 
@@ -106,7 +111,6 @@ pub fn pack(machine: &Machine, weights: &PlainWeights<'_>, lifetime: Lifetime) -
 
 /// Checks and computes a GEMM.
 pub fn multiply(machine: &Machine, request: &Request<'_>, output: &mut MatrixMut<'_>) -> Result<KernelInfo> {
-    let gemm = Gemm::new(machine, request, &output.as_matrix())?;
     // SAFETY: the inputs are borrowed views, and the output is borrowed exclusively.
-    unsafe { call::run_all(machine, &mut [gemm]) }
+    unsafe { call::run(Kernels::of(machine), machine, request, &output.as_matrix()) }
 }

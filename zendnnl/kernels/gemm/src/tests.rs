@@ -16,7 +16,7 @@ use zendnnl_util::Machine;
 use zendnnl_util::machine::VectorOps;
 use zendnnl_util::tuning::{Cpu, Tuning};
 
-use crate::call::{Gemm, run_all, share_out};
+use crate::call::{Gemm, run, share_out};
 use crate::kernels::{Kernels, Routines};
 use crate::plan::{Plan, TaskGrid};
 use crate::{Destination, Packer, Request, Weights};
@@ -99,9 +99,8 @@ fn check(case: &Case, target: Target, cores: &[Core]) {
             b,
             epilogue: operands.epilogue,
         };
-        let gemm = Gemm::with_kernels(target.kernels, &machine, &request, &output.as_matrix()).unwrap();
         // SAFETY: this CPU can run the kernels, and the output is borrowed exclusively.
-        unsafe { run_all(&machine, &mut [gemm]) }.unwrap();
+        unsafe { run(target.kernels, &machine, &request, &output.as_matrix()) }.unwrap();
     });
 }
 
@@ -267,6 +266,22 @@ fn decoding_shares_whole_panels_evenly_and_reads_the_weights_once() {
                 assert!(plan.tasks.rows.count() == 1 && imbalance(plans, threads) <= 1.1 * least, "{case}");
             });
         }
+    }
+}
+
+#[test]
+fn few_columns_keep_many_cores_busy_by_sharing_k() {
+    for (k, n) in [(4864, 896), (7168, 256), (4096, 1024)] {
+        with_plans(&[(1, k, n)], 64, |plans, _| {
+            let plan = plans[0];
+            let tasks = plan.task_count() * if plan.shares_segments { plan.blocking.segments } else { 1 };
+            assert!(plan.blocking.segments == 1 || tasks >= 48, "{k}x{n}: {tasks} tasks by {:?}", plan.tasks);
+            assert!(
+                plan.blocking.segments > 1
+                    || plan.selection.route.takes_dots()
+                    || plan.selection.kernel.lhs.is_integer()
+            );
+        });
     }
 }
 

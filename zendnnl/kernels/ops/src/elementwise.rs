@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zendnnl_base::elementwise::{Elementwise, Operation};
 use zendnnl_base::raw_tensor::RawTensor;
-use zendnnl_base::{Accuracy, Result, TensorMut};
+use zendnnl_base::{Accuracy, Eltwise, Result, TensorMut};
 use zendnnl_simd::{Floats, Simd, io};
 use zendnnl_util::parallel::{self, Operator, Work};
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
@@ -12,6 +12,8 @@ use zendnnl_util::tensor_iter::{TILE_VALUES, TensorIter};
 use zendnnl_util::{Block, KernelInfo, Machine, Rows, convert, eltwise, map_rows};
 
 const CYCLES_PER_VALUE: f64 = 0.4;
+/// The same for a function that takes a polynomial, as all but the simplest do.
+const CYCLES_PER_FUNCTION: f64 = 1.5;
 
 /// What is computed from the operands.
 #[derive(Clone, Copy)]
@@ -27,6 +29,18 @@ pub(crate) enum Formula {
 
 impl Formula {
     pub(crate) const COPY: Self = Self::Public(Operation::Copy, Accuracy::Precise);
+
+    fn cycles(self) -> f64 {
+        use Eltwise::{Abs, Clip, LeakyRelu, Linear, Relu};
+        match self {
+            Self::Public(
+                Operation::Unary(Relu | LeakyRelu { .. } | Clip { .. } | Linear { .. } | Abs),
+                _,
+            ) => CYCLES_PER_VALUE,
+            Self::Public(Operation::Unary(_), _) => CYCLES_PER_FUNCTION,
+            _ => CYCLES_PER_VALUE,
+        }
+    }
 }
 
 /// Checks and computes an element-wise operation.
@@ -55,7 +69,7 @@ pub(crate) unsafe fn compute<const N: usize>(
     tensors: [RawTensor; N],
 ) -> Result<KernelInfo> {
     let (tensors, mut scratch) = (TensorIter::longest(tensors), ScratchLayout::default());
-    let (units, cycles) = (tensors.pieces(), tensors.values() * CYCLES_PER_VALUE);
+    let (units, cycles) = (tensors.pieces(), tensors.values() * formula.cycles());
     let op = Map { tensors, formula, tiles: [(); N].map(|()| scratch.reserve(TILE_VALUES)) };
     // SAFETY: the operator touches only these tensors.
     unsafe { parallel::run(machine, &op, Work { name: "elementwise", units, cycles, scratch: &scratch }) }

@@ -24,7 +24,8 @@ const HEADROOM: f32 = (1u128 << 64) as f32;
 
 /// Checks and computes a pooling.
 pub fn run(machine: &Machine, request: &Pool<'_>, output: &mut TensorMut<'_>) -> Result<KernelInfo> {
-    let windows = Windows { slides: request.check(&output.as_tensor())?, images: (&request.input).into() };
+    let windows =
+        Windows { slides: request.check(&output.as_tensor())?, images: (&request.input).into(), zero: 0 };
     let (output, mut scratch) = (RawTensor::from(&*output), ScratchLayout::default());
     let op = PoolOp {
         windows,

@@ -1,11 +1,11 @@
-//! Reducing the taps of one window, with the channels in the lanes: the kernel of pooling and depthwise convolution.
+//! Reducing the taps of one window, with the channels in the lanes: the kernel of pooling.
 
 use std::ops::Range;
 
 use zendnnl_base::DataType;
 use zendnnl_simd::{Floats, Simd, for_type, for_vectors, io, math};
+use zendnnl_util::Span;
 use zendnnl_util::window::Windows;
-use zendnnl_util::{Rows, Span};
 
 /// What becomes of the taps that lie inside the image.
 #[derive(Clone, Copy)]
@@ -14,8 +14,6 @@ pub enum Reduction {
     Sum,
     /// The sum of each times a factor.
     ScaledSum(f32),
-    /// Their sum with a row of weights for each tap. Each row has a vector to spare.
-    Weighted(Rows),
 }
 
 /// Reduces some channels of the window at a position into whole vectors at `to`, and returns the number of taps.
@@ -64,11 +62,11 @@ impl<S: Simd> Window<'_, S> {
     unsafe fn reduce<const VECTORS: usize>(&self, channel: usize, count: usize, to: Span<f32>) {
         let Self { simd, data_type, reduction, position: [image, row, col], taps: [down, across], .. } =
             *self;
-        let Windows { images, slides: [vertical, horizontal] } = self.windows;
+        let Windows { images, slides: [vertical, horizontal], .. } = self.windows;
         let is_sum = matches!(reduction, Reduction::Sum | Reduction::ScaledSum(_));
         let mut acc =
             [simd.splat(if matches!(reduction, Reduction::Max) { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
-        // SAFETY: every tap is inside the image, and has a row of weights.
+        // SAFETY: every tap is inside the image.
         unsafe {
             for y in down.clone() {
                 let line = image * images.strides[0]
@@ -88,10 +86,6 @@ impl<S: Simd> Window<'_, S> {
                             Reduction::Max => math::max(value, acc[i]),
                             Reduction::Sum => acc[i] + value,
                             Reduction::ScaledSum(factor) => value.mul_add(simd.splat(factor), acc[i]),
-                            Reduction::Weighted(weights) => value.mul_add(
-                                weights.load(simd, y * horizontal.taps + x, channel + i * S::LANES),
-                                acc[i],
-                            ),
                         };
                     }
                 }

@@ -2,7 +2,8 @@
 
 use std::ptr::null;
 
-use zendnnl_simd::{Floats, Ints, Simd, math};
+use zendnnl_base::DataType::F32;
+use zendnnl_simd::{Floats, Ints, Simd, io, math};
 
 /// The most matrices that are added, such as a bias and a residual.
 const MAX_ADDENDS: usize = 2;
@@ -38,24 +39,26 @@ impl FusedEpilogue {
         Some(())
     }
 
-    /// Runs the steps on f32 accumulators whose tile starts at `corner` of the output.
+    /// Runs the steps on f32 accumulators whose tile starts at `corner` of the output. Each vector has `count` columns.
     ///
     /// # Safety
     /// Each addend is readable under the whole tile.
     #[inline(always)]
-    pub(crate) unsafe fn apply<S: Simd>(
+    pub unsafe fn apply<S: Simd>(
         &self,
         simd: S,
         acc: &mut impl Accumulators<S>,
         corner: (usize, usize),
+        count: usize,
     ) {
         for &(start, stride) in &self.addends[..self.addend_count.min(MAX_ADDENDS)] {
             let start = start.wrapping_add(corner.0 * stride + corner.1);
             acc.update(
                 #[inline(always)]
                 |x, row, col| {
-                    // SAFETY: the vector lies under the tile.
-                    (x.as_floats() + unsafe { simd.load(start.wrapping_add(row * stride + col)) }).to_bits()
+                    let from = start.wrapping_add(row * stride + col).cast();
+                    // SAFETY: those columns lie under the tile.
+                    (x.as_floats() + unsafe { io::load_floats(simd, F32, from, count) }).to_bits()
                 },
             );
         }

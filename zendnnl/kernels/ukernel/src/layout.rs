@@ -38,6 +38,12 @@ impl LhsFormat {
         k >> self.kr().trailing_zeros()
     }
 
+    /// Whether elements of this type are its lanes already.
+    #[inline]
+    pub const fn holds(self, data_type: DataType) -> bool {
+        matches!((data_type, self), (DataType::F32, Self::F32) | (DataType::Bf16, Self::Bf16x2))
+    }
+
     /// Whether it is multiplied into `i32` accumulators.
     #[inline]
     pub const fn is_integer(self) -> bool {

@@ -9,6 +9,8 @@
 //! | [`layout`] | How packed A and packed B are laid out |
 //! | `dot` | The multiply-add instructions |
 //! | [`tile`] | The generic micro-kernel for packed B |
+//! | [`small`] | The same for floats whose B stays in the caches, with the loops over its tiles inside |
+//! | [`narrow`] | Dot products, for float weights that have a few columns |
 //! | [`strip`] | The micro-kernel for many rows by weights with groups |
 //! | [`in_place`] | The generic micro-kernel for a small M and a B that is not packed |
 //! | [`blocks`] | The kernels for GGML's block formats, packed or not |
@@ -38,12 +40,14 @@ pub mod fused;
 mod gemv;
 pub mod in_place;
 pub mod layout;
+pub mod narrow;
 pub mod pack;
 pub mod params;
 pub mod prefetch;
 pub mod reader;
 pub mod registry;
 pub mod rescale;
+pub mod small;
 pub mod strip;
 pub mod tile;
 

@@ -14,8 +14,10 @@ use crate::gemv::{self, GEMV_MR};
 use crate::in_place::InPlaceKernels;
 use crate::layout::rhs::{BF16, F16, F32, FP8, INT4, INT8};
 use crate::layout::{LhsFormat, RhsFormat, RhsLayout};
+use crate::narrow::NarrowKernels;
 use crate::pack::RhsPacker;
 use crate::rescale::QuantsSeen;
+use crate::small::{SmallKernels, SmallTable};
 use crate::strip::StripKernels;
 use crate::tile::{TileFn, TileTable, Tiles};
 
@@ -65,6 +67,10 @@ pub struct Kernel {
     pub tiles: Tiles,
     /// How to get such lanes, if packed B is narrower than they are.
     pub unpacking: Option<Unpacking>,
+    /// For a B that stays in the caches, if both operands are floats that are multiplied as they are stored.
+    pub small: Option<SmallKernels>,
+    /// For a narrow B, in the f32 kernel.
+    pub narrow: Option<NarrowKernels>,
     /// For a transposed float B that is not packed, by M from 1.
     pub gemv: Option<[TileFn; GEMV_MR]>,
     /// For a small M and a B that is not packed.
@@ -202,7 +208,11 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
     /// The f32 kernel for each format of weights.
     pub const fn floats<S: Simd>() -> [Kernel; 6] {
         [
-            Self::with_gemv::<S, f32>(Self::direct::<Fma<S>, F32, false>("f32")),
+            Kernel {
+                small: Some(SmallTable::<Fma<S>, MR, NV>::KERNELS),
+                narrow: Some(NarrowKernels::new::<S>()),
+                ..Self::with_gemv::<S, f32>(Self::direct::<Fma<S>, F32, false>("f32"))
+            },
             Self::with_gemv::<S, bf16>(Self::unpacking::<Fma<S>, Bf16ToF32, BF16, false>("f32_bf16")),
             Self::with_gemv::<S, f16>(Self::unpacking::<Fma<S>, F16ToF32, F16, false>("f32_f16")),
             Self::unpacking::<Fma<S>, ToFloats<INT8, 4>, INT8, false>("f32_int8"),
@@ -246,7 +256,10 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
     /// The kernels for bf16 activations, with a dot product of two.
     pub const fn bf16_dot<T: Bf16Dot>() -> [Kernel; 4] {
         [
-            Self::direct::<DotBf16x2<T>, BF16, false>("bf16"),
+            Kernel {
+                small: Some(SmallTable::<DotBf16x2<T>, MR, NV>::KERNELS),
+                ..Self::direct::<DotBf16x2<T>, BF16, false>("bf16")
+            },
             Self::unpacking::<DotBf16x2<T>, ToFloats<INT8, 2>, INT8, true>("bf16_int8"),
             Self::unpacking::<DotBf16x2<T>, ToFloats<INT4, 2>, INT4, true>("bf16_int4"),
             Self::unpacking::<DotBf16x2<T>, ToFloats<FP8, 2>, FP8, true>("bf16_fp8"),
@@ -272,6 +285,8 @@ impl<const MR: usize, const GROUPED_MR: usize, const NV: usize, const ALL_SIZES:
             max_quant: D::MAX_QUANT,
             tiles: Self::tiles::<D, AsStored, GROUPED>(),
             unpacking: None,
+            small: None,
+            narrow: None,
             gemv: None,
             in_place: InPlaceKernels::new::<D, FORMAT, GROUPED>(ALL_SIZES),
             blocks: BlockKernels::NONE,

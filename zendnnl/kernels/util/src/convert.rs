@@ -80,11 +80,34 @@ pub unsafe fn store_inline<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
         if !to.has_dense_rows() {
             return scatter::<S>(from, to);
         }
+        if to.cols < S::LANES && to.row_stride == to.cols {
+            return store_short_rows::<S>(from, to);
+        }
         let start = to.at(0, 0);
         for_type!(t = to.data_type, [F32, Bf16, F16, S32, S8, U8] => for row in 0..to.rows {
             let (target, size) = (start.add(row * to.row_stride * t.bytes_for(1)), t.bytes_for(1));
             for_vectors!(S, to.cols, |col, count| io::store(simd, t, target.add(col * size), from.load(simd, row, col), count));
         });
+    }
+}
+
+/// [`store`] for rows that follow one another and do not fill a vector. Part of a vector is slow to store, so all but the
+/// last few are stored whole, and the next rows overwrite the excess.
+#[inline(never)]
+unsafe fn store_short_rows<S: Simd>(from: Rows, to: &RawMatrix) {
+    let (start, len) = (to.at(0, 0), to.rows * to.cols);
+    // SAFETY: each store ends within the rows.
+    unsafe {
+        with_target!(
+            |simd: S| for_type!(t = to.data_type, [F32, Bf16, F16, S32, S8, U8] => for row in 0..to.rows {
+                let (first, vector) = (row * to.cols, from.load(simd, row, 0));
+                if first + S::LANES <= len {
+                    io::store(simd, t, start.add(t.bytes_for(first)), vector, S::LANES);
+                } else {
+                    io::store(simd, t, start.add(t.bytes_for(first)), vector, to.cols);
+                }
+            })
+        );
     }
 }
 

@@ -51,6 +51,8 @@ impl Machine {
 /// that copy, as they are `#[inline(never)]`.
 #[derive(Debug)]
 pub struct VectorOps {
+    /// The f32 in a vector.
+    pub lanes: usize,
     /// [`convert::load`].
     pub load: unsafe fn(&RawMatrix, Rows),
     /// [`convert::store`].
@@ -67,6 +69,7 @@ impl VectorOps {
     /// Those for the vectors of `S`.
     pub const fn new<S: Simd>() -> Self {
         Self {
+            lanes: S::LANES,
             load: convert::load::<S>,
             store: convert::store::<S>,
             unary: eltwise::unary::<S>,

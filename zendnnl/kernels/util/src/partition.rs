@@ -72,6 +72,16 @@ pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
     })
 }
 
+/// Renumbers one of `count` tasks so that each thread has consecutive ones. The executor deals them out in turn.
+#[inline]
+pub fn consecutive(task: usize, count: usize, threads: usize) -> usize {
+    if threads <= 1 {
+        return task;
+    }
+    let shares = Partition::into_parts(count, 1, threads);
+    shares.part(task % shares.count()).start + task / shares.count()
+}
+
 /// The tasks of several jobs, numbered one job after another.
 pub struct TaskList {
     /// The first task of each job but the first, so that a single job allocates nothing.

@@ -12,6 +12,8 @@ pub struct Windows {
     pub images: RawTensor,
     /// Down, and across.
     pub slides: [Slide; 2],
+    /// The byte that stands for zero, and so fills the padding.
+    pub zero: u8,
 }
 
 impl Windows {

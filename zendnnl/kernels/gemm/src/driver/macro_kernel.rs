@@ -9,8 +9,8 @@ use zendnnl_ukernel::params::RhsParams;
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::rescale::Rescales;
 use zendnnl_ukernel::tile::{K_UNROLL, Segments, TileArgs, TileFn, Tiles};
+use zendnnl_util::Rows;
 use zendnnl_util::partition::Partition;
-use zendnnl_util::{Block, Rows};
 
 use super::{Pass, Task};
 use crate::epilogue::{Fused, IntegerSums, TileMemory, TilePosition, wide};
@@ -199,16 +199,16 @@ impl Task<'_> {
                 rows: rows.len(),
                 cols: cols.len(),
             };
-            let target = match fused {
+            let target = match fused.and_then(Fused::direct_output) {
                 _ if !slice.is_last => stored.skip(rows.start, 0),
-                Some(Fused { activation: None, output, .. }) => output.skip(position.row, position.col),
-                _ => Rows::new(self.tile.accumulators, width),
+                Some(output) => output.skip(position.row, position.col),
+                None => Rows::new(self.tile.accumulators, width),
             };
             args.a = self.lhs_of_tile(pass, slice, &rows);
             args.rescales.start = slice.rescales.start.wrapping_byte_add(rows.start * slice.rescales.stride);
             (args.acc_out, args.acc_out_stride) =
                 (target.start(rows.len(), width).cast(), target.stride * LANE_BYTES);
-            args.corner = (position.row, position.col);
+            (args.rows, args.corner) = (rows.len(), (position.row, position.col));
             if !slice.is_first {
                 args.acc_in = stored.skip(rows.start, 0).start(rows.len(), width).cast();
             }
@@ -261,8 +261,9 @@ impl Task<'_> {
 
     #[inline]
     fn micro_kernel(&self, tiles: &Tiles, rows: usize, width: usize) -> TileFn {
-        match &self.kernel.gemv {
-            Some(gemv) if self.plan.selection.route == Route::Gemv => gemv[rows - 1],
+        match (self.plan.selection.route, &self.kernel.gemv, &self.kernel.narrow) {
+            (Route::Gemv, Some(gemv), _) => gemv[rows - 1],
+            (Route::Narrow, _, Some(narrow)) => narrow.tile,
             _ if width > self.kernel.rhs.nr => tiles.multi_panel(rows),
             _ => tiles.single_panel(rows, width >> self.kernel.rhs.lanes.trailing_zeros()),
         }
@@ -282,18 +283,8 @@ impl Task<'_> {
         unsafe {
             match fused {
                 None => (kernels.routines.finish)(&self.epilogue, integer_sums, position, memory),
-                Some(&Fused { activation: Some(function), output, .. }) => {
-                    let target = Block {
-                        data: output.skip(position.row, position.col),
-                        rows: position.rows,
-                        width: position.cols,
-                    };
-                    (kernels.vector.unary)(
-                        function,
-                        self.epilogue.spec.accuracy,
-                        target,
-                        Rows::new(memory.accumulators, position.cols),
-                    );
+                Some(fused) if fused.direct_output().is_none() => {
+                    (kernels.routines.finish_fused)(fused, &self.epilogue, position, memory.accumulators)
                 }
                 Some(_) => {}
             }

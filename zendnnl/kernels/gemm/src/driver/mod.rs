@@ -55,6 +55,7 @@ pub enum Rhs<'a> {
 }
 
 /// The checked operands of a GEMM, and its plan.
+#[derive(Clone, Copy)]
 pub struct Driver<'a> {
     pub plan: &'a Plan,
     pub a: &'a Source<'a>,
@@ -64,6 +65,8 @@ pub struct Driver<'a> {
     pub tensor_params: Option<QuantParams>,
     pub b: Rhs<'a>,
     pub b_info: &'a WeightsInfo,
+    /// The start of the segment of K that is multiplied.
+    pub first_k: usize,
     /// The pairs of A and B whose products are added up, as offsets: into A in elements, and into B in bytes.
     pub terms: &'a [(usize, usize)],
     pub epilogue: &'a matmul::Epilogue<'a>,
@@ -115,10 +118,10 @@ impl Driver<'_> {
     ///
     /// # Safety
     /// The operands fit the plan and one another, the inputs are readable, and no other thread runs this task.
-    /// `memory` is this thread's own, is aligned to a cache line, and has the plan's size of scratch memory.
-    pub unsafe fn run(&self, task: usize, memory: *mut u8) {
-        // SAFETY: the memory has this layout's size, and the task is made from the same plan.
-        unsafe { self.plan.scratch.layout.with(memory, |scratch| Task::new(self, task, scratch).run()) }
+    /// The scratch memory is this thread's own, and has the plan's layout.
+    pub unsafe fn run(&self, task: usize, scratch: Scratch) {
+        // SAFETY: the task is made from the same plan.
+        unsafe { Task::new(self, task, scratch).run() }
     }
 }
 
@@ -136,7 +139,7 @@ impl<'a> Task<'a> {
             driver,
             plan,
             kernel: selection.kernel,
-            fused: if selection.route == Route::Gemv {
+            fused: if selection.route.takes_dots() {
                 None
             } else {
                 Fused::of(&epilogue, selection.has_integer_sums())
@@ -161,7 +164,8 @@ impl<'a> Task<'a> {
     unsafe fn run(&self) {
         let (k_blocks, terms, item) = (self.plan.blocking.k_blocks, self.driver.terms, self.epilogue.item);
         for (term, &(a_offset, b_offset)) in terms.iter().enumerate() {
-            for (block, k) in k_blocks.parts().enumerate() {
+            for block in 0..k_blocks.count() {
+                let k = self.plan.blocking.k_block(self.driver.first_k, block);
                 let (is_first, is_last) =
                     (term == 0 && block == 0, term + 1 == terms.len() && block + 1 == k_blocks.count());
                 // SAFETY: the passes come in order, and each packs A before it multiplies.
@@ -181,6 +185,7 @@ impl<'a> Task<'a> {
                         Rhs::Packed(packed) => match &packed.item(item) {
                             PackedMatrix::Panels(b) => self.multiply_packed(&pass, b),
                             PackedMatrix::Blocks(b) => self.multiply_blocks(&pass, b),
+                            PackedMatrix::Columns(_) => unreachable!("columns come as plain weights"),
                         },
                         Rhs::Terms(layout, memory) => {
                             self.multiply_packed(&pass, &PackedBlock::whole(layout, memory.skip(b_offset)))
@@ -210,30 +215,30 @@ impl<'a> Task<'a> {
             row_terms: self.scratch.get(plan.scratch.row_terms),
             rescale_offset: plan.blocking.rescale_offset,
         };
-        if let Some(windows) = self.driver.windows {
-            // SAFETY: the buffers were planned for the largest task and block of K.
-            unsafe { im2col::pack(windows, plan, item, self.rows.clone(), k, &buffers) };
-        } else {
-            let lhs = Lhs {
-                matrix,
-                encoding: a.encoding,
-                compute_type: a.compute_type(),
-                scales: a.tables.scales.as_ref().map(|table| raw::of(table).item(item)),
-                zero_points: a.tables.zero_points.as_ref().map(|table| raw::of(table).item(item)),
-                tensor_params: *tensor_params,
-                group_size: plan.shape.a_group_size,
-                format: self.kernel.lhs,
-                rescale_k: plan.selection.rescale_k,
-                quants: self.kernel.quants_seen(Format::of(b_info.data_type)),
-                order: match self.driver.b {
-                    Rhs::Packed(packed) => packed.row_order.as_deref(),
-                    Rhs::Plain(_) | Rhs::Terms(..) => None,
-                },
-            };
-            // SAFETY: the buffers were planned for the largest task and block of K.
-            unsafe {
-                (plan.kernels.routines.pack_lhs)(&lhs, self.rows.clone(), k.clone(), is_first, &buffers)
-            };
+        let lhs = Lhs {
+            matrix,
+            encoding: a.encoding,
+            compute_type: a.compute_type(),
+            scales: a.tables.scales.as_ref().map(|table| raw::of(table).item(item)),
+            zero_points: a.tables.zero_points.as_ref().map(|table| raw::of(table).item(item)),
+            tensor_params: *tensor_params,
+            group_size: plan.shape.a_group_size,
+            format: self.kernel.lhs,
+            rescale_k: plan.selection.rescale_k,
+            quants: self.kernel.quants_seen(Format::of(b_info.data_type)),
+            order: match self.driver.b {
+                Rhs::Packed(packed) => packed.row_order.as_deref(),
+                Rhs::Plain(_) | Rhs::Terms(..) => None,
+            },
+        };
+        // SAFETY: the buffers were planned for the largest task and block of K.
+        unsafe {
+            match self.driver.windows {
+                Some(windows) => im2col::pack(windows, plan, (item, lhs), self.rows.clone(), k, &buffers),
+                None => {
+                    (plan.kernels.routines.pack_lhs)(&lhs, self.rows.clone(), k.clone(), is_first, &buffers)
+                }
+            }
         }
         match plan.blocking.indirect_segment {
             Some(_) => (buffers.indirection.cast(), size_of::<*const u8>()),
@@ -281,7 +286,7 @@ impl<'a> Task<'a> {
         if !blocking.prefetches || self.plan.selection.route == Route::SmallM {
             Prefetcher::NONE
         } else if block < blocking.k_blocks.count() {
-            over(&blocking.k_blocks.part(block), &(col..self.cols.end.min(col + blocking.nc)))
+            over(&blocking.k_block(self.driver.first_k, block), &(col..self.cols.end.min(col + blocking.nc)))
         } else {
             self.driver.next_task
         }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use zendnnl_ukernel::layout::MicroPanels;
+use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels};
 use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_util::Rows;
 use zendnnl_util::partition::chunks;
 
 use super::macro_kernel::TileColumn;
@@ -20,6 +21,7 @@ impl Task<'_> {
             match (self.plan.selection.route, &self.plan.selection.in_place) {
                 (_, Some(plan)) => self.multiply_in_place(pass, plan, b),
                 (Route::Packing, _) => self.pack_each_block(pass, b),
+                (Route::Narrow, _) => self.multiply_narrow(pass, b),
                 _ => self.multiply_unpacked(pass, b),
             }
         }
@@ -59,6 +61,29 @@ impl Task<'_> {
             pack.run(cols.clone());
             self.add_column_sums(pass, &block, &cols);
             self.multiply_block(pass, &block, cols, prefetcher);
+        }
+    }
+
+    /// A task has all the columns of narrow weights.
+    unsafe fn multiply_narrow(&self, pass: &Pass, b: &PlainMatrix) {
+        let mut columns = b.part(&pass.k, &self.cols).transposed();
+        // SAFETY: the scratch memory has room for the columns over a block of K, if they must be converted.
+        unsafe {
+            if self.plan.blocking.converted_cols > 0 {
+                let copy = Rows::new(
+                    self.scratch.get(self.plan.scratch.columns),
+                    self.kernel.rhs.whole_vectors(pass.k.len()),
+                );
+                (self.plan.kernels.vector.load)(&columns, copy);
+                columns = copy.matrix(columns.rows, columns.cols);
+            }
+            let (start, stride) = (columns.at(0, 0), columns.row_stride * LANE_BYTES);
+            let panels = MicroPanels { start, cols: columns.rows, stride, panel_stride: 0 };
+            let (column, mut prefetcher) = (
+                TileColumn { cols: self.cols.clone(), panels, quantized: None, panels_left: 1 },
+                Prefetcher::NONE,
+            );
+            self.multiply_column(pass, &column, &mut prefetcher);
         }
     }
 

@@ -77,10 +77,8 @@ impl Task<'_> {
         let (rows, k, width) = (self.rows.len(), pass.k.len(), self.kernel.rhs.whole_vectors(cols.len()));
         let stored = Rows::new(self.stored_accumulators(cols.start), width);
         let fused = self.fused.as_ref().filter(|_| pass.is_last && width == cols.len());
-        let target = match fused {
-            Some(Fused { activation: None, output, .. }) => output.skip(self.rows.start, cols.start),
-            _ => stored,
-        };
+        let output = fused.and_then(Fused::direct_output);
+        let target = output.map_or(stored, |output| output.skip(self.rows.start, cols.start));
         let row_bytes = self.kernel.lhs.lanes(k.next_multiple_of(self.kernel.rhs.format.kr())) * LANE_BYTES;
         let args = StripArgs {
             a: pass.lhs.at(0, (rows - 1) * pass.lhs_stride + row_bytes),
@@ -102,7 +100,7 @@ impl Task<'_> {
         // SAFETY: the micro-kernel has this width, and each of its addresses was taken with its extent.
         unsafe {
             kernels.select(&args, width / self.kernel.rhs.lanes)(&args, prefetcher);
-            if pass.is_last && fused.is_none_or(|fused| fused.activation.is_some()) {
+            if pass.is_last && output.is_none() {
                 for rows in chunks(0..rows, MAX_TILE_VALUES / width) {
                     let memory = TileMemory { accumulators: stored.row(rows.start), ..self.tile };
                     let position = TilePosition {

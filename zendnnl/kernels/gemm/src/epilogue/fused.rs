@@ -1,31 +1,51 @@
-//! Recognising the epilogues that need no pass of their own: up to two additions, and then one activation.
+//! The commonest epilogues, which need few passes or none: up to two additions, then one activation, and then a store
+//! that at most converts, or quantises to bytes with one scale.
 
-use zendnnl_base::DataType::{F32, S32};
+use zendnnl_base::DataType::{F32, S8, S32, U8};
+use zendnnl_base::data_type::integer_range;
+use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise};
+use zendnnl_simd::{Floats, Ints, Simd, io, with_target};
 use zendnnl_ukernel::fused::FusedEpilogue;
-use zendnnl_util::Rows;
+use zendnnl_util::{Block, Rows, Span, convert, eltwise};
 
-use super::{AddedAsIntegers, Epilogue, Operand, Step};
+use super::{AddedAsIntegers, Epilogue, Operand, Step, TilePosition};
 
-/// An epilogue whose operands and output all have contiguous rows of f32, or an empty one into s32.
+/// A larger zero point is left to the generic epilogue, as sums with it might not be exact in f32.
+const MAX_ZERO_POINT: f32 = (1 << 16) as f32;
+
+/// Such an epilogue, whose operands have contiguous rows of f32. Or an empty one into s32.
 pub struct Fused {
     /// What the micro-kernel does in its registers.
     pub in_registers: FusedEpilogue,
     /// An activation other than ReLU, which runs between the micro-kernel and the output.
     pub activation: Option<Eltwise>,
-    pub output: Rows,
+    /// The output, if it takes vectors as they are.
+    pub output: Option<Rows>,
+    /// For an output of bytes.
+    scale: Option<f32>,
+    zero_point: f32,
 }
 
+/// [`Fused::finish`], for one width of vectors.
+pub type FinishFusedFn = unsafe fn(&Fused, &Epilogue<'_>, TilePosition, Span<f32>);
+
 impl Fused {
+    /// `None` if the epilogue needs the generic pass.
     #[inline]
     pub fn of(epilogue: &Epilogue<'_>, has_integer_sums: bool) -> Option<Self> {
         let output = &epilogue.output;
-        if has_integer_sums && !epilogue.is_scaled && output.data_type == S32 {
-            let mut fused = Self::storing_to(Rows::of_matrix(output, S32)?);
+        if output.data_type == S32 {
+            let mut fused = Self::storing_to(Some(Rows::of_matrix(output, S32)?));
             fused.in_registers.keeps_integers = true;
-            return (epilogue.spec.is_identity() && epilogue.extras.initial.is_none()).then_some(fused);
+            let is_empty =
+                !epilogue.is_scaled && epilogue.spec.is_identity() && epilogue.extras.initial.is_none();
+            return (has_integer_sums && is_empty).then_some(fused);
         }
-        let mut fused = Self::storing_to(Rows::of_matrix(output, F32)?);
+        if !output.has_dense_rows() {
+            return None;
+        }
+        let mut fused = Self::storing_to(Rows::of_matrix(output, F32));
         epilogue.try_steps(
             AddedAsIntegers::default(),
             #[inline(always)]
@@ -36,19 +56,28 @@ impl Fused {
 
     /// No steps.
     #[inline]
-    fn storing_to(output: Rows) -> Self {
-        Self { in_registers: FusedEpilogue::EMPTY, activation: None, output }
+    fn storing_to(output: Option<Rows>) -> Self {
+        Self { in_registers: FusedEpilogue::EMPTY, activation: None, output, scale: None, zero_point: 0.0 }
     }
 
     /// Appends a step, or returns `None` if it cannot be fused.
     #[inline(always)]
     fn push(&mut self, epilogue: &Epilogue<'_>, step: Step<'_>) -> Option<()> {
+        let has_bytes = matches!(epilogue.output.data_type, S8 | U8);
         match step {
+            Step::Encode(None) if has_bytes => {}
+            Step::Encode(Some(zero_points)) if has_bytes => {
+                self.zero_point = only_entry(zero_points).filter(|entry| entry.abs() <= MAX_ZERO_POINT)?;
+            }
+            _ if self.scale.is_some() => return None,
+            Step::Binary(Binary::Div, Operand::Matrix(scales)) if has_bytes => {
+                self.scale = Some(only_entry(scales)?)
+            }
             _ if self.in_registers.has_relu || self.activation.is_some() => return None,
             Step::Binary(Binary::Add, operand) => {
                 let addend = match operand {
                     Operand::Matrix(matrix) => Rows::of_matrix(&epilogue.broadcast(matrix), F32)?,
-                    Operand::OldOutput => self.output,
+                    Operand::OldOutput => self.output?,
                 };
                 self.in_registers
                     .push_addend(addend.start(epilogue.output.rows, epilogue.output.cols), addend.stride)?;
@@ -59,4 +88,67 @@ impl Fused {
         }
         Some(())
     }
+
+    /// The output, if the micro-kernel leaves nothing to do but to store there.
+    #[inline]
+    pub fn direct_output(&self) -> Option<Rows> {
+        self.output.filter(|_| self.activation.is_none())
+    }
+
+    /// Otherwise, does the rest for a tile whose dense rows of whole vectors are in `sums`.
+    ///
+    /// # Safety
+    /// The CPU has the features of `S`, and no other thread uses this part of the output.
+    #[inline(never)]
+    pub unsafe fn finish<S: Simd>(&self, epilogue: &Epilogue<'_>, position: TilePosition, sums: Span<f32>) {
+        let TilePosition { row, col, rows, cols } = position;
+        let sums = Block::dense(sums, rows, cols);
+        // SAFETY: the tile lies within the output.
+        unsafe {
+            if let Some(function) = self.activation {
+                let target = self.output.map_or(sums, |output| Block { data: output.skip(row, col), ..sums });
+                eltwise::unary::<S>(function, epilogue.spec.accuracy, target, sums.data);
+            }
+            let part = epilogue.output.window(row, col, rows, cols);
+            match part.data_type {
+                F32 => {}
+                S8 | U8 => self.quantize::<S>(sums.data, &part),
+                _ => convert::store::<S>(sums.data, &part),
+            }
+        }
+    }
+
+    /// What [`io::encode`] gives, in fewer steps: the limits are whole numbers, so clamping may come before rounding.
+    #[inline(always)]
+    unsafe fn quantize<S: Simd>(&self, from: Rows, to: &RawMatrix) {
+        let (least, greatest) = integer_range(to.data_type).expect("bytes have a range");
+        // SAFETY: each row has whole vectors.
+        unsafe {
+            with_target!(|simd: S| {
+                let (scale, zero_point, start, stride, cols) =
+                    (self.scale, self.zero_point, to.at(0, 0), to.row_stride, to.cols);
+                let (least, greatest) =
+                    (simd.splat(least as f32 - zero_point), simd.splat(greatest as f32 - zero_point));
+                for row in 0..to.rows {
+                    for col in (0..cols).step_by(S::LANES) {
+                        let x = from.load(simd, row, col);
+                        let x = match scale {
+                            Some(scale) => x / simd.splat(scale),
+                            None => x,
+                        };
+                        let x = Floats::select(x.is_nan(), simd.splat(0.0), x).max(least).min(greatest);
+                        let quants = x.to_int() + simd.splat_int(zero_point as i32);
+                        io::store(simd, U8, start.add(row * stride + col), quants.as_floats(), S::LANES);
+                    }
+                }
+            });
+        }
+    }
+}
+
+/// The value of an operand that has just one.
+#[inline]
+fn only_entry(matrix: &RawMatrix) -> Option<f32> {
+    // SAFETY: the operands of an epilogue are checked views.
+    ((matrix.batch, matrix.rows, matrix.cols) == (1, 1, 1)).then(|| unsafe { matrix.read(0, 0) } as f32)
 }

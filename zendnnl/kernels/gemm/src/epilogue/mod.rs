@@ -4,6 +4,7 @@
 //! on a tile in L1. `fused` recognises the commonest lists, which the micro-kernel runs in its registers, with the same
 //! bits. `i32` accumulators first go through `integer`, or through `wide` if their true sums may not fit 32 bits.
 
+mod block;
 mod fused;
 mod generic;
 mod integer;
@@ -11,10 +12,13 @@ pub(crate) mod wide;
 
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp, matmul};
+pub use zendnnl_ukernel::fused::Accumulators;
 use zendnnl_util::Span;
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 
-pub(crate) use self::fused::Fused;
+pub(crate) use self::block::finish_block;
+pub(crate) use self::fused::FinishFusedFn;
+pub use self::fused::Fused;
 pub(crate) use self::generic::FinishFn;
 pub use self::generic::finish;
 pub use self::integer::IntegerSums;

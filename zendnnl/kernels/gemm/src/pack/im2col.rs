@@ -5,13 +5,12 @@
 
 use std::ops::Range;
 
-use zendnnl_base::DataType::F32;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_ukernel::layout::{LANE_BYTES, LhsFormat};
+use zendnnl_ukernel::layout::LANE_BYTES;
+use zendnnl_util::Span;
 use zendnnl_util::window::Windows;
-use zendnnl_util::{Rows, Span};
 
-use super::lhs::LhsBuffers;
+use super::lhs::{Lhs, LhsBuffers};
 use crate::plan::Plan;
 
 /// The size of the segments of a window.
@@ -24,7 +23,7 @@ pub struct Segment {
 
 impl Segment {
     /// A whole row of taps if the pixels of one group are adjacent, and else a single tap.
-    pub fn of(Windows { images, slides: [_, horizontal] }: &Windows, groups: usize) -> Self {
+    pub fn of(Windows { images, slides: [_, horizontal], .. }: &Windows, groups: usize) -> Self {
         let channels = images.cols() / groups;
         let taps =
             if horizontal.dilation == 1 && images.strides[2] == channels { horizontal.taps } else { 1 };
@@ -33,20 +32,20 @@ impl Segment {
 }
 
 /// Fills the buffers with the windows of some pixels, or with their addresses, over a block of K. The matrices of the
-/// plan's batch are the convolution's groups.
+/// plan's batch are the convolution's groups. `lhs` says what the values are, and its matrix is not read.
 ///
 /// # Safety
 /// The images are readable and fit the plan, and the buffers were planned for this block.
 pub unsafe fn pack(
     windows: &Windows,
     plan: &Plan,
-    group: usize,
+    (group, mut lhs): (usize, Lhs<'_>),
     pixels: Range<usize>,
     k: &Range<usize>,
     to: &LhsBuffers,
 ) {
     let (images, groups) = (&windows.images, plan.shape.batch);
-    let converts = plan.selection.kernel.lhs == LhsFormat::F32 && images.data_type != F32;
+    let converts = !plan.selection.kernel.lhs.holds(images.data_type);
     let (channels, size, segment) =
         (images.cols() / groups, images.data_type.bytes_for(1), Segment::of(windows, groups));
     let (first_segment, taps_across) = (k.start / segment.len, windows.slides[1].taps);
@@ -62,6 +61,9 @@ pub unsafe fn pack(
         size,
     };
     let is_indirect = plan.blocking.indirect_segment.is_some();
+    // A window that must be converted is copied first, to where every row of this matrix has the block.
+    let staged = to.staged_floats.at(0, k.len()).cast::<u8>().wrapping_sub(k.start * size);
+    lhs.matrix = RawMatrix::new(staged, images.data_type, pixels.end, k.end, 0);
 
     for (index, position) in windows.positions(pixels.clone()).enumerate() {
         let packed = to.packed_row(index);
@@ -76,12 +78,15 @@ pub unsafe fn pack(
                 block.write_with_padding(position, &mut row);
             }
             if converts {
-                let staged =
-                    RawMatrix::new(to.staged_floats.at(0, k.len()).cast(), images.data_type, 1, k.len(), 0);
-                (plan.kernels.vector.load)(&staged, Rows::single(packed.cast()));
-                row.target = packed.skip(k.len() * LANE_BYTES);
-            }
-            if !is_indirect {
+                let pixel = pixels.start + index;
+                (plan.kernels.routines.pack_lhs)(
+                    &lhs,
+                    pixel..pixel + 1,
+                    k.clone(),
+                    k.start == 0,
+                    &to.skip(index),
+                );
+            } else if !is_indirect {
                 // This fills the last step.
                 row.target.zero(LANE_BYTES);
             }
@@ -147,7 +152,7 @@ impl WindowBlock<'_> {
     /// The common case: segments that are whole rows of taps, and no padding. Returns false for any other window.
     #[inline(always)]
     unsafe fn write_interior(&self, [image, row, col]: [usize; 3], to: &mut RowWriter) -> bool {
-        let Windows { images, slides: [vertical, horizontal] } = self.windows;
+        let Windows { images, slides: [vertical, horizontal], .. } = self.windows;
         let (top, left) = (vertical.position(row, self.first_tap.0), horizontal.position(col, 0));
         let is_interior = self.segment.taps == horizontal.taps
             && (0..=horizontal.input as isize - horizontal.taps as isize).contains(&left)
@@ -167,7 +172,7 @@ impl WindowBlock<'_> {
 
     #[inline(always)]
     unsafe fn write_with_padding(&self, [image, row, col]: [usize; 3], to: &mut RowWriter) {
-        let Windows { images, slides: [vertical, horizontal] } = self.windows;
+        let Windows { images, slides: [vertical, horizontal], .. } = self.windows;
         let (taps, size, (mut down, mut across)) = (self.segment.taps, self.size, self.first_tap);
         for wanted in self.segments() {
             let (y, x) = (vertical.position(row, down), horizontal.position(col, across));
@@ -184,12 +189,12 @@ impl WindowBlock<'_> {
                 let offset = x * images.strides[2] as isize + (self.first_channel + inside.start) as isize;
                 images.at(&[image, y as usize]).wrapping_offset(offset * size as isize)
             };
-            // SAFETY: only the values inside the image are read, and the rest of the segment is zeroed.
+            // SAFETY: only the values inside the image are read, and the rest of the segment is padding.
             unsafe {
                 if inside == wanted {
                     to.push(source(), wanted.len() * size);
                 } else {
-                    to.target.zero(wanted.len() * size);
+                    to.target.at(0, wanted.len() * size).write_bytes(self.windows.zero, wanted.len() * size);
                     if !inside.is_empty() {
                         to.target
                             .skip((inside.start - wanted.start) * size)

@@ -16,6 +16,7 @@ use zendnnl_simd::CACHE_LINE;
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat, RhsLayout};
 use zendnnl_ukernel::params::{ParamTable, RhsParams};
 use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::small::Panels;
 use zendnnl_util::Span;
 
 use super::params;
@@ -82,9 +83,21 @@ impl PackedLayout {
         Self { info: *info, column_sums: bare.column_sums.filter(|_| !info.has_groups()), ..bare }
     }
 
+    /// Where the panels of the whole of B lie.
+    #[inline]
+    pub fn panels(&self, memory: Span<u8>) -> Panels {
+        let (nr, step_bytes) = (self.rhs.nr, self.rhs.format.step_bytes());
+        Panels {
+            start: memory.at(0, self.bytes),
+            stride: nr * step_bytes,
+            edge_stride: self.rhs.padded(self.info.n & (nr - 1)) * step_bytes,
+            panel_stride: self.panel_offset(nr),
+        }
+    }
+
     /// The offset of the panel that starts `col` columns into the block.
     #[inline]
-    pub fn panel_offset(&self, col: usize) -> usize {
+    fn panel_offset(&self, col: usize) -> usize {
         col * self.steps * self.rhs.format.step_bytes()
     }
 }

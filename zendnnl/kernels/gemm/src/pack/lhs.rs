@@ -75,6 +75,12 @@ pub struct LhsBuffers {
 }
 
 impl LhsBuffers {
+    /// The same, from a row on.
+    #[inline(always)]
+    pub fn skip(&self, rows: usize) -> Self {
+        Self { packed: self.packed.skip(rows * self.stride), row_terms: self.row_terms.skip(rows), ..*self }
+    }
+
     #[inline(always)]
     pub fn packed_row(&self, row: usize) -> Span<u8> {
         self.packed.part(row * self.stride, self.stride)
@@ -103,8 +109,11 @@ pub unsafe fn pack<S: Simd>(
         if a.format == LhsFormat::F32 && a.compute_type.is_float() {
             return a.load::<S>(rows, &k, Rows::new(to.packed.cast(), to.stride / LANE_BYTES));
         }
-        if has_bytes && a.format == LhsFormat::I8x4 && a.rescale_k == 0 {
-            return copy_bytes::<S>(a, &block, rows.start, is_first, to);
+        if has_bytes && a.rescale_k == 0 {
+            return match a.format {
+                LhsFormat::I16x2 => copy_bytes::<S, true>(a, &block, rows.start, is_first, to),
+                _ => copy_bytes::<S, false>(a, &block, rows.start, is_first, to),
+            };
         }
         let is_direct = has_bytes || (block.data_type == F32 && is_contiguous);
         let staging = Staging::new(&block, k.len());
@@ -126,7 +135,7 @@ pub unsafe fn pack<S: Simd>(
 
 /// [`pack`] for bytes that have one set of parameters for each row, in a single pass.
 #[inline(never)]
-unsafe fn copy_bytes<S: Simd>(
+unsafe fn copy_bytes<S: Simd, const WIDENS: bool>(
     a: &Lhs<'_>,
     block: &RawMatrix,
     first_row: usize,
@@ -142,9 +151,18 @@ unsafe fn copy_bytes<S: Simd>(
                 (simd.splat_int(i32::from_ne_bytes([flip; LANE_BYTES])), simd.splat_int(0));
             for_vectors!(S, lanes, |i, count| {
                 let bytes = source.cast().load_first(simd, i, count).to_bits() ^ flips;
-                let bytes = io::pad(simd, bytes.as_floats(), count, 0.0);
-                packed.cast().store(simd, i, bytes);
-                sums = sums + sum_each_lane(simd, bytes.to_bits())
+                let bytes = io::pad(simd, bytes.as_floats(), count, 0.0).to_bits();
+                if WIDENS {
+                    let (even, odd) = (simd.splat_int(0x1_0001), simd.splat_int(0x100_0100));
+                    let [first, second] = simd.zip(even.dot_small_bytes(bytes), odd.dot_small_bytes(bytes));
+                    packed.cast().store(simd, 2 * i, first.as_floats());
+                    if 2 * count > S::LANES {
+                        packed.cast().store(simd, 2 * i + S::LANES, second.as_floats());
+                    }
+                } else {
+                    packed.cast().store(simd, i, bytes.as_floats());
+                }
+                sums = sums + sum_each_lane(simd, bytes)
             });
             // The bytes that are left over, padded with zeros to a lane.
             let (mut last, mut sum) = ([0; LANE_BYTES], sums.sum());
@@ -152,7 +170,11 @@ unsafe fn copy_bytes<S: Simd>(
                 *byte = source.read(col) ^ flip;
                 sum += i32::from(byte.cast_signed());
             }
-            packed.cast().write(lanes, last);
+            if WIDENS {
+                widen(&[last.map(u8::cast_signed)], packed.cast().skip(lanes).slice_mut(1));
+            } else {
+                packed.cast().write(lanes, last);
+            }
 
             let before = if is_first { a.initial_terms(first_row + row) } else { to.row_terms.read(row) };
             to.row_terms.write(row, RowTerms { sum: before.sum.wrapping_add(sum), ..before });

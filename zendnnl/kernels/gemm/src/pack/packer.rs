@@ -11,11 +11,12 @@ use zendnnl_runtime::{AlignedBuffer, Lifetime};
 use zendnnl_ukernel::blocks::Streams;
 use zendnnl_ukernel::layout::RhsFormat;
 use zendnnl_util::parallel::Parallelism;
-use zendnnl_util::partition::{Partition, chunks};
+use zendnnl_util::partition::{Partition, chunks, consecutive};
 use zendnnl_util::{Machine, Span};
 
 use super::blocks::BlockMatrix;
 use super::rhs::{PackRhs, PlainMatrix};
+use super::unpack::copy_floats;
 use super::weights::{GivenMemory, Layout, Memory, Packed, PackedMatrix};
 use crate::kernels::Kernels;
 
@@ -154,8 +155,10 @@ pub(super) unsafe fn fill(
     let parts = Partition::at_most(n, PIECE_COLS, TASK_COLS);
     let cycles = info.data_type.bytes_for(info.k) as f64 * n as f64 * info.batch as f64 * CYCLES_PER_BYTE;
     let threads = Parallelism::new(cycles, machine.executor.threads()).threads;
-    machine.executor.run(threads, info.batch * parts.count(), 0, &|tasks, _| {
-        for task in tasks {
+    let count = info.batch * parts.count();
+    machine.executor.run(threads, count, 0, &|tasks, _| {
+        // A page goes to the NUMA node that first writes it, and a GEMM shares out the columns in the same way.
+        for task in tasks.map(|task| consecutive(task, count, threads)) {
             let (item, cols) = (task / parts.count(), parts.part(task % parts.count()));
             let (from, cols) =
                 (&PlainMatrix::piece(piece, item, first_col), first_col + cols.start..first_col + cols.end);
@@ -165,6 +168,7 @@ pub(super) unsafe fn fill(
                     PackedMatrix::Blocks(to) => {
                         interleave(kernels, &from.part(&(0..info.k), &cols), to, cols)
                     }
+                    PackedMatrix::Columns(to) => copy_floats(&from.matrix, to),
                     PackedMatrix::Panels(to) => {
                         let (kernel, vector) = (kernels.registry.float(to.layout.rhs.format), kernels.vector);
                         PackRhs { kernel, vector, from, to, end_row: info.k, sums_columns: true }.run(cols)

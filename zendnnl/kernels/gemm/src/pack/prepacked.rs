@@ -2,7 +2,7 @@
 //!
 //! That memory has no header, so that it can take the place of its source, and so it cannot say what it was packed for.
 //! It always has the layout of the CPU's best kernels. A context that is capped below those converts it in each call.
-//! Blocks have one layout for all kernels, and hold their own parameters.
+//! Blocks hold their own parameters. They and narrow weights have a layout that all kernels read.
 
 use zendnnl_base::error::invalid;
 use zendnnl_base::matmul::{PlainWeights, WeightsInfo};
@@ -40,7 +40,7 @@ fn rhs_layout(isa: CpuIsa, info: &WeightsInfo) -> RhsLayout {
 fn stored_layout(info: &WeightsInfo) -> Layout {
     match Layout::new(rhs_layout(CpuIsa::best(None), info), info) {
         Layout::Panels(layout) => Layout::Panels(PackedLayout::without_params(layout.rhs, info)),
-        blocks => blocks,
+        other => other,
     }
 }
 
@@ -87,8 +87,8 @@ pub unsafe fn adopt(machine: &Machine, weights: &PlainWeights<'_>) -> Result<Pac
     };
     let (stored, rhs) = match stored_layout(&info) {
         Layout::Panels(stored) => (stored, rhs_layout(machine.isa, &info)),
-        blocks => {
-            return adopted(blocks, Span::new(from.matrix.start, blocks.bytes()), None, Memory::Borrowed);
+        other => {
+            return adopted(other, Span::new(from.matrix.start, other.bytes()), None, Memory::Borrowed);
         }
     };
     let (layout, width) = (PackedLayout::with_borrowed_params(rhs, &info), rhs.whole_vectors(info.n));

@@ -128,8 +128,22 @@ impl PackedMatrix<'_> {
             match self {
                 Self::Panels(block) => unpack_panels(block, row_order, cols, to),
                 Self::Blocks(blocks) => unpack_blocks(blocks, cols, to),
+                Self::Columns(matrix) => {
+                    copy_floats(&matrix.window(0, cols.start, matrix.rows, cols.len()), to)
+                }
             }
         }
+    }
+}
+
+/// Copies the bits of a matrix of floats.
+///
+/// # Safety
+/// It is readable. The target has its shape and type, and is writable and apart from it.
+pub(super) unsafe fn copy_floats(from: &RawMatrix, to: &RawMatrix) {
+    for (row, col) in (0..from.cols).flat_map(|col| (0..from.rows).map(move |row| (row, col))) {
+        // SAFETY: both have this element.
+        unsafe { to.at(row, col).copy_from_nonoverlapping(from.at(row, col), from.data_type.bytes_for(1)) };
     }
 }
 

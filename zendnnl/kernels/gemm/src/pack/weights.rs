@@ -7,12 +7,13 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::format::{Format, INTERLEAVED_COLS};
 use zendnnl_base::matmul::WeightsInfo;
 use zendnnl_base::quantization::Params;
-use zendnnl_base::raw::RawMatrix;
-use zendnnl_base::{Isa, Result};
+use zendnnl_base::raw::{self, RawMatrix};
+use zendnnl_base::{Isa, Matrix, Result};
 use zendnnl_runtime::AlignedBuffer;
 use zendnnl_simd::CpuIsa;
 use zendnnl_ukernel::Kernel;
 use zendnnl_ukernel::layout::RhsLayout;
+use zendnnl_ukernel::narrow::is_narrow;
 use zendnnl_util::{Machine, Span};
 
 use super::blocks::BlockMatrix;
@@ -39,12 +40,15 @@ pub(crate) enum Layout {
     Panels(PackedLayout),
     /// Interleaved blocks, which are the same for every instruction set.
     Blocks(WeightsInfo),
+    /// Narrow weights, as a plain column-major matrix.
+    Columns(WeightsInfo),
 }
 
 /// One packed matrix.
 pub(crate) enum PackedMatrix<'a> {
     Panels(PackedBlock<'a>),
     Blocks(BlockMatrix),
+    Columns(RawMatrix),
 }
 
 impl Layout {
@@ -52,6 +56,7 @@ impl Layout {
     pub fn new(rhs: RhsLayout, info: &WeightsInfo) -> Self {
         match Format::of(info.data_type).blocks {
             Some(_) => Self::Blocks(*info),
+            None if info.data_type.is_float() && is_narrow(info.k, info.n, rhs.lanes) => Self::Columns(*info),
             None => Self::Panels(PackedLayout::new(rhs, info, info.k, info.n)),
         }
     }
@@ -60,7 +65,7 @@ impl Layout {
     pub fn info(&self) -> &WeightsInfo {
         match self {
             Self::Panels(layout) => &layout.info,
-            Self::Blocks(info) => info,
+            Self::Blocks(info) | Self::Columns(info) => info,
         }
     }
 
@@ -69,7 +74,9 @@ impl Layout {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Panels(layout) => layout.bytes,
-            Self::Blocks(info) => info.data_type.bytes_for(info.k).saturating_mul(info.n),
+            Self::Blocks(info) | Self::Columns(info) => {
+                info.data_type.bytes_for(info.k).saturating_mul(info.n)
+            }
         }
     }
 
@@ -85,6 +92,10 @@ impl Layout {
                 cols: info.n,
                 interleaved_cols: info.n - info.n % INTERLEAVED_COLS,
             }),
+            Self::Columns(info) => PackedMatrix::Columns(
+                RawMatrix::new(memory.at(0, self.bytes()), info.data_type, info.n, info.k, info.k)
+                    .transposed(),
+            ),
         }
     }
 }
@@ -146,6 +157,18 @@ impl Packed {
         matrix
     }
 
+    /// The whole batch, if it is packed as plain columns.
+    #[inline]
+    pub(crate) fn columns(&self) -> Option<Matrix<'_>> {
+        let Layout::Columns(info) = &self.layout else { return None };
+        let start = self.matrices.at(0, info.batch * self.layout.bytes());
+        let rows = RawMatrix::new(start, info.data_type, info.n, info.k, info.k);
+        // SAFETY: packing wrote every element, and nothing writes them again.
+        Some(unsafe {
+            raw::view(RawMatrix { batch: info.batch, batch_stride: info.k * info.n, ..rows.transposed() })
+        })
+    }
+
     /// One matrix of a batch, as weights of its own.
     ///
     /// # Safety
@@ -153,7 +176,8 @@ impl Packed {
     pub unsafe fn view_of_item(&self, index: usize) -> Self {
         assert!(index < self.info().batch && self.borrowed_params.is_none() && self.row_order.is_none());
         let mut layout = self.layout;
-        let (Layout::Panels(PackedLayout { info, .. }) | Layout::Blocks(info)) = &mut layout;
+        let (Layout::Panels(PackedLayout { info, .. }) | Layout::Blocks(info) | Layout::Columns(info)) =
+            &mut layout;
         info.batch = 1;
         let matrices = self.matrices.part(index * layout.bytes(), layout.bytes());
         Self {

@@ -3,6 +3,8 @@
 //! An MC×KC block of A stays in L2 while the panels of B pass by. Each block of B is prefetched during the arithmetic
 //! on the one before.
 
+use std::ops::Range;
+
 use zendnnl_base::DataType;
 use zendnnl_base::format::{Format, INTERLEAVED_COLS, MAX_BLOCK_LEN};
 use zendnnl_base::matmul::{Encoding, Shape};
@@ -21,8 +23,8 @@ use crate::epilogue::wide;
 use crate::pack::layout::PackedLayout;
 use crate::pack::lhs::Staging;
 
-/// KC for GEMV. It decides the order of the additions there, so it must not depend on the size of a cache.
-const GEMV_KC: usize = 4096;
+/// KC for dot products. It decides the order of the additions there, so it must not depend on the size of a cache.
+pub const DOT_KC: usize = 4096;
 /// A longer KC, in lanes, gains nothing.
 const MAX_KC_LANES: usize = 1024;
 /// KC is short enough for L2 to hold this many rows of A, which share each reading of B.
@@ -42,9 +44,27 @@ const MIN_PANELS_TO_PACK_LHS: usize = 32;
 /// Below this length of a window's segments, im2col is faster than the indirection buffer.
 const MIN_INDIRECT_SEGMENT: usize = 16;
 
+/// The equal segments that K×N float weights are cut into, for [split-K](crate::split_k). They decide the order of the
+/// additions, so they depend on nothing else.
+#[inline]
+pub fn segments_of_k(k: usize, n: usize) -> usize {
+    /// There are no more segments than would make this many columns, which is a panel for each of 64 threads.
+    const COLS: usize = 4096;
+    /// Each is a multiple of this, and so of every kernel's steps.
+    const UNIT: usize = 64;
+    if k < 2048 || n > 1024 || k < 4 * n {
+        return 1;
+    }
+    // Each costs a pass over the output.
+    let most = (k / if n > 256 { 1024 } else { 512 }).min(COLS / n.max(UNIT));
+    (2..=most).rev().find(|count| k.is_multiple_of(count * UNIT)).unwrap_or(1)
+}
+
 #[derive(Clone)]
 pub struct Blocking {
-    /// The blocks of K. Each is at most KC.
+    /// The segments of K. Only split-K has more than one.
+    pub segments: usize,
+    /// The blocks of each. Each is at most KC.
     pub k_blocks: Partition,
     /// They, and slices of them, start at a multiple of this. They also start at a whole block of a block format.
     pub k_unit: usize,
@@ -68,6 +88,8 @@ pub struct Blocking {
     pub indirect_segment: Option<usize>,
     /// The layout of a block of B, if any is packed or unpacked into scratch memory.
     pub rhs_block: Option<PackedLayout>,
+    /// The columns of a narrow B that are converted into scratch memory, as they are not contiguous f32.
+    pub converted_cols: usize,
     /// Whether B is prefetched in software.
     pub prefetches: bool,
     /// On the small-M and GEMV routes: how many bytes ahead that is, and whether it goes into L1.
@@ -90,7 +112,13 @@ impl Blocking {
             route == Route::Packing && problem.plain_b.as_ref().is_some_and(reader::is_row_major);
         let k_unit = k_unit(selection);
         let block_unit = k_unit.max(Format::of(problem.b.data_type).block_len);
-        let k_blocks = Partition::at_most(k, block_unit, max_kc(problem, selection, packs_rows, cpu));
+        let may_split = problem.b.data_type.is_float()
+            && problem.terms.is_none()
+            && problem.window_segment.is_none()
+            && !route.takes_dots();
+        let segments = if may_split { segments_of_k(k, n) } else { 1 };
+        let k_blocks =
+            Partition::at_most(k / segments, block_unit, max_kc(problem, selection, packs_rows, cpu));
         let kc = k_blocks.longest();
         let stays_in_l1 = (matches!(route, Route::SmallM | Route::Unpacking) || selection.strips.is_some())
             && problem.shape.m <= SMALL_M;
@@ -105,7 +133,7 @@ impl Blocking {
         let nc = match route {
             Route::Packing if packs_rows => ROW_MAJOR_BLOCK,
             Route::Packing | Route::Packed | Route::Unpacking => selection.nr,
-            Route::SmallM | Route::InPlace | Route::SmallB | Route::Gemv | Route::Blocks => n,
+            Route::SmallM | Route::InPlace | Route::SmallB | Route::Gemv | Route::Narrow | Route::Blocks => n,
         };
         // The small-B and in-place routes pack only the columns that are left over at the edge.
         let packed_cols = match route {
@@ -125,6 +153,7 @@ impl Blocking {
         let rescale_offset = (lhs_bytes(kernel, kc) + CACHE_LINE).next_multiple_of(CACHE_LINE);
         let row_bytes = rescale_offset + Rescale::count(kc, selection.rescale_k) * size_of::<Rescale>();
         let blocking = Self {
+            segments,
             k_blocks,
             k_unit,
             nc,
@@ -136,7 +165,9 @@ impl Blocking {
             lhs_stride: packs_lhs.then(|| row_bytes.next_multiple_of(CACHE_LINE) | CACHE_LINE),
             rescale_offset,
             lhs_staging: stages_lhs.then(|| Staging::new(raw::of(&problem.a.matrix), kc)),
-            indirect_segment: problem.window_segment.filter(|&len| suits_indirection(problem, kernel, len)),
+            indirect_segment: problem
+                .window_segment
+                .filter(|&len| suits_indirection(problem, selection, len)),
             rhs_block: packed_cols.map(|cols| {
                 PackedLayout::new(
                     kernel.rhs,
@@ -145,16 +176,30 @@ impl Blocking {
                     cols.min(n),
                 )
             }),
+            converted_cols: match problem.plain_b {
+                Some(b)
+                    if route == Route::Narrow && !(b.data_type == DataType::F32 && b.has_dense_cols()) =>
+                {
+                    n
+                }
+                _ => 0,
+            },
             prefetches: prefetches(problem, selection, cpu),
             prefetch_distance: cpu.tuning.prefetch_distance,
             prefetches_to_l1: cpu.tuning.prefetches_to_l1,
-            keeps_accumulators: k_blocks.count() > 1 || problem.terms > 1 || route == Route::InPlace,
+            keeps_accumulators: k_blocks.count() > 1 || problem.depth() > k || route == Route::InPlace,
             sums_columns: selection.has_integer_sums() && problem.a.is_asymmetric(),
-            keeps_carries: selection.has_integer_sums()
-                && wide::needs_carries(k.saturating_mul(problem.terms)),
+            keeps_carries: selection.has_integer_sums() && wide::needs_carries(problem.depth()),
         };
         let tasks = blocking.largest_tasks(problem.shape, selection, cpu);
         (blocking, tasks)
+    }
+
+    /// A block of the segment that starts at `first_k`.
+    #[inline]
+    pub fn k_block(&self, first_k: usize, block: usize) -> Range<usize> {
+        let k = self.k_blocks.part(block);
+        first_k + k.start..first_k + k.end
     }
 
     #[inline]
@@ -165,10 +210,12 @@ impl Blocking {
         let mc =
             if m <= SMALL_M { SMALL_M } else { (lhs_block_bytes(cpu) / row_bytes.max(1)).clamp(1, MAX_MC) };
         // What a task keeps for each column must fit L2. A carry takes two lanes.
-        let (l2_lanes, lanes_per_sum) = (cpu.l2 / LANE_BYTES, if self.keeps_carries { 3 } else { 1 });
+        let l2_lanes = cpu.l2 / LANE_BYTES;
+        let lanes_per_sum = usize::from(self.keeps_accumulators) * if self.keeps_carries { 3 } else { 1 }
+            + usize::from(self.segments > 1);
         let (col_unit, max_cols) = match &selection.in_place {
             Some(plan) => (plan.task_col_unit, plan.max_task_cols),
-            None if self.keeps_accumulators => {
+            None if lanes_per_sum > 0 => {
                 (selection.nr, l2_lanes / (m.clamp(1, mc) * lanes_per_sum + usize::from(self.sums_columns)))
             }
             None if self.sums_columns => (selection.nr, l2_lanes / 4),
@@ -204,7 +251,7 @@ fn max_kc(problem: &Problem<'_>, selection: &Selection, packs_rows: bool, cpu: &
     let (l2_lanes, kr) = (cpu.l2 / LANE_BYTES, selection.kernel.lhs.kr());
     match (selection.route, &selection.in_place) {
         (_, Some(plan)) => plan.max_kc,
-        (Route::Gemv, _) => GEMV_KC,
+        (Route::Gemv | Route::Narrow, _) => DOT_KC,
         (Route::Blocks, _) => usize::MAX,
         (Route::SmallM | Route::Unpacking, _) if problem.shape.m <= SMALL_M => {
             MAX_SMALL_M_KC.min(l2_lanes / 2 / problem.shape.m.max(1) * kr)
@@ -234,20 +281,11 @@ fn l1_strip(kernel: &Kernel, nr: usize, cpu: &Cpu) -> usize {
     cpu.l1 / 2 / (nr * LANE_BYTES) * kernel.lhs.kr()
 }
 
-/// Whether the elements of A have the type that the kernel multiplies.
-#[inline]
-fn lhs_has_kernel_type(problem: &Problem<'_>, kernel: &Kernel) -> bool {
-    matches!(
-        (problem.a.matrix.data_type(), kernel.lhs),
-        (DataType::F32, LhsFormat::F32) | (DataType::Bf16, LhsFormat::Bf16x2)
-    )
-}
-
 #[inline]
 fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, rescale_k, .. }: &Selection) -> bool {
     let (Shape { m, k, n, .. }, a) = (problem.shape, raw::of(&problem.a.matrix));
     let is_readable = problem.a.encoding == Encoding::AsStored
-        && lhs_has_kernel_type(problem, kernel)
+        && kernel.lhs.holds(problem.a.matrix.data_type())
         && problem.window_segment.is_none()
         && !problem.reorders_k
         // Offsets need the sums of its rows.
@@ -261,12 +299,16 @@ fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, rescale_k, .. }:
 }
 
 #[inline]
-fn suits_indirection(problem: &Problem<'_>, kernel: &Kernel, segment: usize) -> bool {
+fn suits_indirection(
+    problem: &Problem<'_>,
+    &Selection { kernel, route, .. }: &Selection,
+    segment: usize,
+) -> bool {
     problem.shape.m > SMALL_M
         && kernel.unpacking.is_none()
-        && lhs_has_kernel_type(problem, kernel)
+        && kernel.lhs.holds(problem.a.matrix.data_type())
         && segment >= MIN_INDIRECT_SEGMENT
-        && segment.is_multiple_of(kernel.lhs.kr())
+        && segment.is_multiple_of(if route == Route::Narrow { kernel.rhs.lanes } else { kernel.lhs.kr() })
 }
 
 #[inline]
@@ -277,7 +319,7 @@ fn prefetches(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> bool {
     let max_m = mr.min(if rescale_k > 0 { hardware.max_grouped_m } else { hardware.max_m });
     let hardware_suffices = problem.shape.m <= max_m || (hardware.multi_panel && is_plain_multi_panel);
     match selection.route {
-        Route::SmallB => false,
+        Route::SmallB | Route::Narrow => false,
         // Otherwise GEMV reads several streams at once, and prefetches them by itself.
         Route::Gemv if cpu.tuning.streams > 1 => false,
         Route::SmallM if hardware_suffices => false,

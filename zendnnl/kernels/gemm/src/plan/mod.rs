@@ -24,11 +24,11 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_util::partition::Partition;
 use zendnnl_util::tuning::Cpu;
 
-pub use self::blocking::Blocking;
+pub use self::blocking::{Blocking, DOT_KC, segments_of_k};
 pub use self::blocks::BlockPlan;
 pub use self::in_place::InPlacePlan;
 pub use self::scratch::Regions;
-pub use self::select::{Route, Selection};
+pub use self::select::{Route, Selection, takes_gemv};
 use self::threads::Cost;
 pub use self::threads::Team;
 use crate::kernels::Kernels;
@@ -50,11 +50,17 @@ pub struct Problem<'a> {
     pub plain_b: Option<RawMatrix>,
     /// Whether the order of the additions must not depend on M.
     pub is_batch_invariant: bool,
-    /// The pairs of A and B whose products are added up: more than one only in a batch-reduce GEMM.
-    pub terms: usize,
+    /// In a batch-reduce GEMM, the pairs of A and B whose products are added up.
+    pub terms: Option<usize>,
 }
 
 impl Problem<'_> {
+    /// The products in each result.
+    #[inline]
+    fn depth(&self) -> usize {
+        self.shape.k.saturating_mul(self.terms.unwrap_or(1))
+    }
+
     /// Whether each group of B has one scale of A. It may not, if B is a single group.
     #[inline]
     fn has_whole_groups(&self) -> bool {
@@ -64,9 +70,8 @@ impl Problem<'_> {
     /// Whether all of B, with any gaps between its rows, stays in L1.
     #[inline]
     fn rhs_fits_l1(&self, cpu: &Cpu) -> bool {
-        let Shape { k, n, .. } = self.shape;
-        let extent = k.saturating_mul(self.plain_b.map_or(n, |b| b.row_stride.max(n)));
-        self.b.data_type.bytes_for(extent.saturating_mul(self.terms)) <= cpu.l1
+        let width = self.plain_b.map_or(0, |b| b.row_stride).max(self.shape.n);
+        self.b.data_type.bytes_for(self.depth().saturating_mul(width)) <= cpu.l1
     }
 }
 
@@ -85,6 +90,8 @@ pub struct Plan {
     pub selection: Selection,
     pub blocking: Blocking,
     pub tasks: TaskGrid,
+    /// Whether each segment of K of those is a task of its own.
+    pub shares_segments: bool,
     pub scratch: Regions,
 }
 
@@ -95,7 +102,7 @@ impl Plan {
         let selection = Selection::new(problem, kernels.registry, cpu);
         let (blocking, tasks) = Blocking::new(problem, &selection, cpu);
         let scratch = Regions::new(&selection, &blocking, &tasks);
-        Self { kernels, shape: problem.shape, selection, blocking, tasks, scratch }
+        Self { kernels, shape: problem.shape, selection, blocking, tasks, shares_segments: false, scratch }
     }
 
     /// Cuts the tasks finer, for the threads of a parallel region that this GEMM is part of.
@@ -105,6 +112,32 @@ impl Plan {
             self.tasks = team.cut(&self.cost(), self.tasks);
             self.scratch = Regions::new(&self.selection, &self.blocking, &self.tasks);
         }
+    }
+
+    /// The same for a GEMM that is alone in its region. If that leaves threads idle, they share K too.
+    #[inline]
+    pub fn take_whole_team(&mut self, team: &Team) {
+        let (uncut, segments) = (self.tasks, self.blocking.segments);
+        self.share_among(team);
+        if segments > 1
+            && self.shape.batch == 1
+            && self.shape.m <= SMALL_M
+            && self.task_count() < team.threads
+        {
+            let (mut split, team) =
+                (Self { tasks: uncut, shares_segments: true, ..self.clone() }, team.part(segments));
+            split.tasks = team.cut(&split.cost(), uncut);
+            if split.task_count() * segments > self.task_count() {
+                *self =
+                    Self { scratch: Regions::new(&split.selection, &split.blocking, &split.tasks), ..split };
+            }
+        }
+    }
+
+    /// The first K of a segment.
+    #[inline]
+    pub fn segment_start(&self, segment: usize) -> usize {
+        self.shape.k / self.blocking.segments * segment
     }
 
     /// A rough time for the whole batch on one thread.
@@ -127,8 +160,8 @@ impl Plan {
         }
     }
 
-    /// The matrix, rows and columns of a task. Consecutive tasks run at the same time, so they have the same columns
-    /// and share B in the last-level cache.
+    /// The matrix, rows and columns of a task. Consecutive tasks go to one thread, or to threads that share an L3 cache,
+    /// so they have the same columns.
     #[inline]
     pub fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
         let TaskGrid { rows, cols } = &self.tasks;

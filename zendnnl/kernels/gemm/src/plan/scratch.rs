@@ -30,6 +30,8 @@ pub struct Regions {
 
     /// A packed block of B, or a strip of its blocks.
     pub rhs: Region<u8>,
+    /// The columns of a narrow B, as f32.
+    pub columns: Region<f32>,
     /// Panels of a block format, interleaved, and the last one filled up on its way there.
     pub interleaved: [Region<u8>; MAX_PANELS],
     pub edge_panel: Region<u8>,
@@ -44,7 +46,9 @@ pub struct Regions {
 
     /// Unfinished accumulators: the rows of one tile's columns, and then those of the next.
     pub accumulators: Region<f32>,
-    /// The true values of those, if they can wrap: row after row of the task.
+    /// With split-K, the sum of a task's earlier segments.
+    pub totals: Region<f32>,
+    /// The true values of the accumulators, if they can wrap: row after row of the task.
     pub carries: Region<i64>,
 
     /// For the in-place route: A and its rescales in the micro-kernel's order.
@@ -85,6 +89,7 @@ impl Regions {
             staged_bytes: layout.reserve(blocking.lhs_staging.map_or(0, |staging| staging.stride)),
             row_terms: layout.reserve(when(blocking.lhs_staging.is_some(), rows)),
             rhs: layout.reserve(blocking.rhs_block.as_ref().map_or(0, |block| block.bytes)),
+            columns: layout.reserve(blocking.converted_cols * kernel.rhs.whole_vectors(kc)),
             interleaved: [(); MAX_PANELS].map(|()| layout.reserve(blocking.interleaved_bytes)),
             edge_panel: layout.reserve(blocking.interleaved_bytes),
             unpacked_rhs: layout.reserve(when(unpacks, unpacked_rows * kernel.rhs.nr)),
@@ -95,6 +100,7 @@ impl Regions {
                 accumulator_cols
                     * rows.max(in_place_mr).max(selection.blocks.map_or(0, |plan| plan.padded_rows)),
             ),
+            totals: layout.reserve(when(blocking.segments > 1, rows * cols)),
             carries: layout.reserve(when(blocking.keeps_carries, rows * cols)),
             interleaved_lhs: layout.reserve(in_place_mr * kernel.lhs.lanes(kc.next_multiple_of(MAX_CHUNK_K))),
             interleaved_rescales: layout.reserve(in_place_mr * rescales),

@@ -1,9 +1,11 @@
 //! Step 1: the kernel, the route by which B reaches it, and the size of a tile.
 
-use zendnnl_base::DataType::Bf16;
+use zendnnl_base::DataType::{Bf16, F32};
 use zendnnl_base::format::Format;
 use zendnnl_base::matmul::Shape;
-use zendnnl_ukernel::layout::LhsFormat;
+use zendnnl_base::raw::RawMatrix;
+use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
+use zendnnl_ukernel::narrow::{MAX_DOTS, is_narrow};
 use zendnnl_ukernel::strip::StripKernels;
 use zendnnl_ukernel::tile::Tiles;
 use zendnnl_ukernel::{Activations, GEMV_MR, Kernel, Registry};
@@ -31,6 +33,8 @@ pub enum Route {
     SmallB,
     /// It is column-major, and is read where it lies by dot products along K.
     Gemv,
+    /// It has so few columns that dot products along K serve any M.
+    Narrow,
     /// It has a block format, and is unpacked into scratch memory a strip at a time.
     Unpacking,
     /// It has a block format, and M is so small that the micro-kernel decodes it in registers.
@@ -42,19 +46,22 @@ impl Route {
     #[inline]
     fn choose(problem: &Problem<'_>, lanes: usize, cpu: &Cpu) -> Self {
         let Shape { m, k, n, .. } = problem.shape;
-        // Below two vectors of columns, the alternative would be to pack B. Below a quarter of a vector, a tile
-        // would be mostly padding.
-        let has_few_rows = m <= MAX_GEMV_M * if n < 2 * lanes { 2 } else { 1 };
-        let suits_gemv = !problem.is_batch_invariant && k >= 4 * lanes && (has_few_rows || n <= lanes / 4);
         match problem.plain_b {
             _ if Format::of(problem.b.data_type).blocks.is_some() => Self::Unpacking,
             None if m <= SMALL_M => Self::SmallM,
             None => Self::Packed,
             Some(b) if !b.data_type.is_float() => Self::Packing,
-            Some(b) if b.has_dense_cols() && suits_gemv => Self::Gemv,
+            Some(b) if takes_gemv(problem.shape, &b, problem.is_batch_invariant, lanes) => Self::Gemv,
+            Some(_) if is_narrow(k, n, lanes) => Self::Narrow,
             Some(b) if b.has_dense_rows() && b.data_type != Bf16 && problem.rhs_fits_l1(cpu) => Self::SmallB,
             Some(_) => Self::Packing,
         }
+    }
+
+    /// Whether the lanes run along K. Such kernels run no part of the epilogue.
+    #[inline]
+    pub fn takes_dots(self) -> bool {
+        matches!(self, Self::Gemv | Self::Narrow)
     }
 
     pub fn name(self) -> &'static str {
@@ -65,10 +72,26 @@ impl Route {
             Self::InPlace => "in_place",
             Self::SmallB => "small_b",
             Self::Gemv => "gemv",
+            Self::Narrow => "narrow",
             Self::Unpacking => "unpacking",
             Self::Blocks => "blocks",
         }
     }
+}
+
+/// Whether plain float weights take [`Route::Gemv`].
+#[inline]
+pub fn takes_gemv(
+    Shape { m, k, n, .. }: Shape,
+    b: &RawMatrix,
+    is_batch_invariant: bool,
+    lanes: usize,
+) -> bool {
+    // Below two vectors of columns, the alternative would be to pack B.
+    let has_few_rows = m <= MAX_GEMV_M * if n < 2 * lanes { 2 } else { 1 };
+    // The narrow kernel is as fast, unless it must convert them first.
+    let is_for_narrow = b.data_type == F32 && is_narrow(k, n, lanes);
+    !is_batch_invariant && has_few_rows && k >= 4 * lanes && b.has_dense_cols() && !is_for_narrow
 }
 
 #[derive(Clone)]
@@ -100,6 +123,8 @@ impl Selection {
         let mut route = Route::choose(problem, kernel.rhs.lanes, cpu);
         if route == Route::Gemv && kernel.gemv.is_none() {
             kernel = registry.float(kernel.rhs.format);
+        } else if route == Route::Narrow {
+            kernel = registry.float(RhsFormat::F32);
         }
         let mut in_place = None;
         if let (Route::Packing, Some(b)) = (route, &problem.plain_b) {
@@ -129,6 +154,8 @@ impl Selection {
                 (MAX_TILE_VALUES / mr.next_power_of_two())
                     .min(kernel.rhs.whole_vectors(problem.shape.n.max(1))),
             )
+        } else if route == Route::Narrow {
+            ((MAX_DOTS / problem.shape.n).min(MAX_TILE_VALUES / kernel.rhs.lanes).min(m), kernel.rhs.lanes)
         } else if let Some(plan) = blocks {
             (plan.full.mr, plan.nr)
         } else if let Some(strips) = strips {

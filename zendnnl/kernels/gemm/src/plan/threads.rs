@@ -1,4 +1,4 @@
-//! Step 3: cutting the GEMMs of one parallel region into tasks. Threads split M and N, and never K.
+//! Step 3: cutting the GEMMs of one parallel region into tasks. Threads split M and N, and K only at its fixed segments.
 
 use zendnnl_base::matmul::Shape;
 use zendnnl_util::parallel::Parallelism;
@@ -134,6 +134,12 @@ impl Team {
         // Several matrices do not cut evenly, so only small tasks can balance them.
         let fewest = if matrices > 1 { MAX_TASKS_PER_THREAD / 2 } else { 1 };
         Self { threads, tasks: threads * tasks_per_thread.clamp(fewest, MAX_TASKS_PER_THREAD), cycles }
+    }
+
+    /// One of so many equal parts of it, with a task for each thread.
+    pub(super) fn part(&self, parts: usize) -> Self {
+        let threads = (self.threads / parts).max(1);
+        Self { threads, tasks: threads, cycles: self.cycles }
     }
 
     /// Cuts each matrix of a GEMM into its share of the region's tasks, in the way that finishes soonest.

@@ -2,14 +2,15 @@
 
 use zendnnl_base::Result;
 use zendnnl_base::conv::{FilterInfo, PlainFilter};
+use zendnnl_base::matmul::PlainWeights;
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_gemm as gemm;
 use zendnnl_runtime::{AlignedBuffer, Lifetime};
 use zendnnl_util::Machine;
 
-use super::by_groups;
-use super::depthwise::DepthwiseFilter;
+use super::direct::DirectFilter;
+use super::{by_groups, grouped_tables};
 use crate::elementwise::{self, Formula};
 
 /// A filter in the order in which its kernel reads it.
@@ -24,26 +25,35 @@ pub struct Packed {
 pub(super) enum Form {
     /// For each group, a row for each tap and input channel.
     Panels(Box<gemm::Packed>),
-    Depthwise(DepthwiseFilter),
+    Direct(Box<DirectFilter>),
 }
 
-/// A checked filter as a matrix with a row for each tap and input channel. If its strides do not make it one, the matrix
-/// is a copy, in the buffer that comes with it.
-pub(super) fn to_matrix(
+/// Lends a checked filter to `body` as a matrix for each group, with a row for each tap and input channel. If its strides do
+/// not make it those, they are a copy.
+pub(super) fn with_weights<R>(
     machine: &Machine,
     filter: &PlainFilter<'_>,
-) -> Result<(RawMatrix, Option<AlignedBuffer>)> {
-    let tensor = RawTensor::from(&filter.tensor);
-    if let Some(matrix) = as_matrix(&tensor) {
-        return Ok((matrix, None));
-    }
-    // With the outputs first, as PyTorch has them, no element moves far.
-    let source = tensor.permuted([3, 0, 1, 2]);
-    let copy = AlignedBuffer::new(tensor.data_type.bytes_for(tensor.len()), "a copy of the filter")?;
-    let dense = RawTensor::dense(copy.start(), tensor.data_type, source.shape());
-    // SAFETY: the filter is a checked view, and the buffer holds it.
-    unsafe { elementwise::compute(machine, Formula::COPY, [dense, source]) }?;
-    Ok((as_matrix(&dense.with_last(0)).expect("a dense filter is a matrix"), Some(copy)))
+    body: impl FnOnce(PlainWeights<'_>) -> Result<R>,
+) -> Result<R> {
+    let (tensor, copy) = (RawTensor::from(&filter.tensor), &mut None);
+    let matrix = match as_matrix(&tensor) {
+        Some(matrix) => matrix,
+        None => {
+            // With the outputs first, as PyTorch has them, no element moves far.
+            let source = tensor.permuted([3, 0, 1, 2]);
+            let copy = copy.insert(AlignedBuffer::new(
+                tensor.data_type.bytes_for(tensor.len()),
+                "a copy of the filter",
+            )?);
+            let dense = RawTensor::dense(copy.start(), tensor.data_type, source.shape());
+            // SAFETY: the filter is a checked view, and the buffer holds it.
+            unsafe { elementwise::compute(machine, Formula::COPY, [dense, source]) }?;
+            as_matrix(&dense.with_last(0)).expect("a dense filter is a matrix")
+        }
+    };
+    // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
+    let matrix = unsafe { raw::view(by_groups(matrix, filter.groups)) };
+    body(PlainWeights { matrix, tables: grouped_tables(&filter.tables, filter.groups) })
 }
 
 fn as_matrix(tensor: &RawTensor) -> Option<RawMatrix> {
@@ -63,19 +73,13 @@ impl Packed {
     /// Checks and packs a filter for the kernels of `machine`.
     pub fn new(machine: &Machine, filter: &PlainFilter<'_>, lifetime: Lifetime) -> Result<Self> {
         let info = filter.check()?;
-        if DepthwiseFilter::suits(&info) {
-            let depthwise = DepthwiseFilter::new(machine, &info, &filter.tensor, lifetime)?;
-            return Ok(Self { info, lifetime, form: Form::Depthwise(depthwise) });
-        }
-
-        let (matrix, _copy) = to_matrix(machine, filter)?;
-        // SAFETY: the matrix is the filter or its copy, which nothing writes any more.
-        let weights = unsafe { raw::view(by_groups(matrix, info.groups)) };
-        Ok(Self {
-            info,
-            lifetime,
-            form: Form::Panels(gemm::pack(machine, &weights.into(), lifetime)?.into()),
-        })
+        let form = match DirectFilter::suits(filter, &info, machine.vector.lanes) {
+            true => Form::Direct(DirectFilter::new(machine, info, filter, lifetime)?.into()),
+            false => Form::Panels(
+                with_weights(machine, filter, |weights| gemm::pack(machine, &weights, lifetime))?.into(),
+            ),
+        };
+        Ok(Self { info, lifetime, form })
     }
 
     /// The shape and the type of the filter.
@@ -93,7 +97,7 @@ impl Packed {
         let FilterInfo { window: [height, width], groups, inputs, outputs, .. } = self.info;
         assert!(group < groups && row < height * width * inputs && output < outputs);
         let address = match &self.form {
-            Form::Depthwise(depthwise) => depthwise.weights(output).row(row).at(group, 1),
+            Form::Direct(direct) => direct.weights().at(direct.index(group, row, output), 1),
             Form::Panels(panels) => {
                 let col = output % panels.panel_cols();
                 panels.f32_panel(group, output - col).at(row, col).cast()
@@ -107,7 +111,7 @@ impl Packed {
     pub fn size(&self) -> usize {
         match &self.form {
             Form::Panels(panels) => panels.size(),
-            Form::Depthwise(depthwise) => depthwise.size(),
+            Form::Direct(direct) => direct.size(),
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct TileArgs<'a> {
     pub a_stride: usize,
     /// If set, `a` holds the address of each row for each segment of K.
     pub segments: Option<Segments>,
+    /// The rows of A, for a kernel that takes any number.
+    pub rows: usize,
     /// The columns of B.
     pub b: MicroPanels,
     /// The length of the K loop. Both operands are padded to a whole step of B.
@@ -62,6 +64,7 @@ impl TileArgs<'_> {
         a: null(),
         a_stride: 0,
         segments: None,
+        rows: 0,
         b: MicroPanels { start: null(), cols: 0, stride: 0, panel_stride: 0 },
         k: 0,
         acc_in: null(),
