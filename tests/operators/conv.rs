@@ -178,6 +178,44 @@ fn long_rows_and_many_channels_are_cut_into_strips_and_chunks() {
 }
 
 #[test]
+fn taps_that_are_far_apart_take_no_memory_for_what_lies_between() {
+    const SIDE: usize = 1 << 30;
+    // Every pixel of this image is the same three bf16 ones.
+    let ones = [0x80, 0x3f].repeat(3);
+    let image = Tensor::from_bytes(DataType::Bf16, &ones, &[1, SIDE, SIDE, 3], Some(&[0, 0, 0, 1])).unwrap();
+    let weights = tensor(&[2, 2, 1, 3], &[1.0, 2.0, 3.0]);
+    let conv =
+        Conv::new(image, Filter::grouped(weights.view(), 3)).strides([SIDE / 4; 2]).dilation([SIDE / 2; 2]);
+    for [context, ..] in crate::own_isas() {
+        assert_repeats(
+            &output_of(&[1, 2, 2, 3], |output| conv.run(context, output)),
+            &[4.0, 8.0, 12.0],
+            conv,
+        );
+    }
+}
+
+#[test]
+fn the_gaps_in_an_input_change_no_bit() {
+    zendnnl_test_support::check_cases(1, |dice| {
+        let (shape, weights) =
+            ([2, 1, 3, 2048], dice.fill(StoredTensor::dense(DataType::F32, &[1, 1, 2048, 40]), 1.0));
+        let inputs = [0, 7].map(|gap| {
+            StoredTensor::poisoned(DataType::F32, &shape, &[3 * 2048 + gap, 0, 2048, 1])
+                .filled(|i| (i as f32).sin())
+        });
+        for [context, ..] in crate::own_isas() {
+            let [dense, spaced] = inputs.each_ref().map(|input| {
+                output_of(&[2, 1, 3, 40], |output| {
+                    Conv::new(input.view(), weights.view()).run(context, output)
+                })
+            });
+            assert_eq!(dense, spaced);
+        }
+    });
+}
+
+#[test]
 fn windows_of_many_channels_may_span_blocks_of_k() {
     zendnnl_test_support::check_cases(16, |dice| {
         let (data_type, groups) = (dice.pick(&[DataType::F32, DataType::Bf16]), dice.pick(&[1, 1, 2]));

@@ -512,11 +512,19 @@ unsafe fn image(c: &mut Caller<'_>, call: &zendnnl_call) {
         padding,
         post_ops,
         post_op_count,
+        input_quantization: c.quantization([1, 1]),
+        filter_quantization: c.quantization([1, outputs]),
+        output_quantization: c.quantization([1, outputs]),
     });
     c.check(|| zendnnl_conv(call, &desc));
     let mut packed_filter = null_mut();
-    if c.flag() && c.check(|| zendnnl_filter_create(call, &desc.filter, groups, &mut packed_filter)) {
-        c.check(|| zendnnl_conv(call, &zendnnl_conv_desc { packed_filter, filter: blank(), ..desc }));
+    let (filter, tables) = (&desc.filter, desc.filter_quantization);
+    if c.flag()
+        && c.check(|| zendnnl_filter_create_quantized(call, filter, tables, groups, &mut packed_filter))
+    {
+        let packed =
+            zendnnl_conv_desc { packed_filter, filter: blank(), filter_quantization: null(), ..desc };
+        c.check(|| zendnnl_conv(call, &packed));
         zendnnl_filter_destroy(packed_filter);
     }
 }

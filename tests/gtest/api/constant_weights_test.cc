@@ -52,26 +52,28 @@ TEST(PrepackedWeights, ServeEveryIsaWhicheverPackedThem) {
     ASSERT_TRUE(Succeeds(zendnnl_context_create(&settings, &context)));
     calls.emplace_back(Blank<zendnnl_call>()).context = context;
   }
-  const std::pair<Type, Type> types[] = {{Type::f32, Type::f32}, {Type::bf16, Type::bf16},
-                                         {Type::f32, Type::f16}, {Type::u8, Type::s8},
-                                         {Type::f32, Type::s4},  {Type::u8, Type::u4}};
-  for (const auto& [src, wei] : types) {
-    const DirectMatmul data(3, 37, 150, src, wei);
-    const zendnnl_tensor plain = data.b.view({37, 150});
+  // The last two have so few columns that some vectors find them narrow, and shorter ones do not.
+  const std::tuple<Type, Type, int, int> cases[] = {
+      {Type::f32, Type::f32, 37, 150}, {Type::bf16, Type::bf16, 37, 150}, {Type::f32, Type::f16, 37, 150},
+      {Type::u8, Type::s8, 37, 150},   {Type::f32, Type::s4, 37, 150},    {Type::u8, Type::u4, 37, 150},
+      {Type::f32, Type::f32, 130, 8},  {Type::bf16, Type::bf16, 300, 12}};
+  for (const auto& [src, wei, k, n] : cases) {
+    const DirectMatmul data(3, k, n, src, wei);
+    const zendnnl_tensor plain = data.b.view({k, n});
     for (const zendnnl_call& packer : calls) {
       size_t bytes = 0;
       ASSERT_TRUE(Succeeds(zendnnl_prepack_size(&packer, &plain, &bytes)));
       std::vector<uint8_t> packed(bytes);
       ASSERT_TRUE(Succeeds(zendnnl_prepack(&packer, &plain, packed.data(), bytes)));
       for (const zendnnl_call& user : calls) {
-        const Buffer c(Type::f32, 3 * 150), unpacked(wei, 37 * 150);
+        const Buffer c(Type::f32, 3 * n), unpacked(wei, k * n);
         auto desc = Blank<zendnnl_matmul_desc>();
-        desc.a = data.a.view({3, 37}), desc.b = plain, desc.c = c.view({3, 150});
+        desc.a = data.a.view({3, k}), desc.b = plain, desc.c = c.view({3, n});
         desc.b.data = packed.data(), desc.b_storage = ZENDNNL_STORAGE_PREPACKED;
         ASSERT_TRUE(Succeeds(zendnnl_matmul(&user, &desc)));
         EXPECT_TRUE(Near(c, data.PlainProduct()));
 
-        const zendnnl_tensor target = unpacked.view({37, 150});
+        const zendnnl_tensor target = unpacked.view({k, n});
         ASSERT_TRUE(Succeeds(zendnnl_unpack(&user, packed.data(), bytes, &target)));
         EXPECT_EQ(unpacked.values(), data.b.values());
       }

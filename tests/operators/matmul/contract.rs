@@ -105,6 +105,18 @@ fn an_empty_output_is_not_written_however_long_its_other_side() {
 }
 
 #[test]
+fn nor_is_it_with_a_k_that_would_be_split() {
+    let values = vec![1.0f32; 4096 * 64];
+    for (context, (m, n)) in contexts().flat_map(|context| [(0, 64), (8, 0)].map(|shape| (context, shape))) {
+        with_each_form(context, &values[..4096 * n], 4096, n, |b| {
+            assert!(
+                output_of(context, Matmul::new(matrix(&values[..m * 4096], m, 4096), b), m, n).is_empty()
+            );
+        });
+    }
+}
+
+#[test]
 fn nothing_past_k_is_read_and_no_earlier_call_leaks() {
     for (context, (m, n)) in contexts_and_shapes() {
         for k in [19, 67, 1100] {

@@ -64,7 +64,8 @@ Call Matmul(const Problem& problem, Type a_type, Type b_type, Type c_type) {
 }
 
 Call Batch(const Problem& problem) {
-  const memory::dim count = problem.sizes[0], m = problem.sizes[1], k = problem.sizes[2], n = problem.sizes[3];
+  const memory::dim count = problem.sizes[0], m = problem.sizes[1], k = problem.sizes[2],
+                    n = problem.sizes[3];
   const memory a = View({count, m, k}, Type::f32, Tag::abc, problem.operands[0]);
   const memory b = View({count, k, n}, Type::f32, Tag::abc, problem.operands[1]);
   const memory c = View({count, m, n}, Type::f32, Tag::abc, problem.output);
@@ -82,9 +83,10 @@ Call Convolution(const Problem& problem) {
   const bool is_int8 = problem.Is("conv_int8");
   const Type image_type = is_int8 ? Type::u8 : Type::f32, filter_type = is_int8 ? Type::s8 : Type::f32;
   const memory x = View({1, in, height, width}, image_type, Tag::nhwc, problem.operands[0]);
-  const memory filter = groups == 1 ? View({out, in, down, across}, filter_type, Tag::hwio, problem.operands[1])
-                                    : View({groups, out / groups, in / groups, down, across}, filter_type,
-                                           Tag::hwigo, problem.operands[1]);
+  const memory filter = groups == 1
+                            ? View({out, in, down, across}, filter_type, Tag::hwio, problem.operands[1])
+                            : View({groups, out / groups, in / groups, down, across}, filter_type, Tag::hwigo,
+                                   problem.operands[1]);
   const memory bias = View({out}, Type::f32, Tag::a, problem.operands[2]);
   const memory y = View({1, out, rows, cols}, image_type, Tag::nhwc, problem.output);
   std::map<int, memory> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, y}};
@@ -98,9 +100,9 @@ Call Convolution(const Problem& problem) {
       arguments[DNNL_ARG_ATTR_ZERO_POINTS | image] = View({1}, Type::s32, Tag::a, {&zero_point, sizeof(int)});
     }
   }
-  const dnnl::convolution_forward::primitive_desc conv(engine, kInference, algorithm::convolution_auto,
-                                                       x.get_desc(), InAnyLayout(filter), bias.get_desc(),
-                                                       y.get_desc(), {stride, stride}, padding, padding, attributes);
+  const dnnl::convolution_forward::primitive_desc conv(
+      engine, kInference, algorithm::convolution_auto, x.get_desc(), InAnyLayout(filter), bias.get_desc(),
+      y.get_desc(), {stride, stride}, padding, padding, attributes);
   arguments[DNNL_ARG_WEIGHTS] = Reordered(filter, conv.weights_desc());
   return Bind(conv, arguments);
 }

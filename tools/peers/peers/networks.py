@@ -59,13 +59,11 @@ def convnext_tiny() -> list[Sizes]:
     ]
 
 
-NETWORKS: dict[str, list[Sizes]] = {
-    name: list(dict.fromkeys(layers))
-    for name, layers in {
-        "resnet": bottlenecks(64, 1),
-        "resnext": bottlenecks(128, 32),
-        "mobilenet": mobilenet_v2(),
-        "convnext": convnext_tiny(),
-        "whisper": [(1, 3000, 80, 384, 3, 1, 1), (1, 3000, 384, 384, 3, 2, 1)],
-    }.items()
+LAYERS: dict[str, list[Sizes]] = {
+    "resnet": bottlenecks(64, 1),
+    "resnext": bottlenecks(128, 32),
+    "mobilenet": mobilenet_v2(),
+    "convnext": convnext_tiny(),
+    "whisper": [(1, 3000, 80, 384, 3, 1, 1), (1, 3000, 384, 384, 3, 2, 1)],
 }
+NETWORKS = {name: list(dict.fromkeys(layers)) for name, layers in LAYERS.items()}

@@ -355,7 +355,7 @@ typedef void (*zendnnl_executor)(void *host, int32_t count, void (*work)(void *a
 typedef struct zendnnl_context_desc {
   /// Of this struct.
   size_t size;
-  /// The most threads for a call, up to 4096. By default: ZENDNNL_NUM_THREADS, OMP_NUM_THREADS, or the usable CPUs.
+  /// The most threads for a call, up to 4096. By default: ZENDNNL_NUM_THREADS, OMP_NUM_THREADS, or the usable cores.
   /// With an executor the default is ZENDNNL_NUM_THREADS, or else 4096, which leaves it to each call.
   int32_t threads;
   /// The highest instruction set, such as "avx2". By default: ZENDNNL_MAX_ISA, or the best that the CPU has.
@@ -541,12 +541,12 @@ typedef struct zendnnl_group_matmul_desc {
 typedef struct zendnnl_conv_desc {
   /// Of this struct.
   size_t size;
-  /// Floats with the axes [batch, height, width, channels], and the channels side by side.
+  /// Floats, s8 or u8, with the axes [batch, height, width, channels] and the channels side by side.
   struct zendnnl_tensor input;
-  /// Floats with the axes [height, width, input channels of a group, output channels], or
+  /// Floats for floats, or else s8 or u8, with the axes [height, width, input channels of a group, output channels], or
   /// [groups, height, width, input channels of a group, output channels of a group].
   struct zendnnl_tensor filter;
-  /// As the input. Each side is (padded side - dilated window) / stride + 1.
+  /// With the axes of the input, of floats or of s32, s8 or u8. Each side is (padded side - dilated window) / stride + 1.
   struct zendnnl_tensor output;
   /// Absent, or a value for each output channel.
   struct zendnnl_tensor bias;
@@ -570,6 +570,12 @@ typedef struct zendnnl_conv_desc {
   int64_t post_op_count;
   /// How closely they are computed.
   zendnnl_accuracy accuracy;
+  /// What the integers of the input stand for, or NULL: one scale, and one zero point, which the padding holds.
+  const struct zendnnl_quantization *input_quantization;
+  /// Likewise, with one of each or one for each output channel. A packed filter has its own.
+  const struct zendnnl_quantization *filter_quantization;
+  /// Likewise: a result is divided by its scale after the post-ops.
+  const struct zendnnl_quantization *output_quantization;
 } zendnnl_conv_desc;
 
 /// What becomes of the values in a window.
@@ -980,6 +986,13 @@ zendnnl_status zendnnl_filter_create(const struct zendnnl_call *call,
                                      const struct zendnnl_tensor *tensor,
                                      int64_t groups,
                                      struct zendnnl_filter **filter);
+
+/// The same for a filter of s8 or u8, with a copy of its scales and zero points.
+zendnnl_status zendnnl_filter_create_quantized(const struct zendnnl_call *call,
+                                               const struct zendnnl_tensor *tensor,
+                                               const struct zendnnl_quantization *quantization,
+                                               int64_t groups,
+                                               struct zendnnl_filter **filter);
 
 /// Frees a packed filter.
 void zendnnl_filter_destroy(struct zendnnl_filter *filter);

@@ -13,7 +13,7 @@ use zendnnl_base::rotary::Rotary;
 use zendnnl_base::softmax::Softmax;
 use zendnnl_base::{Cache, CacheMut, Matrix, MatrixMut, Tensor, TensorMut, cache, raw, tensor};
 use zendnnl_gemm::Request;
-use zendnnl_gemm::call::{Gemm, run_all};
+use zendnnl_gemm::call::Gemm;
 use zendnnl_ops as ops;
 use zendnnl_ops::experts::Expert;
 use zendnnl_util::Machine;
@@ -28,7 +28,7 @@ impl Tape {
             Gemm::new(machine, request, &output.as_matrix()).expect("it has been computed").planned();
         self.push("matmul", (*request, Output::matrix(output)), move |machine, (request, output)| {
             // SAFETY: only the addresses have changed, as a run's machine and handles are checked to be like these.
-            unsafe { run_all(machine, &mut [Gemm::again(&planned, request, &output.0)?]) }
+            unsafe { planned.run(machine, request, &output.0) }
         });
     }
 
@@ -128,6 +128,7 @@ impl Tape {
 
 /// The weights of a convolution.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a step holds its operands by value")]
 pub enum Filter<'a> {
     Plain(PlainFilter<'a>),
     Packed(&'a ops::conv::Packed),

@@ -88,8 +88,8 @@ impl Drop for LazyPool {
         let current = *self.current.get_mut();
         // SAFETY: the pointer came from `Box::into_raw`, and no region is running.
         unsafe {
-            // A parent's threads cannot be joined.
-            if (*current).process == process_id() {
+            // A parent's threads cannot be joined. Only the kernel knows of a fork that ran no handlers.
+            if (*current).process == std::process::id() {
                 drop(Box::from_raw(current));
             }
         }

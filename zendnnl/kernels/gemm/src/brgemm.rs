@@ -123,7 +123,8 @@ impl Brgemm {
             b: &info,
             plain_b: None,
             is_batch_invariant: true,
-            terms: Some(batch),
+            may_split_k: false,
+            terms: batch,
         };
         let plan = Plan::new(&problem, Kernels::of(machine), &machine.cpu);
         let layout = PackedLayout::new(plan.selection.kernel.rhs, &info, k, n);

@@ -31,10 +31,48 @@ pub struct Gemm<'a> {
     tensor_params: Option<QuantParams>,
 }
 
+/// What a GEMM is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operator {
+    Matmul,
+    Convolution,
+}
+
 /// What checking and planning found, to run the same GEMM on other memory.
 pub struct Planned {
     b_info: WeightsInfo,
     plan: Plan,
+}
+
+impl Planned {
+    /// Computes a GEMM that needs no planning, and of whose operands only the values of the scales are checked.
+    ///
+    /// # Safety
+    /// It differs from the one that was planned only in its addresses, and the conditions of [`run_all`] hold.
+    #[inline]
+    pub unsafe fn run(
+        &self,
+        machine: &Machine,
+        request: &Request<'_>,
+        output: &Matrix<'_>,
+    ) -> Result<KernelInfo> {
+        if let Encoding::Static(_) = request.a.encoding {
+            request.a.tables.check_as_target("a")?;
+        }
+        request.epilogue.output.check_as_target("output")?;
+        let (Self { b_info, plan }, output) = (self, output.into());
+        // SAFETY: the first such request was checked.
+        unsafe {
+            if let Some(small) = Small::new(plan.kernels, machine, request, (plan.shape, b_info), output) {
+                return small.run(machine);
+            }
+            let (b_info, plan) = (*b_info, plan.clone());
+            run_all(
+                machine,
+                &mut [Gemm { request, windows: None, b_info, plan, output, tensor_params: None }],
+            )
+        }
+    }
 }
 
 impl<'a> Gemm<'a> {
@@ -51,10 +89,9 @@ impl<'a> Gemm<'a> {
         request: &'a Request<'a>,
         output: &Matrix<'_>,
     ) -> Result<Self> {
-        Self::plan(kernels, machine, request, None, request.check(output)?, output.into(), "b")
+        Self::plan(kernels, machine, request, None, request.check(output)?, output.into(), Operator::Matmul)
     }
 
-    /// `argument` names the weights in an error.
     #[inline]
     fn plan(
         kernels: Kernels,
@@ -63,7 +100,7 @@ impl<'a> Gemm<'a> {
         windows: Option<&'a Windows>,
         (shape, b_info): (Shape, WeightsInfo),
         output: RawMatrix,
-        argument: &str,
+        operator: Operator,
     ) -> Result<Self> {
         let problem = Problem {
             shape,
@@ -73,10 +110,12 @@ impl<'a> Gemm<'a> {
             b: &b_info,
             plain_b: request.b.plain_matrix(),
             is_batch_invariant: request.is_invariant(),
-            terms: None,
+            may_split_k: operator == Operator::Matmul,
+            terms: 1,
         };
         let plan = Plan::new(&problem, kernels, &machine.cpu);
         if let Weights::Packed(packed) = request.b {
+            let argument = if operator == Operator::Matmul { "b" } else { "filter" };
             packed.check_layout(argument, plan.selection.kernel, machine)?;
         }
         Ok(Self { request, windows, b_info, plan, output, tensor_params: None })
@@ -85,20 +124,6 @@ impl<'a> Gemm<'a> {
     /// Keeps its plan.
     pub fn planned(self) -> Planned {
         Planned { b_info: self.b_info, plan: self.plan }
-    }
-
-    /// A GEMM that needs no planning, and of whose operands only the values of the scales are checked.
-    ///
-    /// # Safety
-    /// It differs from the one that was planned only in its addresses.
-    #[inline]
-    pub unsafe fn again(planned: &Planned, request: &'a Request<'a>, output: &Matrix<'_>) -> Result<Self> {
-        if let Encoding::Static(_) = request.a.encoding {
-            request.a.tables.check_as_target("a")?;
-        }
-        request.epilogue.output.check_as_target("output")?;
-        let (b_info, plan) = (planned.b_info, planned.plan.clone());
-        Ok(Self { request, windows: None, b_info, plan, output: output.into(), tensor_params: None })
     }
 
     /// The most scratch memory that it can need, as sharing it among threads only makes its tasks smaller.
@@ -126,7 +151,7 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Computes a rectangle, or if there are `partials` one segment of K of it.
+    /// Computes a rectangle, or if there are `partials` one section of K of it.
     ///
     /// # Safety
     /// The conditions of [`Driver::run`] hold, and the memory is aligned and has the plan's size.
@@ -148,7 +173,7 @@ impl<'a> Gemm<'a> {
                 columns.as_ref().map_or(Rhs::Packed(packed), Rhs::Plain)
             }
         };
-        let (extras, terms, segments) = (&Extras::default(), &[(0, 0)], plan.blocking.segments);
+        let (extras, terms, sections) = (&Extras::default(), &[(0, 0)], plan.blocking.sections);
         let driver = Driver {
             plan,
             a,
@@ -166,8 +191,8 @@ impl<'a> Gemm<'a> {
         // SAFETY: the plan was made for these operands.
         unsafe {
             plan.scratch.layout.with(memory, |scratch| match partials {
-                Some(partials) => driver.run_segment(task / segments, task % segments, partials, scratch),
-                None if segments > 1 => driver.run_segments(task, scratch, |k| self.prefetcher_for(task, k)),
+                Some(partials) => driver.run_section(task / sections, task % sections, partials, scratch),
+                None if sections > 1 => driver.run_sections(task, scratch, |k| self.prefetcher_for(task, k)),
                 None => driver.run(task, scratch),
             })
         }
@@ -241,9 +266,10 @@ pub(crate) unsafe fn run(
     unsafe {
         match Small::new(kernels, machine, request, (checked.0, &checked.1), output) {
             Some(small) => small.run(machine),
-            None => {
-                run_all(machine, &mut [Gemm::plan(kernels, machine, request, None, checked, output, "b")?])
-            }
+            None => run_all(
+                machine,
+                &mut [Gemm::plan(kernels, machine, request, None, checked, output, Operator::Matmul)?],
+            ),
         }
     }
 }
@@ -274,7 +300,15 @@ pub unsafe fn convolve(
             Some(small) => small.run(machine),
             None => run_all(
                 machine,
-                &mut [Gemm::plan(kernels, machine, request, windows, (shape, b_info), output, "filter")?],
+                &mut [Gemm::plan(
+                    kernels,
+                    machine,
+                    request,
+                    windows,
+                    (shape, b_info),
+                    output,
+                    Operator::Convolution,
+                )?],
             ),
         }
     }
@@ -310,10 +344,10 @@ pub unsafe fn run_all(machine: &Machine, gemms: &mut [Gemm<'_>]) -> Result<Kerne
         unsafe { gemm.find_tensor_params() };
     }
     let threads = share_out(gemms, machine.executor.threads());
-    // Without memory for those, each thread takes all the segments of its rectangles.
+    // Without memory for those, each thread takes all the sections of its rectangles.
     let partials =
-        gemms.first().filter(|gemm| gemm.plan.shares_segments).and_then(|gemm| Partials::new(&gemm.plan));
-    let parts = |plan: &Plan| if partials.is_some() { plan.blocking.segments } else { 1 };
+        gemms.first().filter(|gemm| gemm.plan.shares_sections).and_then(|gemm| Partials::new(&gemm.plan));
+    let parts = |plan: &Plan| if partials.is_some() { plan.blocking.sections } else { 1 };
     let (gemms, tasks) =
         (&*gemms, TaskList::new(gemms.iter().map(|gemm| gemm.plan.task_count() * parts(&gemm.plan))));
     let (scratch_bytes, count) = (gemms.iter().map(Gemm::scratch_bytes).max().unwrap_or(0), tasks.count());

@@ -15,7 +15,7 @@
 //!
 //! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
 //! value. So no choice of blocks, tiles or threads changes a bit of the result. Narrow weights and split-K have orders
-//! of their own, which depend only on K and N. So does the GEMV route. It only serves a few rows by weights that are
+//! of their own, which depend only on K and N. The GEMV route has one too. It only serves a few rows by weights that are
 //! not packed, and a batch-invariant request rules it out.
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.

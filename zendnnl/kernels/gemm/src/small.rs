@@ -21,12 +21,14 @@ use zendnnl_util::{Block, KernelInfo, Machine, Rows, Span};
 use crate::epilogue::{Epilogue, Extras, Fused};
 use crate::kernels::Kernels;
 use crate::pack::weights::Layout;
-use crate::plan::{DOT_KC, segments_of_k, takes_gemv};
+use crate::plan::{DOT_KC, sections_of_k, takes_gemv};
 use crate::{Request, Weights};
 
 /// The rows of a unit of work. Its output is still in L2 when an activation comes to it.
 const UNIT_ROWS: usize = 96;
-/// With fewer rows, the driver has wider tiles, or reads B where it lies.
+/// The values in the matrices of a batch that one call of a kernel takes. Each tile passes over them all, so they fit L1.
+const RUN_VALUES: usize = 6 << 10;
+/// With fewer rows, the driver has wider tiles, or reads B where it lies. For a batch, that gains too little.
 const MIN_ROWS: usize = 5;
 /// That gains nothing on so few weights.
 const FEW_WEIGHTS: usize = 1024;
@@ -93,7 +95,7 @@ impl<'a> Small<'a> {
             let b = Rhs::of_rows(columns, 0).or(fits(n, machine.cpu.l1).then_some(Rhs::Converted(columns)))?;
             (Method::Dots(kernel.narrow.as_ref()?), b)
         } else {
-            if (m < MIN_ROWS && !fits(n, FEW_WEIGHTS * LANE_BYTES)) || segments_of_k(k, n) > 1 {
+            if (m < MIN_ROWS && batch == 1 && !fits(n, FEW_WEIGHTS * LANE_BYTES)) || sections_of_k(k, n) > 1 {
                 return None;
             }
             let b = match (plain, request.b) {
@@ -155,8 +157,12 @@ impl<'a> Small<'a> {
 
     #[inline]
     unsafe fn run_task(&self, items: Range<usize>, rows: Range<usize>, unit_rows: usize, scratch: Span<u8>) {
-        let run_len =
-            if items.len() > 1 && self.steps_evenly() { (unit_rows / rows.len()).max(1) } else { 1 };
+        let Shape { k, n, .. } = self.shape;
+        let run_len = match self.method {
+            _ if items.len() == 1 || !self.steps_evenly() => 1,
+            Method::Tiles(_) => (RUN_VALUES / (rows.len() * (k + n) + k * n)).max(1),
+            Method::Dots(_) => (unit_rows / rows.len()).max(1),
+        };
         let mut fused = None;
         for run in chunks(items, run_len) {
             if fused.is_none() || run_len == 1 {

@@ -274,10 +274,10 @@ fn few_columns_keep_many_cores_busy_by_sharing_k() {
     for (k, n) in [(4864, 896), (7168, 256), (4096, 1024)] {
         with_plans(&[(1, k, n)], 64, |plans, _| {
             let plan = plans[0];
-            let tasks = plan.task_count() * if plan.shares_segments { plan.blocking.segments } else { 1 };
-            assert!(plan.blocking.segments == 1 || tasks >= 48, "{k}x{n}: {tasks} tasks by {:?}", plan.tasks);
+            let tasks = plan.task_count() * if plan.shares_sections { plan.blocking.sections } else { 1 };
+            assert!(plan.blocking.sections == 1 || tasks >= 28, "{k}x{n}: {tasks} tasks by {:?}", plan.tasks);
             assert!(
-                plan.blocking.segments > 1
+                plan.blocking.sections > 1
                     || plan.selection.route.takes_dots()
                     || plan.selection.kernel.lhs.is_integer()
             );

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use zendnnl_base::DataType::F32;
 use zendnnl_simd::io::load_floats;
 use zendnnl_simd::{
-    CACHE_LINE, Floats, MAX_LANES, Simd, array_of, for_vectors, opaque_pointer, prefetch_l1, unrolled,
+    CACHE_LINE, Floats, MAX_LANES, Simd, array_of, for_vectors, opaque_pointer, prefetch_l2, unrolled,
     with_target,
 };
 
@@ -23,8 +23,8 @@ use crate::tile::{TileArgs, TileFn};
 pub const MAX_DOTS: usize = 128;
 /// The most columns that are multiplied side by side.
 const MAX_BLOCK_COLS: usize = 4;
-/// A is prefetched a block of rows ahead, or this many bytes.
-const MIN_PREFETCH_DISTANCE: usize = 2 << 10;
+/// A is prefetched a block of rows ahead, within this range of bytes. Longer rows are left to the hardware.
+const PREFETCH_DISTANCE: std::ops::Range<usize> = 2 << 10..16 << 10;
 
 /// Whether K×N weights take this kernel. K must be long enough to pay for summing a vector for each column.
 #[inline]
@@ -35,7 +35,7 @@ pub fn is_narrow(k: usize, n: usize, lanes: usize) -> bool {
 /// The ways to call it. In both, A and B are f32, and B's stride is from one column to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct NarrowKernels {
-    /// For [`TileArgs::rows`] rows. Any segments are whole vectors.
+    /// For [`TileArgs::rows`] rows. The segments of an indirect GEMM must be whole vectors.
     pub tile: TileFn,
     /// For a batch. It stores only the results, row after row and item after item, and reads no accumulators.
     pub dense: unsafe fn(&TileArgs<'_>, Items, *mut f32),
@@ -134,13 +134,17 @@ impl<S: Simd> Dots<'_, S> {
         for item in 0..self.items.count {
             // SAFETY: the last block moves up to end with the last row.
             unsafe {
-                if rows < MR {
-                    for row in 0..rows {
-                        self.block::<1, COLS>(item, row, col);
-                    }
-                } else {
+                if rows >= MR {
                     for row in (0..rows).step_by(MR) {
                         self.block::<MR, COLS>(item, row.min(rows - MR), col);
+                    }
+                } else if const { COLS == 1 } && rows >= 4 {
+                    for row in (0..rows).step_by(4) {
+                        self.block::<4, COLS>(item, row.min(rows - 4), col);
+                    }
+                } else {
+                    for row in 0..rows {
+                        self.block::<1, COLS>(item, row, col);
                     }
                 }
             }
@@ -154,7 +158,8 @@ impl<S: Simd> Dots<'_, S> {
         let (mut a, mut b) =
             (args.a.wrapping_add(item * items.a_stride), args.b.start.wrapping_add(item * items.b_stride));
         let (mut left, mut len) = (args.k, args.segments.map_or(args.k, |segments| segments.first_len));
-        let ahead = (MR * args.k * LANE_BYTES).max(MIN_PREFETCH_DISTANCE);
+        let ahead = (MR * args.k * LANE_BYTES).max(PREFETCH_DISTANCE.start);
+        let (ahead, pace) = if ahead < PREFETCH_DISTANCE.end { (ahead, MR) } else { (0, 0) };
         // SAFETY: each load takes `count` values, which end within the segment.
         unsafe {
             loop {
@@ -172,7 +177,7 @@ impl<S: Simd> Dots<'_, S> {
                     if const { MR > COLS } {
                         // So few columns are bound by reading A. If it is dense, this reads the next rows in order.
                         for line in (0..MR * S::LANES * LANE_BYTES).step_by(CACHE_LINE) {
-                            prefetch_l1(upcoming.wrapping_add(MR * offset + line));
+                            prefetch_l2(upcoming.wrapping_add(pace * offset + line));
                         }
                         let b = array_of!(j < COLS, max 4 => load_floats(simd, F32, b.add(j * args.b.stride), count));
                         unrolled!(i < MR, max 8 => {

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use zendnnl_base::DataType::F32;
 use zendnnl_simd::io::load_bits;
 use zendnnl_simd::{
-    Ints, Simd, Target, Vectors, array_of, opaque_pointer, prefetch_l1, unrolled, with_target,
+    Ints, Simd, Target, Vectors, array_of, opaque, opaque_pointer, prefetch_l1, unrolled, with_target,
 };
 
 use crate::dot::Dot;
@@ -231,27 +231,29 @@ impl<D: Dot, const MR: usize> KLoop<D, MR> {
             for _ in 0..steps / 2 {
                 prefetch_l1(upcoming);
                 upcoming = upcoming.wrapping_add(2 * MR * LANE_BYTES);
-                self.step(acc);
-                self.step(acc);
+                // Otherwise the compiler would move each row's address along by itself.
+                let offset = opaque(self.offset);
+                self.step(acc, offset);
+                self.step(acc, offset + LANE_BYTES);
             }
             if steps % 2 == 1 {
-                self.step(acc);
+                self.step(acc, opaque(self.offset));
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn step<const NV: usize>(&mut self, acc: &mut Tile<D::Simd, MR, 1, NV>) {
+    unsafe fn step<const NV: usize>(&mut self, acc: &mut Tile<D::Simd, MR, 1, NV>, offset: usize) {
         // SAFETY: the target has the features of its vectors, and each load is of this step.
         unsafe {
             let simd = D::Simd::assume();
             let b = array_of!(v < NV, max 4 => load_bits(simd, F32, self.b.add(v * D::Simd::LANES * LANE_BYTES), self.count));
             unrolled!(row < MR, max 8 => {
-                let a = simd.splat_int(self.a[row].add(self.offset).cast::<i32>().read_unaligned());
+                let a = simd.splat_int(self.a[row].add(offset).cast::<i32>().read_unaligned());
                 unrolled!(v < NV, max 4 => acc.0[0][row][v] = D::dot(self.target, acc.0[0][row][v], a, b[v]).pinned());
             });
         }
-        (self.offset, self.b) = (self.offset + LANE_BYTES, self.b.wrapping_add(self.b_stride));
+        (self.offset, self.b) = (offset + LANE_BYTES, self.b.wrapping_add(self.b_stride));
     }
 }
 

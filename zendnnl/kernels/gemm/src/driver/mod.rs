@@ -65,7 +65,7 @@ pub struct Driver<'a> {
     pub tensor_params: Option<QuantParams>,
     pub b: Rhs<'a>,
     pub b_info: &'a WeightsInfo,
-    /// The start of the segment of K that is multiplied.
+    /// The start of the section of K that is multiplied.
     pub first_k: usize,
     /// The pairs of A and B whose products are added up, as offsets: into A in elements, and into B in bytes.
     pub terms: &'a [(usize, usize)],

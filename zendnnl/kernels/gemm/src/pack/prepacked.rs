@@ -69,6 +69,8 @@ pub unsafe fn write(machine: &Machine, b: &Matrix<'_>, to: *mut u8) -> Result<()
         match (packed.item(0), layout.matrix(to)) {
             // A plain copy would also hand out the padding, which holds whatever the allocator left there.
             (PackedMatrix::Panels(from), PackedMatrix::Panels(to)) => convert(&from, &to),
+            // The context's vectors are too short for it to find them narrow.
+            (from @ PackedMatrix::Panels(_), PackedMatrix::Columns(to)) => from.unpack(None, 0..to.cols, &to),
             _ => to.copy_from(packed.matrices.at(0, layout.bytes()), layout.bytes()),
         }
     }

@@ -44,26 +44,27 @@ const MIN_PANELS_TO_PACK_LHS: usize = 32;
 /// Below this length of a window's segments, im2col is faster than the indirection buffer.
 const MIN_INDIRECT_SEGMENT: usize = 16;
 
-/// The equal segments that K×N float weights are cut into, for [split-K](crate::split_k). They decide the order of the
+/// The equal sections that K×N float weights are cut into, for [split-K](crate::split_k). They decide the order of the
 /// additions, so they depend on nothing else.
 #[inline]
-pub fn segments_of_k(k: usize, n: usize) -> usize {
-    /// There are no more segments than would make this many columns, which is a panel for each of 64 threads.
+pub fn sections_of_k(k: usize, n: usize) -> usize {
+    /// There are no more sections than would make this many columns, which is a panel for each of 64 threads.
     const COLS: usize = 4096;
     /// Each is a multiple of this, and so of every kernel's steps.
     const UNIT: usize = 64;
-    if k < 2048 || n > 1024 || k < 4 * n {
+    /// None is shorter. Each costs a pass over the output, and for a few rows the start of a task.
+    const MIN_LEN: usize = 1024;
+    if k < 2 * MIN_LEN || n > COLS / 4 || k < 4 * n {
         return 1;
     }
-    // Each costs a pass over the output.
-    let most = (k / if n > 256 { 1024 } else { 512 }).min(COLS / n.max(UNIT));
+    let most = (k / MIN_LEN).min(COLS / n.max(UNIT));
     (2..=most).rev().find(|count| k.is_multiple_of(count * UNIT)).unwrap_or(1)
 }
 
 #[derive(Clone)]
 pub struct Blocking {
-    /// The segments of K. Only split-K has more than one.
-    pub segments: usize,
+    /// The sections of K. Only split-K has more than one.
+    pub sections: usize,
     /// The blocks of each. Each is at most KC.
     pub k_blocks: Partition,
     /// They, and slices of them, start at a multiple of this. They also start at a whole block of a block format.
@@ -112,13 +113,10 @@ impl Blocking {
             route == Route::Packing && problem.plain_b.as_ref().is_some_and(reader::is_row_major);
         let k_unit = k_unit(selection);
         let block_unit = k_unit.max(Format::of(problem.b.data_type).block_len);
-        let may_split = problem.b.data_type.is_float()
-            && problem.terms.is_none()
-            && problem.window_segment.is_none()
-            && !route.takes_dots();
-        let segments = if may_split { segments_of_k(k, n) } else { 1 };
+        let may_split = problem.may_split_k && problem.b.data_type.is_float() && !route.takes_dots();
+        let sections = if may_split { sections_of_k(k, n) } else { 1 };
         let k_blocks =
-            Partition::at_most(k / segments, block_unit, max_kc(problem, selection, packs_rows, cpu));
+            Partition::at_most(k / sections, block_unit, max_kc(problem, selection, packs_rows, cpu));
         let kc = k_blocks.longest();
         let stays_in_l1 = (matches!(route, Route::SmallM | Route::Unpacking) || selection.strips.is_some())
             && problem.shape.m <= SMALL_M;
@@ -153,7 +151,7 @@ impl Blocking {
         let rescale_offset = (lhs_bytes(kernel, kc) + CACHE_LINE).next_multiple_of(CACHE_LINE);
         let row_bytes = rescale_offset + Rescale::count(kc, selection.rescale_k) * size_of::<Rescale>();
         let blocking = Self {
-            segments,
+            sections,
             k_blocks,
             k_unit,
             nc,
@@ -187,7 +185,7 @@ impl Blocking {
             prefetches: prefetches(problem, selection, cpu),
             prefetch_distance: cpu.tuning.prefetch_distance,
             prefetches_to_l1: cpu.tuning.prefetches_to_l1,
-            keeps_accumulators: k_blocks.count() > 1 || problem.depth() > k || route == Route::InPlace,
+            keeps_accumulators: k_blocks.count() > 1 || problem.terms > 1 || route == Route::InPlace,
             sums_columns: selection.has_integer_sums() && problem.a.is_asymmetric(),
             keeps_carries: selection.has_integer_sums() && wide::needs_carries(problem.depth()),
         };
@@ -195,7 +193,7 @@ impl Blocking {
         (blocking, tasks)
     }
 
-    /// A block of the segment that starts at `first_k`.
+    /// A block of the section that starts at `first_k`.
     #[inline]
     pub fn k_block(&self, first_k: usize, block: usize) -> Range<usize> {
         let k = self.k_blocks.part(block);
@@ -212,9 +210,11 @@ impl Blocking {
         // What a task keeps for each column must fit L2. A carry takes two lanes.
         let l2_lanes = cpu.l2 / LANE_BYTES;
         let lanes_per_sum = usize::from(self.keeps_accumulators) * if self.keeps_carries { 3 } else { 1 }
-            + usize::from(self.segments > 1);
+            + usize::from(self.sections > 1);
         let (col_unit, max_cols) = match &selection.in_place {
             Some(plan) => (plan.task_col_unit, plan.max_task_cols),
+            // A task takes one section after another, so a wider one would not read each panel from end to end.
+            None if self.sections > 1 && selection.route == Route::SmallM => (selection.nr, selection.nr),
             None if lanes_per_sum > 0 => {
                 (selection.nr, l2_lanes / (m.clamp(1, mc) * lanes_per_sum + usize::from(self.sums_columns)))
             }

@@ -24,7 +24,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_util::partition::Partition;
 use zendnnl_util::tuning::Cpu;
 
-pub use self::blocking::{Blocking, DOT_KC, segments_of_k};
+pub use self::blocking::{Blocking, DOT_KC, sections_of_k};
 pub use self::blocks::BlockPlan;
 pub use self::in_place::InPlacePlan;
 pub use self::scratch::Regions;
@@ -50,15 +50,17 @@ pub struct Problem<'a> {
     pub plain_b: Option<RawMatrix>,
     /// Whether the order of the additions must not depend on M.
     pub is_batch_invariant: bool,
-    /// In a batch-reduce GEMM, the pairs of A and B whose products are added up.
-    pub terms: Option<usize>,
+    /// Whether K may be cut into sections. A convolution's may not, as only some inputs make it a plain GEMM.
+    pub may_split_k: bool,
+    /// The pairs of A and B whose products are added up: more than one only in a batch-reduce GEMM.
+    pub terms: usize,
 }
 
 impl Problem<'_> {
     /// The products in each result.
     #[inline]
     fn depth(&self) -> usize {
-        self.shape.k.saturating_mul(self.terms.unwrap_or(1))
+        self.shape.k.saturating_mul(self.terms)
     }
 
     /// Whether each group of B has one scale of A. It may not, if B is a single group.
@@ -90,8 +92,8 @@ pub struct Plan {
     pub selection: Selection,
     pub blocking: Blocking,
     pub tasks: TaskGrid,
-    /// Whether each segment of K of those is a task of its own.
-    pub shares_segments: bool,
+    /// Whether a thread takes one section of K of a rectangle, instead of all.
+    pub shares_sections: bool,
     pub scratch: Regions,
 }
 
@@ -102,7 +104,7 @@ impl Plan {
         let selection = Selection::new(problem, kernels.registry, cpu);
         let (blocking, tasks) = Blocking::new(problem, &selection, cpu);
         let scratch = Regions::new(&selection, &blocking, &tasks);
-        Self { kernels, shape: problem.shape, selection, blocking, tasks, shares_segments: false, scratch }
+        Self { kernels, shape: problem.shape, selection, blocking, tasks, shares_sections: false, scratch }
     }
 
     /// Cuts the tasks finer, for the threads of a parallel region that this GEMM is part of.
@@ -117,27 +119,27 @@ impl Plan {
     /// The same for a GEMM that is alone in its region. If that leaves threads idle, they share K too.
     #[inline]
     pub fn take_whole_team(&mut self, team: &Team) {
-        let (uncut, segments) = (self.tasks, self.blocking.segments);
+        let (uncut, sections) = (self.tasks, self.blocking.sections);
         self.share_among(team);
-        if segments > 1
+        if sections > 1
             && self.shape.batch == 1
             && self.shape.m <= SMALL_M
-            && self.task_count() < team.threads
+            && (1..team.threads).contains(&self.task_count())
         {
             let (mut split, team) =
-                (Self { tasks: uncut, shares_segments: true, ..self.clone() }, team.part(segments));
+                (Self { tasks: uncut, shares_sections: true, ..self.clone() }, team.part(sections));
             split.tasks = team.cut(&split.cost(), uncut);
-            if split.task_count() * segments > self.task_count() {
+            if split.task_count() * sections > self.task_count() {
                 *self =
                     Self { scratch: Regions::new(&split.selection, &split.blocking, &split.tasks), ..split };
             }
         }
     }
 
-    /// The first K of a segment.
+    /// The first K of a section.
     #[inline]
-    pub fn segment_start(&self, segment: usize) -> usize {
-        self.shape.k / self.blocking.segments * segment
+    pub fn section_start(&self, section: usize) -> usize {
+        self.shape.k / self.blocking.sections * section
     }
 
     /// A rough time for the whole batch on one thread.

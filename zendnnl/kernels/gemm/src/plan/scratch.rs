@@ -46,7 +46,7 @@ pub struct Regions {
 
     /// Unfinished accumulators: the rows of one tile's columns, and then those of the next.
     pub accumulators: Region<f32>,
-    /// With split-K, the sum of a task's earlier segments.
+    /// With split-K, the sum of a task's earlier sections.
     pub totals: Region<f32>,
     /// The true values of the accumulators, if they can wrap: row after row of the task.
     pub carries: Region<i64>,
@@ -100,7 +100,7 @@ impl Regions {
                 accumulator_cols
                     * rows.max(in_place_mr).max(selection.blocks.map_or(0, |plan| plan.padded_rows)),
             ),
-            totals: layout.reserve(when(blocking.segments > 1, rows * cols)),
+            totals: layout.reserve(when(blocking.sections > 1, rows * cols)),
             carries: layout.reserve(when(blocking.keeps_carries, rows * cols)),
             interleaved_lhs: layout.reserve(in_place_mr * kernel.lhs.lanes(kc.next_multiple_of(MAX_CHUNK_K))),
             interleaved_rescales: layout.reserve(in_place_mr * rescales),

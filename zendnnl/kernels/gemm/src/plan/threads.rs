@@ -1,4 +1,4 @@
-//! Step 3: cutting the GEMMs of one parallel region into tasks. Threads split M and N, and K only at its fixed segments.
+//! Step 3: cutting the GEMMs of one parallel region into tasks. Threads split M and N, and K only at its fixed sections.
 
 use zendnnl_base::matmul::Shape;
 use zendnnl_util::parallel::Parallelism;

@@ -38,9 +38,8 @@ pub fn process_id() -> u32 {
     fn ask() -> u32 {
         let id = std::process::id();
         // SAFETY: the handler takes no lock and allocates nothing, and threads that race may each add it.
-        if IS_FORGOTTEN_IN_CHILD.load(Acquire)
-            || unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0
-        {
+        let add_handler = || unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0;
+        if IS_FORGOTTEN_IN_CHILD.load(Acquire) || add_handler() {
             IS_FORGOTTEN_IN_CHILD.store(true, Release);
             ID.store(id, Relaxed);
         }
