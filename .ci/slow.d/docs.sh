@@ -16,6 +16,7 @@ base64 -d >photo.jpg <<<iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4
 tools/bazel run //tools/benchdnn
 tools/bazel run //tools/benchdnn -- --m=128 --k=768 --n=3072 --bias=true --post_ops=gelu_erf
 tools/bazel run //tools/benchdnn -- --op=matmul --input_model_file=layers.txt --m=16 --iters=5
+tools/bazel run //tools/benchdnn -- --scaling --cache_mode=warm
 tools/bazel run //tools/benchdnn -- --info
 tools/bazel run //tools/benchdnn -- --help
 

@@ -68,7 +68,7 @@ bool Compare(int side) {
 int main() {
   std::printf("On %s:\n\n| MxKxN | Rust us | matmul_direct us | ratio |\n|---|---|---|---|\n",
               zendnnl_context_isa(nullptr));
-  if (Compare(16) && Compare(64) && Compare(128)) return EXIT_SUCCESS;
+  if (Compare(16) && Compare(32) && Compare(64) && Compare(128)) return EXIT_SUCCESS;
   std::fputs("a result is wrong\n", stderr);
   return EXIT_FAILURE;
 }

@@ -261,6 +261,12 @@ impl Epilogue<'_> {
             && self.output.is_empty()
     }
 
+    /// Whether the result depends on what the output held.
+    #[inline]
+    pub fn reads_output(&self) -> bool {
+        self.beta != 0.0 || self.post_ops.iter().any(|post_op| matches!(post_op, PostOp::BinaryWithOutput(_)))
+    }
+
     /// Whether the output is just A·B.
     #[inline]
     pub fn is_identity(&self) -> bool {

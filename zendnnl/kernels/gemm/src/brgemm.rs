@@ -219,6 +219,7 @@ impl Brgemm {
             items: Items::ONE,
             terms: operands.offsets,
             epilogue: &epilogue,
+            reads_c: *adds_c,
             corner: (0, 0),
         };
         // SAFETY: every offset leaves room for its A and B, and C is borrowed exclusively.

@@ -241,6 +241,7 @@ impl<'a> Small<'a> {
                     items,
                     terms: &[(0, 0)],
                     epilogue: &fused.in_registers,
+                    reads_c: self.request.epilogue.reads_output(),
                     corner: (rows.start, 0),
                 }),
                 Method::Dots(kernels) => {

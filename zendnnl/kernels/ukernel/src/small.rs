@@ -75,6 +75,8 @@ pub struct SmallArgs<'a> {
     pub terms: &'a [(usize, usize)],
     /// It is the same for each item.
     pub epilogue: &'a FusedEpilogue,
+    /// Whether it reads C, so that no column may be computed twice.
+    pub reads_c: bool,
     /// The row and the column of its operands at which C starts.
     pub corner: (usize, usize),
 }
@@ -116,6 +118,7 @@ impl SmallKernels {
         let (vectors, first) = (edge >> lanes.trailing_zeros(), panels * nr);
         let whole =
             Grid { row: 0, col: 0, down: 0, across: panels, b: args.b.start, b_stride: args.b.stride };
+        let is_row_major = args.b.panel_stride == nr * LANE_BYTES && args.b.edge_stride == args.b.stride;
         let at_edge = |col: usize| Grid {
             col: first + col,
             across: 1,
@@ -131,8 +134,15 @@ impl SmallKernels {
             if vectors > 0 {
                 self.run_whole(args, at_edge(0), vectors);
             }
-            if edge > vectors * lanes {
-                run_rows(args, at_edge(vectors * lanes), THIN_MR, |rows| self.partial[rows - 1]);
+            let rest = at_edge(vectors * lanes);
+            match (edge - vectors * lanes, vectors > 0 || (panels > 0 && is_row_major)) {
+                (0, _) => {}
+                // Part of a vector is slow to load and to store, so a whole one overlaps the columns before it.
+                (cols, true) if !args.reads_c => {
+                    let (col, b) = (args.cols - lanes, rest.b.wrapping_sub((lanes - cols) * LANE_BYTES));
+                    self.run_whole(args, Grid { col, b, ..rest }, 1);
+                }
+                _ => run_rows(args, rest, THIN_MR, |rows| self.partial[rows - 1]),
             }
         }
     }

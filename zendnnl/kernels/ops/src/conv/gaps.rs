@@ -3,7 +3,6 @@
 //! The kernels and the post-ops see the output as a matrix with a row for each pixel. Where it is none, they get a dense
 //! copy.
 
-use zendnnl_base::PostOp;
 use zendnnl_base::Result;
 use zendnnl_base::conv::Conv;
 use zendnnl_base::raw::RawMatrix;
@@ -28,7 +27,7 @@ pub unsafe fn with_pixels<R>(
         (RawTensor::dense(memory.start(), output.data_type, output.shape()), output.cols());
     // SAFETY: the two have one shape, and the copy is read only once it was written.
     unsafe {
-        if request.epilogue.post_ops.iter().any(|post_op| matches!(post_op, PostOp::BinaryWithOutput(_))) {
+        if request.epilogue.reads_output() {
             copy(&output, &dense);
         }
         let result = compute(RawMatrix::new(
