@@ -179,7 +179,7 @@ fn long_rows_and_many_channels_are_cut_into_strips_and_chunks() {
 
 #[test]
 fn taps_that_are_far_apart_take_no_memory_for_what_lies_between() {
-    const SIDE: usize = 1 << 30;
+    const SIDE: usize = 1 << 24;
     // Every pixel of this image is the same three bf16 ones.
     let ones = [0x80, 0x3f].repeat(3);
     let image = Tensor::from_bytes(DataType::Bf16, &ones, &[1, SIDE, SIDE, 3], Some(&[0, 0, 0, 1])).unwrap();

@@ -80,7 +80,7 @@ pub unsafe fn store_inline<S: Simd>(simd: S, from: Rows, to: &RawMatrix) {
         if !to.has_dense_rows() {
             return scatter::<S>(from, to);
         }
-        if to.cols < S::LANES && to.row_stride == to.cols {
+        if (1..S::LANES).contains(&to.cols) && to.row_stride == to.cols {
             return store_short_rows::<S>(from, to);
         }
         let start = to.at(0, 0);
