@@ -9,7 +9,7 @@ pub static LOCAL: PerThread<Local> = PerThread::new();
 
 #[derive(Default)]
 pub struct Local {
-    /// Unless it is borrowed.
+    /// Its scratch memory, or `None` while that is borrowed.
     pub scratch: Cell<Option<AlignedBuffer>>,
     /// The share of the tasks that it had last, as a host does not number its threads for us.
     pub share: Cell<usize>,

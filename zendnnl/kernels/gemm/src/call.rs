@@ -263,15 +263,7 @@ pub(crate) unsafe fn run(
 ) -> Result<KernelInfo> {
     let (checked, output) = (request.check(output)?, output.into());
     // SAFETY: the request is checked.
-    unsafe {
-        match Small::new(kernels, machine, request, (checked.0, &checked.1), output) {
-            Some(small) => small.run(machine),
-            None => run_all(
-                machine,
-                &mut [Gemm::plan(kernels, machine, request, None, checked, output, Operator::Matmul)?],
-            ),
-        }
-    }
+    unsafe { run_checked(kernels, machine, request, None, checked, output, Operator::Matmul) }
 }
 
 /// Computes the GEMM of a convolution, with a matrix for each group. Unlike any other, it may have a bias for each of
@@ -293,24 +285,32 @@ pub unsafe fn convolve(
         n: b_info.n,
         a_group_size: b_info.group_size,
     };
-    let small = Small::new(kernels, machine, request, (shape, &b_info), output).filter(|_| windows.is_none());
-    // SAFETY: without windows, it is a GEMM like any other.
+    // SAFETY: the operands fit one another, which is what a check would find.
+    unsafe { run_checked(kernels, machine, request, windows, (shape, b_info), output, Operator::Convolution) }
+}
+
+/// Computes a GEMM with no plan if it is [`Small`], and with one otherwise.
+///
+/// # Safety
+/// The operands fit one another, and the conditions of [`run_all`] hold.
+#[inline(always)]
+unsafe fn run_checked(
+    kernels: Kernels,
+    machine: &Machine,
+    request: &Request<'_>,
+    windows: Option<&Windows>,
+    checked: (Shape, WeightsInfo),
+    output: RawMatrix,
+    operator: Operator,
+) -> Result<KernelInfo> {
+    // SAFETY: only the driver reads windows, and `Small` gets none.
     unsafe {
-        match small {
-            Some(small) => small.run(machine),
-            None => run_all(
-                machine,
-                &mut [Gemm::plan(
-                    kernels,
-                    machine,
-                    request,
-                    windows,
-                    (shape, b_info),
-                    output,
-                    Operator::Convolution,
-                )?],
-            ),
+        if windows.is_none()
+            && let Some(small) = Small::new(kernels, machine, request, (checked.0, &checked.1), output)
+        {
+            return small.run(machine);
         }
+        run_all(machine, &mut [Gemm::plan(kernels, machine, request, windows, checked, output, operator)?])
     }
 }
 
@@ -344,7 +344,7 @@ pub unsafe fn run_all(machine: &Machine, gemms: &mut [Gemm<'_>]) -> Result<Kerne
         unsafe { gemm.find_tensor_params() };
     }
     let threads = share_out(gemms, machine.executor.threads());
-    // Without memory for those, each thread takes all the sections of its rectangles.
+    // If there is no memory for the partial sums, each thread takes all the sections of its rectangles.
     let partials =
         gemms.first().filter(|gemm| gemm.plan.shares_sections).and_then(|gemm| Partials::new(&gemm.plan));
     let parts = |plan: &Plan| if partials.is_some() { plan.blocking.sections } else { 1 };

@@ -28,9 +28,9 @@ use crate::{Request, Weights};
 const UNIT_ROWS: usize = 96;
 /// The values in the matrices of a batch that one call of a kernel takes. Each tile passes over them all, so they fit L1.
 const RUN_VALUES: usize = 6 << 10;
-/// With fewer rows, the driver has wider tiles, or reads B where it lies. For a batch, that gains too little.
+/// With fewer rows the driver is faster, as it has wider tiles or reads B where it lies. A batch stays here even so.
 const MIN_ROWS: usize = 5;
-/// That gains nothing on so few weights.
+/// Up to so many weights stay here with any number of rows, as planning would cost more than the driver gains.
 const FEW_WEIGHTS: usize = 1024;
 /// Packed weights may fill half of L2 if they serve this many rows. The first rows wait for them.
 const MIN_ROWS_FROM_L2: usize = 2 * UNIT_ROWS;

@@ -23,7 +23,7 @@ pub enum Affinity {
     Process,
 }
 
-/// The hardware threads that it allows, which is the size of OpenMP's own default team.
+/// The number of hardware threads that an affinity mask allows, which is the size of OpenMP's own default team.
 pub fn usable_cpus(affinity: Affinity) -> usize {
     Cpus::of(affinity).count
 }

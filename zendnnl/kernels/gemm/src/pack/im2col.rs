@@ -61,7 +61,8 @@ pub unsafe fn pack(
         size,
     };
     let is_indirect = plan.blocking.indirect_segment.is_some();
-    // A window that must be converted is copied first, to where every row of this matrix has the block.
+    // A window that must be converted is first copied to the staging buffer. `pack_lhs` addresses it by pixel and K, so
+    // this matrix has a row stride of 0, and starts so far before the buffer that column `k.start` is its first value.
     let staged = to.staged_floats.at(0, k.len()).cast::<u8>().wrapping_sub(k.start * size);
     lhs.matrix = RawMatrix::new(staged, images.data_type, pixels.end, k.end, 0);
 

@@ -153,6 +153,7 @@ unsafe fn copy_bytes<S: Simd, const WIDENS: bool>(
                 let bytes = source.cast().load_first(simd, i, count).to_bits() ^ flips;
                 let bytes = io::pad(simd, bytes.as_floats(), count, 0.0).to_bits();
                 if WIDENS {
+                    // Multiplying each pair of bytes by (1, 0), and by (0, 1), sign-extends each of them to 16 bits.
                     let (even, odd) = (simd.splat_int(0x1_0001), simd.splat_int(0x100_0100));
                     let [first, second] = simd.zip(even.dot_small_bytes(bytes), odd.dot_small_bytes(bytes));
                     packed.cast().store(simd, 2 * i, first.as_floats());

@@ -92,12 +92,15 @@ impl Layout {
                 cols: info.n,
                 interleaved_cols: info.n - info.n % INTERLEAVED_COLS,
             }),
-            Self::Columns(info) => PackedMatrix::Columns(
-                RawMatrix::new(memory.at(0, self.bytes()), info.data_type, info.n, info.k, info.k)
-                    .transposed(),
-            ),
+            Self::Columns(info) => PackedMatrix::Columns(column_major(memory.at(0, self.bytes()), info)),
         }
     }
+}
+
+/// One matrix of [`Layout::Columns`].
+#[inline]
+fn column_major(start: *mut u8, info: &WeightsInfo) -> RawMatrix {
+    RawMatrix::new(start, info.data_type, info.n, info.k, info.k).transposed()
 }
 
 /// Bytes that the caller hands over, to hold packed weights.
@@ -161,12 +164,9 @@ impl Packed {
     #[inline]
     pub(crate) fn columns(&self) -> Option<Matrix<'_>> {
         let Layout::Columns(info) = &self.layout else { return None };
-        let start = self.matrices.at(0, info.batch * self.layout.bytes());
-        let rows = RawMatrix::new(start, info.data_type, info.n, info.k, info.k);
+        let first = column_major(self.matrices.at(0, info.batch * self.layout.bytes()), info);
         // SAFETY: packing wrote every element, and nothing writes them again.
-        Some(unsafe {
-            raw::view(RawMatrix { batch: info.batch, batch_stride: info.k * info.n, ..rows.transposed() })
-        })
+        Some(unsafe { raw::view(RawMatrix { batch: info.batch, batch_stride: info.k * info.n, ..first }) })
     }
 
     /// One matrix of a batch, as weights of its own.

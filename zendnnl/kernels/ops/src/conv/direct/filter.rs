@@ -28,7 +28,7 @@ pub enum Method {
     Depthwise,
     /// A vector holds several groups. In turn t, each input is multiplied in its own lane by the weight for the output
     /// t places after it. So the sums are permuted once, instead of the inputs at every tap. The turns come in pairs.
-    Rotating { turns: usize },
+    Rotating,
     /// A vector holds outputs of one group, and each input is broadcast.
     Broadcast,
 }
@@ -57,9 +57,9 @@ pub struct Turn {
 pub struct DirectFilter {
     pub info: FilterInfo,
     pub method: Method,
-    /// Those of the vectors that it was packed for.
+    /// The vector width that it was packed for.
     pub lanes: usize,
-    /// Those of a pixel's outputs.
+    /// The vectors that hold one pixel's output channels.
     pub vectors: Box<[Vector]>,
     memory: AlignedBuffer,
     pub row_stride: usize,
@@ -68,7 +68,7 @@ pub struct DirectFilter {
     pub turns: Box<[Turn]>,
     /// One for each output, and a vector to spare.
     pub scales: Option<Box<[f32]>>,
-    /// If so, the taps over the padding add nothing, and may be skipped.
+    /// If every weight is finite, the taps over the padding add nothing, and may be skipped.
     pub is_finite: bool,
 }
 
@@ -102,12 +102,7 @@ impl DirectFilter {
         let across = ((groups * inputs).next_multiple_of(MAX_LANES) + MAX_LANES) | MAX_LANES;
         let (method, groups_in_vector, row_stride, rows) = match side {
             1 => (Method::Depthwise, lanes, across, 1),
-            _ if side <= lanes / 2 => (
-                Method::Rotating { turns: side.next_multiple_of(2) },
-                lanes / side,
-                across,
-                side.next_multiple_of(2),
-            ),
+            _ if side <= lanes / 2 => (Method::Rotating, lanes / side, across, side.next_multiple_of(2)),
             _ => (Method::Broadcast, 1, outputs.next_multiple_of(lanes), inputs),
         };
         let tap_stride = rows * row_stride;
@@ -124,6 +119,7 @@ impl DirectFilter {
                 weights: groups.start * group_stride + lanes.start,
             })
         });
+        let turns = if method == Method::Rotating { rows } else { 0 };
         let mut packed = Self {
             info,
             method,
@@ -133,9 +129,7 @@ impl DirectFilter {
             row_stride,
             tap_stride,
             group_stride,
-            turns: (0..if let Method::Rotating { turns } = method { turns } else { 0 })
-                .map(|turn| Turn::new(&info, turn, groups_in_vector))
-                .collect(),
+            turns: (0..turns).map(|turn| Turn::new(&info, turn, groups_in_vector)).collect(),
             scales: filter.tables.scales.map(|scales| {
                 entries(&scales).cycle().take(groups * outputs + lanes).map(|scale| scale as f32).collect()
             }),
@@ -194,9 +188,7 @@ impl DirectFilter {
         let FilterInfo { inputs, outputs, .. } = self.info;
         let (tap, input, side) = (row / inputs, row % inputs, inputs.max(outputs));
         let (row, col) = match self.method {
-            Method::Rotating { .. } => {
-                (if output >= input { output - input } else { output + side - input }, input)
-            }
+            Method::Rotating => (if output >= input { output - input } else { output + side - input }, input),
             Method::Depthwise | Method::Broadcast => (input, output),
         };
         group * self.group_stride + tap * self.tap_stride + row * self.row_stride + col

@@ -9,7 +9,7 @@ use super::filter::{DirectFilter, Method, Vector};
 /// The pixels of a tile.
 pub const PIXELS: usize = 6;
 
-/// A loop over them, written out.
+/// An unrolled loop over the pixels of a tile.
 macro_rules! each_pixel {
     ($pixel:ident => $body:expr) => {
         unrolled!(@copies $pixel, PIXELS, 6, $body; 0 1 2 3 4 5)
@@ -20,10 +20,10 @@ macro_rules! each_pixel {
 #[derive(Clone, Copy)]
 pub struct Tiles<'a> {
     pub filter: &'a DirectFilter,
-    /// It applies only if the filter has scales.
+    /// The input's scale, which applies only if the filter has scales.
     pub input_scale: f32,
     pub count: usize,
-    /// From an even one on.
+    /// The first has an even index in the filter, as vectors are computed in pairs.
     pub vectors: &'a [Vector],
     /// The first tap that counts, and their number.
     pub first_tap: usize,
@@ -33,7 +33,7 @@ pub struct Tiles<'a> {
     pub address_stride: usize,
     /// Where the sums go, from the first of those vectors on.
     pub target: Rows,
-    /// With the number of the first pixel in the output.
+    /// The epilogue, if it runs in registers, and the row of the output that the first pixel has.
     pub fused: Option<(&'a Fused, usize)>,
 }
 
@@ -47,7 +47,7 @@ impl Tiles<'_> {
         unsafe {
             match self.filter.method {
                 Method::Depthwise => self.in_pairs::<S, false, false>(),
-                Method::Rotating { .. } => self.rotating::<S>(),
+                Method::Rotating => self.rotating::<S>(),
                 Method::Broadcast if self.filter.pairs_share_inputs() => self.in_pairs::<S, true, true>(),
                 Method::Broadcast => self.in_pairs::<S, true, false>(),
             }
