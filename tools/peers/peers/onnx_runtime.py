@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from .contender import Call, Problem, repeating
-from .work import ATTENTIONS, EPSILON, GPTQ_GROUP, GROUP, ZERO_POINT, Array
+from .work import ATTENTIONS, EPSILON, GPTQ_GROUP, GROUP, ZERO_POINT, Array, same_padding
 
 CONTRIBUTED = "com.microsoft"
 
@@ -46,7 +46,7 @@ def running(
 
 def quantised_convolution(problem: Problem, weights: Array, weight_zero: int) -> Call:
     (x, _, bias, scales), (*_, stride, groups) = problem.operands, problem.work.sizes
-    pads = [taps % 2 * (taps // 2) for taps in weights.shape[:2]] * 2
+    pads = same_padding(weights.shape[:2]) * 2
     names = ["x", "one", "zero", "w", "scales", "weight_zero", "one", "zero", "bias"]
     node = helper.make_node(
         "QLinearConv",

@@ -60,7 +60,7 @@ class Runner:
 
     def round(self, wrong: set[str]) -> None:
         """Two passes over the copies, so that the last runner's data has left the caches by the second."""
-        shortest = SHORTEST_SHARED_TIMING if self.name.endswith(TWO_THREADS) else SHORTEST_TIMING
+        shortest = SHORTEST_SHARED_TIMING if self.name == TWO_THREADS else SHORTEST_TIMING
         for _ in range(2):
             times = 1 if self.work.is_streamed else max(1, int(shortest / self.best))
             seconds = 0.0

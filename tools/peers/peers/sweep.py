@@ -8,7 +8,7 @@ from time import perf_counter
 
 from . import native, pytorch
 from .field import OURS, PACKED, PEERS
-from .race import Result, Runner, entrants, take_turns
+from .race import FIRST_ROUNDS, Result, Runner, entrants, take_turns
 from .report import milliseconds
 from .suites import MAKERS, Row
 from .work import GROUP, ROWS, Work
@@ -103,7 +103,7 @@ def examine(rows: tuple[Row, Row]) -> list[str]:
     results, chance, rounds = [Result(*row) for row in rows], random.Random(0), 0
     for seconds in SECONDS, SECONDS_TO_CONFIRM:
         end, first = perf_counter() + seconds, rounds
-        while rounds < first + 3 or perf_counter() < end:
+        while rounds < first + FIRST_ROUNDS or perf_counter() < end:
             for runners, result in zip(fields, results):
                 take_turns(runners, result, rounds, chance)
             rounds += 1

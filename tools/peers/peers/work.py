@@ -2,9 +2,9 @@
 
     Kind                         Sizes                                  Operands
     f32, small, bf16, f16, int8  M, K, N                                A, and B as N×K
+    f32_gelu                     M, K, N                                those, and a bias
     plain, plain_kn              M, K, N                                f32 that nobody packs: N×K, or K×N
     batch                        count, M, K, N                         the same, with a K×N B for each A
-    f32_gelu                     M, K, N                                those, and a bias
     q8_0, w4a8                   M, K, N                                A in f32, and B in GGML's blocks
     q2_k to q6_k, iq4_xs, mxfp4  M, K, N                                the same; also q4_1, q5_0, q5_1 and iq4_nl
     gptq                         M, K, N                                A, u4 B, scales and zero points by 128
@@ -229,6 +229,11 @@ def rows(kind: str, sizes: Sizes) -> Work:
     return Work(kind, sizes, operands, expected.numpy())
 
 
+def same_padding(window: Sizes) -> list[int]:
+    """The padding on each side of each axis. An odd window keeps the image's size, and an even one has none."""
+    return [taps % 2 * (taps // 2) for taps in window]
+
+
 def convolution(kind: str, sizes: Sizes) -> Work:
     height, width, inputs, outputs, side, stride, groups = sizes
     if inputs % groups or outputs % groups:
@@ -238,7 +243,7 @@ def convolution(kind: str, sizes: Sizes) -> Work:
         [(1, height, width, inputs), (*window, inputs // groups, outputs)],
         math.prod(window) * inputs // groups,
     )
-    padding = [taps % 2 * (taps // 2) for taps in window]
+    padding = same_padding(window)
 
     def correlate(image: torch.Tensor, weights: torch.Tensor) -> Array:
         result = functional.conv2d(
