@@ -4,7 +4,7 @@ use crate::DataType::{Bf16, F16, F32, S8, U8};
 use crate::data_type::{self, ELEMENTS, FLOATS, integer_range};
 use crate::error::{Result, invalid};
 use crate::input::of_types;
-use crate::matmul::{Epilogue, check_epilogue, check_integer_depth};
+use crate::matmul::{Epilogue, MAX_INTEGER_DEPTH, check_epilogue};
 use crate::quantization::{Shapes, Tables};
 use crate::raw::RawMatrix;
 use crate::window::{Motion, Slide, image_axes};
@@ -53,7 +53,11 @@ impl PlainFilter<'_> {
         }
         check_tables("filter", raw.data_type, &self.tables, channels)?;
         if !raw.data_type.is_float() {
-            check_integer_depth("filter", height.saturating_mul(width).saturating_mul(inputs), false)?;
+            let depth = height.saturating_mul(width).saturating_mul(inputs);
+            if depth > MAX_INTEGER_DEPTH {
+                let expected = format_args!("at most {MAX_INTEGER_DEPTH} integers in the window of a group");
+                return Err(invalid("filter", expected, depth));
+            }
         }
         Ok(FilterInfo {
             data_type: raw.data_type,

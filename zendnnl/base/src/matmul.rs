@@ -74,6 +74,15 @@ impl Source<'_> {
         self.tables.zero_points.is_some() || self.compute_type() == U8
     }
 
+    /// Whether all of a matrix of A has the same zero point, after any quantisation.
+    #[inline]
+    pub fn has_one_zero_point(&self) -> bool {
+        match (self.encoding.own_scales(), &self.tables.zero_points) {
+            (Some((granularity, _)), _) => granularity == Granularity::Tensor || self.compute_type() != U8,
+            (None, table) => table.is_none_or(|table| table.rows() == 1 && table.cols() <= 1),
+        }
+    }
+
     /// Whether A, after any quantisation, has scales.
     #[inline]
     pub fn is_scaled(&self) -> bool {

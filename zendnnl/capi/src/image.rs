@@ -176,8 +176,11 @@ pub unsafe extern "C" fn zendnnl_conv(
         let merged;
         let of_filter = tables(&output, desc.filter_quantization, None, "filter")?;
         let filter = match desc.packed_filter.as_ref() {
-            Some(_) if desc.filter.is_present() || !desc.filter_quantization.is_null() => {
+            Some(_) if desc.filter.is_present() => {
                 return Err(invalid("filter", "none, as there is a packed one", "one"));
+            }
+            Some(_) if !desc.filter_quantization.is_null() => {
+                return Err(invalid("filter_quantization", "none, as a packed filter has its own", "one"));
             }
             Some(packed) => Filter::from(&packed.0),
             None => match output.apart(desc.filter.view("filter")?)? {

@@ -26,6 +26,9 @@ macro_rules! unrolled {
     ($i:ident < $count:expr, max 4 => $body:expr) => {
         $crate::unrolled!(@copies $i, $count, 4, $body; 0 1 2 3)
     };
+    ($i:ident < $count:expr, max 6 => $body:expr) => {
+        $crate::unrolled!(@copies $i, $count, 6, $body; 0 1 2 3 4 5)
+    };
     ($i:ident < $count:expr, max 8 => $body:expr) => {
         $crate::unrolled!(@copies $i, $count, 8, $body; 0 1 2 3 4 5 6 7)
     };

@@ -1,6 +1,8 @@
 //! Products of small blocks of floats on the calling thread, for operators that do their own blocking.
 
 use zendnnl_base::raw::RawMatrix;
+use zendnnl_ukernel::fused::FusedEpilogue;
+use zendnnl_ukernel::small::{Items, Panels, SmallArgs};
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat};
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::tile::{K_UNROLL, TileArgs};
@@ -43,10 +45,12 @@ impl BlockGemm {
         if a.rows == 0 {
             return;
         }
-        let mut prefetcher = upcoming.filter(RawMatrix::has_dense_rows).map_or(Prefetcher::NONE, |next| {
-            let bytes = |elements| next.data_type.bytes_for(elements);
-            Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride))
-        });
+        let Some(next) = upcoming.filter(RawMatrix::has_dense_rows) else {
+            // SAFETY: it needs the same.
+            return unsafe { self.multiply_in_one_call(a, b, c) };
+        };
+        let bytes = |elements| next.data_type.bytes_for(elements);
+        let mut prefetcher = Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride));
         let (tiles, vectors) = (&self.0.tiles, c.width / self.0.rhs.lanes);
         let b = MicroPanels {
             start: b.start(a.cols, c.width).cast(),
@@ -69,5 +73,27 @@ impl BlockGemm {
             // SAFETY: the micro-kernel has this tile's size, and K is whole steps.
             unsafe { tiles.single_panel(rows.len(), vectors)(&args, &mut prefetcher) };
         }
+    }
+
+    /// The same without prefetching, by the kernels that have their own loop over the tiles.
+    unsafe fn multiply_in_one_call(self, a: &RawMatrix, b: Rows, c: Block) {
+        let (start, stride) = (b.start(a.cols, c.width).cast(), b.stride * LANE_BYTES);
+        let args = SmallArgs {
+            a: a.at(0, 0),
+            a_stride: a.row_stride * LANE_BYTES,
+            b: Panels { start, stride, edge_stride: stride, panel_stride: 0 },
+            c: c.data.start(a.rows, c.width).cast(),
+            c_stride: c.data.stride * LANE_BYTES,
+            rows: a.rows,
+            cols: c.width,
+            steps: a.cols,
+            items: Items::ONE,
+            terms: &[(0, 0)],
+            epilogue: &FusedEpilogue::EMPTY,
+            reads_c: false,
+            corner: (0, 0),
+        };
+        // SAFETY: B is at most one panel, and each address was taken with its extent.
+        unsafe { self.0.small.as_ref().expect("floats that are multiplied as stored have them").run(&args) }
     }
 }

@@ -46,6 +46,8 @@ pub struct Compensation {
     pub lhs_shift: i32,
     /// Whether za may be other than zero.
     pub is_asymmetric: bool,
+    /// Whether all rows have the same za, and all columns the same zb. A product then serves a whole row or column.
+    pub is_uniform: bool,
 }
 
 impl Compensation {
@@ -66,22 +68,28 @@ impl Compensation {
             let zero_points = (&raw const (*self.columns).zero_points).cast::<f32>();
             let sums = (&raw const (*self.columns).sums).cast::<f32>();
             let scales = (&raw const (*self.columns).scales).cast::<f32>();
-            acc.update(
-                #[inline(always)]
-                |x, row, col| {
-                    x - simd.load(zero_points.add(col)).to_bits()
-                        * simd.splat_int(self.row(first_row + row).sum)
-                },
-            );
-            if self.is_asymmetric {
-                acc.update(
-                    #[inline(always)]
-                    |x, row, col| {
-                        x - simd.load(sums.add(col)).to_bits()
-                            * simd.splat_int(self.lhs_zero_point(first_row + row) as i32)
-                    },
-                );
+            // With a constant index, the compiler computes each product once.
+            macro_rules! compensate {
+                ($is_uniform:literal) => {{
+                    acc.update(
+                        #[inline(always)]
+                        |x, row, col| {
+                            let zero_points = simd.load(zero_points.add(if $is_uniform { 0 } else { col }));
+                            x - zero_points.to_bits() * simd.splat_int(self.row(first_row + row).sum)
+                        },
+                    );
+                    if self.is_asymmetric {
+                        acc.update(
+                            #[inline(always)]
+                            |x, row, col| {
+                                let zero_point = self.lhs_zero_point(first_row + if $is_uniform { 0 } else { row });
+                                x - simd.load(sums.add(col)).to_bits() * simd.splat_int(zero_point as i32)
+                            },
+                        );
+                    }
+                }};
             }
+            if self.is_uniform { compensate!(true) } else { compensate!(false) }
             if !keeps_integers {
                 acc.update(
                     #[inline(always)]

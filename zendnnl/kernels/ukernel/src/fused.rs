@@ -39,6 +39,17 @@ impl FusedEpilogue {
         Some(())
     }
 
+    /// The first addend if it has a single row, and the other steps if there are any.
+    #[inline]
+    pub fn split_off_bias(&self) -> (Option<*const f32>, Option<Self>) {
+        let (mut rest, mut bias) = (Self { ..*self }, None);
+        if let [(start, 0), ..] = self.addends[..self.addend_count] {
+            rest.addends.rotate_left(1);
+            (bias, rest.addend_count) = (Some(start), self.addend_count - 1);
+        }
+        (bias, (rest.addend_count > 0 || rest.has_relu).then_some(rest))
+    }
+
     /// Runs the steps on f32 accumulators whose tile starts at `corner` of the output. Each vector has `count` columns.
     ///
     /// # Safety

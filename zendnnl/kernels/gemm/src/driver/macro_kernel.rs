@@ -9,11 +9,11 @@ use zendnnl_ukernel::params::RhsParams;
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::rescale::Rescales;
 use zendnnl_ukernel::tile::{K_UNROLL, Segments, TileArgs, TileFn, Tiles};
-use zendnnl_util::Rows;
+use zendnnl_util::{Rows, Span};
 use zendnnl_util::partition::Partition;
 
 use super::{Pass, Task};
-use crate::epilogue::{Fused, IntegerSums, TileMemory, TilePosition, wide};
+use crate::epilogue::{Fused, IntegerSums, MAX_TILE_VALUES, TileMemory, TilePosition, wide};
 use crate::pack::layout::PackedBlock;
 use crate::plan::Route;
 
@@ -192,33 +192,42 @@ impl Task<'_> {
         let (stored, mut args) =
             (Rows::new(self.stored_accumulators(cols.start), width), self.shared_args(pass, slice, fused));
 
+        let (output, mr) = (fused.and_then(Fused::direct_output), self.tile_rows.longest());
+        // The tiles have two heights. With a short K, finding their kernels and A for each would show.
+        let [tall, short] = [mr, self.rows.len() / self.tile_rows.count()].map(|rows| self.micro_kernel(slice.tiles, rows, width));
+        let (lhs, row_bytes) = self.lhs_of_slice(pass, slice);
+        let iterations = self.kernel.lhs.lanes(slice.k.len()) / K_UNROLL;
+        // What is left of the epilogue costs less for each value if it takes several tiles at once.
+        let mut first_unfinished = 0;
+
         for (index, rows) in self.tile_rows.parts().enumerate() {
-            let position = TilePosition {
-                row: self.rows.start + rows.start,
-                col: cols.start,
-                rows: rows.len(),
-                cols: cols.len(),
-            };
-            let target = match fused.and_then(Fused::direct_output) {
+            let corner = (self.rows.start + rows.start, cols.start);
+            let target = match output {
                 _ if !slice.is_last => stored.skip(rows.start, 0),
-                Some(output) => output.skip(position.row, position.col),
-                None => Rows::new(self.tile.accumulators, width),
+                Some(output) => output.skip(corner.0, corner.1),
+                None => Rows::new(self.tile.accumulators, width).skip(rows.start - first_unfinished, 0),
             };
-            args.a = self.lhs_of_tile(pass, slice, &rows);
+            let extent = if row_bytes == 0 { 0 } else { (rows.len() - 1) * pass.lhs_stride + row_bytes };
+            args.a = lhs.at(rows.start * pass.lhs_stride, extent);
             args.rescales.start = slice.rescales.start.wrapping_byte_add(rows.start * slice.rescales.stride);
             (args.acc_out, args.acc_out_stride) =
                 (target.start(rows.len(), width).cast(), target.stride * LANE_BYTES);
-            (args.rows, args.corner) = (rows.len(), (position.row, position.col));
+            (args.rows, args.corner) = (rows.len(), corner);
             if !slice.is_first {
                 args.acc_in = stored.skip(rows.start, 0).start(rows.len(), width).cast();
             }
-            prefetcher.pace(slice.tiles_left - index, self.kernel.lhs.lanes(slice.k.len()) / K_UNROLL);
+            prefetcher.pace(slice.tiles_left - index, iterations);
             // SAFETY: the micro-kernel has this tile's size, and each of its addresses was taken with that extent.
-            unsafe {
-                self.micro_kernel(slice.tiles, rows.len(), width)(&args, prefetcher);
-                if slice.is_last {
-                    self.finish_tile(fused, integer_sums.as_ref(), position, &self.tile);
-                }
+            unsafe { (if rows.len() == mr { tall } else { short })(&args, prefetcher) };
+
+            let unfinished = rows.end - first_unfinished;
+            let is_full = rows.end == self.rows.len() || (unfinished + mr) * width > MAX_TILE_VALUES;
+            if slice.is_last && output.is_none() && is_full {
+                let row = self.rows.start + first_unfinished;
+                let position = TilePosition { row, col: cols.start, rows: unfinished, cols: cols.len() };
+                // SAFETY: the tile's memory holds those rows.
+                unsafe { self.finish_tile(fused, integer_sums.as_ref(), position, &self.tile) };
+                first_unfinished = rows.end;
             }
         }
     }
@@ -245,18 +254,16 @@ impl Task<'_> {
         }
     }
 
-    /// The first lane of A for some rows of the task, over a slice.
+    /// A from the first lane of a slice on, and the bytes that a tile reads of each row.
     #[inline(always)]
-    fn lhs_of_tile(&self, pass: &Pass, slice: &Slice<'_>, rows: &Range<usize>) -> *const u8 {
+    fn lhs_of_slice(&self, pass: &Pass, slice: &Slice<'_>) -> (Span<u8>, usize) {
         let (kernel, selection, format) = (self.kernel, &self.plan.selection, self.kernel.rhs.format);
         let row_bytes = match self.plan.blocking.indirect_segment {
             Some(_) => size_of::<*const u8>(),
             None if selection.route == Route::Gemv => slice.k.len() * LANE_BYTES,
             None => kernel.lhs.lanes(format.steps(slice.k.len()) * format.kr()) * LANE_BYTES,
         };
-        let first_lane = rows.start * pass.lhs_stride + kernel.lhs.lanes(slice.k.start) * LANE_BYTES;
-        pass.lhs
-            .at(first_lane, if row_bytes == 0 { 0 } else { (rows.len() - 1) * pass.lhs_stride + row_bytes })
+        (pass.lhs.skip(kernel.lhs.lanes(slice.k.start) * LANE_BYTES), row_bytes)
     }
 
     #[inline]

@@ -151,6 +151,7 @@ impl<'a> Task<'a> {
                 columns: scratch.get(plan.scratch.column_terms).at(0, 1),
                 lhs_shift: if a.compute_type() == U8 { 128 } else { 0 },
                 is_asymmetric: plan.blocking.sums_columns,
+                is_uniform: a.has_one_zero_point() && b_info.params.zero_points.is_none(),
             }),
             tile_rows: Partition::at_most(rows.len(), 1, selection.mr),
             rows,

@@ -5,7 +5,7 @@ use zendnnl_base::DataType::{F32, S8, S32, U8};
 use zendnnl_base::data_type::integer_range;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise};
-use zendnnl_simd::{Floats, Ints, Simd, io, with_target};
+use zendnnl_simd::{Floats, Ints, Simd, for_vectors, io, with_target};
 use zendnnl_ukernel::fused::FusedEpilogue;
 use zendnnl_util::{Block, Rows, Span, convert, eltwise};
 
@@ -95,23 +95,26 @@ impl Fused {
         self.output.filter(|_| self.activation.is_none())
     }
 
-    /// Otherwise, does the rest for a tile whose dense rows of whole vectors are in `sums`.
+    /// Otherwise, does the rest for a tile whose dense rows, padded to whole vectors, are in `sums`.
     ///
     /// # Safety
     /// The CPU has the features of `S`, and no other thread uses this part of the output.
     #[inline(never)]
     pub unsafe fn finish<S: Simd>(&self, epilogue: &Epilogue<'_>, position: TilePosition, sums: Span<f32>) {
         let TilePosition { row, col, rows, cols } = position;
-        let sums = Block::dense(sums, rows, cols);
-        // SAFETY: the tile lies within the output.
+        let sums = Block::dense(sums, rows, cols.next_multiple_of(S::LANES));
+        // SAFETY: the tile lies within the output, and goes straight there only if it has no padding.
         unsafe {
             if let Some(function) = self.activation {
-                let target = self.output.map_or(sums, |output| Block { data: output.skip(row, col), ..sums });
+                let output = self.output.filter(|_| sums.width == cols);
+                let target = output.map_or(sums, |output| Block { data: output.skip(row, col), ..sums });
                 eltwise::unary::<S>(function, epilogue.spec.accuracy, target, sums.data);
+                if output.is_some() {
+                    return;
+                }
             }
             let part = epilogue.output.window(row, col, rows, cols);
             match part.data_type {
-                F32 => {}
                 S8 | U8 => self.quantize::<S>(sums.data, &part),
                 _ => convert::store::<S>(sums.data, &part),
             }
@@ -122,25 +125,24 @@ impl Fused {
     #[inline(always)]
     unsafe fn quantize<S: Simd>(&self, from: Rows, to: &RawMatrix) {
         let (least, greatest) = integer_range(to.data_type).expect("bytes have a range");
-        // SAFETY: each row has whole vectors.
+        // SAFETY: the sums have whole vectors, and only the output's own columns are stored.
         unsafe {
             with_target!(|simd: S| {
-                let (scale, zero_point, start, stride, cols) =
-                    (self.scale, self.zero_point, to.at(0, 0), to.row_stride, to.cols);
+                let (from, scale, zero_point, to) = (from, self.scale, self.zero_point, *to);
                 let (least, greatest) =
                     (simd.splat(least as f32 - zero_point), simd.splat(greatest as f32 - zero_point));
-                for row in 0..to.rows {
-                    for col in (0..cols).step_by(S::LANES) {
-                        let x = from.load(simd, row, col);
-                        let x = match scale {
-                            Some(scale) => x / simd.splat(scale),
-                            None => x,
-                        };
-                        let x = Floats::select(x.is_nan(), simd.splat(0.0), x).max(least).min(greatest);
-                        let quants = x.to_int() + simd.splat_int(zero_point as i32);
-                        io::store(simd, U8, start.add(row * stride + col), quants.as_floats(), S::LANES);
-                    }
-                }
+                let start = to.at(0, 0);
+                // A tile has more rows than vectors, so those are the inner loop.
+                for_vectors!(S, to.cols, |col, count| for row in 0..to.rows {
+                    let x = from.load(simd, row, col);
+                    let x = match scale {
+                        Some(scale) => x / simd.splat(scale),
+                        None => x,
+                    };
+                    let x = Floats::select(x.is_nan(), simd.splat(0.0), x).max(least).min(greatest);
+                    let quants = x.to_int() + simd.splat_int(zero_point as i32);
+                    io::store(simd, U8, start.add(row * to.row_stride + col), quants.as_floats(), count);
+                });
             });
         }
     }

@@ -12,7 +12,7 @@ pub(crate) mod wide;
 
 use zendnnl_base::raw::{self, RawMatrix};
 use zendnnl_base::{Binary, Eltwise, Matrix, PostOp, matmul};
-pub use zendnnl_ukernel::fused::Accumulators;
+pub use zendnnl_ukernel::fused::{Accumulators, FusedEpilogue};
 use zendnnl_util::Span;
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 

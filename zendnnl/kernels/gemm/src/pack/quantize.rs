@@ -40,15 +40,16 @@ impl Groups {
                         *max = nan_to_infinity(simd, self.values.load(simd, i).abs()).max(*max);
                     }
                 }
-                store_scales(simd, &mut scales, greatest_of_each(simd, square), self.scale_type);
+                let are_usual = store_scales(simd, &mut scales, greatest_of_each(simd, square), self.scale_type);
 
                 for (scale, group) in scales.into_iter().zip(groups) {
                     for i in self.vectors::<S>(group) {
-                        let x = self.values.load(simd, i) / simd.splat(scale);
-                        let x = Floats::select(x.is_nan(), simd.splat(0.0), x);
-                        let integers =
-                            x.max(simd.splat(i8::MIN.into())).min(simd.splat(i8::MAX.into())).to_int();
-                        io::store(simd, S8, self.bytes.at(i, S::LANES), integers.as_floats(), S::LANES);
+                        let mut x = self.values.load(simd, i) / simd.splat(scale);
+                        if !are_usual {
+                            x = Floats::select(x.is_nan(), simd.splat(0.0), x);
+                            x = x.max(simd.splat(i8::MIN.into())).min(simd.splat(i8::MAX.into()));
+                        }
+                        io::store(simd, S8, self.bytes.at(i, S::LANES), x.to_int().as_floats(), S::LANES);
                     }
                     self.set_rescales(group, Rescale::new(scale, 0.0));
                 }
@@ -122,19 +123,22 @@ fn greatest_of_each<S: Simd>(simd: S, mut square: [S::F32; MAX_LANES]) -> S::F32
 }
 
 /// Stores the scale that [`MinMax::quant_params`] gives for the greatest magnitude in each lane.
+///
+/// Returns whether they are all normal and not rounded again, so that no quotient is NaN or rounds to beyond 127.
 #[inline(always)]
-fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32, scale_type: DataType) {
+fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32, scale_type: DataType) -> bool {
     let quotients = magnitudes / simd.splat(i8::MAX.into());
     let usual = Floats::select(magnitudes.equals(simd.splat(0.0)), simd.splat(SCALE_OF_ZEROS), quotients);
     simd.store_slice(scales, usual);
 
     let is_subnormal = usual.less_than(simd.splat(f32::MIN_POSITIVE));
-    if scale_type != F32
-        || Floats::select(is_subnormal, simd.splat(f32::INFINITY), usual).largest() == f32::INFINITY
-    {
+    let are_usual = scale_type == F32
+        && Floats::select(is_subnormal, simd.splat(f32::INFINITY), usual).largest() < f32::INFINITY;
+    if !are_usual {
         simd.store_slice(scales, magnitudes);
         magnitudes_to_scales(&mut scales[..S::LANES], scale_type);
     }
+    are_usual
 }
 
 #[cold]

@@ -31,6 +31,8 @@ const MAX_KC_LANES: usize = 1024;
 const MIN_MC: usize = 128;
 /// The largest MC, however short K is.
 const MAX_MC: usize = 1024;
+/// The most accumulators that a task with per-group rescaling keeps between blocks of K.
+const MAX_KEPT_LANES: usize = 512 << 10;
 /// The largest KC on the small-M route, however few rows there are.
 const MAX_SMALL_M_KC: usize = 16 << 10;
 /// KC and NC for packing row-major weights. Shorter pieces of their rows would be slow to read.
@@ -209,6 +211,8 @@ impl Blocking {
             if m <= SMALL_M { SMALL_M } else { (lhs_block_bytes(cpu) / row_bytes.max(1)).clamp(1, MAX_MC) };
         // What a task keeps for each column must fit L2. A carry takes two lanes.
         let l2_lanes = cpu.l2 / LANE_BYTES;
+        // Each task quantises its A again, which costs more than fetching the accumulators from L3 once in a long KC.
+        let kept_lanes = if selection.rescale_k > 0 { MAX_KEPT_LANES.max(l2_lanes) } else { l2_lanes };
         let lanes_per_sum = usize::from(self.keeps_accumulators) * if self.keeps_carries { 3 } else { 1 }
             + usize::from(self.sections > 1);
         let (col_unit, max_cols) = match &selection.in_place {
@@ -216,7 +220,7 @@ impl Blocking {
             // A task takes one section after another, so a wider one would not read each panel from end to end.
             None if self.sections > 1 && selection.route == Route::SmallM => (selection.nr, selection.nr),
             None if lanes_per_sum > 0 => {
-                (selection.nr, l2_lanes / (m.clamp(1, mc) * lanes_per_sum + usize::from(self.sums_columns)))
+                (selection.nr, kept_lanes / (m.clamp(1, mc) * lanes_per_sum + usize::from(self.sums_columns)))
             }
             None if self.sums_columns => (selection.nr, l2_lanes / 4),
             None => (selection.nr, n),

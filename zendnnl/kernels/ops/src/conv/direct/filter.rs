@@ -41,6 +41,8 @@ pub struct Vector {
     /// Its first output channel, and their number.
     pub output: usize,
     pub outputs: usize,
+    /// The lane of its first output. A last depthwise vector starts early, so that it ends with the channels.
+    pub first_lane: usize,
     /// The index of its first weight.
     pub weights: usize,
 }
@@ -112,11 +114,14 @@ impl DirectFilter {
         };
         let memory = AlignedBuffer::with_lifetime(F32.bytes_for(len), "packed weights", lifetime)?;
         let vectors = chunks(0..groups, groups_in_vector).flat_map(|groups| {
+            let first_lane =
+                if method == Method::Depthwise && groups.start > 0 { lanes - groups.len() } else { 0 };
             chunks(0..groups.len() * outputs, lanes).map(move |lanes| Vector {
-                input: groups.start * inputs,
+                input: groups.start * inputs - first_lane,
                 output: groups.start * outputs + lanes.start,
                 outputs: lanes.len(),
-                weights: groups.start * group_stride + lanes.start,
+                first_lane,
+                weights: groups.start * group_stride + lanes.start - first_lane,
             })
         });
         let turns = if method == Method::Rotating { rows } else { 0 };
@@ -200,7 +205,8 @@ impl DirectFilter {
     }
 
     pub fn size(&self) -> usize {
-        self.memory.size()
+        let scales = self.scales.as_deref().map_or(0, size_of_val);
+        self.memory.size() + size_of_val(&*self.vectors) + size_of_val(&*self.turns) + scales
     }
 
     /// Whether no load passes the last input channel.

@@ -4,7 +4,9 @@
 
 mod filter;
 mod kernel;
+mod sliding;
 mod taps;
+mod target;
 
 use std::ops::Range;
 
@@ -13,7 +15,7 @@ use zendnnl_base::Result;
 use zendnnl_base::conv::Conv;
 use zendnnl_base::error::invalid;
 use zendnnl_base::raw::RawMatrix;
-use zendnnl_gemm::epilogue::{self, Epilogue, Extras, Fused, TilePosition, TileRegions};
+use zendnnl_gemm::epilogue::{self, Epilogue, Extras, Fused, MAX_TILE_VALUES, TilePosition, TileRegions};
 use zendnnl_simd::Simd;
 use zendnnl_util::parallel::{self, Operator, Work};
 use zendnnl_util::partition::{Partition, chunks};
@@ -25,9 +27,14 @@ pub use self::filter::DirectFilter;
 use self::filter::{Method, Vector};
 use self::kernel::{PIXELS, Tiles};
 use self::taps::{Band, Taps};
+use self::target::{Steps, Target};
 
 /// The most pixels in a band, which share each reading of the weights.
-const BAND_PIXELS: usize = 20 * PIXELS;
+const BAND_PIXELS: usize = 3 * PIXELS * sliding::PIXELS;
+/// The general kernel computes vectors in pairs.
+const CHUNK_UNIT: usize = 2;
+/// With fewer bands than this for each thread, the threads also share out the channels.
+const MIN_BANDS_PER_THREAD: usize = 2;
 /// The most channels that go through the generic epilogue together.
 const EPILOGUE_COLS: usize = 64;
 
@@ -56,16 +63,26 @@ pub unsafe fn run(
     let windows = &along_rows(windows);
     let [down, across] = &windows.slides;
     let multiplies = down.taps * across.taps * (filter.tap_stride / filter.row_stride);
-    let chunks = Partition::at_most(
-        filter.vectors.len(),
-        2,
-        machine.cpu.l1 / 2 / F32.bytes_for(multiplies * filter.lanes),
-    );
-    let cols = Partition::at_most(across.output, PIXELS, BAND_PIXELS);
+    let is_sliding = filter.method == Method::Depthwise && sliding::suits(windows);
+    let tile_pixels = if is_sliding { sliding::PIXELS } else { PIXELS };
+    let cols = Partition::at_most(across.output, tile_pixels, BAND_PIXELS);
     let rows = Partition::at_most(down.output, 1, BAND_PIXELS / across.output);
+    let bands = windows.images.sizes[0] * cols.count() * rows.count();
+    // The sliding kernel reads the pixels of a row in order, which is worth more than keeping its few weights in L1.
+    let room = if is_sliding { machine.cpu.l2 / 4 } else { machine.cpu.l1 / 2 };
+    let for_caches = Partition::at_most(filter.vectors.len(), CHUNK_UNIT, room / F32.bytes_for(multiplies * filter.lanes));
+    let threads = machine.executor.threads();
+    let for_threads = if bands < MIN_BANDS_PER_THREAD * threads { threads } else { 1 };
+    let chunks = Partition::into_parts(filter.vectors.len(), CHUNK_UNIT, for_caches.count().max(for_threads));
     let is_staged = windows.images.data_type != F32 || !filter.reads_whole_vectors();
 
     let ((input_scale, zero_point), mut scratch) = (request.input_params(), ScratchLayout::default());
+    let (listed, largest_band, spare) = if is_sliding {
+        let area = [sliding::covered(down, rows.longest()), sliding::covered(across, cols.longest())];
+        (&sliding::single_pixels(windows), area, sliding::SPARE_ENTRIES)
+    } else {
+        (windows, [rows.longest(), cols.longest()], PIXELS - 1)
+    };
     let op = Direct {
         windows,
         filter,
@@ -76,19 +93,15 @@ pub unsafe fn run(
             item: 0,
             is_scaled: true,
         },
-        input_scale,
+        scales: filter.scales.as_deref().map(|scales| (scales, input_scale)),
+        is_sliding,
         chunks,
         rows,
         cols,
-        taps: Taps::new(
-            windows,
-            [rows.longest(), cols.longest()],
-            is_staged.then_some(zero_point as f32),
-            &mut scratch,
-        ),
+        taps: Taps::new(listed, largest_band, spare, is_staged.then_some(zero_point as f32), &mut scratch),
         tile: TileRegions::reserve(&mut scratch),
     };
-    let units = windows.images.sizes[0] * cols.count() * rows.count() * chunks.count();
+    let units = bands * chunks.count();
     let cycles = output.rows as f64 * filter.vectors.len() as f64 * (multiplies + 8) as f64;
     // SAFETY: the operator touches only these operands.
     unsafe { parallel::run(machine, &op, Work { name, units, cycles, scratch: &scratch }) }
@@ -108,8 +121,10 @@ struct Direct<'a> {
     windows: &'a Windows,
     filter: &'a DirectFilter,
     epilogue: Epilogue<'a>,
-    input_scale: f32,
-    /// The vectors of a pixel, in parts whose weights take half of L1.
+    /// See [`Steps::scales`].
+    scales: Option<(&'a [f32], f32)>,
+    is_sliding: bool,
+    /// The vectors of a pixel, in parts whose weights stay in the caches.
     chunks: Partition,
     /// The rows and the columns of the bands.
     rows: Partition,
@@ -122,7 +137,9 @@ impl Operator for Direct<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, scratch: Scratch) {
         let (fused, mut listed) =
-            (Fused::of(&self.epilogue, false).filter(|_| self.filter.fills_vectors()), None);
+            (Fused::of(&self.epilogue, false), None);
+        let (bias, rest) = fused.as_ref().map_or((None, None), |fused| fused.in_registers.split_off_bias());
+        let steps = Steps { scales: self.scales, bias, rest: rest.as_ref() };
         for unit in units {
             let (band, chunk) = (unit / self.chunks.count(), self.chunks.part(unit % self.chunks.count()));
             let (strip, rows) = (band / self.rows.count(), self.rows.part(band % self.rows.count()));
@@ -131,12 +148,17 @@ impl Operator for Direct<'_> {
                 rows,
                 cols: self.cols.part(strip % self.cols.count()),
             };
+            let (area, vectors) = (
+                if self.is_sliding { sliding::area(self.windows, &band) } else { band.clone() },
+                &self.filter.vectors[chunk],
+            );
             // SAFETY: the scratch memory was laid out for the largest band, and this unit is this thread's own.
             unsafe {
-                if listed.as_ref() != Some(&band) {
-                    self.taps.list::<S>(&band, listed.as_ref(), scratch);
+                if listed.as_ref() != Some(&area) {
+                    self.taps.list::<S>(&area, listed.as_ref(), scratch);
+                    listed = Some(area);
                 }
-                self.compute(simd, listed.insert(band), &self.filter.vectors[chunk], fused.as_ref(), scratch);
+                self.compute(simd, &band, vectors, (steps, fused.as_ref()), scratch);
             }
         }
     }
@@ -151,17 +173,23 @@ impl Direct<'_> {
         simd: S,
         band: &Band,
         vectors: &[Vector],
-        fused: Option<&Fused>,
+        (steps, fused): (Steps<'_>, Option<&Fused>),
         scratch: Scratch,
     ) {
         let (filter, [down, across], width) = (self.filter, &self.windows.slides, band.cols.len());
         let first_pixel = (band.image * down.output + band.rows.start) * across.output + band.cols.start;
         let has_padding = |row| down.taps_inside(row).len() < down.taps;
         let skips_taps = filter.is_finite && (has_padding(band.rows.start) || has_padding(band.rows.end - 1));
-        let (len, output) = (band.rows.len() * width, fused.and_then(|fused| fused.output));
-        // Whole tiles that have the same taps and go straight to the output take one call.
-        let (whole, step) = (len - len % PIXELS, if skips_taps || output.is_none() { PIXELS } else { len });
-        for pixels in chunks(0..whole, step).chain(chunks(whole..len, PIXELS)) {
+        let len = band.rows.len() * width;
+        let (step, address_stride) = match self.is_sliding {
+            true => (width, sliding::covered(across, width)),
+            false => (if skips_taps { PIXELS } else { len }, self.taps.stride),
+        };
+        // An activation takes whole vectors.
+        let output = fused.filter(|fused| fused.activation.is_none() || filter.fills_vectors());
+        let output = output.and_then(|fused| Some((fused.output?, fused.activation)));
+
+        for (index, pixels) in chunks(0..len, step).enumerate() {
             let mut rows = 0..down.taps;
             if skips_taps {
                 // The further down a window is, the earlier are the taps that lie inside the image.
@@ -169,65 +197,67 @@ impl Direct<'_> {
                     [pixels.start, pixels.end - 1].map(|pixel| band.rows.start + pixel / width);
                 rows = down.taps_inside(last).start..down.taps_inside(first).end;
             }
-            let (pixel, fused) = (first_pixel + pixels.start, fused.filter(|_| pixels.end <= whole));
+            let first_entry = match self.is_sliding {
+                true => (index * down.stride + rows.start) * address_stride,
+                false => rows.start * across.taps * address_stride + pixels.start,
+            };
             let tiles = Tiles {
                 filter,
-                input_scale: self.input_scale,
-                count: pixels.len().div_ceil(PIXELS),
+                sliding: self.is_sliding.then_some(across.stride),
+                pixels: pixels.len(),
                 vectors,
-                first_tap: rows.start * across.taps,
-                taps: rows.len() * across.taps,
-                addresses: self.taps.addresses(scratch).skip(pixels.start),
-                address_stride: self.taps.stride,
-                target: output.map_or(Rows::single(self.tile.get(scratch).accumulators), |output| {
-                    output.skip(pixel, vectors[0].output)
-                }),
-                fused: fused.map(|fused| (fused, pixel)),
+                window_rows: (rows.start, rows.len()),
+                row_taps: across.taps,
+                addresses: self.taps.addresses(scratch).skip(first_entry),
+                address_stride,
             };
-            // SAFETY: only whole tiles of full vectors are fused, and those are a block of the output.
+            let corner @ (pixel, col) = (first_pixel + pixels.start, vectors[0].output);
+            // SAFETY: the tiles are a block of the output.
             unsafe {
-                let Some(fused) = fused.filter(|_| output.is_some()) else {
-                    self.run_through_memory(simd, tiles, pixel..pixel + pixels.len(), scratch);
+                let Some((output, activation)) = output else {
+                    self.run_through_memory(simd, tiles, pixel, (steps, fused), scratch);
                     continue;
                 };
-                tiles.run::<S>();
-                if let Some(function) = fused.activation {
-                    let block =
-                        Block { data: tiles.target, rows: pixels.len(), width: vectors.len() * S::LANES };
-                    eltwise::unary::<S>(function, self.epilogue.spec.accuracy, block, block.data);
+                let rows = output.skip(pixel, col);
+                tiles.run::<S>(Target { rows, corner, steps });
+                if let Some(function) = activation {
+                    let block = Block { data: rows, rows: pixels.len(), width: vectors.len() * S::LANES };
+                    eltwise::unary::<S>(function, self.epilogue.spec.accuracy, block, rows);
                 }
             }
         }
     }
 
-    /// For one tile.
+    /// Computes as much at a time as the epilogue's memory holds, and finishes it from there.
     #[inline(always)]
     unsafe fn run_through_memory<S: Simd>(
         &self,
         simd: S,
-        tile: Tiles<'_>,
-        pixels: Range<usize>,
+        tiles: Tiles<'_>,
+        first_pixel: usize,
+        (steps, fused): (Steps<'_>, Option<&Fused>),
         scratch: Scratch,
     ) {
         let memory = self.tile.get(scratch);
-        for vectors in tile.vectors.chunks(EPILOGUE_COLS / S::LANES) {
-            let (col, last) = (vectors[0].output, &vectors[vectors.len() - 1]);
-            let position = TilePosition {
-                row: pixels.start,
-                col,
-                rows: pixels.len(),
-                cols: last.output + last.outputs - col,
-            };
-            let target = Rows::new(memory.accumulators, position.cols.next_multiple_of(S::LANES));
-            // SAFETY: the tile fits the epilogue's memory, and the lanes past its columns are zeroed.
-            unsafe {
-                for row in (0..PIXELS).filter(|_| position.cols < target.stride) {
-                    target.store(simd, row, target.stride - S::LANES, simd.splat(0.0));
-                }
-                Tiles { vectors, target, ..tile }.run::<S>();
-                match tile.fused {
-                    Some((fused, _)) => fused.finish::<S>(&self.epilogue, position, memory.accumulators),
-                    None => epilogue::finish::<S>(&self.epilogue, None, position, &memory),
+        let tile_pixels = if self.is_sliding { sliding::PIXELS } else { PIXELS };
+        let widest = EPILOGUE_COLS.min(tiles.vectors.len() * S::LANES);
+        for pixels in chunks(0..tiles.pixels, MAX_TILE_VALUES / (widest * tile_pixels) * tile_pixels) {
+            for vectors in tiles.vectors.chunks(EPILOGUE_COLS / S::LANES) {
+                let (corner @ (row, col), last) =
+                    ((first_pixel + pixels.start, vectors[0].output), &vectors[vectors.len() - 1]);
+                let position = TilePosition { row, col, rows: pixels.len(), cols: last.output + last.outputs - col };
+                let rows = Rows::new(memory.accumulators, position.cols.next_multiple_of(S::LANES));
+                // SAFETY: these sums fit the epilogue's memory, and the lanes past their columns are zeroed.
+                unsafe {
+                    for row in (0..pixels.len()).filter(|_| position.cols < rows.stride) {
+                        rows.store(simd, row, rows.stride - S::LANES, simd.splat(0.0));
+                    }
+                    let target = Target { rows, corner, steps };
+                    Tiles { vectors, ..tiles.part(pixels.clone()) }.run::<S>(target);
+                    match fused {
+                        Some(fused) => fused.finish::<S>(&self.epilogue, position, memory.accumulators),
+                        None => epilogue::finish::<S>(&self.epilogue, None, position, &memory),
+                    }
                 }
             }
         }

@@ -11,8 +11,6 @@ use zendnnl_util::Span;
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 use zendnnl_util::window::Windows;
 
-use super::kernel::PIXELS;
-
 /// Consecutive pixels of the output: some whole rows, or part of one.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Band {
@@ -70,14 +68,16 @@ fn fill_evenly(entries: &mut [*const f32], start: *const f32, step: usize) {
 }
 
 impl<'a> Taps<'a> {
-    /// For bands of up to so many rows and columns. With a zero point, the images are staged.
+    /// For bands of up to so many rows and columns. `spare` entries of padding follow those of each tap, for a tile that
+    /// lacks some pixels. With a zero point, the images are staged.
     pub fn new(
         windows: &'a Windows,
         [rows, cols]: [usize; 2],
+        spare: usize,
         zero_point: Option<f32>,
         layout: &mut ScratchLayout,
     ) -> Self {
-        let ([down, across], stride) = (&windows.slides, (rows * cols).next_multiple_of(PIXELS));
+        let ([down, across], stride) = (&windows.slides, rows.saturating_mul(cols).saturating_add(spare));
         let pixel_len = windows.images.cols().next_multiple_of(MAX_LANES) + MAX_LANES;
         let entries = (down.taps * across.taps).saturating_mul(stride);
         let staging = zero_point.map(|zero_point| {
