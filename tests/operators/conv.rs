@@ -178,6 +178,40 @@ fn long_rows_and_many_channels_are_cut_into_strips_and_chunks() {
 }
 
 #[test]
+fn random_depthwise_rows_of_any_length_match_the_reference() {
+    zendnnl_test_support::check_cases(160, |dice| {
+        let (channels, window) =
+            (dice.number(2..50), [dice.number(1..4), dice.pick(&[2, 3, 3, 3, 4, 5, 7, 8])]);
+        let motion = Motion {
+            strides: [(); 2].map(|()| dice.number(1..3)),
+            padding: window.map(|taps| [dice.number(..taps), taps - 1]),
+            ..Motion::default()
+        };
+        let shapes =
+            [[2, dice.number(1..5), dice.number(1..32), channels], [window[0], window[1], 1, channels]];
+        let [input, weights] = shapes.map(|shape| dice.fill(StoredTensor::dense(DataType::F32, &shape), 1.0));
+        let bias = Stored::random(1, DataType::F32, (1, 1, channels), Storage { transposed: false, gap: 0 });
+        // Each of these can be fused, and the first must meet each output only once.
+        let steps =
+            [PostOp::BinaryWithOutput(Binary::Add), dice.pick(&[Eltwise::Relu, Eltwise::GeluErf]).into()];
+        let post_ops = &steps[dice.number(..2)..dice.number(1..3)];
+        let epilogue =
+            Epilogue { bias: dice.one_in(2).then(|| bias.view()), post_ops, ..Epilogue::default() };
+        let conv = slide(Conv::new(input.view(), Filter::grouped(weights.view(), channels)), motion);
+        let conv = epilogue.bias.into_iter().fold(conv, Conv::bias).post_ops(post_ops);
+        let request = conv::Conv { input: input.view(), tables: Default::default(), motion, epilogue };
+        let plain = PlainFilter { tensor: weights.view(), groups: channels, tables: Default::default() };
+        let output_type = dice.pick(&[DataType::F32, DataType::F32, DataType::Bf16]);
+        check(
+            (request, plain),
+            &dice.fill(StoredTensor::dense(output_type, &conv.output_shape().unwrap()), 1.0),
+            |context, output| conv.run(context, output),
+            |old, new| reference::window::verify_conv(&request, &plain, old, new, 1 << 24),
+        );
+    });
+}
+
+#[test]
 fn taps_that_are_far_apart_take_no_memory_for_what_lies_between() {
     const SIDE: usize = 1 << 24;
     // Every pixel of this image is the same three bf16 ones.

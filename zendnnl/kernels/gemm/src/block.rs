@@ -2,9 +2,9 @@
 
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_ukernel::fused::FusedEpilogue;
-use zendnnl_ukernel::small::{Items, Panels, SmallArgs};
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels, RhsFormat};
 use zendnnl_ukernel::prefetch::Prefetcher;
+use zendnnl_ukernel::small::{Items, Panels, SmallArgs};
 use zendnnl_ukernel::tile::{K_UNROLL, TileArgs};
 use zendnnl_ukernel::{Activations, Kernel, Registry};
 use zendnnl_util::partition::Partition;
@@ -50,7 +50,8 @@ impl BlockGemm {
             return unsafe { self.multiply_in_one_call(a, b, c) };
         };
         let bytes = |elements| next.data_type.bytes_for(elements);
-        let mut prefetcher = Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride));
+        let mut prefetcher =
+            Prefetcher::over(next.at(0, 0), next.rows, bytes(next.cols), bytes(next.row_stride));
         let (tiles, vectors) = (&self.0.tiles, c.width / self.0.rhs.lanes);
         let b = MicroPanels {
             start: b.start(a.cols, c.width).cast(),

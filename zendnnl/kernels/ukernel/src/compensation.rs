@@ -82,14 +82,19 @@ impl Compensation {
                         acc.update(
                             #[inline(always)]
                             |x, row, col| {
-                                let zero_point = self.lhs_zero_point(first_row + if $is_uniform { 0 } else { row });
+                                let zero_point =
+                                    self.lhs_zero_point(first_row + if $is_uniform { 0 } else { row });
                                 x - simd.load(sums.add(col)).to_bits() * simd.splat_int(zero_point as i32)
                             },
                         );
                     }
                 }};
             }
-            if self.is_uniform { compensate!(true) } else { compensate!(false) }
+            if self.is_uniform {
+                compensate!(true)
+            } else {
+                compensate!(false)
+            }
             if !keeps_integers {
                 acc.update(
                     #[inline(always)]

@@ -14,7 +14,7 @@ pub struct Prefetcher {
     row_bytes: usize,
     row_stride: usize,
     lines_per_iteration: usize,
-    /// A cache line, or part of one if an iteration reads less than a line of B.
+    /// A cache line, or part of one if an iteration reads less than a line of B, or the length of a stream.
     step: usize,
     /// The lines that have not been given to a tile yet.
     lines_left: usize,
@@ -39,6 +39,14 @@ impl Prefetcher {
             lines_left: rows * (row_bytes / CACHE_LINE),
             is_to_l1: false,
         }
+    }
+
+    /// Over contiguous bytes, in so many equal streams that take turns. Memory serves several faster than one.
+    #[inline]
+    pub const fn in_streams(start: *const u8, bytes: usize, streams: usize) -> Self {
+        let len = bytes.div_ceil(streams).next_multiple_of(CACHE_LINE);
+        // A row is one line of each stream.
+        Self { step: len, ..Self::over(start, 1, streams * len, CACHE_LINE) }
     }
 
     /// Chooses L1 as the target instead of L2.

@@ -39,6 +39,8 @@ pub struct Tuning {
     pub prefetches_to_l1: bool,
     /// In how many places at once the next blocks of a block format are prefetched, for a small M.
     pub streams: usize,
+    /// Up to this M, the small-M route prefetches a single panel in as many places, instead of at a fixed distance.
+    pub max_m_to_prefetch_in_streams: usize,
 }
 
 /// When one stream from memory is faster than several.
@@ -81,6 +83,7 @@ const GENERIC: Tuning = Tuning {
     prefetch_distance: 8 << 10,
     prefetches_to_l1: false,
     streams: 4,
+    max_m_to_prefetch_in_streams: 0,
 };
 
 const ZEN_3: Tuning = Tuning {
@@ -97,6 +100,8 @@ const ZEN_3: Tuning = Tuning {
     hardware_prefetch: HardwarePrefetch { multi_panel: true, max_m: 1, max_grouped_m: 1 },
     prefetch_distance: 2 << 10,
     streams: 2,
+    // With more rows, arithmetic bounds the speed.
+    max_m_to_prefetch_in_streams: 10,
     ..GENERIC
 };
 

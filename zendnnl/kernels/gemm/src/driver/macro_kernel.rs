@@ -9,8 +9,8 @@ use zendnnl_ukernel::params::RhsParams;
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::rescale::Rescales;
 use zendnnl_ukernel::tile::{K_UNROLL, Segments, TileArgs, TileFn, Tiles};
-use zendnnl_util::{Rows, Span};
 use zendnnl_util::partition::Partition;
+use zendnnl_util::{Rows, Span};
 
 use super::{Pass, Task};
 use crate::epilogue::{Fused, IntegerSums, MAX_TILE_VALUES, TileMemory, TilePosition, wide};
@@ -93,35 +93,48 @@ impl Task<'_> {
             (&self.plan.blocking, self.kernel.rhs.format, self.choose_tiles(column));
         // Slices keep B in L1 from one tile to the next, and bound the memory for unpacking it.
         let max_k = if self.tile_rows.count() == 1 && !unpacks { usize::MAX } else { blocking.slice_k };
-        for k in Partition::at_most(pass.k.len(), blocking.k_unit, max_k).parts() {
-            let (start, steps) = (
-                column.panels.start.wrapping_add(format.steps(k.start) * column.panels.stride),
-                format.steps(k.len()),
-            );
-            let params = column.quantized.map(|block| block.params(pass.k.start + k.start, &column.cols));
-            let mut slice = Slice {
-                is_first: pass.is_first && k.start == 0,
-                is_last: pass.is_last && k.end == pass.k.len(),
-                b: MicroPanels { start, ..column.panels },
-                loop_k: k.len(),
-                rescales: self.rescales_of(pass, &k),
-                k,
-                params: params.as_ref().unwrap_or(&RhsParams::NONE),
-                tiles,
-                tiles_left: column.panels_left * self.tile_rows.count(),
-            };
-            if self.plan.selection.route == Route::SmallM && blocking.prefetches {
-                (*prefetcher, slice.tiles_left) =
-                    (self.small_m_prefetcher(&slice.b, steps), self.tile_rows.count());
+        let window = self.prefetch_window(pass, column);
+        for part in
+            Partition::at_most(pass.k.len(), blocking.k_unit, window.map_or(usize::MAX, |window| window.k))
+                .parts()
+        {
+            let slices = Partition::at_most(part.len(), blocking.k_unit, max_k);
+            if let Some(window) = window {
+                *prefetcher = self.next_window(pass, column, &part, window.streams);
             }
-            // SAFETY: the slice lies within the pass, and the plan left room to unpack the longest one.
-            unsafe {
-                if unpacks {
-                    // i16x2 needs the whole of a padded step, as its lanes hold alternate rows.
-                    (slice.b, slice.loop_k) =
-                        (self.unpacked(&slice.b, slice.params, steps), steps * format.kr());
+            for (index, k) in slices.parts().enumerate() {
+                let k = part.start + k.start..part.start + k.end;
+                let (start, steps) = (
+                    column.panels.start.wrapping_add(format.steps(k.start) * column.panels.stride),
+                    format.steps(k.len()),
+                );
+                let params = column.quantized.map(|block| block.params(pass.k.start + k.start, &column.cols));
+                let mut slice = Slice {
+                    is_first: pass.is_first && k.start == 0,
+                    is_last: pass.is_last && k.end == pass.k.len(),
+                    b: MicroPanels { start, ..column.panels },
+                    loop_k: k.len(),
+                    rescales: self.rescales_of(pass, &k),
+                    k,
+                    params: params.as_ref().unwrap_or(&RhsParams::NONE),
+                    tiles,
+                    tiles_left: column.panels_left * self.tile_rows.count(),
+                };
+                if window.is_some() {
+                    slice.tiles_left = (slices.count() - index) * self.tile_rows.count();
+                } else if self.plan.selection.route == Route::SmallM && blocking.prefetches {
+                    (*prefetcher, slice.tiles_left) =
+                        (self.at_fixed_distance(&slice.b, steps), self.tile_rows.count());
                 }
-                self.multiply_slice(pass, &column.cols, &slice, prefetcher);
+                // SAFETY: the slice lies within the pass, and the plan left room to unpack the longest one.
+                unsafe {
+                    if unpacks {
+                        // i16x2 needs the whole of a padded step, as its lanes hold alternate rows.
+                        (slice.b, slice.loop_k) =
+                            (self.unpacked(&slice.b, slice.params, steps), steps * format.kr());
+                    }
+                    self.multiply_slice(pass, &column.cols, &slice, prefetcher);
+                }
             }
         }
         // SAFETY: every tile of the column has stored its accumulators.
@@ -161,15 +174,6 @@ impl Task<'_> {
         }
     }
 
-    /// On the small-M route, a panel is prefetched a fixed distance ahead of the slice that is being read.
-    #[inline]
-    fn small_m_prefetcher(&self, slice: &MicroPanels, steps: usize) -> Prefetcher {
-        let (blocking, tiles, bytes) = (&self.plan.blocking, self.tile_rows.count(), steps * slice.stride);
-        // The first tile reads the whole slice while it prefetches only its own share, so the distance must be longer.
-        let distance = blocking.prefetch_distance + bytes * (tiles - 1) / tiles;
-        Prefetcher::over(slice.start.wrapping_add(distance), 1, bytes, 0).to_l1(blocking.prefetches_to_l1)
-    }
-
     /// Runs the micro-kernel for each tile of a column, and finishes the tiles if the slice ends K.
     #[inline(always)]
     unsafe fn multiply_slice(
@@ -194,7 +198,8 @@ impl Task<'_> {
 
         let (output, mr) = (fused.and_then(Fused::direct_output), self.tile_rows.longest());
         // The tiles have two heights. With a short K, finding their kernels and A for each would show.
-        let [tall, short] = [mr, self.rows.len() / self.tile_rows.count()].map(|rows| self.micro_kernel(slice.tiles, rows, width));
+        let [tall, short] = [mr, self.rows.len() / self.tile_rows.count()]
+            .map(|rows| self.micro_kernel(slice.tiles, rows, width));
         let (lhs, row_bytes) = self.lhs_of_slice(pass, slice);
         let iterations = self.kernel.lhs.lanes(slice.k.len()) / K_UNROLL;
         // What is left of the epilogue costs less for each value if it takes several tiles at once.

@@ -16,6 +16,7 @@ mod in_place;
 mod integers;
 mod macro_kernel;
 mod plain;
+mod prefetch;
 mod strips;
 mod unpacking;
 
@@ -43,7 +44,7 @@ use crate::pack::layout::{PackedBlock, PackedLayout};
 use crate::pack::lhs::{Lhs, LhsBuffers};
 use crate::pack::rhs::PlainMatrix;
 use crate::pack::weights::PackedMatrix;
-use crate::plan::{Plan, Route};
+use crate::plan::Plan;
 
 /// B, for the driver.
 #[derive(Clone, Copy)]
@@ -270,26 +271,6 @@ impl<'a> Task<'a> {
                 let mut prefetcher = self.prefetcher_after(pass, cols.end, |k, cols| b.prefetcher(k, cols));
                 self.multiply_block(pass, b, cols, &mut prefetcher);
             }
-        }
-    }
-
-    /// For the block of B that comes after the one that ends at `col`. `over` makes one for some rows and columns.
-    #[inline]
-    fn prefetcher_after(
-        &self,
-        pass: &Pass,
-        col: usize,
-        over: impl FnOnce(&Range<usize>, &Range<usize>) -> Prefetcher,
-    ) -> Prefetcher {
-        let blocking = &self.plan.blocking;
-        let (block, col) =
-            if col < self.cols.end { (pass.block, col) } else { (pass.block + 1, self.cols.start) };
-        if !blocking.prefetches || self.plan.selection.route == Route::SmallM {
-            Prefetcher::NONE
-        } else if block < blocking.k_blocks.count() {
-            over(&blocking.k_block(self.driver.first_k, block), &(col..self.cols.end.min(col + blocking.nc)))
-        } else {
-            self.driver.next_task
         }
     }
 

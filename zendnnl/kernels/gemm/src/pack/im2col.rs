@@ -6,12 +6,17 @@
 use std::ops::Range;
 
 use zendnnl_base::raw::RawMatrix;
+use zendnnl_simd::CACHE_LINE;
 use zendnnl_ukernel::layout::LANE_BYTES;
 use zendnnl_util::Span;
+use zendnnl_util::partition::chunks;
 use zendnnl_util::window::Windows;
 
 use super::lhs::{Lhs, LhsBuffers};
 use crate::plan::Plan;
+
+/// The windows that are converted at once take up to so many bytes, unless there is only one.
+pub const STAGED_BYTES: usize = 8 << 10;
 
 /// The size of the segments of a window.
 #[derive(Clone, Copy)]
@@ -61,35 +66,41 @@ pub unsafe fn pack(
         size,
     };
     let is_indirect = plan.blocking.indirect_segment.is_some();
-    // A window that must be converted is first copied to the staging buffer. `pack_lhs` addresses it by pixel and K, so
-    // this matrix has a row stride of 0, and starts so far before the buffer that column `k.start` is its first value.
-    let staged = to.staged_floats.at(0, k.len()).cast::<u8>().wrapping_sub(k.start * size);
-    lhs.matrix = RawMatrix::new(staged, images.data_type, pixels.end, k.end, 0);
+    // Windows that must be converted are first copied to the staging buffer. Several take less time for each, and a
+    // load that came straight after the small stores of one would wait for them.
+    let stride = (k.len() * size).next_multiple_of(CACHE_LINE).max(CACHE_LINE);
+    let (staged, mut positions) = (to.staged_floats.cast::<u8>(), windows.positions(pixels.clone()));
 
-    for (index, position) in windows.positions(pixels.clone()).enumerate() {
-        let packed = to.packed_row(index);
-        let mut row = RowWriter {
-            target: if converts { to.staged_floats.cast() } else { packed },
-            indirection: is_indirect.then(|| to.indirection.skip(index)),
-            indirection_stride: pixels.len(),
-        };
-        // SAFETY: the position is one of the output's, and a row of either buffer holds the block with a vector to spare.
+    for batch in chunks(0..pixels.len(), if converts { (STAGED_BYTES / stride).max(1) } else { pixels.len() })
+    {
+        // SAFETY: each position is one of the output's, and a row of either buffer holds the block. A packed one has a
+        // vector to spare.
         unsafe {
-            if !block.write_interior(position, &mut row) {
-                block.write_with_padding(position, &mut row);
+            for (index, position) in batch.clone().zip(&mut positions) {
+                let mut row = RowWriter {
+                    target: if converts {
+                        staged.skip((index - batch.start) * stride)
+                    } else {
+                        to.packed_row(index)
+                    },
+                    indirection: is_indirect.then(|| to.indirection.skip(index)),
+                    indirection_stride: pixels.len(),
+                };
+                if !block.write_interior(position, &mut row) {
+                    block.write_with_padding(position, &mut row);
+                }
+                if !converts && !is_indirect {
+                    // This fills the last step.
+                    row.target.zero(LANE_BYTES);
+                }
             }
             if converts {
-                let pixel = pixels.start + index;
-                (plan.kernels.routines.pack_lhs)(
-                    &lhs,
-                    pixel..pixel + 1,
-                    k.clone(),
-                    k.start == 0,
-                    &to.skip(index),
-                );
-            } else if !is_indirect {
-                // This fills the last step.
-                row.target.zero(LANE_BYTES);
+                // `pack_lhs` addresses A by pixel and K, so this matrix starts that far before the buffer.
+                let rows = pixels.start + batch.start..pixels.start + batch.end;
+                let start = staged.at(0, (batch.len() - 1) * stride + k.len() * size);
+                let start = start.wrapping_sub(rows.start * stride + k.start * size);
+                lhs.matrix = RawMatrix::new(start, images.data_type, rows.end, k.end, stride / size);
+                (plan.kernels.routines.pack_lhs)(&lhs, rows, k.clone(), k.start == 0, &to.skip(batch.start));
             }
         }
     }

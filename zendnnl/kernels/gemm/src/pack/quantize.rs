@@ -40,7 +40,8 @@ impl Groups {
                         *max = nan_to_infinity(simd, self.values.load(simd, i).abs()).max(*max);
                     }
                 }
-                let are_usual = store_scales(simd, &mut scales, greatest_of_each(simd, square), self.scale_type);
+                let are_usual =
+                    store_scales(simd, &mut scales, greatest_of_each(simd, square), self.scale_type);
 
                 for (scale, group) in scales.into_iter().zip(groups) {
                     for i in self.vectors::<S>(group) {
@@ -126,7 +127,12 @@ fn greatest_of_each<S: Simd>(simd: S, mut square: [S::F32; MAX_LANES]) -> S::F32
 ///
 /// Returns whether they are all normal and not rounded again, so that no quotient is NaN or rounds to beyond 127.
 #[inline(always)]
-fn store_scales<S: Simd>(simd: S, scales: &mut [f32; MAX_LANES], magnitudes: S::F32, scale_type: DataType) -> bool {
+fn store_scales<S: Simd>(
+    simd: S,
+    scales: &mut [f32; MAX_LANES],
+    magnitudes: S::F32,
+    scale_type: DataType,
+) -> bool {
     let quotients = magnitudes / simd.splat(i8::MAX.into());
     let usual = Floats::select(magnitudes.equals(simd.splat(0.0)), simd.splat(SCALE_OF_ZEROS), quotients);
     simd.store_slice(scales, usual);

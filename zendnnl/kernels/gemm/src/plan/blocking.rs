@@ -20,6 +20,7 @@ use zendnnl_util::tuning::Cpu;
 
 use super::{Problem, Route, SMALL_M, Selection, TaskGrid};
 use crate::epilogue::wide;
+use crate::pack::im2col;
 use crate::pack::layout::PackedLayout;
 use crate::pack::lhs::Staging;
 
@@ -98,12 +99,42 @@ pub struct Blocking {
     /// On the small-M and GEMV routes: how many bytes ahead that is, and whether it goes into L1.
     pub prefetch_distance: usize,
     pub prefetches_to_l1: bool,
+    /// Or else, on the small-M route, the window that is prefetched.
+    pub window: Option<Window>,
     /// Whether the accumulators of a whole task are stored from one block of K to the next.
     pub keeps_accumulators: bool,
     /// Whether compensation needs the sums of B's columns.
     pub sums_columns: bool,
     /// Whether `i32` accumulators can wrap, so that their true values are kept beside them.
     pub keeps_carries: bool,
+}
+
+/// A part of a panel that is prefetched in several streams, while the part before it is multiplied.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// Its most rows.
+    pub k: usize,
+    pub streams: usize,
+}
+
+impl Window {
+    /// Shorter streams would not get up to speed.
+    const BYTES: usize = 64 << 10;
+
+    #[inline]
+    fn new(problem: &Problem<'_>, selection: &Selection, cpu: &Cpu) -> Option<Self> {
+        let rhs = selection.kernel.rhs;
+        // The kernels for quantised weights are bound by arithmetic.
+        let suits = selection.route == Route::SmallM
+            && problem.shape.m <= cpu.tuning.max_m_to_prefetch_in_streams
+            && selection.nr == rhs.nr
+            && !rhs.format.is_quantized()
+            && prefetches(problem, selection, cpu);
+        suits.then(|| Self {
+            k: Self::BYTES / (rhs.nr * rhs.format.step_bytes()) * rhs.format.kr(),
+            streams: cpu.tuning.streams,
+        })
+    }
 }
 
 impl Blocking {
@@ -164,7 +195,10 @@ impl Blocking {
             // An odd number of cache lines spreads the rows over the sets of L1.
             lhs_stride: packs_lhs.then(|| row_bytes.next_multiple_of(CACHE_LINE) | CACHE_LINE),
             rescale_offset,
-            lhs_staging: stages_lhs.then(|| Staging::new(raw::of(&problem.a.matrix), kc)),
+            lhs_staging: stages_lhs.then(|| {
+                let least = problem.window_segment.map_or(0, |_| im2col::STAGED_BYTES / LANE_BYTES);
+                Staging::new(raw::of(&problem.a.matrix), kc.max(least))
+            }),
             indirect_segment: problem
                 .window_segment
                 .filter(|&len| suits_indirection(problem, selection, len)),
@@ -187,6 +221,7 @@ impl Blocking {
             prefetches: prefetches(problem, selection, cpu),
             prefetch_distance: cpu.tuning.prefetch_distance,
             prefetches_to_l1: cpu.tuning.prefetches_to_l1,
+            window: Window::new(problem, selection, cpu),
             keeps_accumulators: k_blocks.count() > 1 || problem.terms > 1 || route == Route::InPlace,
             sums_columns: selection.has_integer_sums() && problem.a.is_asymmetric(),
             keeps_carries: selection.has_integer_sums() && wide::needs_carries(problem.depth()),

@@ -101,7 +101,7 @@ pub struct BlockKernel {
 
 /// Those of one [`Kernel`](crate::Kernel), by format and then in the order of their MR.
 #[derive(Debug)]
-pub struct BlockKernels(&'static [[Option<BlockKernel>; 4]]);
+pub struct BlockKernels(&'static [[Option<BlockKernel>; 5]]);
 
 impl BlockKernels {
     pub(crate) const NONE: Self = Self(&[]);
@@ -117,6 +117,8 @@ impl BlockKernels {
                     // CPUs without FMA are too rare to be worth the code. They unpack strips.
                     _ if !D::Simd::FUSES || !(ALL_SIZES || $mr == 2) => None,
                     _ if $C::FORMAT.max_quant() < MIN_QUANT || $C::FORMAT.max_quant() > D::MAX_QUANT => None,
+                    // With more registers, a row costs too little beside the decoding to be worth a size of its own.
+                    _ if $mr == 3 && D::Simd::REGISTERS > 16 => None,
                     count if $mr * count > D::Simd::REGISTERS / 2 => None,
                     $($vectors => {
                         let function = k_loop::multiply::<D, $C, $mr, $vectors>;
@@ -126,7 +128,9 @@ impl BlockKernels {
                 }
             };
         }
-        Self(&const { for_each_codec!(C => [sized!(C, 1), sized!(C, 2), sized!(C, 4), sized!(C, 6)]) })
+        Self(
+            &const { for_each_codec!(C => [sized!(C, 1), sized!(C, 2), sized!(C, 3), sized!(C, 4), sized!(C, 6)]) },
+        )
     }
 
     /// Those for a block format.
@@ -136,11 +140,18 @@ impl BlockKernels {
     }
 }
 
-/// Unpacking costs more with taller tiles to feed, or if the bytes are then widened in a second pass.
+/// Where unpacking starts to pay, as measured on a Zen 3 and on an Ice Lake.
 const fn max_tiles<D: Dot, C: Codec>() -> usize {
+    let has_few_registers = D::Simd::REGISTERS <= 16;
     match D::LHS {
+        // The unpacked bytes would be widened in a second pass.
+        LhsFormat::I16x2 if has_few_registers => 8,
         LhsFormat::I16x2 => 4,
-        _ => (if D::Simd::REGISTERS > 16 { 3 } else { 2 }) - C::HAS_SPLIT_QUANTS as usize,
+        // Beside `pmaddubsw`, decoding weighs little, and least if it only masks nibbles.
+        _ if has_few_registers && D::MAX_QUANT < u8::MAX && !C::HAS_SPLIT_QUANTS => {
+            3 + (C::FORMAT.max_quant() < 16 && !C::BLOCKS.has_offsets()) as usize
+        }
+        _ => (if has_few_registers { 2 } else { 3 }) - C::HAS_SPLIT_QUANTS as usize,
     }
 }
 

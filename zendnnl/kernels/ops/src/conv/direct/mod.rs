@@ -70,7 +70,8 @@ pub unsafe fn run(
     let bands = windows.images.sizes[0] * cols.count() * rows.count();
     // The sliding kernel reads the pixels of a row in order, which is worth more than keeping its few weights in L1.
     let room = if is_sliding { machine.cpu.l2 / 4 } else { machine.cpu.l1 / 2 };
-    let for_caches = Partition::at_most(filter.vectors.len(), CHUNK_UNIT, room / F32.bytes_for(multiplies * filter.lanes));
+    let for_caches =
+        Partition::at_most(filter.vectors.len(), CHUNK_UNIT, room / F32.bytes_for(multiplies * filter.lanes));
     let threads = machine.executor.threads();
     let for_threads = if bands < MIN_BANDS_PER_THREAD * threads { threads } else { 1 };
     let chunks = Partition::into_parts(filter.vectors.len(), CHUNK_UNIT, for_caches.count().max(for_threads));
@@ -136,8 +137,7 @@ struct Direct<'a> {
 impl Operator for Direct<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, units: Range<usize>, scratch: Scratch) {
-        let (fused, mut listed) =
-            (Fused::of(&self.epilogue, false), None);
+        let (fused, mut listed) = (Fused::of(&self.epilogue, false), None);
         let (bias, rest) = fused.as_ref().map_or((None, None), |fused| fused.in_registers.split_off_bias());
         let steps = Steps { scales: self.scales, bias, rest: rest.as_ref() };
         for unit in units {
@@ -245,7 +245,8 @@ impl Direct<'_> {
             for vectors in tiles.vectors.chunks(EPILOGUE_COLS / S::LANES) {
                 let (corner @ (row, col), last) =
                     ((first_pixel + pixels.start, vectors[0].output), &vectors[vectors.len() - 1]);
-                let position = TilePosition { row, col, rows: pixels.len(), cols: last.output + last.outputs - col };
+                let position =
+                    TilePosition { row, col, rows: pixels.len(), cols: last.output + last.outputs - col };
                 let rows = Rows::new(memory.accumulators, position.cols.next_multiple_of(S::LANES));
                 // SAFETY: these sums fit the epilogue's memory, and the lanes past their columns are zeroed.
                 unsafe {

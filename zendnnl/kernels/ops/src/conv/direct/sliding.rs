@@ -34,7 +34,13 @@ pub fn covered(slide: &Slide, places: usize) -> usize {
 
 /// This kernel's indirection buffer lists each pixel of the padded image once, as that of a 1×1 window would.
 pub fn single_pixels(windows: &Windows) -> Windows {
-    let single = |slide: Slide| Slide { taps: 1, stride: 1, dilation: 1, output: covered(&slide, slide.output), ..slide };
+    let single = |slide: Slide| Slide {
+        taps: 1,
+        stride: 1,
+        dilation: 1,
+        output: covered(&slide, slide.output),
+        ..slide
+    };
     Windows { slides: windows.slides.map(single), ..*windows }
 }
 
@@ -84,19 +90,24 @@ impl Tiles<'_> {
     }
 
     #[inline(never)]
-    unsafe fn slide_tiles<S: Simd, const STRIDE: usize, const THREE_TAPS: bool, const PIXELS: usize>(&self, target: Target<'_>) {
+    unsafe fn slide_tiles<S: Simd, const STRIDE: usize, const THREE_TAPS: bool, const PIXELS: usize>(
+        &self,
+        target: Target<'_>,
+    ) {
         // SAFETY: each row of the window has its entries, with some to spare, and the filter has its weights.
         unsafe {
             with_target!(|simd: S| {
                 let Self { filter, pixels, vectors, window_rows: (first_row, rows), .. } = *self;
                 let row_taps = if THREE_TAPS { 3 } else { self.row_taps };
-                let (addresses, address_stride, tap_stride) = (self.addresses, self.address_stride, filter.tap_stride);
+                let (addresses, address_stride, tap_stride) =
+                    (self.addresses, self.address_stride, filter.tap_stride);
                 let (weights, target) = (filter.weights().skip(first_row * row_taps * tap_stride), target);
                 // Any number of taps from two up is some threes, and then at most two pairs.
                 let pairs = (3 - row_taps % 3) % 3;
                 let threes = (row_taps - 2 * pairs) / 3;
                 for pixels in chunks(0..pixels, PIXELS) {
-                    let (addresses, target) = (addresses.skip(pixels.start * STRIDE), target.skip(pixels.start));
+                    let (addresses, target) =
+                        (addresses.skip(pixels.start * STRIDE), target.skip(pixels.start));
                     for vector in vectors {
                         let mut tile = Tile::<S, STRIDE, PIXELS> {
                             sums: [[simd.splat(0.0)]; PIXELS],
@@ -150,6 +161,7 @@ impl<S: Simd, const STRIDE: usize, const PIXELS: usize> Tile<S, STRIDE, PIXELS> 
                 });
             });
         }
-        (self.addresses, self.weights) = (self.addresses.skip(TAPS), self.weights.skip(TAPS * self.tap_stride));
+        (self.addresses, self.weights) =
+            (self.addresses.skip(TAPS), self.weights.skip(TAPS * self.tap_stride));
     }
 }

@@ -90,14 +90,19 @@ impl Target<'_> {
                 let scales = scales.as_ptr().add(self.corner.1);
                 tile.update(
                     #[inline(always)]
-                    |x, _, col| (x.as_floats() * simd.load(scales.add(col)) * simd.splat(input_scale)).to_bits(),
+                    |x, _, col| {
+                        (x.as_floats() * simd.load(scales.add(col)) * simd.splat(input_scale)).to_bits()
+                    },
                 );
             }
             if let Some(bias) = self.steps.bias {
                 let bias = bias.add(self.corner.1);
                 tile.update(
                     #[inline(always)]
-                    |x, _, col| (x.as_floats() + io::load_floats(simd, DataType::F32, bias.add(col).cast(), count)).to_bits(),
+                    |x, _, col| {
+                        (x.as_floats() + io::load_floats(simd, DataType::F32, bias.add(col).cast(), count))
+                            .to_bits()
+                    },
                 );
             }
             if let Some(rest) = self.steps.rest {
