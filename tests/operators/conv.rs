@@ -187,9 +187,10 @@ fn random_depthwise_rows_of_any_length_match_the_reference() {
             padding: window.map(|taps| [dice.number(..taps), taps - 1]),
             ..Motion::default()
         };
-        let shapes =
-            [[2, dice.number(1..5), dice.number(1..32), channels], [window[0], window[1], 1, channels]];
-        let [input, weights] = shapes.map(|shape| dice.fill(StoredTensor::dense(DataType::F32, &shape), 1.0));
+        let width = if dice.one_in(10) { dice.number(250..300) } else { dice.number(1..32) };
+        let shapes = [[2, dice.number(1..5), width, channels], [window[0], window[1], 1, channels]];
+        let data_type = dice.pick(&[DataType::F32, DataType::F32, DataType::Bf16]);
+        let [input, weights] = shapes.map(|shape| dice.fill(StoredTensor::dense(data_type, &shape), 1.0));
         let bias = Stored::random(1, DataType::F32, (1, 1, channels), Storage { transposed: false, gap: 0 });
         // Each of these can be fused, and the first must meet each output only once.
         let steps =

@@ -145,3 +145,15 @@ fn types_and_tables_must_fit() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn a_window_of_too_many_integers_is_refused() {
+    const DEPTH: usize = (1 << 24) + 1;
+    let ones = vec![1; DEPTH];
+    let [image, weights] = [(U8, [1, 1, 1, DEPTH]), (S8, [1, 1, DEPTH, 1])]
+        .map(|(data_type, shape)| Tensor::from_bytes(data_type, &ones, &shape, None).unwrap());
+    assert_eq!(
+        refusal(&[1; 4], |context, output| Conv::new(image, weights).run(context, output)),
+        "invalid filter: expected at most 16777216 integers in the window of a group, found 16777217"
+    );
+}

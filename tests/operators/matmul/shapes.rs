@@ -54,14 +54,14 @@ fn so_does_a_k_that_is_split() {
 
 #[test]
 fn threads_share_k_where_the_columns_are_too_few() {
-    let (a, b) = (vec![1.0f32; 16384], vec![0.5f32; 16384 * 17]);
+    let (a, b) = (vec![1.0f32; 65536], vec![0.5f32; 65536 * 17]);
     for [_, _, five] in own_isas() {
         let (packed, mut output) =
-            (PackedWeights::new(five, Matrix::new(&b, 16384, 17).unwrap()).unwrap(), [0.0f32; 17]);
+            (PackedWeights::new(five, Matrix::new(&b, 65536, 17).unwrap()).unwrap(), [0.0f32; 17]);
         let execution = Matmul::new(Matrix::row(&a), &packed)
             .run(five, MatrixMut::new(&mut output, 1, 17).unwrap())
             .unwrap();
-        assert!(execution.threads() >= 2 && output == [8192.0; 17], "{execution:?}");
+        assert!(execution.threads() >= 4 && output == [32768.0; 17], "{execution:?}");
     }
 }
 

@@ -76,7 +76,8 @@ impl BlockGemm {
         }
     }
 
-    /// The same without prefetching, by the kernels that have their own loop over the tiles.
+    /// The same without prefetching, by the kernels that have their own loop over the tiles. They give the same bits,
+    /// as they must: which of the two a block takes can depend on the number of threads.
     unsafe fn multiply_in_one_call(self, a: &RawMatrix, b: Rows, c: Block) {
         let (start, stride) = (b.start(a.cols, c.width).cast(), b.stride * LANE_BYTES);
         let args = SmallArgs {
@@ -95,6 +96,6 @@ impl BlockGemm {
             corner: (0, 0),
         };
         // SAFETY: B is at most one panel, and each address was taken with its extent.
-        unsafe { self.0.small.as_ref().expect("floats that are multiplied as stored have them").run(&args) }
+        unsafe { self.0.small.as_ref().expect("the f32 and bf16 kernels have small ones").run(&args) }
     }
 }

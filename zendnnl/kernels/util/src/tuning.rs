@@ -37,7 +37,7 @@ pub struct Tuning {
     pub prefetch_distance: usize,
     /// Whether it prefetches into L1, or only into L2.
     pub prefetches_to_l1: bool,
-    /// In how many places at once the next blocks of a block format are prefetched, for a small M.
+    /// In how many places at once weights are prefetched for a small M: those of a block format, and see below.
     pub streams: usize,
     /// Up to this M, the small-M route prefetches a single panel in as many places, instead of at a fixed distance.
     pub max_m_to_prefetch_in_streams: usize,

@@ -7,7 +7,7 @@ use zendnnl_ukernel::prefetch::Prefetcher;
 
 use super::macro_kernel::TileColumn;
 use super::{Pass, Task};
-use crate::plan::{Route, Window};
+use crate::plan::{PrefetchWindow, Route};
 
 /// Nothing prefetches a task's first window, so a task with fewer than these keeps to a fixed distance.
 const MIN_WINDOWS: usize = 4;
@@ -46,9 +46,9 @@ impl Task<'_> {
 
     /// If it is prefetched a window at a time instead.
     #[inline]
-    pub(super) fn prefetch_window(&self, pass: &Pass, column: &TileColumn<'_>) -> Option<Window> {
+    pub(super) fn prefetch_window(&self, pass: &Pass, column: &TileColumn<'_>) -> Option<PrefetchWindow> {
         let nr = self.kernel.rhs.nr;
-        self.plan.blocking.window.filter(|window| {
+        self.plan.blocking.prefetch_window.filter(|window| {
             column.cols.len() == nr
                 && pass.k.len() >= window.k / MAX_SHORTENING
                 && self.cols.len() * pass.k.len() >= MIN_WINDOWS * window.k * nr

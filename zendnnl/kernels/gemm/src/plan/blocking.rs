@@ -32,8 +32,8 @@ const MAX_KC_LANES: usize = 1024;
 const MIN_MC: usize = 128;
 /// The largest MC, however short K is.
 const MAX_MC: usize = 1024;
-/// The most accumulators that a task with per-group rescaling keeps between blocks of K.
-const MAX_KEPT_LANES: usize = 512 << 10;
+/// A task with per-group rescaling may keep so many accumulators between blocks of K, even if L2 is smaller.
+const KEPT_LANES_BEYOND_L2: usize = 512 << 10;
 /// The largest KC on the small-M route, however few rows there are.
 const MAX_SMALL_M_KC: usize = 16 << 10;
 /// KC and NC for packing row-major weights. Shorter pieces of their rows would be slow to read.
@@ -100,7 +100,7 @@ pub struct Blocking {
     pub prefetch_distance: usize,
     pub prefetches_to_l1: bool,
     /// Or else, on the small-M route, the window that is prefetched.
-    pub window: Option<Window>,
+    pub prefetch_window: Option<PrefetchWindow>,
     /// Whether the accumulators of a whole task are stored from one block of K to the next.
     pub keeps_accumulators: bool,
     /// Whether compensation needs the sums of B's columns.
@@ -111,13 +111,13 @@ pub struct Blocking {
 
 /// A part of a panel that is prefetched in several streams, while the part before it is multiplied.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct PrefetchWindow {
     /// Its most rows.
     pub k: usize,
     pub streams: usize,
 }
 
-impl Window {
+impl PrefetchWindow {
     /// Shorter streams would not get up to speed.
     const BYTES: usize = 64 << 10;
 
@@ -221,7 +221,7 @@ impl Blocking {
             prefetches: prefetches(problem, selection, cpu),
             prefetch_distance: cpu.tuning.prefetch_distance,
             prefetches_to_l1: cpu.tuning.prefetches_to_l1,
-            window: Window::new(problem, selection, cpu),
+            prefetch_window: PrefetchWindow::new(problem, selection, cpu),
             keeps_accumulators: k_blocks.count() > 1 || problem.terms > 1 || route == Route::InPlace,
             sums_columns: selection.has_integer_sums() && problem.a.is_asymmetric(),
             keeps_carries: selection.has_integer_sums() && wide::needs_carries(problem.depth()),
@@ -244,10 +244,10 @@ impl Blocking {
             lhs_bytes(selection.kernel, kc) + Rescale::count(kc, selection.rescale_k) * size_of::<Rescale>();
         let mc =
             if m <= SMALL_M { SMALL_M } else { (lhs_block_bytes(cpu) / row_bytes.max(1)).clamp(1, MAX_MC) };
-        // What a task keeps for each column must fit L2. A carry takes two lanes.
+        // What a task keeps for each column should fit L2. A carry takes two lanes.
         let l2_lanes = cpu.l2 / LANE_BYTES;
         // Each task quantises its A again, which costs more than fetching the accumulators from L3 once in a long KC.
-        let kept_lanes = if selection.rescale_k > 0 { MAX_KEPT_LANES.max(l2_lanes) } else { l2_lanes };
+        let kept_lanes = if selection.rescale_k > 0 { KEPT_LANES_BEYOND_L2.max(l2_lanes) } else { l2_lanes };
         let lanes_per_sum = usize::from(self.keeps_accumulators) * if self.keeps_carries { 3 } else { 1 }
             + usize::from(self.sections > 1);
         let (col_unit, max_cols) = match &selection.in_place {

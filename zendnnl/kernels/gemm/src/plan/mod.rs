@@ -24,7 +24,7 @@ use zendnnl_base::raw::RawMatrix;
 use zendnnl_util::partition::Partition;
 use zendnnl_util::tuning::Cpu;
 
-pub use self::blocking::{Blocking, DOT_KC, Window, sections_of_k};
+pub use self::blocking::{Blocking, DOT_KC, PrefetchWindow, sections_of_k};
 pub use self::blocks::BlockPlan;
 pub use self::in_place::InPlacePlan;
 pub use self::scratch::Regions;

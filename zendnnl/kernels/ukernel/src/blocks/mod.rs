@@ -145,7 +145,7 @@ const fn max_tiles<D: Dot, C: Codec>() -> usize {
     let has_few_registers = D::Simd::REGISTERS <= 16;
     match D::LHS {
         // The unpacked bytes would be widened in a second pass.
-        LhsFormat::I16x2 if has_few_registers => 8,
+        LhsFormat::I16x2 if has_few_registers => 6,
         LhsFormat::I16x2 => 4,
         // Beside `pmaddubsw`, decoding weighs little, and least if it only masks nibbles.
         _ if has_few_registers && D::MAX_QUANT < u8::MAX && !C::HAS_SPLIT_QUANTS => {

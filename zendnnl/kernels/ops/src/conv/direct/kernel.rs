@@ -71,7 +71,7 @@ impl Tiles<'_> {
         // SAFETY: a last vector that has no partner is computed twice, and stored once.
         unsafe {
             with_target!(|simd: S| {
-                let (all, target) = (Self { sliding: None, ..*self }, target);
+                let (all, target) = (*self, target);
                 for pixels in chunks(0..all.pixels, PIXELS) {
                     let (target, tile) = (target.skip(pixels.start), all.part(pixels));
                     for pair in tile.vectors.chunks(2) {
@@ -98,7 +98,7 @@ impl Tiles<'_> {
         // SAFETY: each tap has a row of weights for each turn, and a turn has a whole vector of lanes.
         unsafe {
             with_target!(|simd: S| {
-                let (all, target, stride) = (Self { sliding: None, ..*self }, target, self.filter.row_stride);
+                let (all, target, stride) = (*self, target, self.filter.row_stride);
                 for pixels in chunks(0..all.pixels, PIXELS) {
                     let (target, tile) = (target.skip(pixels.start), all.part(pixels));
                     for vector in tile.vectors {

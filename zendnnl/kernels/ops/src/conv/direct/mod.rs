@@ -17,7 +17,7 @@ use zendnnl_base::error::invalid;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_gemm::epilogue::{self, Epilogue, Extras, Fused, MAX_TILE_VALUES, TilePosition, TileRegions};
 use zendnnl_simd::Simd;
-use zendnnl_util::parallel::{self, Operator, Work};
+use zendnnl_util::parallel::{self, Operator, Parallelism, Work};
 use zendnnl_util::partition::{Partition, chunks};
 use zendnnl_util::scratch::{Scratch, ScratchLayout};
 use zendnnl_util::window::Windows;
@@ -30,7 +30,7 @@ use self::taps::{Band, Taps};
 use self::target::{Steps, Target};
 
 /// The most pixels in a band, which share each reading of the weights.
-const BAND_PIXELS: usize = 3 * PIXELS * sliding::PIXELS;
+const BAND_PIXELS: usize = 3 * PIXELS * sliding::TILE_PIXELS;
 /// The general kernel computes vectors in pairs.
 const CHUNK_UNIT: usize = 2;
 /// With fewer bands than this for each thread, the threads also share out the channels.
@@ -64,7 +64,7 @@ pub unsafe fn run(
     let [down, across] = &windows.slides;
     let multiplies = down.taps * across.taps * (filter.tap_stride / filter.row_stride);
     let is_sliding = filter.method == Method::Depthwise && sliding::suits(windows);
-    let tile_pixels = if is_sliding { sliding::PIXELS } else { PIXELS };
+    let tile_pixels = if is_sliding { sliding::TILE_PIXELS } else { PIXELS };
     let cols = Partition::at_most(across.output, tile_pixels, BAND_PIXELS);
     let rows = Partition::at_most(down.output, 1, BAND_PIXELS / across.output);
     let bands = windows.images.sizes[0] * cols.count() * rows.count();
@@ -72,13 +72,15 @@ pub unsafe fn run(
     let room = if is_sliding { machine.cpu.l2 / 4 } else { machine.cpu.l1 / 2 };
     let for_caches =
         Partition::at_most(filter.vectors.len(), CHUNK_UNIT, room / F32.bytes_for(multiplies * filter.lanes));
-    let threads = machine.executor.threads();
-    let for_threads = if bands < MIN_BANDS_PER_THREAD * threads { threads } else { 1 };
-    let chunks = Partition::into_parts(filter.vectors.len(), CHUNK_UNIT, for_caches.count().max(for_threads));
+    let cycles = output.rows as f64 * filter.vectors.len() as f64 * (multiplies + 8) as f64;
+    let threads = Parallelism::new(cycles, machine.executor.threads()).threads;
     let is_staged = windows.images.data_type != F32 || !filter.reads_whole_vectors();
+    // Each thread would stage all the channels.
+    let for_threads = if bands < MIN_BANDS_PER_THREAD * threads && !is_staged { threads } else { 1 };
+    let chunks = Partition::into_parts(filter.vectors.len(), CHUNK_UNIT, for_caches.count().max(for_threads));
 
     let ((input_scale, zero_point), mut scratch) = (request.input_params(), ScratchLayout::default());
-    let (listed, largest_band, spare) = if is_sliding {
+    let (windows_to_list, largest_band, spare) = if is_sliding {
         let area = [sliding::covered(down, rows.longest()), sliding::covered(across, cols.longest())];
         (&sliding::single_pixels(windows), area, sliding::SPARE_ENTRIES)
     } else {
@@ -99,11 +101,16 @@ pub unsafe fn run(
         chunks,
         rows,
         cols,
-        taps: Taps::new(listed, largest_band, spare, is_staged.then_some(zero_point as f32), &mut scratch),
+        taps: Taps::new(
+            windows_to_list,
+            largest_band,
+            spare,
+            is_staged.then_some(zero_point as f32),
+            &mut scratch,
+        ),
         tile: TileRegions::reserve(&mut scratch),
     };
     let units = bands * chunks.count();
-    let cycles = output.rows as f64 * filter.vectors.len() as f64 * (multiplies + 8) as f64;
     // SAFETY: the operator touches only these operands.
     unsafe { parallel::run(machine, &op, Work { name, units, cycles, scratch: &scratch }) }
 }
@@ -239,7 +246,7 @@ impl Direct<'_> {
         scratch: Scratch,
     ) {
         let memory = self.tile.get(scratch);
-        let tile_pixels = if self.is_sliding { sliding::PIXELS } else { PIXELS };
+        let tile_pixels = if self.is_sliding { sliding::TILE_PIXELS } else { PIXELS };
         let widest = EPILOGUE_COLS.min(tiles.vectors.len() * S::LANES);
         for pixels in chunks(0..tiles.pixels, MAX_TILE_VALUES / (widest * tile_pixels) * tile_pixels) {
             for vectors in tiles.vectors.chunks(EPILOGUE_COLS / S::LANES) {

@@ -1,4 +1,4 @@
-//! The micro-kernel for a depthwise convolution whose neighbouring windows overlap: some pixels of a row, by one vector.
+//! The micro-kernel for the usual depthwise convolutions: some pixels of a row, by one vector of channels.
 //!
 //! A load for each multiply-add would bound its speed. So it loads each input once for up to three taps of a row, and
 //! adds it to every pixel whose window has it. Each sum still takes its taps in order.
@@ -14,14 +14,15 @@ use super::taps::Band;
 use super::target::Target;
 
 /// The pixels of a tile. It divides the widths that images of 224 and 448 come down to.
-pub const PIXELS: usize = 7;
+pub const TILE_PIXELS: usize = 7;
 /// Those of a tile that ends a row.
 const FEW_PIXELS: usize = 4;
 const MAX_STRIDE: usize = 2;
 /// The entries after the last of a band that a tile which lacks some pixels may read.
-pub const SPARE_ENTRIES: usize = PIXELS * MAX_STRIDE;
+pub const SPARE_ENTRIES: usize = TILE_PIXELS * MAX_STRIDE;
 
-/// Whether the windows leave out no pixel of the area that they cover, and have several taps in a row.
+/// Whether the windows leave out no pixel of the area that they cover, have several taps in a row, and move at most
+/// [`MAX_STRIDE`] pixels along it.
 pub fn suits(Windows { slides: [down, across], .. }: &Windows) -> bool {
     let skips_rows = (down.taps > 1 && down.dilation > 1) || (down.output > 1 && down.stride > down.taps);
     across.taps > 1 && across.dilation == 1 && across.stride <= MAX_STRIDE && !skips_rows
@@ -70,17 +71,17 @@ impl Tiles<'_> {
     /// With `THREE_TAPS`, a row of the window needs no loop, which would take a third of the time.
     #[inline(always)]
     unsafe fn slide_row<S: Simd, const STRIDE: usize, const THREE_TAPS: bool>(&self, target: Target<'_>) {
-        let (pixels, left_over) = (self.pixels, self.pixels % PIXELS);
+        let (pixels, left_over) = (self.pixels, self.pixels % TILE_PIXELS);
         let in_full_tiles = match left_over {
             // Eight pixels are four and four.
-            1 if pixels > PIXELS => pixels - 2 * FEW_PIXELS,
+            1 if pixels > TILE_PIXELS => pixels - 2 * FEW_PIXELS,
             _ if left_over <= FEW_PIXELS => pixels - left_over,
             _ => pixels,
         };
         // SAFETY: the two parts are all the pixels.
         unsafe {
             if in_full_tiles > 0 {
-                self.part(0..in_full_tiles).slide_tiles::<S, STRIDE, THREE_TAPS, PIXELS>(target);
+                self.part(0..in_full_tiles).slide_tiles::<S, STRIDE, THREE_TAPS, TILE_PIXELS>(target);
             }
             if in_full_tiles < pixels {
                 let rest = self.part(in_full_tiles..pixels);

@@ -11,7 +11,8 @@ use zendnnl_util::Span;
 use zendnnl_util::scratch::{Region, Scratch, ScratchLayout};
 use zendnnl_util::window::Windows;
 
-/// Consecutive pixels of the output: some whole rows, or part of one.
+/// Consecutive pixels of the output: some whole rows, or part of one. For the [sliding](super::sliding) kernel, what is
+/// listed is the rectangle of the padded image under those.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Band {
     pub image: usize,
