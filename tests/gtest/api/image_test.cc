@@ -150,6 +150,10 @@ TEST(ConvInC, TakesBytesWithScalesAndZeroPoints) {
     }
     EXPECT_TRUE(Succeeds(zendnnl_conv(nullptr, &desc)));
     EXPECT_EQ(output, (std::vector<int8_t>{-2, -6, 22}));
+    desc.filter_quantization = &of_filter;
+    if (is_packed) {
+      EXPECT_TRUE(Fails(zendnnl_conv(nullptr, &desc), "filter_quantization"));
+    }
   }
   zendnnl_filter_destroy(packed);
 }

@@ -109,9 +109,9 @@ fn nor_is_it_with_a_k_that_would_be_split() {
     let values = vec![1.0f32; 4096 * 64];
     for (context, (m, n)) in contexts().flat_map(|context| [(0, 64), (8, 0)].map(|shape| (context, shape))) {
         with_each_form(context, &values[..4096 * n], 4096, n, |b| {
-            assert!(
-                output_of(context, Matmul::new(matrix(&values[..m * 4096], m, 4096), b), m, n).is_empty()
-            );
+            let (a, mut memory) = (matrix(&values[..m * 4096], m, 4096), [7.0f32; 64]);
+            Matmul::new(a, b).run(context, MatrixMut::with_stride(&mut memory, m, n, n).unwrap()).unwrap();
+            assert_eq!(memory, [7.0; 64]);
         });
     }
 }

@@ -49,6 +49,13 @@ impl Prefetcher {
         Self { step: len, ..Self::over(start, 1, streams * len, CACHE_LINE) }
     }
 
+    /// The same, so many bytes further on.
+    #[inline]
+    #[must_use]
+    pub fn skip(self, bytes: usize) -> Self {
+        Self { next: self.next.wrapping_add(bytes), row_end: self.row_end.wrapping_add(bytes), ..self }
+    }
+
     /// Chooses L1 as the target instead of L2.
     #[inline]
     #[must_use]

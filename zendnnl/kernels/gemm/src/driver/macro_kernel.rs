@@ -93,7 +93,7 @@ impl Task<'_> {
             (&self.plan.blocking, self.kernel.rhs.format, self.choose_tiles(column));
         // Slices keep B in L1 from one tile to the next, and bound the memory for unpacking it.
         let max_k = if self.tile_rows.count() == 1 && !unpacks { usize::MAX } else { blocking.slice_k };
-        let window = self.prefetch_window(pass, column);
+        let window = self.prefetch_window(pass).filter(|_| column.cols.len() == self.kernel.rhs.nr);
         for part in
             Partition::at_most(pass.k.len(), blocking.k_unit, window.map_or(usize::MAX, |window| window.k))
                 .parts()
@@ -198,8 +198,9 @@ impl Task<'_> {
 
         let (output, mr) = (fused.and_then(Fused::direct_output), self.tile_rows.longest());
         // The tiles have two heights. With a short K, finding their kernels and A for each would show.
-        let [tall, short] = [mr, self.rows.len() / self.tile_rows.count()]
-            .map(|rows| self.micro_kernel(slice.tiles, rows, width));
+        let tall = self.micro_kernel(slice.tiles, mr, width);
+        let has_short = mr * self.tile_rows.count() > self.rows.len();
+        let short = if has_short { self.micro_kernel(slice.tiles, mr - 1, width) } else { tall };
         let (lhs, row_bytes) = self.lhs_of_slice(pass, slice);
         let iterations = self.kernel.lhs.lanes(slice.k.len()) / K_UNROLL;
         // What is left of the epilogue costs less for each value if it takes several tiles at once.
@@ -212,8 +213,7 @@ impl Task<'_> {
                 Some(output) => output.skip(corner.0, corner.1),
                 None => Rows::new(self.tile.accumulators, width).skip(rows.start - first_unfinished, 0),
             };
-            let extent = if row_bytes == 0 { 0 } else { (rows.len() - 1) * pass.lhs_stride + row_bytes };
-            args.a = lhs.at(rows.start * pass.lhs_stride, extent);
+            args.a = lhs.at(rows.start * pass.lhs_stride, pass.lhs_extent(rows.len(), row_bytes));
             args.rescales.start = slice.rescales.start.wrapping_byte_add(rows.start * slice.rescales.stride);
             (args.acc_out, args.acc_out_stride) =
                 (target.start(rows.len(), width).cast(), target.stride * LANE_BYTES);
@@ -272,7 +272,7 @@ impl Task<'_> {
     }
 
     #[inline]
-    fn micro_kernel(&self, tiles: &Tiles, rows: usize, width: usize) -> TileFn {
+    pub(super) fn micro_kernel(&self, tiles: &Tiles, rows: usize, width: usize) -> TileFn {
         match (self.plan.selection.route, &self.kernel.gemv, &self.kernel.narrow) {
             (Route::Gemv, Some(gemv), _) => gemv[rows - 1],
             (Route::Narrow, _, Some(narrow)) => narrow.tile,

@@ -9,7 +9,8 @@
 //!                 micro-kernel, and after the last block of K the epilogue
 //! ```
 //!
-//! With groups and many rows, `strips` takes the place of the last two loops. A block format takes `blocks` or `unpacking`.
+//! With groups and many rows, `strips` takes the place of the last two loops. A block format takes `blocks` or `unpacking`,
+//! and a few rows of floats `tile_row`.
 
 mod blocks;
 mod in_place;
@@ -18,6 +19,7 @@ mod macro_kernel;
 mod plain;
 mod prefetch;
 mod strips;
+mod tile_row;
 mod unpacking;
 
 use std::ops::Range;
@@ -112,6 +114,14 @@ struct Pass {
     lhs_stride: usize,
     /// The rescales of the first of those rows.
     rescales: Span<Rescale>,
+}
+
+impl Pass {
+    /// The bytes from the first that a tile reads of A to the last.
+    #[inline(always)]
+    fn lhs_extent(&self, rows: usize, row_bytes: usize) -> usize {
+        if row_bytes == 0 { 0 } else { (rows - 1) * self.lhs_stride + row_bytes }
+    }
 }
 
 impl Driver<'_> {
@@ -267,7 +277,7 @@ impl<'a> Task<'a> {
             if pass.block == 0 {
                 self.add_column_sums(pass, b, &self.cols);
             }
-            for cols in chunks(self.cols.clone(), self.plan.blocking.nc) {
+            for cols in chunks(self.multiply_tile_row(pass, b), self.plan.blocking.nc) {
                 let mut prefetcher = self.prefetcher_after(pass, cols.end, |k, cols| b.prefetcher(k, cols));
                 self.multiply_block(pass, b, cols, &mut prefetcher);
             }

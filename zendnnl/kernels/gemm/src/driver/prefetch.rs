@@ -46,12 +46,10 @@ impl Task<'_> {
 
     /// If it is prefetched a window at a time instead.
     #[inline]
-    pub(super) fn prefetch_window(&self, pass: &Pass, column: &TileColumn<'_>) -> Option<PrefetchWindow> {
-        let nr = self.kernel.rhs.nr;
+    pub(super) fn prefetch_window(&self, pass: &Pass) -> Option<PrefetchWindow> {
         self.plan.blocking.prefetch_window.filter(|window| {
-            column.cols.len() == nr
-                && pass.k.len() >= window.k / MAX_SHORTENING
-                && self.cols.len() * pass.k.len() >= MIN_WINDOWS * window.k * nr
+            pass.k.len() >= window.k / MAX_SHORTENING
+                && self.cols.len() * pass.k.len() >= MIN_WINDOWS * window.k * self.kernel.rhs.nr
         })
     }
 
