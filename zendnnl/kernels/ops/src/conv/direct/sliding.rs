@@ -15,7 +15,7 @@ use super::target::Target;
 
 /// The pixels of a tile. It divides the widths that images of 224 and 448 come down to.
 pub const TILE_PIXELS: usize = 7;
-/// Those of a tile that ends a row.
+/// Those of the tiles that end a row.
 const FEW_PIXELS: usize = 4;
 const MAX_STRIDE: usize = 2;
 /// The entries after the last of a band that a tile which lacks some pixels may read.
@@ -72,12 +72,11 @@ impl Tiles<'_> {
     #[inline(always)]
     unsafe fn slide_row<S: Simd, const STRIDE: usize, const THREE_TAPS: bool>(&self, target: Target<'_>) {
         let (pixels, left_over) = (self.pixels, self.pixels % TILE_PIXELS);
-        let in_full_tiles = match left_over {
-            // Eight pixels are four and four.
-            1 if pixels > TILE_PIXELS => pixels - 2 * FEW_PIXELS,
-            _ if left_over <= FEW_PIXELS => pixels - left_over,
-            _ => pixels,
-        };
+        // A tile that lacks pixels is slow to store, so up to six small ones are taken if they make the count exact.
+        let exact = (0..TILE_PIXELS)
+            .map_while(|small_tiles| pixels.checked_sub(small_tiles * FEW_PIXELS))
+            .find(|rest| rest.is_multiple_of(TILE_PIXELS));
+        let in_full_tiles = exact.unwrap_or(if left_over < FEW_PIXELS { pixels - left_over } else { pixels });
         // SAFETY: the two parts are all the pixels.
         unsafe {
             if in_full_tiles > 0 {
@@ -156,7 +155,7 @@ impl<S: Simd, const STRIDE: usize, const PIXELS: usize> Tile<S, STRIDE, PIXELS> 
                 let value = simd.load(self.addresses.read(col).add(self.input));
                 unrolled!(tap < TAPS, max 4 => {
                     let offset = col.wrapping_sub(tap);
-                    if offset % STRIDE == 0 && let Some([sum]) = self.sums.get_mut(offset / STRIDE) {
+                    if offset.is_multiple_of(STRIDE) && let Some([sum]) = self.sums.get_mut(offset / STRIDE) {
                         *sum = sum.add_product(value, weights[tap]);
                     }
                 });
