@@ -8,7 +8,7 @@ use zendnnl_base::{Granularity, Isa, Matrix};
 use zendnnl_runtime::{Executor, Lifetime};
 use zendnnl_simd::{CpuIsa, Features, Lanes};
 use zendnnl_test_support::check_property;
-use zendnnl_test_support::formats::Formats;
+use zendnnl_test_support::formats::{Format, Formats, Spread};
 use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
 use zendnnl_ukernel::Registry;
 use zendnnl_ukernel::registry::{KernelSet, Tiling};
@@ -114,6 +114,16 @@ fn avx512_and_its_dot_products_are_right_on_the_lane_model() {
         for target in models() {
             check(&case, target, &[[TINY, SERVER, ZEN_3, ZEN_4, ZEN_5][case.shape.0 % 5]]);
         }
+    });
+}
+
+/// A ends at an unmapped page, so looking for rescales after its rows would crash.
+#[test]
+fn nothing_is_read_past_bf16_that_is_multiplied_by_plain_integers() {
+    let formats = Just(Formats::new(Bf16, Format::scaled(S8, F32, Spread::Line), F32));
+    check_property(200, Case::any((1..=16usize, Just(64), Just(128)), formats), |mut case| {
+        case.packed = false;
+        check(&case, models()[1], &[ZEN_4]);
     });
 }
 

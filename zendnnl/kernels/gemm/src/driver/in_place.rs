@@ -41,7 +41,7 @@ impl Task<'_> {
             rows: self.rows.len(),
             format: self.kernel.lhs,
             rescales: pass.rescales,
-            rescales_per_row: Rescale::count(k.len(), rescale_k),
+            rescales_per_row: if self.has_rescales() { Rescale::count(k.len(), rescale_k) } else { 0 },
         };
         // One call takes all the columns, unless parameters must be copied or tiles finished on the way.
         let copies_params = self

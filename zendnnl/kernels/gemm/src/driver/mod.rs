@@ -284,12 +284,17 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Whether rescales follow each row of A. bf16 that is read where it lies has none, and needs none.
+    #[inline(always)]
+    fn has_rescales(&self) -> bool {
+        self.plan.selection.rescale_k > 0 && self.plan.blocking.lhs_stride.is_some()
+    }
+
     /// The rescales of the task's rows over part of a pass, which is counted from its start.
     #[inline(always)]
     fn rescales_of(&self, pass: &Pass, k: &Range<usize>) -> Rescales {
         let (selection, stride) = (&self.plan.selection, pass.lhs_stride);
-        // bf16 that is read where it lies has none, and needs none.
-        if selection.rescale_k == 0 || k.is_empty() || self.plan.blocking.lhs_stride.is_none() {
+        if !self.has_rescales() || k.is_empty() {
             return Rescales { k: selection.rescale_k, ..Rescales::NONE };
         }
         let (first, end) = (k.start / selection.rescale_k, k.end.div_ceil(selection.rescale_k));
