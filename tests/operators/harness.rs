@@ -74,7 +74,7 @@ impl Pair {
 }
 
 /// Has `run` fill a copy of `initial` in every context. On each ISA, `verify` must accept it, given the old and
-/// the new output, and more threads must give the same bits. Returns the most threads that a call used.
+/// the new output, and other threads and tuning must give the same bits. Returns the most threads that a call used.
 #[track_caller]
 pub fn check(
     case: impl Debug,
@@ -97,7 +97,7 @@ pub fn check(
         let isa = contexts[0].isa();
         assert!(
             others.iter().all(|other| other.bytes() == first.bytes()),
-            "threads change bits on {isa}: {case:?}"
+            "threads or tuning change bits on {isa}: {case:?}"
         );
         if verified.as_ref().is_none_or(|verified| verified.bytes() != first.bytes()) {
             if let Err(mismatch) = verify(&initial.view(), &first.view()) {

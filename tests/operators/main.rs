@@ -33,13 +33,14 @@ use zendnnl_test_support::isas;
 /// Sizes that reach both the bodies and the tails of vectors and tiles.
 const WIDTHS: [usize; 5] = [1, 7, 16, 17, 65];
 
-/// For each ISA, and then for each back end, contexts with 1, 2 and 5 threads.
+/// For each ISA, and then for each back end, contexts with 1, 2 and 5 threads. An ISA's first has this CPU's row of
+/// the tuning table, and the others the two most unlike rows, so that their loops run on any CPU.
 static ISAS: LazyLock<Vec<[Context; 3]>> = LazyLock::new(|| {
-    let context =
-        |isa, threads| Context::with_config(Config::default().max_isa(isa).threads(threads)).unwrap();
-    let own = isas(|isa| context(isa, 1).isa() == isa)
-        .into_iter()
-        .map(|isa| [1, 2, 5].map(|threads| context(isa, threads)));
+    let config = |isa, threads| Config::default().max_isa(isa).threads(threads);
+    let context = |config| Context::with_config(config).unwrap();
+    let own = isas(|isa| context(config(isa, 1)).isa() == isa).into_iter().map(|isa| {
+        [config(isa, 1), config(isa, 2).microarch("zen5"), config(isa, 5).microarch("generic")].map(context)
+    });
     own.chain(backends::built().map(backends::hinting)).collect()
 });
 

@@ -44,6 +44,8 @@ use zendnnl_base::matmul::{Epilogue, PlainWeights, Source, WeightsInfo};
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{MatrixMut, Result};
 use zendnnl_runtime::Lifetime;
+use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
+use zendnnl_ukernel::{Activations, Registry};
 use zendnnl_util::{KernelInfo, Machine};
 
 use self::kernels::Kernels;
@@ -102,6 +104,12 @@ pub struct Request<'a> {
     pub is_batch_invariant: bool,
     /// What turns the accumulators into the output.
     pub epilogue: Epilogue<'a>,
+}
+
+/// Whether the machine's int8 kernel multiplies four bytes in each lane at once.
+pub fn has_quad_dot(machine: &Machine) -> bool {
+    let kernel = Registry::new(machine.isa).find(Activations::Int8, RhsFormat::Int8, u8::MAX);
+    kernel.is_some_and(|kernel| kernel.lhs == LhsFormat::I8x4)
 }
 
 /// Checks and packs weights for the kernels of `machine`.

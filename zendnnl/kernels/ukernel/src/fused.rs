@@ -50,7 +50,8 @@ impl FusedEpilogue {
         (bias, (rest.addend_count > 0 || rest.has_relu).then_some(rest))
     }
 
-    /// Runs the steps on f32 accumulators whose tile starts at `corner` of the output. Each vector has `count` columns.
+    /// Runs the steps on f32 accumulators whose tile starts at `corner` of the output. `count` gives the columns
+    /// in the vector that starts at a column of the tile.
     ///
     /// # Safety
     /// Each addend is readable under the whole tile.
@@ -60,7 +61,7 @@ impl FusedEpilogue {
         simd: S,
         acc: &mut impl Accumulators<S>,
         corner: (usize, usize),
-        count: usize,
+        count: impl Fn(usize) -> usize,
     ) {
         for &(start, stride) in &self.addends[..self.addend_count.min(MAX_ADDENDS)] {
             let start = start.wrapping_add(corner.0 * stride + corner.1);
@@ -69,7 +70,7 @@ impl FusedEpilogue {
                 |x, row, col| {
                     let from = start.wrapping_add(row * stride + col).cast();
                     // SAFETY: those columns lie under the tile.
-                    (x.as_floats() + unsafe { io::load_floats(simd, F32, from, count) }).to_bits()
+                    (x.as_floats() + unsafe { io::load_floats(simd, F32, from, count(col)) }).to_bits()
                 },
             );
         }

@@ -8,7 +8,8 @@ use std::marker::PhantomData;
 use zendnnl_base::DataType::F32;
 use zendnnl_simd::io::load_bits;
 use zendnnl_simd::{
-    Ints, Simd, Target, Vectors, array_of, opaque, opaque_pointer, prefetch_l1, unrolled, with_target,
+    Ints, MAX_LANES, Simd, Target, Vectors, array_of, opaque, opaque_pointer, prefetch_l1, unrolled,
+    with_target,
 };
 
 use crate::dot::Dot;
@@ -18,6 +19,11 @@ use crate::tile::Tile;
 
 /// A tile of one vector has this many rows, as fewer accumulators would not hide the latency of a multiply-add.
 const THIN_MR: usize = 8;
+
+/// Whether part of a vector is nearly as quick to load and to store as all of it.
+const fn has_masks<S: Simd>() -> bool {
+    S::LANES == MAX_LANES
+}
 
 /// A run of the matrices of a batch, and the bytes from each to the next.
 #[derive(Clone, Copy)]
@@ -104,6 +110,8 @@ pub struct SmallKernels {
     whole: &'static [[Option<GridFn>; 4]; THIN_MR],
     /// For the columns that do not fill a vector.
     partial: &'static [GridFn; THIN_MR],
+    /// With masks, for those and the vector before them, which saves a pass over A.
+    partial_pair: &'static [Option<GridFn>; THIN_MR],
 }
 
 impl SmallKernels {
@@ -131,13 +139,21 @@ impl SmallKernels {
             if panels > 0 {
                 self.run_whole(args, whole, nr >> lanes.trailing_zeros());
             }
+            if vectors > 0 && edge > vectors * lanes && self.partial_pair[0].is_some() {
+                if vectors > 1 {
+                    self.run_whole(args, at_edge(0), vectors - 1);
+                }
+                let function =
+                    |rows: usize| self.partial_pair[rows - 1].expect("the tile fits the registers");
+                return run_rows(args, at_edge((vectors - 1) * lanes), self.mr, function);
+            }
             if vectors > 0 {
                 self.run_whole(args, at_edge(0), vectors);
             }
             let rest = at_edge(vectors * lanes);
             match (edge - vectors * lanes, vectors > 0 || (panels > 0 && is_row_major)) {
                 (0, _) => {}
-                // Part of a vector is slow to load and to store, so a whole one overlaps the columns before it.
+                // A whole vector that overlaps the columns before it is quicker than a part of one.
                 (cols, true) if !args.reads_c => {
                     let (col, b) = (args.cols - lanes, rest.b.wrapping_sub((lanes - cols) * LANE_BYTES));
                     self.run_whole(args, Grid { col, b, ..rest }, 1);
@@ -171,7 +187,7 @@ unsafe fn run_rows(args: &SmallArgs<'_>, grid: Grid, mr: usize, function: impl F
     }
 }
 
-/// A [`GridFn`] for tiles of `MR` rows by `NV` vectors, or if `PARTIAL` by the last columns of C.
+/// A [`GridFn`] for tiles of `MR` rows by `NV` vectors, whose last may lack columns if `PARTIAL`.
 unsafe fn grid<D: Dot, const MR: usize, const NV: usize, const PARTIAL: bool>(
     args: &SmallArgs<'_>,
     grid: &Grid,
@@ -181,7 +197,9 @@ unsafe fn grid<D: Dot, const MR: usize, const NV: usize, const PARTIAL: bool>(
         with_target!(|target: D::Target| {
             // Copies cannot be changed by a store, and so need not be read again after each.
             let (args @ SmallArgs { items, .. }, grid, simd) = (*args, *grid, D::Simd::assume());
-            let count = if PARTIAL { (args.cols - grid.col).min(D::Simd::LANES - 1) } else { D::Simd::LANES };
+            let last = (NV - 1) * D::Simd::LANES;
+            let count =
+                if PARTIAL { (args.cols - grid.col - last).min(D::Simd::LANES - 1) } else { D::Simd::LANES };
             for row in (0..grid.down).map(|tile| grid.row + tile * MR) {
                 let a = array_of!(i < MR, max 8 => opaque_pointer(args.a.wrapping_add((row + i) * args.a_stride)));
                 for panel in 0..grid.across {
@@ -198,18 +216,15 @@ unsafe fn grid<D: Dot, const MR: usize, const NV: usize, const PARTIAL: bool>(
                             KLoop::<D, MR> { target, a, offset, b, b_stride: grid.b_stride, count }
                                 .run(&mut acc, args.steps);
                         }
-                        args.epilogue.apply(
-                            simd,
-                            &mut acc,
-                            (args.corner.0 + row, args.corner.1 + col),
-                            count,
-                        );
+                        let corner = (args.corner.0 + row, args.corner.1 + col);
+                        let count_at = |col| if col == last { count } else { D::Simd::LANES };
+                        args.epilogue.apply(simd, &mut acc, corner, count_at);
                         let c = c.add(item * items.c_stride);
-                        if PARTIAL {
-                            unrolled!(row < MR, max 8 => simd.store_first(c.add(row * args.c_stride).cast(), acc.0[0][row][0].as_floats(), count));
-                        } else {
-                            acc.store(simd, c, args.c_stride);
-                        }
+                        unrolled!(row < MR, max 8 => unrolled!(v < NV, max 4 => {
+                            let to = c.add(row * args.c_stride).cast::<f32>().add(v * D::Simd::LANES);
+                            let sums = acc.0[0][row][v].as_floats();
+                            if PARTIAL && v == NV - 1 { simd.store_first(to, sums, count) } else { simd.store(to, sums) }
+                        }));
                     }
                 }
             }
@@ -227,7 +242,7 @@ struct KLoop<D: Dot, const MR: usize> {
     offset: usize,
     b: *const u8,
     b_stride: usize,
-    /// The columns in each vector.
+    /// The columns in the last vector.
     count: usize,
 }
 
@@ -257,7 +272,10 @@ impl<D: Dot, const MR: usize> KLoop<D, MR> {
         // SAFETY: the target has the features of its vectors, and each load is of this step.
         unsafe {
             let simd = D::Simd::assume();
-            let b = array_of!(v < NV, max 4 => load_bits(simd, F32, self.b.add(v * D::Simd::LANES * LANE_BYTES), self.count));
+            let b = array_of!(v < NV, max 4 => {
+                let count = if v == NV - 1 { self.count } else { D::Simd::LANES };
+                load_bits(simd, F32, self.b.add(v * D::Simd::LANES * LANE_BYTES), count)
+            });
             unrolled!(row < MR, max 8 => {
                 let a = simd.splat_int(self.a[row].add(offset).cast::<i32>().read_unaligned());
                 unrolled!(v < NV, max 4 => acc.0[0][row][v] = D::dot(self.target, acc.0[0][row][v], a, b[v]).pinned());
@@ -284,6 +302,15 @@ macro_rules! partial_tiles {
     ($($rows:literal)+) => { [$(grid::<D, $rows, 1, true> as GridFn),+] };
 }
 
+macro_rules! partial_pairs {
+    ($($rows:literal)+) => {[$(
+        match has_masks::<D::Simd>() && $rows <= MR {
+            true => Some(grid::<D, $rows, 2, true> as GridFn),
+            false => None,
+        }
+    ),+]};
+}
+
 impl<D: Dot, const MR: usize, const NV: usize> SmallTable<D, MR, NV> {
     pub const KERNELS: SmallKernels = SmallKernels {
         lanes: D::Simd::LANES,
@@ -291,5 +318,6 @@ impl<D: Dot, const MR: usize, const NV: usize> SmallTable<D, MR, NV> {
         mr: MR,
         whole: &const { whole_tiles!(1 2 3 4 5 6 7 8) },
         partial: &const { partial_tiles!(1 2 3 4 5 6 7 8) },
+        partial_pair: &const { partial_pairs!(1 2 3 4 5 6 7 8) },
     };
 }

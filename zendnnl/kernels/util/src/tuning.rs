@@ -8,7 +8,7 @@ use zendnnl_base::error::parse_name;
 use zendnnl_runtime::{CpuId, Vendor};
 use zendnnl_simd::{CpuIsa, Features};
 
-/// The choices in a GEMM's plan that depend on the microarchitecture.
+/// The choices in a plan that depend on the microarchitecture.
 #[derive(Debug)]
 pub struct Tuning {
     /// What `ZENDNNL_MICROARCH` calls it. Rows for one CPU at different widths of vectors share a name.
@@ -33,14 +33,16 @@ pub struct Tuning {
     pub min_lhs_block_bytes: usize,
     /// When the small-M route leaves prefetching to the hardware.
     pub hardware_prefetch: HardwarePrefetch,
-    /// Otherwise, how many bytes ahead it prefetches.
+    /// How many bytes ahead a single stream is prefetched: on that route otherwise, for blocks, and for a KV cache.
     pub prefetch_distance: usize,
-    /// Whether it prefetches into L1, or only into L2.
+    /// Whether that goes into L1, or only into L2.
     pub prefetches_to_l1: bool,
     /// In how many places at once weights are prefetched for a small M: those of a block format, and see below.
     pub streams: usize,
     /// Up to this M, the small-M route prefetches a single panel in as many places, instead of at a fixed distance.
     pub max_m_to_prefetch_in_streams: usize,
+    /// Whether decoding attention prefetches a KV cache in many places at once, instead of as a single stream.
+    pub prefetches_kv_cache_in_streams: bool,
 }
 
 /// When one stream from memory is faster than several.
@@ -84,6 +86,7 @@ const GENERIC: Tuning = Tuning {
     prefetches_to_l1: false,
     streams: 4,
     max_m_to_prefetch_in_streams: 0,
+    prefetches_kv_cache_in_streams: true,
 };
 
 const ZEN_3: Tuning = Tuning {
@@ -102,6 +105,7 @@ const ZEN_3: Tuning = Tuning {
     streams: 2,
     // With more rows, arithmetic bounds the speed.
     max_m_to_prefetch_in_streams: 10,
+    prefetches_kv_cache_in_streams: false,
     ..GENERIC
 };
 
@@ -111,6 +115,7 @@ const ZEN_4_AVX2: Tuning = Tuning {
     // Zen 4's hardware prefetcher follows any stream that is read without a pause.
     hardware_prefetch: HardwarePrefetch { multi_panel: false, max_m: usize::MAX, max_grouped_m: 2 },
     streams: 2,
+    prefetches_kv_cache_in_streams: false,
     ..GENERIC
 };
 
@@ -133,6 +138,7 @@ const ZEN_5_AVX2: Tuning = Tuning {
     single_panel: SinglePanel::BeyondL1,
     prefetches_to_l1: true,
     streams: 1,
+    prefetches_kv_cache_in_streams: false,
     ..GENERIC
 };
 

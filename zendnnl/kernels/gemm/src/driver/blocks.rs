@@ -87,6 +87,7 @@ impl Task<'_> {
     }
 
     /// Over the task's next columns, if they are contiguous. If they must be interleaved, that prefetches half of them.
+    /// A lone tile on a CPU that prefers one stream stays a fixed distance ahead instead.
     #[inline]
     fn next_tile_streams(
         &self,
@@ -96,13 +97,22 @@ impl Task<'_> {
         cols: &Range<usize>,
     ) -> [Streams; 2] {
         let (k, idle) = (pass.k.len(), Streams::idle(pass.lhs.hint(0)));
-        if cols.end == self.cols.end || b.col_stride != b.format.offset_of(k) {
+        if b.col_stride != b.format.offset_of(k) {
             return [idle; 2];
         }
-        let (next, bytes) = (b.column(cols.end), cols.len() * b.col_stride);
-        let tiles = self.rows.len().div_ceil(plan.full.mr);
+        let (bytes, tiles) = (cols.len() * b.col_stride, self.rows.len().div_ceil(plan.full.mr));
         let groups = k / self.driver.b_info.group_size * tiles;
-        let blocks = b.format.blocks_in(k) * (cols.len() / INTERLEAVED_COLS);
+        if plan.streams == 1 && tiles == 1 && cols.len() == INTERLEAVED_COLS && cols.end <= b.interleaved_cols
+        {
+            // The panel is read once from end to end, so a short distance will do, and lets the lines wait in L1.
+            let ahead = b.column(cols.start).hint(self.plan.blocking.prefetch_distance);
+            let stream = Streams::over(ahead, 1, bytes, bytes.div_ceil(groups));
+            return [idle, stream.to_l1(self.plan.blocking.prefetches_to_l1)];
+        }
+        if cols.end == self.cols.end {
+            return [idle; 2];
+        }
+        let (next, blocks) = (b.column(cols.end), b.format.blocks_in(k) * (cols.len() / INTERLEAVED_COLS));
         let streams = |start, len: usize, turns: usize, count: usize| {
             Streams::over(next.hint(start), count, len / count, len.div_ceil(turns))
         };

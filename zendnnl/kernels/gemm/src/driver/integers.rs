@@ -23,6 +23,7 @@ impl Task<'_> {
         // SAFETY: packing wrote the terms of each of the task's rows.
         self.rows
             .clone()
+            .take(if compensation.is_uniform { 1 } else { usize::MAX })
             .map(|row| wide::max_distance(unsafe { compensation.lhs_zero_point(row) }, S8))
             .fold(0, u64::max)
     }

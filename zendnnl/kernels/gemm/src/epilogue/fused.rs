@@ -5,7 +5,7 @@ use zendnnl_base::DataType::{F32, S8, S32, U8};
 use zendnnl_base::data_type::integer_range;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::{Binary, Eltwise};
-use zendnnl_simd::{Floats, Ints, Simd, for_vectors, io, with_target};
+use zendnnl_simd::{Floats, Ints, Simd, array_of, for_vectors_in_fours, io, with_target};
 use zendnnl_ukernel::fused::FusedEpilogue;
 use zendnnl_util::{Block, Rows, Span, convert, eltwise};
 
@@ -24,7 +24,10 @@ pub struct Fused {
     pub output: Option<Rows>,
     /// For an output of bytes.
     scale: Option<f32>,
-    zero_point: f32,
+    zero_point: i32,
+    /// The least and the greatest byte, less the zero point.
+    limits: [f32; 2],
+    quant_of_nan: i32,
 }
 
 /// [`Fused::finish`], for one width of vectors.
@@ -51,13 +54,26 @@ impl Fused {
             #[inline(always)]
             |step| fused.push(epilogue, step),
         )?;
+        if let S8 | U8 = output.data_type {
+            let (least, greatest) = integer_range(output.data_type).expect("bytes have a range");
+            fused.limits = [least, greatest].map(|limit| (limit - fused.zero_point) as f32);
+            fused.quant_of_nan = fused.zero_point.clamp(least, greatest);
+        }
         Some(fused)
     }
 
     /// No steps.
     #[inline]
     fn storing_to(output: Option<Rows>) -> Self {
-        Self { in_registers: FusedEpilogue::EMPTY, activation: None, output, scale: None, zero_point: 0.0 }
+        Self {
+            in_registers: FusedEpilogue::EMPTY,
+            activation: None,
+            output,
+            scale: None,
+            zero_point: 0,
+            limits: [0.0; 2],
+            quant_of_nan: 0,
+        }
     }
 
     /// Appends a step, or returns `None` if it cannot be fused.
@@ -67,7 +83,8 @@ impl Fused {
         match step {
             Step::Encode(None) if has_bytes => {}
             Step::Encode(Some(zero_points)) if has_bytes => {
-                self.zero_point = only_entry(zero_points).filter(|entry| entry.abs() <= MAX_ZERO_POINT)?;
+                self.zero_point =
+                    only_entry(zero_points).filter(|entry| entry.abs() <= MAX_ZERO_POINT)? as i32;
             }
             _ if self.scale.is_some() => return None,
             Step::Binary(Binary::Div, Operand::Matrix(scales)) if has_bytes => {
@@ -124,25 +141,32 @@ impl Fused {
     /// What [`io::encode`] gives, in fewer steps: the limits are whole numbers, so clamping may come before rounding.
     #[inline(always)]
     unsafe fn quantize<S: Simd>(&self, from: Rows, to: &RawMatrix) {
-        let (least, greatest) = integer_range(to.data_type).expect("bytes have a range");
         // SAFETY: the sums have whole vectors, and only the output's own columns are stored.
         unsafe {
             with_target!(|simd: S| {
-                let (from, scale, zero_point, to) = (from, self.scale, self.zero_point, *to);
-                let (least, greatest) =
-                    (simd.splat(least as f32 - zero_point), simd.splat(greatest as f32 - zero_point));
-                let start = to.at(0, 0);
-                // A tile has more rows than vectors, so those are the inner loop.
-                for_vectors!(S, to.cols, |col, count| for row in 0..to.rows {
-                    let x = from.load(simd, row, col);
-                    let x = match scale {
-                        Some(scale) => x / simd.splat(scale),
-                        None => x,
-                    };
-                    let x = Floats::select(x.is_nan(), simd.splat(0.0), x).max(least).min(greatest);
-                    let quants = x.to_int() + simd.splat_int(zero_point as i32);
-                    io::store(simd, U8, start.add(row * to.row_stride + col), quants.as_floats(), count);
-                });
+                let (from, scale, start, to) = (from, self.scale, to.at(0, 0), *to);
+                let [least, greatest] = array_of!(end < 2, max 2 => simd.splat(self.limits[end]));
+                let (zero_point, of_nan) =
+                    (simd.splat_int(self.zero_point), simd.splat_int(self.quant_of_nan));
+                for row in 0..to.rows {
+                    let (from, start) = (from.row(row), start.add(row * to.row_stride));
+                    macro_rules! each_vector {
+                        (|$x:ident| $scaled:expr) => {
+                            for_vectors_in_fours!(S, to.cols, |_chain, col, count| {
+                                let $x = from.load(simd, col);
+                                let x = $scaled;
+                                let quants = x.max(least).min(greatest).to_int() + zero_point;
+                                let quants =
+                                    Floats::select(x.is_nan(), of_nan.as_floats(), quants.as_floats());
+                                io::store(simd, U8, start.add(col), quants, count);
+                            })
+                        };
+                    }
+                    match scale {
+                        Some(scale) => each_vector!(|x| x / simd.splat(scale)),
+                        None => each_vector!(|x| x),
+                    }
+                }
             });
         }
     }

@@ -76,23 +76,31 @@ pub unsafe fn pack(
         // SAFETY: each position is one of the output's, and a row of either buffer holds the block. A packed one has a
         // vector to spare.
         unsafe {
-            for (index, position) in batch.clone().zip(&mut positions) {
-                let mut row = RowWriter {
-                    target: if converts {
-                        staged.skip((index - batch.start) * stride)
-                    } else {
-                        to.packed_row(index)
-                    },
+            let mut index = batch.start;
+            while index < batch.end {
+                let position = positions.next().expect("each pixel has one");
+                let interior = block.interior_run(position[2]).min(batch.end - index);
+                let (buffer, first, target_stride) = if converts {
+                    (staged, index - batch.start, stride)
+                } else {
+                    (to.packed, index, to.stride)
+                };
+                let rows = RowWriter {
+                    target: buffer.part(first * target_stride, interior.max(1) * target_stride),
+                    target_stride,
                     indirection: is_indirect.then(|| to.indirection.skip(index)),
                     indirection_stride: pixels.len(),
                 };
-                if !block.write_interior(position, &mut row) {
-                    block.write_with_padding(position, &mut row);
+                match interior {
+                    0 => block.write_with_padding(position, rows),
+                    _ => block.write_interior(position, interior, rows),
                 }
-                if !converts && !is_indirect {
-                    // This fills the last step.
-                    row.target.zero(LANE_BYTES);
-                }
+                positions.by_ref().take(interior.saturating_sub(1)).for_each(drop);
+                index += interior.max(1);
+            }
+            for index in batch.clone().filter(|_| !converts && !is_indirect) {
+                // This fills the last step.
+                to.packed_row(index).skip(k.len() * size).zero(LANE_BYTES);
             }
             if converts {
                 // `pack_lhs` addresses A by pixel and K, so this matrix starts that far before the buffer.
@@ -106,30 +114,67 @@ pub unsafe fn pack(
     }
 }
 
-/// Appends segments to one row of A.
+/// Appends segments to some consecutive rows of A.
 struct RowWriter {
-    /// Where the next segment would be copied to.
+    /// Where the first row's next segment would be copied to.
     target: Span<u8>,
+    target_stride: usize,
     /// Where its address goes instead, in an indirect GEMM.
     indirection: Option<Span<*const u8>>,
     indirection_stride: usize,
 }
 
 impl RowWriter {
+    /// Appends a segment to each of so many rows, whose sources are `step` bytes apart.
+    ///
     /// # Safety
-    /// `bytes` are readable at `source`, which is either in the images or the target itself.
+    /// `bytes` are readable at each source. The sources are in the images, or else `source` is the first row's target,
+    /// `step` is 0, and any other row that needs a copy has one.
     #[inline(always)]
-    unsafe fn push(&mut self, source: *const u8, bytes: usize) {
+    unsafe fn push(&mut self, source: *const u8, bytes: usize, rows: usize, step: usize) {
+        let (target, stride) = (self.target, self.target_stride);
+        let pairs = (0..rows).map(|row| (source.wrapping_add(row * step), target.skip(row * stride)));
         // SAFETY: the buffers have room for every segment of the block.
         unsafe {
-            if let Some(entry) = &mut self.indirection {
-                entry.write(0, source);
-                *entry = entry.skip(self.indirection_stride);
-            } else if source != self.target.hint(0) {
-                self.target.copy_from(source, bytes);
+            /// Two copies of a constant size, which may overlap, take less time than a call of `memcpy`.
+            macro_rules! copy_both_ends {
+                ($size:literal) => {
+                    for (source, target) in pairs {
+                        target.copy_from(source, $size);
+                        target.skip(bytes - $size).copy_from(source.add(bytes - $size), $size);
+                    }
+                };
+            }
+            match (&mut self.indirection, bytes) {
+                (Some(entries), _) => {
+                    (0..rows).for_each(|row| entries.write(row, source.wrapping_add(row * step)));
+                    *entries = entries.skip(self.indirection_stride);
+                }
+                _ if source == target.hint(0) => {}
+                (_, 8..16) => copy_both_ends!(8),
+                (_, 16..32) => copy_both_ends!(16),
+                (_, 32..=64) => copy_both_ends!(32),
+                _ => pairs.for_each(|(source, target)| target.copy_from(source, bytes)),
             }
         }
-        self.target = self.target.skip(bytes);
+        self.target = target.skip(bytes);
+    }
+
+    /// The same for a segment that is all padding.
+    ///
+    /// # Safety
+    /// The buffers have those rows.
+    #[inline(always)]
+    unsafe fn push_padding(&mut self, zero: u8, bytes: usize, rows: usize) {
+        // In an indirect GEMM, the rows share one copy.
+        let copies = if self.indirection.is_some() { 1 } else { rows };
+        // SAFETY: the buffers have room for every segment of the block.
+        unsafe {
+            for row in 0..copies {
+                self.target.skip(row * self.target_stride).at(0, bytes).write_bytes(zero, bytes);
+            }
+            self.push(self.target.at(0, bytes), bytes, rows, 0);
+        }
     }
 }
 
@@ -151,42 +196,55 @@ struct WindowBlock<'a> {
 }
 
 impl WindowBlock<'_> {
-    /// The values that the block takes of each segment that it touches.
+    /// For each segment that the block touches: the row and the column of its first tap, and the values that are taken.
     #[inline(always)]
-    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
-        let (len, k) = (self.segment.len, &self.k);
-        let starts = std::iter::successors(Some(self.first_segment * len), move |start| Some(start + len));
-        starts
-            .take_while(|&start| start < k.end)
-            .map(move |start| k.start.saturating_sub(start)..len.min(k.end - start))
+    fn segments(&self) -> impl Iterator<Item = ((usize, usize), Range<usize>)> {
+        let (Segment { taps, len }, k, row_taps) = (self.segment, &self.k, self.windows.slides[1].taps);
+        let next = move |&((down, across), start): &((usize, usize), usize)| {
+            Some((if across + taps < row_taps { (down, across + taps) } else { (down + 1, 0) }, start + len))
+        };
+        std::iter::successors(Some((self.first_tap, self.first_segment * len)), next)
+            .take_while(|&(_, start)| start < k.end)
+            .map(move |(tap, start)| (tap, k.start.saturating_sub(start)..len.min(k.end - start)))
     }
 
-    /// The common case: segments that are whole rows of taps, and no padding. Returns false for any other window.
+    /// How many windows of a row, from this one on, are the common case: no padding to their left or right.
     #[inline(always)]
-    unsafe fn write_interior(&self, [image, row, col]: [usize; 3], to: &mut RowWriter) -> bool {
-        let Windows { images, slides: [vertical, horizontal], .. } = self.windows;
-        let (top, left) = (vertical.position(row, self.first_tap.0), horizontal.position(col, 0));
-        let is_interior = self.segment.taps == horizontal.taps
-            && (0..=horizontal.input as isize - horizontal.taps as isize).contains(&left)
-            && top >= 0
-            && vertical.position(row, vertical.taps - 1) < vertical.input as isize;
-        if is_interior {
-            let mut source =
-                images.at(&[image, top as usize, left as usize]).wrapping_add(self.first_channel * self.size);
-            for wanted in self.segments() {
-                // SAFETY: the whole window lies inside the image.
-                unsafe { to.push(source.add(wanted.start * self.size), wanted.len() * self.size) };
-                source = source.wrapping_add(vertical.dilation.wrapping_mul(images.strides[1] * self.size));
+    fn interior_run(&self, col: usize) -> usize {
+        let horizontal = &self.windows.slides[1];
+        let room = horizontal.input as isize - 1 - horizontal.position(col, horizontal.taps - 1);
+        match horizontal.position(col, 0) >= 0 && room >= 0 {
+            true => (room as usize / horizontal.stride + 1).min(horizontal.output - col),
+            false => 0,
+        }
+    }
+
+    /// Writes so many of those, a segment of each at a time.
+    #[inline(always)]
+    unsafe fn write_interior(&self, [image, row, col]: [usize; 3], count: usize, mut to: RowWriter) {
+        let Windows { images, slides: [vertical, horizontal], zero } = self.windows;
+        let step = horizontal.stride.wrapping_mul(images.strides[2] * self.size);
+        for ((down, across), wanted) in self.segments() {
+            let (y, x) = (vertical.position(row, down), horizontal.position(col, across));
+            // SAFETY: if that row lies inside the image, so does each window's segment.
+            unsafe {
+                if (0..vertical.input as isize).contains(&y) {
+                    let source = images
+                        .at(&[image, y as usize, x as usize])
+                        .add((self.first_channel + wanted.start) * self.size);
+                    to.push(source, wanted.len() * self.size, count, step);
+                } else {
+                    to.push_padding(*zero, wanted.len() * self.size, count);
+                }
             }
         }
-        is_interior
     }
 
     #[inline(always)]
-    unsafe fn write_with_padding(&self, [image, row, col]: [usize; 3], to: &mut RowWriter) {
+    unsafe fn write_with_padding(&self, [image, row, col]: [usize; 3], mut to: RowWriter) {
         let Windows { images, slides: [vertical, horizontal], .. } = self.windows;
-        let (taps, size, (mut down, mut across)) = (self.segment.taps, self.size, self.first_tap);
-        for wanted in self.segments() {
+        let (taps, size) = (self.segment.taps, self.size);
+        for ((down, across), wanted) in self.segments() {
             let (y, x) = (vertical.position(row, down), horizontal.position(col, across));
             // The first of the wanted values that lies at or beyond a column of the image.
             let reaching = |edge: isize| {
@@ -204,7 +262,7 @@ impl WindowBlock<'_> {
             // SAFETY: only the values inside the image are read, and the rest of the segment is padding.
             unsafe {
                 if inside == wanted {
-                    to.push(source(), wanted.len() * size);
+                    to.push(source(), wanted.len() * size, 1, 0);
                 } else {
                     to.target.at(0, wanted.len() * size).write_bytes(self.windows.zero, wanted.len() * size);
                     if !inside.is_empty() {
@@ -212,11 +270,9 @@ impl WindowBlock<'_> {
                             .skip((inside.start - wanted.start) * size)
                             .copy_from(source(), inside.len() * size);
                     }
-                    to.push(to.target.at(0, wanted.len() * size), wanted.len() * size);
+                    to.push(to.target.at(0, wanted.len() * size), wanted.len() * size, 1, 0);
                 }
             }
-            (down, across) =
-                if across + taps < horizontal.taps { (down, across + taps) } else { (down + 1, 0) };
         }
     }
 }

@@ -62,6 +62,7 @@ impl Staging {
 }
 
 /// Where a packed block goes. [`Regions`](crate::plan::Regions) describes each part.
+#[derive(Clone, Copy)]
 pub struct LhsBuffers {
     pub packed: Span<u8>,
     /// The bytes from one packed row to the next. Each has a vector to spare.
@@ -145,40 +146,49 @@ unsafe fn copy_bytes<S: Simd, const WIDENS: bool>(
     let (flip, lanes) = (a.sign_flip(), block.cols / LANE_BYTES);
     // SAFETY: only a row's own bytes are read, and a packed row has a vector to spare.
     unsafe {
-        with_target!(|simd: S| for row in 0..block.rows {
-            let (source, packed) = (Span::new(block.at(row, 0), block.cols), to.packed_row(row));
-            let (flips, mut sums) =
-                (simd.splat_int(i32::from_ne_bytes([flip; LANE_BYTES])), simd.splat_int(0));
-            for_vectors!(S, lanes, |i, count| {
-                let bytes = source.cast().load_first(simd, i, count).to_bits() ^ flips;
-                let bytes = io::pad(simd, bytes.as_floats(), count, 0.0).to_bits();
-                if WIDENS {
-                    // Multiplying each pair of bytes by (1, 0), and by (0, 1), sign-extends each of them to 16 bits.
-                    let (even, odd) = (simd.splat_int(0x1_0001), simd.splat_int(0x100_0100));
-                    let [first, second] = simd.zip(even.dot_small_bytes(bytes), odd.dot_small_bytes(bytes));
-                    packed.cast().store(simd, 2 * i, first.as_floats());
-                    if 2 * count > S::LANES {
-                        packed.cast().store(simd, 2 * i + S::LANES, second.as_floats());
+        if is_first {
+            a.write_initial_terms(first_row..first_row + block.rows, to.row_terms);
+        }
+        with_target!(|simd: S| {
+            // Local copies stay in registers. The captured ones would be reloaded after each store.
+            let (start, block, to, flip, lanes) = (block.at(0, 0), *block, *to, flip, lanes);
+            for row in 0..block.rows {
+                let (source, packed) =
+                    (Span::new(start.add(row * block.row_stride), block.cols), to.packed_row(row));
+                let (flips, mut sums) =
+                    (simd.splat_int(i32::from_ne_bytes([flip; LANE_BYTES])), simd.splat_int(0));
+                for_vectors!(S, lanes, |i, count| {
+                    let bytes = source.cast().load_first(simd, i, count).to_bits() ^ flips;
+                    let bytes = io::pad(simd, bytes.as_floats(), count, 0.0).to_bits();
+                    if WIDENS {
+                        // Multiplying each pair of bytes by (1, 0), and by (0, 1), sign-extends each of them to 16 bits.
+                        let (even, odd) = (simd.splat_int(0x1_0001), simd.splat_int(0x100_0100));
+                        let [first, second] =
+                            simd.zip(even.dot_small_bytes(bytes), odd.dot_small_bytes(bytes));
+                        packed.cast().store(simd, 2 * i, first.as_floats());
+                        if 2 * count > S::LANES {
+                            packed.cast().store(simd, 2 * i + S::LANES, second.as_floats());
+                        }
+                    } else {
+                        packed.cast().store(simd, i, bytes.as_floats());
                     }
-                } else {
-                    packed.cast().store(simd, i, bytes.as_floats());
+                    sums = sums + sum_each_lane(simd, bytes)
+                });
+                // The bytes that are left over, padded with zeros to a lane.
+                let (mut last, mut sum) = ([0; LANE_BYTES], sums.sum());
+                for (byte, col) in last.iter_mut().zip(lanes * LANE_BYTES..block.cols) {
+                    *byte = source.read(col) ^ flip;
+                    sum += i32::from(byte.cast_signed());
                 }
-                sums = sums + sum_each_lane(simd, bytes)
-            });
-            // The bytes that are left over, padded with zeros to a lane.
-            let (mut last, mut sum) = ([0; LANE_BYTES], sums.sum());
-            for (byte, col) in last.iter_mut().zip(lanes * LANE_BYTES..block.cols) {
-                *byte = source.read(col) ^ flip;
-                sum += i32::from(byte.cast_signed());
-            }
-            if WIDENS {
-                widen(&[last.map(u8::cast_signed)], packed.cast().skip(lanes).slice_mut(1));
-            } else {
-                packed.cast().write(lanes, last);
-            }
+                if WIDENS {
+                    widen(&[last.map(u8::cast_signed)], packed.cast().skip(lanes).slice_mut(1));
+                } else {
+                    packed.cast().write(lanes, last);
+                }
 
-            let before = if is_first { a.initial_terms(first_row + row) } else { to.row_terms.read(row) };
-            to.row_terms.write(row, RowTerms { sum: before.sum.wrapping_add(sum), ..before });
+                let total = &mut (*to.row_terms.at(row, 1)).sum;
+                *total = total.wrapping_add(sum);
+            }
         });
     }
 }
@@ -222,6 +232,21 @@ impl Lhs<'_> {
     fn initial_terms(&self, row: usize) -> RowTerms {
         let QuantParams { scale, zero_point } = self.given_params(row, 0);
         RowTerms { scale, zero_point, sum: 0 }
+    }
+
+    /// Writes those of some rows. Most often they are all the same, and with a short K looking one up takes as long as
+    /// packing the row.
+    ///
+    /// # Safety
+    /// `to` has room for the rows.
+    #[inline(never)]
+    unsafe fn write_initial_terms(&self, rows: Range<usize>, to: Span<RowTerms>) {
+        let is_uniform = [&self.scales, &self.zero_points].into_iter().flatten().all(|table| table.rows == 1);
+        let of_all = (is_uniform && !rows.is_empty()).then(|| self.initial_terms(0));
+        for (index, row) in rows.enumerate() {
+            // SAFETY: this is one of those.
+            unsafe { to.write(index, of_all.unwrap_or_else(|| self.initial_terms(row))) };
+        }
     }
 }
 

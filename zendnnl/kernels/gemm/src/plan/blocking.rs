@@ -96,7 +96,7 @@ pub struct Blocking {
     pub converted_cols: usize,
     /// Whether B is prefetched in software.
     pub prefetches: bool,
-    /// On the small-M and GEMV routes: how many bytes ahead that is, and whether it goes into L1.
+    /// On the small-M, GEMV and block routes: how many bytes ahead that is, and whether it goes into L1.
     pub prefetch_distance: usize,
     pub prefetches_to_l1: bool,
     /// Or else, on the small-M route, the window that is prefetched.

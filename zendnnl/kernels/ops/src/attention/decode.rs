@@ -14,19 +14,16 @@ use zendnnl_simd::{
 };
 use zendnnl_util::partition::chunks;
 use zendnnl_util::scratch::{Region, ScratchLayout};
-use zendnnl_util::{Rows, Span};
+use zendnnl_util::{Machine, Rows, Span};
 
 use super::mask::{CHUNK, Survey, masked};
+use super::prefetch::{Lookahead, MAX_WINDOW, Prefetcher};
 use super::scores::{capped, scaled, with_alibi, within};
 use super::tiles::{self, QUAD, TILE_ROWS, Tokens, fold_four, fold_two};
 use super::{NO_SCORE, Partial, Unit};
 
 /// The keys in a segment.
 pub const SEGMENT: usize = 256;
-/// While so many slots are computed, the next as many are prefetched.
-const WINDOW: usize = 128;
-/// Those are read as this many streams side by side, as memory is faster that way.
-const STREAMS: usize = 8;
 /// The stride of a row for each key of a segment. An odd number of cache lines spreads them over the sets of the cache.
 const STRIDE: usize = SEGMENT + MAX_LANES;
 /// The weight of a key that a row does not see. One that it sees, however faintly, has +0.
@@ -34,7 +31,10 @@ const HIDDEN: f32 = -0.0;
 
 /// The regions are described in [`Segment`].
 pub struct Decode {
+    lookahead: Lookahead,
     addresses: Region<*const u8>,
+    /// For [`Segment::upcoming`], unless that is a part of the addresses.
+    reordered: Region<*const u8>,
     queries: Region<f32>,
     staged: Region<f32>,
     dots: Region<f32>,
@@ -47,11 +47,13 @@ pub struct Decode {
 
 impl Decode {
     /// Adds the regions for so many rows to a layout.
-    pub fn new(problem: &Checked<'_>, rows: usize, scratch: &mut ScratchLayout) -> Self {
+    pub fn new(machine: &Machine, problem: &Checked<'_>, rows: usize, scratch: &mut ScratchLayout) -> Self {
         let (width, once) =
             (problem.key.size.max(problem.value.size).next_multiple_of(MAX_LANES), rows.min(1));
         Self {
-            addresses: scratch.reserve(once * 2 * (SEGMENT + WINDOW)),
+            lookahead: Lookahead::new(machine.cpu.tuning, problem.key.format.bytes_for(problem.key.size)),
+            addresses: scratch.reserve(once * 2 * (SEGMENT + MAX_WINDOW)),
+            reordered: scratch.reserve(once * 2 * SEGMENT),
             queries: scratch.reserve(rows.saturating_mul(width)),
             staged: scratch.reserve(width.saturating_mul(once * CHUNK)),
             dots: scratch.reserve(rows * QUAD * MAX_LANES),
@@ -77,8 +79,10 @@ impl Decode {
                 Some(mask) => Survey::new::<S>(group, mask, rows, keys, scratch.get(self.mask)),
                 None => Survey::of_no_mask(keys.len()),
             };
-            let segment = Segment {
+            let mut segment = Segment {
                 unit,
+                lookahead: self.lookahead,
+                upcoming: scratch.get(self.reordered),
                 survey,
                 slots: survey.seen.count_ones() as usize * CHUNK,
                 addresses: scratch.get(self.addresses),
@@ -93,7 +97,10 @@ impl Decode {
             partial.sums.data.zero(rows.len() * partial.sums.stride);
             if segment.slots > 0 {
                 segment.load::<S>();
+                segment.upcoming =
+                    self.lookahead.order(segment.addresses, 2 * segment.slots, segment.upcoming);
                 segment.score::<S>();
+                segment.load_scales::<S>();
             }
             segment.softmax::<S>();
             segment.add_values::<S>();
@@ -114,6 +121,9 @@ struct Segment<'a> {
     slots: usize,
     /// The key of each slot, then the value of each, and then what is worth prefetching after them.
     addresses: Span<*const u8>,
+    lookahead: Lookahead,
+    /// For each key and value in that list, the token that is prefetched meanwhile.
+    upcoming: Span<*const u8>,
     queries: Rows,
     /// Some keys or values, as f32.
     staged: Span<f32>,
@@ -140,7 +150,7 @@ impl Segment<'_> {
         })
     }
 
-    /// Lists the addresses, and converts the queries, the mask and the scales.
+    /// Lists the addresses, converts the queries and the mask, and prefetches the scales.
     #[inline(always)]
     unsafe fn load<S: Simd>(&self) {
         let (Unit { group, rows, keys, end, .. }, problem) = (self.unit, self.unit.group.problem);
@@ -154,13 +164,11 @@ impl Segment<'_> {
                 {
                     list.skip(slot).copy_from(list.at(key, CHUNK), CHUNK);
                 }
-                if cache.scales.is_some() {
-                    self.scales.row(index).zero(STRIDE);
-                    group.load_scales::<S>(cache, keys, self.scales.row(index));
-                }
+                group.prefetch_scales(cache, keys);
             }
-            let upcoming = keys.end.min(end - 1)..(*end).min(keys.end + WINDOW);
-            self.list(&problem.key, &upcoming, self.addresses.skip(2 * self.slots), 2 * WINDOW);
+            let window = self.lookahead.window;
+            let upcoming = keys.end.min(end - 1)..(*end).min(keys.end + window);
+            self.list(&problem.key, &upcoming, self.addresses.skip(2 * self.slots), 2 * window);
 
             group.load::<S>(&problem.query, rows, &(0..problem.key.size), self.queries);
             if problem.query.strides[3] == 0 {
@@ -172,6 +180,20 @@ impl Segment<'_> {
             if let Some(mask) = problem.mask.as_ref().filter(|_| self.survey.seen & self.survey.changed != 0)
             {
                 group.load::<S>(mask, rows, keys, self.mask);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_scales<S: Simd>(&self) {
+        let (Unit { group, keys, .. }, problem) = (self.unit, self.unit.group.problem);
+        for (index, cache) in [&problem.key, &problem.value].into_iter().enumerate() {
+            if cache.scales.is_some() {
+                // SAFETY: each row has room for a segment and a vector.
+                unsafe {
+                    self.scales.row(index).zero(STRIDE);
+                    group.load_scales::<S>(cache, keys, self.scales.row(index));
+                }
             }
         }
     }
@@ -212,17 +234,10 @@ impl Segment<'_> {
         }
     }
 
-    /// What to prefetch during the work on `N` entries of the list, from a multiple of `N` on.
+    /// For the work on a cache, whose part of the list starts at `first`.
     #[inline(always)]
-    unsafe fn upcoming<const N: usize>(&self, first: usize) -> [*const u8; N] {
-        let next = self.addresses.skip(
-            (first / WINDOW + 1) * WINDOW + first % WINDOW / STREAMS + first % STREAMS * (WINDOW / STREAMS),
-        );
-        // The compiler would otherwise use a gather, which is slow on many CPUs.
-        array_of!(index < N, max 16 => opaque_pointer({
-            // SAFETY: the list goes on for two windows after its slots.
-            unsafe { next.read(index % STREAMS * (WINDOW / STREAMS) + index / STREAMS) }
-        }))
+    fn prefetcher(&self, cache: &RawCache, first: usize) -> Prefetcher {
+        self.lookahead.prefetcher(self.upcoming.skip(first), cache.format.bytes_for(cache.size))
     }
 
     #[inline(never)]
@@ -232,18 +247,16 @@ impl Segment<'_> {
             with_target!(|simd: S| {
                 let (this, cache, rows) = (*self, self.unit.group.problem.key, self.unit.rows.len());
                 let ((data_type, stages), quads) = (this.reading::<S>(&cache), S::LANES / QUAD);
-                let len = cache.size.next_multiple_of(S::LANES);
+                let (len, mut upcoming) = (cache.size.next_multiple_of(S::LANES), this.prefetcher(&cache, 0));
                 for_type!(t = data_type, [F32, Bf16, F16, S8] => for vector in 0..this.slots / S::LANES {
                     // Each quad takes slots that are apart, so that folding the quads puts the slots in order.
                     for index in 0..quads {
                         let mut keys = array_of!(key < QUAD, max 4 => this.addresses.read(vector * S::LANES + index + key * quads));
-                        let upcoming = this.upcoming::<QUAD>(vector * S::LANES + index * QUAD);
                         if t == F32 && stages {
-                            tiles::stage::<S>(&cache, &mut keys, &upcoming, Rows::new(this.staged, len));
-                        } else {
-                            tiles::prefetch(&upcoming, t.bytes_for(len));
+                            tiles::stage::<S>(&cache, &mut keys, &mut upcoming, Rows::new(this.staged, len));
                         }
-                        Tokens { rows: &keys, data_type: t, len }.dot(simd, this.queries, rows, this.dots.skip(0, index * S::LANES));
+                        let (dots, upcoming) = (this.dots.skip(0, index * S::LANES), (t != F32 || !stages).then_some(&mut upcoming));
+                        Tokens { rows: &keys, data_type: t, len }.dot(simd, this.queries, rows, dots, upcoming);
                     }
                     for row in 0..rows {
                         let dots = this.dots.row(row);
@@ -345,13 +358,14 @@ impl Segment<'_> {
             with_target!(|simd: S| {
                 let (this, cache, rows) = (*self, self.unit.group.problem.value, self.unit.rows.len());
                 let (data_type, stages) = this.reading::<S>(&cache);
-                let len = cache.size.next_multiple_of(S::LANES);
+                let (len, mut upcoming) =
+                    (cache.size.next_multiple_of(S::LANES), this.prefetcher(&cache, this.slots));
                 for_type!(t = data_type, [F32, Bf16, F16, S8] => for slot in (0..this.slots / CHUNK).map(|chunk| chunk * CHUNK) {
-                    let (mut values, upcoming) = (this.values(slot), this.upcoming::<CHUNK>(this.slots + slot));
+                    let mut values = this.values(slot);
                     if t == F32 && stages {
-                        tiles::stage::<S>(&cache, &mut values, &upcoming, Rows::new(this.staged, len));
+                        tiles::stage::<S>(&cache, &mut values, &mut upcoming, Rows::new(this.staged, len));
                     }
-                    let (values, upcoming) = (Tokens { rows: &values, data_type: t, len }, (!stages).then_some(&upcoming));
+                    let (values, upcoming) = (Tokens { rows: &values, data_type: t, len }, (t != F32 || !stages).then_some(&mut upcoming));
                     values.add_to(simd, this.scores.skip(0, slot), rows, this.partial.sums, upcoming);
                 });
                 if !this.unit.group.may_hide(&this.unit.rows, &this.unit.keys) {
@@ -385,7 +399,12 @@ impl Segment<'_> {
             sums.data.zero(self.unit.rows.len() * sums.stride);
             with_target!(|simd: S| for slots in chunks(0..self.slots, CHUNK) {
                 let (mut values, len) = (self.values(slots.start), cache.size.next_multiple_of(S::LANES));
-                tiles::stage::<S>(cache, &mut values, &self.values(slots.start), Rows::new(self.staged, len));
+                tiles::stage::<S>(
+                    cache,
+                    &mut values,
+                    &mut self.prefetcher(cache, self.slots + slots.start),
+                    Rows::new(self.staged, len),
+                );
                 for (slot, value) in slots.zip(values) {
                     for row in self.unit.rows.clone() {
                         let weight = self.scores.row(row).read(slot);

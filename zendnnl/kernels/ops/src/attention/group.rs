@@ -6,7 +6,7 @@ use zendnnl_base::attention::{Checked, Sequence};
 use zendnnl_base::cache::RawCache;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
-use zendnnl_simd::Simd;
+use zendnnl_simd::{Simd, prefetch_l2};
 use zendnnl_util::{Rows, Span, convert};
 
 /// Its rows are the first query of each head, then the second of each, and so on, so later rows see later keys.
@@ -98,6 +98,19 @@ impl Group<'_> {
             if let Some(scales) = cache.scales_of(run.page, self.key_head, &run.tokens) {
                 // SAFETY: the next run overwrites this one's padding.
                 unsafe { convert::load::<S>(&scales, Rows::single(to.skip(run.offset))) };
+            }
+        }
+    }
+
+    /// Prefetches both ends of each page's scales. The hardware cannot foresee where the next page is.
+    #[inline]
+    pub fn prefetch_scales(&self, cache: &RawCache, keys: &Range<usize>) {
+        if cache.scales.is_some() {
+            for scales in
+                self.runs(keys).filter_map(|run| cache.scales_of(run.page, self.key_head, &run.tokens))
+            {
+                prefetch_l2(scales.at(0, 0));
+                prefetch_l2(scales.at(0, scales.cols - 1));
             }
         }
     }

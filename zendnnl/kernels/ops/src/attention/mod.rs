@@ -9,7 +9,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `plan` | Chooses each sequence's kernel, and cuts it into units |
-//! | `decode`, `tiles` | The kernel for a few rows, whose lanes are keys, and its arithmetic |
+//! | `decode`, `tiles`, `prefetch` | The kernel for a few rows, whose lanes are keys, with its arithmetic and its prefetching |
 //! | `prefill`, `panel` | The kernel for many rows, whose lanes are rows, and its softmax |
 //! | `mask`, `scores` | Find the keys that a mask hides, and change scores before the softmax |
 //! | `merge` | Turns partial results into the output |
@@ -26,6 +26,7 @@ mod merge;
 mod non_finite;
 mod panel;
 mod plan;
+mod prefetch;
 mod prefill;
 mod scores;
 mod tiles;
@@ -69,7 +70,7 @@ pub fn run(
     let op = AttentionOp {
         problem,
         plan,
-        decode: Decode::new(problem, plan.most_decoded_rows, &mut scratch),
+        decode: Decode::new(machine, problem, plan.most_decoded_rows, &mut scratch),
         prefill: Prefill::new(machine, problem, plan.most_prefilled_rows, &mut scratch),
         merger: Merger::new(machine, problem, &mut scratch),
         partials: partials.transpose()?.map(|memory| (memory, region)),

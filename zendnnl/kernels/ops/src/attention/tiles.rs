@@ -4,15 +4,19 @@ use zendnnl_base::DataType::{self, *};
 use zendnnl_base::cache::RawCache;
 use zendnnl_base::format::Format;
 use zendnnl_simd::{
-    CACHE_LINE, Floats, Ints, MAX_LANES, Simd, array_of, for_type, for_vectors, io, opaque, prefetch_l2,
-    unrolled, with_target,
+    Floats, Ints, MAX_LANES, Simd, array_of, for_type, for_vectors, io, opaque, unrolled, with_target,
 };
 use zendnnl_util::{Rows, Span};
+
+use super::prefetch::Prefetcher;
 
 /// The keys of a tile of dot products.
 pub const QUAD: usize = 4;
 /// The most query rows that share each load of a key or a value.
 pub const TILE_ROWS: usize = 4;
+/// The vectors of values that a lone row takes at once. It has the registers for them, and fewer sums would not hide the
+/// latency of a multiply-add.
+const LONE_ROW_VECTORS: usize = 8;
 
 /// `N` keys or values of `len` numbers in whole vectors, of a constant type.
 #[derive(Clone, Copy)]
@@ -44,23 +48,40 @@ macro_rules! in_tiles {
 }
 
 /// # Safety
-/// For every method: the keys are readable, and the other operands have those rows, of their length.
+/// For every method: the keys are readable, the other operands have those rows, of their length, and any prefetcher has as
+/// many tokens left.
 impl Tokens<'_, QUAD> {
     /// Stores a vector for each query. Its lanes add up to the four dot products, each in every fourth lane.
     #[inline(always)]
-    pub unsafe fn dot<S: Simd>(self, simd: S, queries: Rows, rows: usize, to: Rows) {
+    pub unsafe fn dot<S: Simd>(
+        self,
+        simd: S,
+        queries: Rows,
+        rows: usize,
+        to: Rows,
+        mut upcoming: Option<&mut Prefetcher>,
+    ) {
         // SAFETY: each tile is within those rows.
         in_tiles!(rows, S::REGISTERS / 8, |row, ROWS| unsafe {
-            self.dot_tile::<S, ROWS>(simd, queries.skip(row, 0), to.skip(row, 0))
+            self.dot_tile::<S, ROWS>(simd, queries.skip(row, 0), to.skip(row, 0), upcoming.take())
         });
     }
 
     #[inline(always)]
-    unsafe fn dot_tile<S: Simd, const ROWS: usize>(self, simd: S, queries: Rows, to: Rows) {
+    unsafe fn dot_tile<S: Simd, const ROWS: usize>(
+        self,
+        simd: S,
+        queries: Rows,
+        to: Rows,
+        mut upcoming: Option<&mut Prefetcher>,
+    ) {
         let (mut acc, rows) = ([[simd.splat(0.0); QUAD]; ROWS], *self.rows);
         // SAFETY: the rows are whole vectors.
         unsafe {
             for vector in 0..self.len / S::LANES {
+                if let Some(upcoming) = &mut upcoming {
+                    upcoming.advance(QUAD * self.data_type.bytes_for(S::LANES));
+                }
                 let keys: [_; QUAD] = array_of!(key < QUAD, max 4 => self.load(simd, rows[key], vector));
                 unrolled!(row < ROWS, max 4 => {
                     let query = queries.load(simd, row, vector * S::LANES);
@@ -73,26 +94,36 @@ impl Tokens<'_, QUAD> {
 }
 
 /// # Safety
-/// For every method: the values are readable, and the other operands have those rows, of their length.
+/// For every method: the values are readable, the other operands have those rows, of their length, and any prefetcher has
+/// as many tokens left.
 impl<const N: usize> Tokens<'_, N> {
     /// Adds the values to each row of sums, in order, times its first `N` weights. Meanwhile it prefetches any `upcoming`.
     #[inline(always)]
+    #[expect(clippy::needless_option_as_deref, reason = "only the last of the tiles could move it")]
     pub unsafe fn add_to<S: Simd>(
         self,
         simd: S,
         weights: Rows,
         rows: usize,
         sums: Rows,
-        upcoming: Option<&[*const u8; N]>,
+        mut upcoming: Option<&mut Prefetcher>,
     ) {
-        in_tiles!(self.len / S::LANES, S::REGISTERS / 8, |vector, VECTORS| in_tiles!(
+        let (vectors, mut done) = (self.len / S::LANES, 0);
+        while S::FUSES && rows == 1 && vectors - done >= LONE_ROW_VECTORS {
+            // SAFETY: the tile is within that row.
+            unsafe {
+                self.add_to_tile::<S, 1, LONE_ROW_VECTORS>(simd, done, weights, sums, upcoming.as_deref_mut())
+            };
+            done += LONE_ROW_VECTORS;
+        }
+        in_tiles!(vectors - done, S::REGISTERS / 8, |vector, VECTORS| in_tiles!(
             rows,
             TILE_ROWS,
             |row, ROWS| {
                 let (weights, sums, upcoming) =
-                    (weights.skip(row, 0), sums.skip(row, 0), upcoming.filter(|_| row == 0));
+                    (weights.skip(row, 0), sums.skip(row, 0), upcoming.as_deref_mut().filter(|_| row == 0));
                 // SAFETY: each tile is within those rows.
-                unsafe { self.add_to_tile::<S, ROWS, VECTORS>(simd, vector, weights, sums, upcoming) }
+                unsafe { self.add_to_tile::<S, ROWS, VECTORS>(simd, done + vector, weights, sums, upcoming) }
             }
         ));
     }
@@ -104,27 +135,24 @@ impl<const N: usize> Tokens<'_, N> {
         first: usize,
         weights: Rows,
         sums: Rows,
-        upcoming: Option<&[*const u8; N]>,
+        mut upcoming: Option<&mut Prefetcher>,
     ) {
-        let vector_bytes = S::LANES * self.data_type.bytes_for(1);
         // SAFETY: the rows are whole vectors.
         unsafe {
-            let mut acc: [[S::F32; VECTORS]; ROWS] = array_of!(row < ROWS, max 4 => array_of!(v < VECTORS, max 4 => sums.load(simd, row, (first + v) * S::LANES)));
+            let mut acc: [[S::F32; VECTORS]; ROWS] = array_of!(row < ROWS, max 4 => array_of!(v < VECTORS, max 8 => sums.load(simd, row, (first + v) * S::LANES)));
             // This keeps the loop rolled.
             for key in 0..opaque(N).min(N) {
-                if let Some(upcoming) = upcoming {
-                    for line in 0..(VECTORS * vector_bytes).div_ceil(CACHE_LINE) {
-                        prefetch_l2(upcoming[key].wrapping_add(first * vector_bytes + line * CACHE_LINE));
-                    }
+                if let Some(upcoming) = &mut upcoming {
+                    upcoming.advance(VECTORS * self.data_type.bytes_for(S::LANES));
                 }
                 let values: [_; VECTORS] =
-                    array_of!(v < VECTORS, max 4 => self.load(simd, self.rows[key], first + v));
+                    array_of!(v < VECTORS, max 8 => self.load(simd, self.rows[key], first + v));
                 unrolled!(row < ROWS, max 4 => {
                     let weight = simd.splat(weights.row(row).read(key));
-                    unrolled!(v < VECTORS, max 4 => acc[row][v] = values[v].mul_add(weight, acc[row][v]));
+                    unrolled!(v < VECTORS, max 8 => acc[row][v] = values[v].mul_add(weight, acc[row][v]));
                 });
             }
-            unrolled!(row < ROWS, max 4 => unrolled!(v < VECTORS, max 4 => sums.store(simd, row, (first + v) * S::LANES, acc[row][v])));
+            unrolled!(row < ROWS, max 4 => unrolled!(v < VECTORS, max 8 => sums.store(simd, row, (first + v) * S::LANES, acc[row][v])));
         }
     }
 
@@ -159,16 +187,17 @@ pub fn fold_four<S: Simd>(simd: S, [a, b, c, d]: [S::F32; 4]) -> S::F32 {
 /// those of the copies. Meanwhile it prefetches as many `upcoming`.
 ///
 /// # Safety
-/// The CPU has the features of `S`, the cache has dense rows at those addresses, and `to` has room for them.
+/// The CPU has the features of `S`, the cache has dense rows at those addresses, `to` has room for them, and the
+/// prefetcher has as many left.
 #[inline(never)]
-pub unsafe fn stage<S: Simd>(cache: &RawCache, rows: &mut [*const u8], upcoming: &[*const u8], to: Rows) {
+pub unsafe fn stage<S: Simd>(cache: &RawCache, rows: &mut [*const u8], upcoming: &mut Prefetcher, to: Rows) {
     // SAFETY: only the rows' own values are read.
     unsafe {
         with_target!(|simd: S| {
-            let (len, to) = (cache.size, to);
-            for_type!(t = cache.format, [F32, Bf16, F16, S8, F8_E4M3, Q8_0, Q4_0] => for (index, (row, &next)) in rows.iter_mut().zip(upcoming).enumerate() {
+            let (len, to, mut prefetcher) = (cache.size, to, *upcoming);
+            for_type!(t = cache.format, [F32, Bf16, F16, S8, F8_E4M3, Q8_0, Q4_0] => for (index, row) in rows.iter_mut().enumerate() {
                 let from = std::mem::replace(row, to.row(index).at(0, len).cast());
-                prefetch(&[next], t.bytes_for(len));
+                prefetcher.advance_by_token();
                 if let Q8_0 | Q4_0 = t {
                     dequantize(simd, t, from, len, to.row(index));
                 } else {
@@ -177,17 +206,8 @@ pub unsafe fn stage<S: Simd>(cache: &RawCache, rows: &mut [*const u8], upcoming:
                     });
                 }
             });
+            *upcoming = prefetcher;
         });
-    }
-}
-
-/// Prefetches so many bytes of some rows, side by side.
-#[inline(always)]
-pub fn prefetch<const N: usize>(rows: &[*const u8; N], bytes: usize) {
-    let mut offset = 0;
-    while offset < bytes {
-        unrolled!(row < N, max 4 => prefetch_l2(rows[row].wrapping_add(offset)));
-        offset = opaque(offset + CACHE_LINE);
     }
 }
 

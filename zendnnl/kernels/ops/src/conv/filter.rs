@@ -73,7 +73,7 @@ impl Packed {
     /// Checks and packs a filter for the kernels of `machine`.
     pub fn new(machine: &Machine, filter: &PlainFilter<'_>, lifetime: Lifetime) -> Result<Self> {
         let info = filter.check()?;
-        let form = match DirectFilter::suits(filter, &info, machine.vector.lanes) {
+        let form = match DirectFilter::suits(filter, &info, machine) {
             true => Form::Direct(DirectFilter::new(machine, info, filter, lifetime)?.into()),
             false => Form::Panels(
                 with_weights(machine, filter, |weights| gemm::pack(machine, &weights, lifetime))?.into(),

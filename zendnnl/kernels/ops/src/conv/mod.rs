@@ -45,7 +45,7 @@ pub fn run_plain(
     output: &mut TensorMut<'_>,
 ) -> Result<KernelInfo> {
     let info = filter.check()?;
-    if DirectFilter::suits(filter, &info, machine.vector.lanes) {
+    if DirectFilter::suits(filter, &info, machine) {
         return run(machine, request, &Packed::new(machine, filter, Lifetime::Brief)?, output);
     }
     checked(request, &info, output, |windows, pixels| {

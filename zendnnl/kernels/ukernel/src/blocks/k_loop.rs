@@ -108,6 +108,9 @@ impl<D: Dot, C: Codec, const MR: usize, const NV: usize> KLoop<'_, D, C, MR, NV>
         period: usize,
         group: usize,
     ) {
+        if MR == 1 {
+            self.streams.prefetch_to_l1(Self::GROUP_BYTES);
+        }
         let (simd, turn, index) = (self.simd, self.streams.turn(), period * Self::PERIOD_GROUPS + group);
         // SAFETY: each row has the lanes and the rescale of this group.
         unsafe {

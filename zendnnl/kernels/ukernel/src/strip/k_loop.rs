@@ -158,7 +158,7 @@ unsafe fn tile<D: Dot, F: Form, const SPANS: bool, const MR: usize, const NV: us
         };
 
         if let Some(epilogue) = args.epilogue {
-            epilogue.apply(simd, &mut result, (args.corner.0 + first, args.corner.1), D::Simd::LANES);
+            epilogue.apply(simd, &mut result, (args.corner.0 + first, args.corner.1), |_| D::Simd::LANES);
         }
         result.store(
             simd,

@@ -69,7 +69,7 @@ pub unsafe fn tile<
                 {
                     compensation.apply(simd, &mut acc, args.corner.0, epilogue.keeps_integers);
                 }
-                epilogue.apply(simd, &mut acc, args.corner, D::Simd::LANES);
+                epilogue.apply(simd, &mut acc, args.corner, |_| D::Simd::LANES);
             }
             acc.store(simd, args.acc_out, args.acc_out_stride);
         });

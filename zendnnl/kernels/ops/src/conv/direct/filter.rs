@@ -16,6 +16,8 @@ use crate::elementwise::{self, Formula};
 /// With more channels than these in a group, listing the windows of a GEMM costs little beside its arithmetic.
 const MAX_INPUTS: usize = 32;
 const MAX_OUTPUTS: usize = 64;
+/// Groups of integers with so many inputs and outputs take a GEMM, if that has a quad dot product.
+const MIN_QUAD_DOT_GROUP: usize = 16;
 /// Without groups, a GEMM copies whole rows of a window, and is faster if those have more values than this.
 const MAX_DENSE_ROW: usize = 11;
 /// A sum of so many products of two 8-bit differences is below 2²⁴, and so exact in f32.
@@ -76,10 +78,14 @@ pub struct DirectFilter {
 
 impl DirectFilter {
     /// Integers must have scales, as sums that stay integers need the GEMM's epilogue.
-    pub fn suits(filter: &PlainFilter<'_>, info: &FilterInfo, lanes: usize) -> bool {
+    pub fn suits(filter: &PlainFilter<'_>, info: &FilterInfo, machine: &Machine) -> bool {
         let FilterInfo { groups, inputs, outputs, window: [height, width], data_type } = *info;
+        // With a quad dot product, a GEMM's arithmetic takes a quarter of the time, which pays for its copying sooner.
+        let takes_quads = !data_type.is_float() && zendnnl_gemm::has_quad_dot(machine);
         let has_small_groups = match groups {
-            1 => inputs * width <= MAX_DENSE_ROW && outputs > lanes && height * width > 1,
+            1 if takes_quads => false,
+            1 => inputs * width <= MAX_DENSE_ROW && outputs > machine.vector.lanes && height * width > 1,
+            _ if takes_quads && inputs.min(outputs) >= MIN_QUAD_DOT_GROUP => false,
             _ => inputs <= MAX_INPUTS && outputs <= MAX_OUTPUTS,
         };
         let is_exact = integer_range(data_type).is_none_or(|(least, greatest)| {

@@ -106,7 +106,7 @@ impl Target<'_> {
                 );
             }
             if let Some(rest) = self.steps.rest {
-                rest.apply(simd, &mut tile, self.corner, count);
+                rest.apply(simd, &mut tile, self.corner, |_| count);
             }
             unrolled!(pixel < PIXELS, max 8 => unrolled!(v < VECTORS, max 2 => {
                 self.rows.row(pixel).store_first(simd, cols[v], count, tile.sums[pixel][v]);
