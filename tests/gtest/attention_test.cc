@@ -46,12 +46,14 @@ TEST_P(Attention, GroupedQueriesTakeAScaleAndBothMasks) {
     const Element added = [&, queries = queries, keys = keys](size_t query, size_t key) {
       return key + queries > query + keys ? -INFINITY : mask[query * keys + key];
     };
+    // The bf16 dot product takes its weights in bf16.
+    const bool rounds_weights = type == Type::bf16 && std::get<0>(GetParam()) == std::string("avx512_bf16");
     Estimates expected;
     for (size_t head = 0; head < kHeads; ++head) {
       const size_t cache = head / 2 * keys * kSize;
-      const Estimates rows =
-          Attend(queries, keys, kSize, 0.75, Stored(q, kSize, false, head * queries * kSize),
-                 Stored(k, kSize, false, cache), Stored(v, kSize, false, cache), added);
+      const Estimates rows = Attend(
+          queries, keys, kSize, 0.75, Stored(q, kSize, false, head * queries * kSize),
+          Stored(k, kSize, false, cache), Stored(v, kSize, false, cache), added, rounds_weights ? 0x1p-8 : 0);
       expected.insert(expected.end(), rows.begin(), rows.end());
     }
     Array output(type, {1, kHeads, queries, kSize});

@@ -47,8 +47,9 @@ inline Estimates SharesAlong(const Doubles& scores, size_t length, size_t step, 
 }
 
 // One head of attention, with a row for each token. `added` gives what the score of a query and a key gains.
+// `rounding` is the relative error that the contract allows each weight beyond that of the softmax.
 inline Estimates Attend(int queries, int keys, int size, double scale, const Element& q, const Element& k,
-                        const Element& v, const Element& added) {
+                        const Element& v, const Element& added, double rounding = 0) {
   Estimates results;
   for (int query = 0; query < queries; ++query) {
     std::vector<int> seen;
@@ -58,8 +59,10 @@ inline Estimates Attend(int queries, int keys, int size, double scale, const Ele
       const Estimate dot = Dot(size, [&](int i) { return q(query, i); }, [&](int i) { return k(key, i); });
       seen.push_back(key), scores.push_back(dot * scale + added(query, key));
     }
+    Estimates shares = Shares(scores);
+    for (Estimate& share : shares) share.error += rounding * share.value;
     const Estimates row =
-        Multiply(1, seen.size(), size, Shares(scores), [&](int i, int col) { return v(seen[i], col); });
+        Multiply(1, seen.size(), size, shares, [&](int i, int col) { return v(seen[i], col); });
     results.insert(results.end(), row.begin(), row.end());
   }
   return results;
