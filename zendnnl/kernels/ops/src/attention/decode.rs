@@ -20,7 +20,7 @@ use super::mask::{CHUNK, Survey, masked};
 use super::prefetch::{Lookahead, MAX_WINDOW, Prefetcher};
 use super::scores::{capped, scaled, with_alibi, within};
 use super::tiles::{self, QUAD, TILE_ROWS, Tokens, fold_four, fold_two};
-use super::{NO_SCORE, Partial, Unit};
+use super::{NO_SCORE, Partial, Unit, streams};
 
 /// The keys in a segment.
 pub const SEGMENT: usize = 256;
@@ -32,6 +32,7 @@ const HIDDEN: f32 = -0.0;
 /// The regions are described in [`Segment`].
 pub struct Decode {
     lookahead: Lookahead,
+    interleaved_lookahead: Lookahead,
     addresses: Region<*const u8>,
     /// For [`Segment::upcoming`], unless that is a part of the addresses.
     reordered: Region<*const u8>,
@@ -50,8 +51,10 @@ impl Decode {
     pub fn new(machine: &Machine, problem: &Checked<'_>, rows: usize, scratch: &mut ScratchLayout) -> Self {
         let (width, once) =
             (problem.key.size.max(problem.value.size).next_multiple_of(MAX_LANES), rows.min(1));
+        let token_bytes = problem.key.format.bytes_for(problem.key.size);
         Self {
-            lookahead: Lookahead::new(machine.cpu.tuning, problem.key.format.bytes_for(problem.key.size)),
+            lookahead: Lookahead::new(machine.cpu.tuning, token_bytes),
+            interleaved_lookahead: Lookahead::for_interleaved(token_bytes),
             addresses: scratch.reserve(once * 2 * (SEGMENT + MAX_WINDOW)),
             reordered: scratch.reserve(once * 2 * SEGMENT),
             queries: scratch.reserve(rows.saturating_mul(width)),
@@ -79,9 +82,10 @@ impl Decode {
                 Some(mask) => Survey::new::<S>(group, mask, rows, keys, scratch.get(self.mask)),
                 None => Survey::of_no_mask(keys.len()),
             };
+            let is_interleaved = streams::suit::<S>(rows.len());
             let mut segment = Segment {
                 unit,
-                lookahead: self.lookahead,
+                lookahead: if is_interleaved { self.interleaved_lookahead } else { self.lookahead },
                 upcoming: scratch.get(self.reordered),
                 survey,
                 slots: survey.seen.count_ones() as usize * CHUNK,
@@ -95,14 +99,24 @@ impl Decode {
                 partial,
             };
             partial.sums.data.zero(rows.len() * partial.sums.stride);
-            if segment.slots > 0 {
+            let Segment { slots, addresses, scores, .. } = segment;
+            if slots > 0 {
                 segment.load::<S>();
-                segment.upcoming =
-                    self.lookahead.order(segment.addresses, 2 * segment.slots, segment.upcoming);
+                if is_interleaved {
+                    streams::interleave(addresses, slots);
+                    streams::interleave(addresses.skip(slots), slots);
+                }
+                segment.upcoming = segment.lookahead.order(addresses, 2 * slots, segment.upcoming);
                 segment.score::<S>();
                 segment.load_scales::<S>();
             }
-            segment.softmax::<S>();
+            if is_interleaved {
+                streams::restore(scores.data, slots);
+                segment.softmax::<S>();
+                streams::interleave(scores.data, slots);
+            } else {
+                segment.softmax::<S>();
+            }
             segment.add_values::<S>();
             if unit.shared.is_none() {
                 unit.merger.run::<S>(group, rows.clone(), partial, 1, *scratch);

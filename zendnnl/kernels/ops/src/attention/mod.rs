@@ -9,7 +9,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `plan` | Chooses each sequence's kernel, and cuts it into units |
-//! | `decode`, `tiles`, `prefetch` | The kernel for a few rows, whose lanes are keys, with its arithmetic and its prefetching |
+//! | `decode`, `tiles`, `prefetch`, `streams` | The kernel for a few rows, whose lanes are keys, with its arithmetic and its prefetching |
 //! | `prefill`, `panel` | The kernel for many rows, whose lanes are rows, and its softmax |
 //! | `mask`, `scores` | Find the keys that a mask hides, and change scores before the softmax |
 //! | `merge` | Turns partial results into the output |
@@ -29,6 +29,7 @@ mod plan;
 mod prefetch;
 mod prefill;
 mod scores;
+mod streams;
 mod tiles;
 
 use std::ops::Range;
