@@ -47,7 +47,9 @@ TEST_P(Attention, GroupedQueriesTakeAScaleAndBothMasks) {
       return key + queries > query + keys ? -INFINITY : mask[query * keys + key];
     };
     // The bf16 dot product takes its weights in bf16.
-    const bool rounds_weights = type == Type::bf16 && std::get<0>(GetParam()) == std::string("avx512_bf16");
+    const std::string isa = std::get<0>(GetParam());
+    const bool rounds_weights =
+        type == Type::bf16 && (isa == "avx512_bf16" || isa == "amx" || isa == "neon_bf16");
     Estimates expected;
     for (size_t head = 0; head < kHeads; ++head) {
       const size_t cache = head / 2 * keys * kSize;

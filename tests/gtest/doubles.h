@@ -37,7 +37,7 @@ inline Doubles Product(int m, int k, int n, const Element& a, const Element& b) 
 inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double Gelu(double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }
 inline double GeluTanh(double x) {
-  return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+  return x * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (x + 0.044715 * x * x * x))) / 2;
 }
 
 }  // namespace zendnnl::test

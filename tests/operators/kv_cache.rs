@@ -1,7 +1,7 @@
 //! Attention as a server uses it: paged and quantised caches, ragged batches, and what changes the scores.
 
 use zendnnl::DataType::{self, *};
-use zendnnl::{Append, Attention, Cache, CacheMut, Causal, Context, Isa, Matrix, Tensor, TensorMut};
+use zendnnl::{Append, Attention, Cache, CacheMut, Causal, Context, Matrix, Tensor, TensorMut};
 use zendnnl_base::{attention, cache};
 use zendnnl_reference as reference;
 use zendnnl_test_support::{Dice, StoredTensor, bits, check_cases};
@@ -226,7 +226,7 @@ fn random_prompts_of_bf16_have_odd_sizes_and_hidden_nan() {
             };
             let run = |context: &Context, output: TensorMut<'_>| {
                 let execution = call(&request).run(context, output)?;
-                assert_eq!(execution.kernel().ends_with("prefill_bf16"), context.isa() == Isa::Avx512Bf16);
+                assert_eq!(execution.kernel().ends_with("prefill_bf16"), crate::multiplies_bf16(context));
                 Ok(execution)
             };
             let output = StoredTensor::dense(Bf16, &[1, 1, queries, size]);

@@ -13,6 +13,7 @@ mod group;
 mod harness;
 mod kv_cache;
 mod matmul;
+mod matrix_units;
 mod micro_kernel;
 mod norm;
 mod packing;
@@ -56,11 +57,16 @@ fn own_isas() -> impl Iterator<Item = &'static [Context; 3]> {
 /// The contexts whose vectors are wider than those of the first.
 fn wider_contexts() -> impl Iterator<Item = &'static Context> {
     let bits = |context: &Context| match context.isa() {
-        Isa::Portable | Isa::Neon | Isa::NeonDotprod => 128,
+        Isa::Portable | Isa::Neon | Isa::NeonDotprod | Isa::NeonI8mm | Isa::NeonBf16 => 128,
         Isa::Avx2 | Isa::AvxVnni => 256,
         _ => 512,
     };
     ISAS.iter().map(|contexts| &contexts[0]).filter(move |context| bits(context) > bits(&ISAS[0][0]))
+}
+
+/// Whether its instructions multiply bf16 as it is.
+fn multiplies_bf16(context: &Context) -> bool {
+    matches!(context.isa(), Isa::NeonBf16 | Isa::Avx512Bf16 | Isa::Amx)
 }
 
 /// A kernel may be of an ISA below the context's, but never one with narrower vectors.
@@ -69,9 +75,12 @@ fn assert_ran_on(context: &Context, execution: Execution) {
     backends::count(execution);
     let allowed: &[Isa] = match context.isa() {
         Isa::NeonDotprod => &[Isa::Neon, Isa::NeonDotprod],
+        Isa::NeonI8mm => &[Isa::Neon, Isa::NeonI8mm],
+        Isa::NeonBf16 => &[Isa::Neon, Isa::NeonI8mm, Isa::NeonBf16],
         Isa::AvxVnni => &[Isa::Avx2, Isa::AvxVnni],
         Isa::Avx512Vnni => &[Isa::Avx512, Isa::Avx512Vnni],
         Isa::Avx512Bf16 => &[Isa::Avx512, Isa::Avx512Vnni, Isa::Avx512Bf16],
+        Isa::Amx => &[Isa::Avx512, Isa::Avx512Vnni, Isa::Avx512Bf16, Isa::Amx],
         other => &[other],
     };
     assert!(allowed.contains(&execution.isa()), "{} ran on {}", execution.kernel(), context.isa());

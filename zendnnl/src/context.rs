@@ -9,6 +9,7 @@ use zendnnl_util::tuning::Cpu;
 use zendnnl_util::{KernelInfo, Machine};
 
 use crate::config::check_threads;
+use crate::ops::Op;
 use crate::plan::SharedTape;
 use crate::{Backend, Config, Execution, Isa, Result};
 
@@ -38,7 +39,11 @@ impl Context {
             Some(host) => Executor::hosted(host, threads),
             None => Executor::with_affinity(threads, config.affinity),
         };
-        let isa = CpuIsa::best(config.max_isa);
+        let isa = if Op::any_uses_gemm() {
+            zendnnl_gemm::best_isa(config.max_isa)
+        } else {
+            CpuIsa::best(config.max_isa)
+        };
         let machine = Machine::new(isa, Cpu::detect(isa, config.microarch), executor);
         Ok(Self { machine, choice: Choice::Own, tape: None })
     }

@@ -50,6 +50,14 @@ impl Op {
         if self.is_built { Ok(()) } else { Err(unimplemented(self.name)) }
     }
 
+    /// Whether this build has an operator that needs the GEMM kernels.
+    #[inline(always)]
+    pub fn any_uses_gemm() -> bool {
+        [Self::MATMUL, Self::GROUP, Self::MICRO_KERNEL, Self::ATTENTION, Self::CONV]
+            .iter()
+            .any(|op| op.is_built)
+    }
+
     /// Refuses to pack weights if both operators that use them were left out.
     #[inline(always)]
     pub fn require_packing() -> Result<()> {

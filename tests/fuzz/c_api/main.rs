@@ -35,8 +35,8 @@ macro_rules! desc {
 }
 
 /// The address of a context for each ISA.
-static CONTEXTS: LazyLock<[usize; 5]> = LazyLock::new(|| {
-    [c"avx512_bf16", c"avx512", c"avx_vnni", c"avx2", c"portable"].map(|isa| {
+static CONTEXTS: LazyLock<[usize; 6]> = LazyLock::new(|| {
+    [c"amx", c"avx512_bf16", c"avx512", c"avx_vnni", c"avx2", c"portable"].map(|isa| {
         let (desc, mut context) =
             (desc!(zendnnl_context_desc { threads: 2, max_isa: isa.as_ptr() }), null_mut());
         // SAFETY: both pointers are valid.

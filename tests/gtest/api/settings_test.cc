@@ -80,7 +80,8 @@ TEST(Settings, HintAtABackEndOrTheTunerAndTheLogSaysWhatRan) {
     variables["ZENDNNL_API_LOG_LEVEL"] = "3";
     ExpectLog(variables, pattern);
   };
-  const std::string own = "(portable|(avx|neon)[a-z0-9_]*)", onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
+  const std::string own = "(portable|(a[mv]x|neon)[a-z0-9_]*)",
+                    onednn = ZENDNNL_DEPENDS_ONEDNN ? "onednn" : own,
                     libxsmm = ZENDNNL_DEPENDS_LIBXSMM ? "libxsmm" : own,
                     aocldlp = ZENDNNL_DEPENDS_AOCLDLP ? "aocldlp" : own;
   expect_kernels({{"ZENDNNL_MATMUL_ALGO", "2"}}, {onednn, onednn});

@@ -1,14 +1,13 @@
 //! Buffers that end where the address space does.
 
 use std::ops::{Deref, DerefMut};
-use std::ptr::null_mut;
 
 /// A multiple of every page size in use.
 const GUARD: usize = 64 << 10;
 
 /// A slice of numbers between two inaccessible regions, hard against the second.
 pub struct Guarded<T> {
-    mapping: *mut libc::c_void,
+    mapping: *mut u8,
     mapped: usize,
     start: *mut T,
     len: usize,
@@ -31,13 +30,12 @@ impl<T: Copy + Default> Guarded<T> {
     pub fn zeroed(len: usize) -> Self {
         let usable = (len * size_of::<T>()).next_multiple_of(GUARD);
         let mapped = usable + 2 * GUARD;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: this maps fresh memory and opens the middle of it.
-        unsafe {
-            let mapping = libc::mmap(null_mut(), mapped, libc::PROT_NONE, flags, -1, 0);
-            assert_ne!(mapping, libc::MAP_FAILED, "cannot map {mapped} bytes");
-            assert_eq!(libc::mprotect(mapping.add(GUARD), usable, libc::PROT_READ | libc::PROT_WRITE), 0);
-            Self { mapping, mapped, start: mapping.add(GUARD + usable).cast::<T>().sub(len), len }
+        let mapping = pages::map(mapped, GUARD, usable);
+        Self {
+            mapping,
+            mapped,
+            start: mapping.wrapping_add(GUARD + usable).cast::<T>().wrapping_sub(len),
+            len,
         }
     }
 }
@@ -61,6 +59,47 @@ impl<T> DerefMut for Guarded<T> {
 impl<T> Drop for Guarded<T> {
     fn drop(&mut self) {
         // SAFETY: `zeroed` mapped exactly this.
-        unsafe { libc::munmap(self.mapping, self.mapped) };
+        unsafe { pages::unmap(self.mapping, self.mapped) };
+    }
+}
+
+#[cfg(unix)]
+mod pages {
+    /// Maps fresh memory, and opens `usable` bytes of it from `first` on.
+    pub fn map(bytes: usize, first: usize, usable: usize) -> *mut u8 {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: only that memory is changed.
+        unsafe {
+            let mapping = libc::mmap(std::ptr::null_mut(), bytes, libc::PROT_NONE, flags, -1, 0);
+            assert_ne!(mapping, libc::MAP_FAILED, "cannot map {bytes} bytes");
+            assert_eq!(libc::mprotect(mapping.add(first), usable, libc::PROT_READ | libc::PROT_WRITE), 0);
+            mapping.cast()
+        }
+    }
+
+    pub unsafe fn unmap(mapping: *mut u8, bytes: usize) {
+        // SAFETY: it is a whole mapping, which is no longer used.
+        unsafe { libc::munmap(mapping.cast(), bytes) };
+    }
+}
+
+#[cfg(windows)]
+mod pages {
+    use windows_sys::Win32::System::Memory::*;
+
+    /// Reserves fresh memory, and commits `usable` bytes of it from `first` on.
+    pub fn map(bytes: usize, first: usize, usable: usize) -> *mut u8 {
+        // SAFETY: only that memory is changed.
+        unsafe {
+            let mapping = VirtualAlloc(std::ptr::null(), bytes, MEM_RESERVE, PAGE_NOACCESS);
+            let commit = || VirtualAlloc(mapping.add(first), usable, MEM_COMMIT, PAGE_READWRITE);
+            assert!(!mapping.is_null() && (usable == 0 || !commit().is_null()), "cannot map {bytes} bytes");
+            mapping.cast()
+        }
+    }
+
+    pub unsafe fn unmap(mapping: *mut u8, _bytes: usize) {
+        // SAFETY: it is a whole reservation, which is no longer used.
+        unsafe { VirtualFree(mapping.cast(), 0, MEM_RELEASE) };
     }
 }

@@ -10,7 +10,7 @@ use zendnnl_base::Isa;
 pub fn isas(has: impl Fn(Isa) -> bool) -> Vec<Isa> {
     let (present, lacking): (Vec<_>, Vec<_>) = Isa::ALL.iter().partition(|&&isa| has(isa));
     let Ok(names) = var("ZENDNNL_TEST_ISAS") else {
-        let is_for_arm = |isa: &Isa| matches!(isa, Isa::Neon | Isa::NeonDotprod);
+        let is_for_arm = |isa: &Isa| isa.to_string().starts_with("neon");
         let could_be_here = |isa: &Isa| is_for_arm(isa) == cfg!(target_arch = "aarch64");
         lacking.into_iter().filter(could_be_here).for_each(report_skipped);
         return present;

@@ -1,11 +1,15 @@
 //! benchdnn as a user runs it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 const MODELS: &str = "Tiny,5,17\nWide,3,33,70\nFused,8,9,relu:binary_add,true\n";
 const FULL_LINE: &str = "3, 20, 17, 4, f32:f32:f32, true, f32, gelu_erf:binary_mul, f32, aocl_dlp, false, true, true, 2.0, 0.5, none, 0, f32";
+
+fn program() -> PathBuf {
+    std::path::absolute(env!("CARGO_BIN_EXE_benchdnn")).unwrap()
+}
 
 /// An empty folder to run in.
 struct Folder(PathBuf);
@@ -31,14 +35,15 @@ impl Folder {
 
     /// Runs as under `bazel run`: somewhere else, and told where the user stands.
     fn run(&self, arguments: &str) -> Run {
-        self.run_after(":", arguments)
+        self.run_with(&[], arguments)
     }
 
-    /// Runs from a shell that has first run another command.
-    fn run_after(&self, command: &str, arguments: &str) -> Run {
-        let output = Command::new("sh")
-            .args(["-ec", &format!("{command}; exec \"$@\""), "sh"])
-            .arg(Path::new(env!("CARGO_BIN_EXE_benchdnn")).canonicalize().unwrap())
+    fn run_with(&self, variables: &[(&str, &str)], arguments: &str) -> Run {
+        self.run_command(Command::new(program()).envs(variables.iter().copied()), arguments)
+    }
+
+    fn run_command(&self, command: &mut Command, arguments: &str) -> Run {
+        let output = command
             .args(arguments.split_whitespace())
             .env("BUILD_WORKING_DIRECTORY", &self.0)
             .output()
@@ -249,7 +254,7 @@ fn a_flag_with_no_effect_gets_a_warning() {
         assert_eq!(folder.run(&format!("{shape} {idle} {others} {remedy}")).err, "");
     }
     assert!(folder.run(&format!("{shape} --lines=1")).err.contains("--lines has no effect"));
-    assert!(folder.run_after("export ZENDNNL_MATMUL_ALGO=2", shape).err.contains("ALGO has no effect"));
+    assert!(folder.run_with(&[("ZENDNNL_MATMUL_ALGO", "2")], shape).err.contains("ALGO has no effect"));
     let warm = folder.run("--op=softmax --cache_mode=warm");
     assert!(!warm.succeeded && warm.err.contains("takes hot or cold"));
 }
@@ -290,8 +295,8 @@ fn aocl_dlp_in_a_case_is_a_silent_hint() {
 fn omp_num_threads_counts_unless_something_of_ours_does() {
     let folder = Folder::new();
     for (ours, flag, threads) in [("", "", "5"), ("3", "", "3"), ("3", "--num_threads=4", "4")] {
-        let run = folder.run_after(
-            &format!("export OMP_NUM_THREADS=5,2 ZENDNNL_NUM_THREADS={ours}"),
+        let run = folder.run_with(
+            &[("OMP_NUM_THREADS", "5,2"), ("ZENDNNL_NUM_THREADS", ours)],
             &format!("--m=2 --k=2 --n=2 --iters=1 {flag}"),
         );
         assert!(run.out.contains(&format!("threads: {threads},")), "{}{}", run.out, run.err);
@@ -419,6 +424,7 @@ fn what_cannot_run_at_all_names_its_cause() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn input_past_a_limit_is_refused_in_little_memory() {
     // AddressSanitizer itself reserves terabytes.
     let limit = if std::env::var_os("ASAN_OPTIONS").is_some() { ":" } else { "ulimit -v 262144" };
@@ -428,7 +434,9 @@ fn input_past_a_limit_is_refused_in_little_memory() {
         ("65537,1,1,1,1,f32:f32:f32,1".into(), "--input_file=in.txt --op=grp_matmul", "at most 65536"),
         ("A,4,2147483648".into(), "--input_model_file=in.txt --m=1", "from 1 to 2147483647"),
     ] {
-        let run = Folder::new().with_file(contents).run_after(limit, arguments);
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &format!("{limit}; exec \"$@\""), "sh"]).arg(program());
+        let run = Folder::new().with_file(contents).run_command(&mut shell, arguments);
         assert!(!run.succeeded && run.err.contains(message), "{arguments}: {}", run.err);
     }
 }

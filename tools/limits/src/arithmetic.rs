@@ -8,6 +8,8 @@ use zendnnl_base::Isa;
 use zendnnl_base::format::Format;
 #[cfg(target_arch = "x86_64")]
 use zendnnl_simd::{Avx512Bf16, Avx512Vnni, AvxVnni};
+#[cfg(target_arch = "aarch64")]
+use zendnnl_simd::{Bf16Matrix, Neon, NeonBf16, NeonDotprod, NeonI8mm, QuadMatrix};
 use zendnnl_simd::{CpuIsa, Floats, Ints, QuadDot, Routine, Simd, Target, Vectors};
 
 use crate::total_of_best;
@@ -21,11 +23,11 @@ pub enum Arithmetic {
     /// Fused multiply-adds.
     #[default]
     F32,
-    /// `vdpbf16ps`, or as f32.
+    /// A matrix instruction or a dot product of bf16, or else as f32.
     Bf16,
-    /// A four-byte dot product, or else an i16x2 dot product and an add.
+    /// A matrix instruction or a four-byte dot product, or else an i16x2 dot product and an add.
     Int8,
-    /// For up to 6 bits: a four-byte dot product, or else a two-byte dot product and a 16-bit add.
+    /// For up to 6 bits: the same, or else a two-byte dot product and a 16-bit add.
     Int4,
 }
 
@@ -44,6 +46,13 @@ impl Arithmetic {
     pub fn rate(self, isa: Isa, threads: usize) -> f64 {
         let usable = CpuIsa::best(Some(isa));
         total_of_best(vec![(); threads], |()| {
+            #[cfg(target_arch = "x86_64")]
+            if isa == Isa::Amx
+                && self != Self::F32
+                && let Some(rate) = crate::amx::rate(self == Self::Bf16)
+            {
+                return rate;
+            }
             self.by_dot_product(usable).unwrap_or_else(|| usable.dispatch(self))
         })
     }
@@ -51,7 +60,11 @@ impl Arithmetic {
     fn by_dot_product(self, usable: CpuIsa) -> Option<f64> {
         match (self, usable.name()) {
             #[cfg(target_arch = "aarch64")]
-            (Self::Int8 | Self::Int4, Isa::NeonDotprod) => quads::<zendnnl_simd::NeonDotprod>(),
+            (Self::Int8 | Self::Int4, Isa::NeonDotprod) => quads::<NeonDotprod>(),
+            #[cfg(target_arch = "aarch64")]
+            (Self::Int8 | Self::Int4, Isa::NeonI8mm | Isa::NeonBf16) => quad_matrices(),
+            #[cfg(target_arch = "aarch64")]
+            (Self::Bf16, Isa::NeonBf16) => bf16_matrices(),
             #[cfg(target_arch = "x86_64")]
             (Self::Int8 | Self::Int4, Isa::AvxVnni) => quads::<AvxVnni>(),
             #[cfg(target_arch = "x86_64")]
@@ -108,5 +121,23 @@ fn pairs<T: zendnnl_simd::Bf16Dot>() -> Option<f64> {
     Some(target.run(
         #[inline(always)]
         || probe!(T::Simd, simd.splat(0.5), 2, |sum, x| target.dot_bf16(sum, x.to_bits(), x.to_bits())),
+    ))
+}
+
+#[cfg(target_arch = "aarch64")]
+fn quad_matrices() -> Option<f64> {
+    let (target, simd) = (NeonI8mm::detect()?, Neon::detect()?);
+    Some(target.run(
+        #[inline(always)]
+        || probe!(Neon, simd.splat_int(1), 8, |sum, x| target.multiply_quads(sum, x, x)),
+    ))
+}
+
+#[cfg(target_arch = "aarch64")]
+fn bf16_matrices() -> Option<f64> {
+    let (target, simd) = (NeonBf16::detect()?, Neon::detect()?);
+    Some(target.run(
+        #[inline(always)]
+        || probe!(Neon, simd.splat(0.5), 4, |sum, x| target.multiply_bf16(sum, x.to_bits(), x.to_bits())),
     ))
 }

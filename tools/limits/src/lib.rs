@@ -3,8 +3,10 @@
 //! The limit of a piece of work is the longer of two times: its arithmetic at the rate of independent
 //! multiply-adds in registers, and reading its weights at the rate of a plain loop over as much memory.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod arithmetic;
 
 use std::hint::black_box;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use zendnnl_base::Backend::{self, *};
+use zendnnl_base::Isa;
 use zendnnl_base::error::unsupported;
 use zendnnl_base::{Error, Result};
+use zendnnl_runtime::CpuId;
 use zendnnl_simd::CpuIsa;
 use zendnnl_util::{KernelInfo, Machine};
 
@@ -105,13 +107,15 @@ impl Choice {
         mut run: impl FnMut(Backend) -> Result<KernelInfo>,
     ) -> Result<KernelInfo> {
         let mut attempt = |backend| {
-            let (isa, best) = (machine.isa.name(), CpuIsa::best(None).name());
+            let uncapped = CpuIsa::best(None);
+            let best =
+                if uncapped.may_add_amx() && CpuId::detect().has_amx { Isa::Amx } else { uncapped.name() };
             match backend {
                 Native => run(Native),
                 _ if !operator.backends.contains(&backend) => Err(lacks(backend, operator.name)),
                 // A back end's ISA cap is process-wide, so it cannot follow a context's cap.
-                _ if isa != best => {
-                    Err(decline(backend, format_args!("no cap below this CPU's {best}"), isa))
+                _ if !machine.isa.allows(best) => {
+                    Err(decline(backend, format_args!("no cap below this CPU's {best}"), machine.isa.name()))
                 }
                 _ => run(backend),
             }

@@ -15,6 +15,10 @@ pub enum Isa {
     Neon,
     /// NEON with 8-bit dot products.
     NeonDotprod,
+    /// NEON with 8-bit matrix instructions.
+    NeonI8mm,
+    /// NEON with 8-bit and bf16 matrix instructions.
+    NeonBf16,
     /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX2 with 8-bit dot products on 256 bits.
@@ -25,6 +29,8 @@ pub enum Isa {
     Avx512Vnni,
     /// AVX-512 with 8-bit and bf16 dot products.
     Avx512Bf16,
+    /// AVX-512 with Intel's matrix unit, for 8 bits and bf16.
+    Amx,
 }
 
 impl Isa {
@@ -33,11 +39,14 @@ impl Isa {
         Self::Portable,
         Self::Neon,
         Self::NeonDotprod,
+        Self::NeonI8mm,
+        Self::NeonBf16,
         Self::Avx2,
         Self::AvxVnni,
         Self::Avx512,
         Self::Avx512Vnni,
         Self::Avx512Bf16,
+        Self::Amx,
     ];
 }
 
@@ -47,11 +56,14 @@ impl fmt::Display for Isa {
             Self::Portable => "portable",
             Self::Neon => "neon",
             Self::NeonDotprod => "neon_dotprod",
+            Self::NeonI8mm => "neon_i8mm",
+            Self::NeonBf16 => "neon_bf16",
             Self::Avx2 => "avx2",
             Self::AvxVnni => "avx_vnni",
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512_vnni",
             Self::Avx512Bf16 => "avx512_bf16",
+            Self::Amx => "amx",
         })
     }
 }

@@ -15,6 +15,8 @@ pub struct CpuId {
     pub model: u8,
     /// Whether CPUID lists AVX-512, usable or not. It tells apart some CPUs of one family.
     pub has_avx512: bool,
+    /// Whether it lists AMX, with 8 bits and bf16.
+    pub has_amx: bool,
     /// The bytes in its L1 data cache, if it says.
     pub l1: Option<usize>,
     /// The bytes in its L2 cache, if it says.
@@ -33,8 +35,15 @@ pub enum Vendor {
 }
 
 impl CpuId {
-    const UNKNOWN: Self =
-        Self { vendor: Vendor::Other, family: 0, model: 0, has_avx512: false, l1: None, l2: None };
+    const UNKNOWN: Self = Self {
+        vendor: Vendor::Other,
+        family: 0,
+        model: 0,
+        has_avx512: false,
+        has_amx: false,
+        l1: None,
+        l2: None,
+    };
 
     /// A core of this CPU. The answer is kept, as CPUID is slow in a virtual machine.
     pub fn detect() -> Self {
@@ -42,6 +51,11 @@ impl CpuId {
             Lazy::new(|| CpuId { l1: data_cache(1), l2: data_cache(2), ..identify() });
         *DETECTED
     }
+}
+
+/// Asks for the use of AMX in every thread of this process, and returns whether that is granted.
+pub fn request_amx() -> bool {
+    CpuId::detect().has_amx && crate::os::request_tile_registers()
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -53,8 +67,13 @@ fn identify() -> CpuId {
         _ => Vendor::Other,
     };
     let (family, model) = cpu.get_feature_info().map_or((0, 0), |info| (info.family_id(), info.model_id()));
-    let has_avx512 = cpu.get_extended_feature_info().is_some_and(|features| features.has_avx512f());
-    CpuId { vendor, family, model, has_avx512, ..CpuId::UNKNOWN }
+    let (has_avx512, has_amx) = cpu.get_extended_feature_info().map_or((false, false), |features| {
+        (
+            features.has_avx512f(),
+            features.has_amx_tile() && features.has_amx_int8() && features.has_amx_bf16(),
+        )
+    });
+    CpuId { vendor, family, model, has_avx512, has_amx, ..CpuId::UNKNOWN }
 }
 
 #[cfg(not(target_arch = "x86_64"))]

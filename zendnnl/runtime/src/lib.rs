@@ -19,7 +19,7 @@ mod team;
 mod thread_pool;
 
 pub use buffer::{AlignedBuffer, Lifetime};
-pub use cpu_id::{CpuId, Vendor};
+pub use cpu_id::{CpuId, Vendor, request_amx};
 pub use executor::{Executor, MAX_THREADS, ParallelFor};
 pub use foreign::{ForeignThreads, set_openmp_team};
 pub use lazy::Lazy;

@@ -79,7 +79,8 @@ impl ThreadPool {
 }
 
 impl Drop for ThreadPool {
-    /// The threads are joined after this, so that none is left in code that the host may unload.
+    /// The threads are joined after this, so that none is left in code that the host may unload. Windows keeps the
+    /// code loaded instead.
     fn drop(&mut self) {
         self.shared.iter().flat_map(|shared| &shared.signals).for_each(|signal| signal.send(Order::End));
     }

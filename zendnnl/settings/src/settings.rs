@@ -263,10 +263,10 @@ impl<'a> Reader<'a> {
             log_levels[Module::Profile as usize] = Level::Disabled;
         }
 
-        let isa: Kind<Isa> =
-            ("portable, neon, neon_dotprod, avx2, avx_vnni, avx512, avx512_vnni or avx512_bf16", |text| {
-                text.parse().ok()
-            });
+        let isa: Kind<Isa> = (
+            "portable, neon, neon_dotprod, neon_i8mm, neon_bf16, avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16 or amx",
+            |text| text.parse().ok(),
+        );
         // OpenMP takes a count for each level of nesting.
         let outermost: Kind<usize> = (THREADS.0, |text| THREADS.1(text.split(',').next()?.trim()));
         let embag = self.hint("ZENDNNL_EMBAG_ALGO", "runtime_variables.embag.kernel", EMBEDDING_KERNEL);

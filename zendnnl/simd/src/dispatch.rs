@@ -12,6 +12,10 @@ pub const BUILDS_AVX2: bool = !cfg!(zendnnl_without = "avx2");
 /// Whether it has those for 512-bit vectors.
 pub const BUILDS_AVX512: bool = BUILDS_AVX2 && !cfg!(zendnnl_without = "avx512");
 
+/// Whether it has those for Arm's matrix instructions, and for its bf16 ones. Published peak rates put Apple's CPUs at no
+/// more with the first than with dot products, and at about half as much with the second as in f32.
+pub const BUILDS_ARM_MATRIX: bool = !cfg!(target_vendor = "apple");
+
 /// The features behind one of the public names.
 struct NamedIsa {
     name: Isa,
@@ -31,6 +35,10 @@ const ISAS: &[NamedIsa] = &[
     named::<crate::Neon>(Isa::Neon, true),
     #[cfg(target_arch = "aarch64")]
     named::<crate::NeonDotprod>(Isa::NeonDotprod, true),
+    #[cfg(target_arch = "aarch64")]
+    named::<crate::NeonI8mm>(Isa::NeonI8mm, true),
+    #[cfg(target_arch = "aarch64")]
+    named::<crate::NeonBf16>(Isa::NeonBf16, BUILDS_ARM_MATRIX),
     #[cfg(target_arch = "x86_64")]
     named::<Avx2>(Isa::Avx2, BUILDS_AVX2),
     #[cfg(target_arch = "x86_64")]
@@ -41,6 +49,9 @@ const ISAS: &[NamedIsa] = &[
     named::<crate::Avx512Vnni>(Isa::Avx512Vnni, BUILDS_AVX512),
     #[cfg(target_arch = "x86_64")]
     named::<crate::Avx512Bf16>(Isa::Avx512Bf16, BUILDS_AVX512),
+    // A process has to ask for it.
+    #[cfg(target_arch = "x86_64")]
+    NamedIsa { name: Isa::Amx, features: Features::AMX, is_built: BUILDS_AVX512, is_detected: || false },
 ];
 
 /// The instruction sets that a cap allows: those that do not come after it in [`Isa::ALL`].
@@ -76,10 +87,30 @@ pub trait ForVectors {
 }
 
 impl CpuIsa {
-    /// Every usable feature, up to a cap.
+    /// Every usable feature but AMX, up to a cap.
     pub fn best(cap: Option<Isa>) -> Self {
         let usable = allowed_by(cap).filter(|isa| isa.is_built && (isa.is_detected)());
         Self { features: usable.fold(Features::BASELINE, |all, isa| all.union(isa.features)), cap }
+    }
+
+    /// Whether the cap allows an instruction set of this architecture.
+    pub fn allows(self, isa: Isa) -> bool {
+        allowed_by(self.cap).any(|allowed| allowed.name == isa)
+    }
+
+    /// Whether the cap allows AMX, and the vector instructions that its kernels need are here.
+    pub fn may_add_amx(self) -> bool {
+        self.has(Features::AVX512_BF16) && self.allows(Isa::Amx)
+    }
+
+    /// With AMX too, which [may be added](Self::may_add_amx).
+    ///
+    /// # Safety
+    /// The CPU has it, and the operating system has granted it to this process.
+    #[must_use]
+    pub unsafe fn with_amx(self) -> Self {
+        assert!(self.may_add_amx(), "AMX was added to a CPU or a cap that is below it");
+        Self { features: self.features.union(Features::AMX), ..self }
     }
 
     /// The features up to `isa`, if that instruction set is usable.

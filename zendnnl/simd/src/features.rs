@@ -17,8 +17,14 @@ impl Features {
     pub const AVX512_VNNI: Self = Self::AVX512.with_bit(3);
     /// bf16 dot products on 512 bits.
     pub const AVX512_BF16: Self = Self::AVX512_VNNI.with_bit(4);
+    /// Intel's tile registers, with their 8-bit and bf16 products.
+    pub const AMX: Self = Self::AVX512_BF16.with_bit(5);
     /// Arm's 8-bit dot products.
-    pub const NEON_DOTPROD: Self = Self::BASELINE.with_bit(5);
+    pub const NEON_DOTPROD: Self = Self::BASELINE.with_bit(6);
+    /// Arm's 8-bit matrix instructions, and its dot product of unsigned by signed bytes.
+    pub const NEON_I8MM: Self = Self::NEON_DOTPROD.with_bit(7);
+    /// Arm's bf16 dot products and matrix instructions.
+    pub const NEON_BF16: Self = Self::NEON_I8MM.with_bit(8);
 
     const fn with_bit(self, bit: u32) -> Self {
         Self(self.0 | 1 << bit)

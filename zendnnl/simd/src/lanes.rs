@@ -1,7 +1,7 @@
 //! Vectors as plain arrays: a model of every instruction set for tests, and the portable instruction set on other CPUs.
 
 use crate::traits::{EXPONENT_IN_LOW_BITS, NO_FRACTION, times_pow2_in_halves};
-use crate::{Bf16Dot, Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
+use crate::{Bf16Dot, Bf16Matrix, Floats, Ints, MAX_LANES, QuadDot, QuadMatrix, Simd, Target, Vectors};
 
 /// Every operation on lanes goes through this. Where it is only a model, it stays out of line: tiles of 16 lanes
 /// would take many minutes to compile.
@@ -293,7 +293,7 @@ fn from_halves(low: i32, high: i32) -> i32 {
 }
 
 #[inline(always)]
-fn byte_products(unsigned: i32, signed: i32) -> [i32; 4] {
+pub(crate) fn byte_products(unsigned: i32, signed: i32) -> [i32; 4] {
     from_fn(|i| i32::from(unsigned.to_le_bytes()[i]) * i32::from(signed.to_le_bytes()[i].cast_signed()))
 }
 
@@ -364,13 +364,47 @@ impl<const N: usize, const FUSED: bool> Bf16Dot for Lanes<N, FUSED> {
 
     #[inline(never)]
     fn dot_bf16(self, sums: F32xN<N, FUSED>, a: I32xN<N, FUSED>, b: I32xN<N, FUSED>) -> F32xN<N, FUSED> {
-        let flush = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
-        let value =
-            |lane: i32, half: usize| flush(f32::from_bits((halves(lane)[half] << 16).cast_unsigned()));
         F32xN(from_fn(|i| {
-            [1, 0].into_iter().fold(flush(sums.0[i]), |sum, half| {
-                flush(value(a.0[i], half).mul_add(value(b.0[i], half), sum))
-            })
+            let (a, b) = (bf16_halves(a.0[i]), bf16_halves(b.0[i]));
+            [1, 0].into_iter().fold(flush(sums.0[i]), |sum, half| flush(a[half].mul_add(b[half], sum)))
         }))
     }
+}
+
+impl<const N: usize, const FUSED: bool> QuadMatrix for Lanes<N, FUSED> {
+    #[inline(never)]
+    fn multiply_quads(
+        self,
+        sums: I32xN<N, FUSED>,
+        a: I32xN<N, FUSED>,
+        b: I32xN<N, FUSED>,
+    ) -> I32xN<N, FUSED> {
+        matrix_steps(a, b).into_iter().fold(sums, |sums, (a, b)| self.dot_quads(sums, a, b))
+    }
+}
+
+impl<const N: usize, const FUSED: bool> Bf16Matrix for Lanes<N, FUSED> {
+    #[inline(never)]
+    fn multiply_bf16(self, sums: F32xN<N, FUSED>, a: I32xN<N, FUSED>, b: I32xN<N, FUSED>) -> F32xN<N, FUSED> {
+        matrix_steps(a, b).into_iter().fold(sums, |sums, (a, b)| self.dot_bf16(sums, a, b))
+    }
+}
+
+/// The operands of the two dot products that make a product of 2×2 matrices.
+fn matrix_steps<const N: usize, const FUSED: bool>(
+    a: I32xN<N, FUSED>,
+    b: I32xN<N, FUSED>,
+) -> [(I32xN<N, FUSED>, I32xN<N, FUSED>); 2] {
+    [0, 1]
+        .map(|k| (I32xN(from_fn(|i| a.0[i / 2 * 2 + k])), I32xN(from_fn(|i| b.0[i / 4 * 4 + i % 2 * 2 + k]))))
+}
+
+/// Zero in the place of a subnormal.
+pub(crate) fn flush(x: f32) -> f32 {
+    if x.is_subnormal() { 0f32.copysign(x) } else { x }
+}
+
+/// The lower and the upper bf16 of a lane, as a dot product sees them.
+pub(crate) fn bf16_halves(lane: i32) -> [f32; 2] {
+    halves(lane).map(|half| flush(f32::from_bits((half << 16).cast_unsigned())))
 }

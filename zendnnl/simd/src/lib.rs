@@ -7,6 +7,8 @@
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -22,23 +24,35 @@ mod macros;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "aarch64")]
+mod neon_dot;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
+mod tile_model;
+mod tiles;
 mod traits;
 
+#[cfg(target_arch = "x86_64")]
+pub use amx::Amx;
 #[cfg(target_arch = "x86_64")]
 pub use avx2::{Avx2, AvxVnni};
 #[cfg(target_arch = "x86_64")]
 pub use avx512::{Avx512, Avx512Bf16, Avx512Vnni};
-pub use dispatch::{BUILDS_AVX2, BUILDS_AVX512, CpuIsa, ForVectors, Routine};
+pub use dispatch::{BUILDS_ARM_MATRIX, BUILDS_AVX2, BUILDS_AVX512, CpuIsa, ForVectors, Routine};
 pub use features::Features;
 pub use interleaved::{Interleaved, Several};
 pub use lanes::Lanes;
 #[cfg(target_arch = "aarch64")]
-pub use neon::{Neon, Neon as Portable, NeonDotprod};
+pub use neon::{Neon, Neon as Portable};
+#[cfg(target_arch = "aarch64")]
+pub use neon_dot::{NeonBf16, NeonDotprod, NeonI8mm};
 #[cfg(target_arch = "x86_64")]
 pub use sse2::Sse2 as Portable;
-pub use traits::{Bf16Dot, F32, Floats, I32, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
+pub use tile_model::TileModel;
+pub use tiles::{TILE_REGISTERS, TILE_SIDE, TileConfig, TileRegisters};
+pub use traits::{
+    Bf16Dot, Bf16Matrix, F32, Floats, I32, Ints, MAX_LANES, QuadDot, QuadMatrix, Simd, Target, Vectors,
+};
 
 /// The instruction set that needs nothing beyond the baseline of the target.
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]

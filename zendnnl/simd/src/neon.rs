@@ -1,12 +1,11 @@
 //! Vectors of 128 bits on 64-bit Arm.
 
 use std::arch::aarch64::*;
-use std::arch::asm;
 use std::mem::transmute;
 
 use crate::macros::{in_place, intrinsics, operators, shifts, token};
 use crate::traits::{EXPONENT_IN_LOW_BITS, times_pow2_in_halves};
-use crate::{Floats, Ints, MAX_LANES, QuadDot, Simd, Target, Vectors};
+use crate::{Floats, Ints, MAX_LANES, Simd, Target, Vectors};
 
 token! {
     /// NEON, which every 64-bit Arm CPU has.
@@ -15,11 +14,11 @@ token! {
 
 /// Four `f32`.
 #[derive(Clone, Copy)]
-pub struct F32x4(float32x4_t);
+pub struct F32x4(pub(crate) float32x4_t);
 
 /// Four `i32`.
 #[derive(Clone, Copy)]
-pub struct I32x4(int32x4_t);
+pub struct I32x4(pub(crate) int32x4_t);
 
 operators!(I32x4: Add add vaddq_s32, Sub sub vsubq_s32, Mul mul vmulq_s32);
 operators!(I32x4: BitAnd bitand vandq_s32, BitOr bitor vorrq_s32, BitXor bitxor veorq_s32);
@@ -219,37 +218,4 @@ impl I32x4 {
             vreinterpretq_s16_s8(vqtbl1q_s8(vreinterpretq_s8_s32(self.0), order))
         }
     }
-}
-
-token! {
-    /// NEON with 8-bit dot products: Cortex-A55, Neoverse N1 and later.
-    NeonDotprod for NEON_DOTPROD: "neon", "dotprod"
-}
-
-impl QuadDot for NeonDotprod {
-    type Simd = Neon;
-    const OFFSET: i32 = 128;
-
-    intrinsics! {
-        fn dot_quads(self, sums: I32x4, unsigned: I32x4, signed: I32x4) -> I32x4 {
-            I32x4(sdot(sums.0, veorq_s32(unsigned.0, vreinterpretq_s32_u8(vdupq_n_u8(0x80))), signed.0))
-        }
-    }
-}
-
-/// Stable Rust has no intrinsic for this instruction.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
-    // SAFETY: it touches only these registers.
-    unsafe {
-        asm!(
-            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
-            inout(vreg) sums,
-            in(vreg) a,
-            in(vreg) b,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
 }

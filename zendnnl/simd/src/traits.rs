@@ -431,9 +431,29 @@ pub trait Bf16Dot: Target {
     /// The instruction set that it extends.
     type Simd: Simd;
 
-    /// `sums` plus the product of the upper values, and then plus that of the lower ones, each rounded
-    /// once. Subnormal inputs and results count as zero.
+    /// `sums` plus both products. Subnormal inputs and results count as zero.
+    ///
+    /// On x86, the product of the upper values is added and then that of the lower ones, each rounded once, to even.
+    /// On Arm, the products are added to each other first, and each step rounds to odd.
     fn dot_bf16(self, sums: F32<Self::Simd>, a: I32<Self::Simd>, b: I32<Self::Simd>) -> F32<Self::Simd>;
+}
+
+/// An instruction that multiplies 2×2 matrices of lanes of four bytes, in each 128 bits.
+pub trait QuadMatrix: QuadDot {
+    /// Lane `2i + j` of `sums` gains the dot products of lanes `2i` and `2i + 1` of `unsigned` with lanes `2j` and `2j + 1`
+    /// of `signed`.
+    fn multiply_quads(
+        self,
+        sums: I32<Self::Simd>,
+        unsigned: I32<Self::Simd>,
+        signed: I32<Self::Simd>,
+    ) -> I32<Self::Simd>;
+}
+
+/// The same for lanes of two bf16.
+pub trait Bf16Matrix: Bf16Dot {
+    /// It gives the bits of two [`dot_bf16`](Bf16Dot::dot_bf16) in turn.
+    fn multiply_bf16(self, sums: F32<Self::Simd>, a: I32<Self::Simd>, b: I32<Self::Simd>) -> F32<Self::Simd>;
 }
 
 /// The vector of floats of an instruction set.

@@ -2,7 +2,8 @@
 
 use zendnnl_base::{Isa, bf16, f16};
 use zendnnl_simd::{
-    Bf16Dot, CpuIsa, Floats, Ints, Lanes, MAX_LANES, QuadDot, Routine, Simd, Target, Vectors, half,
+    Bf16Dot, Bf16Matrix, CpuIsa, Floats, Ints, Lanes, MAX_LANES, QuadDot, QuadMatrix, Routine, Simd, Target,
+    Vectors, half,
 };
 use zendnnl_test_support::{Guarded, bits, isas, random_values, report_skipped};
 
@@ -24,6 +25,13 @@ const SPECIAL: [f32; 16] = [
     f32::NEG_INFINITY,
     f32::NAN,
 ];
+
+/// MinGW's own rounds twice. Only the scalar code here and the lane model call it.
+#[cfg(all(windows, target_env = "gnu"))]
+#[unsafe(no_mangle)]
+extern "C" fn fmaf(x: f32, y: f32, z: f32) -> f32 {
+    libm::fmaf(x, y, z)
+}
 
 /// Declares a test whose body runs once for each ISA and model, with `$simd` of type `$S`.
 macro_rules! on_every_isa {
@@ -306,12 +314,39 @@ fn check_quads<T: QuadDot>(isa: Isa) {
     ints_agree(simd, |x, y| target.dot_quads(x, x, y), scalar);
 }
 
-fn check_bf16_pairs<T: Bf16Dot>(isa: Isa) {
+fn flush(x: f32) -> f32 {
+    if x.is_subnormal() { 0f32.copysign(x) } else { x }
+}
+
+/// Intel's `vdpbf16ps`, on the upper and the lower values.
+fn add_to_even(sum: f32, products: [(f32, f32); 2]) -> f32 {
+    products.into_iter().fold(sum, |sum, (x, y)| flush(x.mul_add(y, sum)))
+}
+
+/// Arm's `bfdot`.
+#[cfg(target_arch = "aarch64")]
+fn add_to_odd(sum: f32, products: [(f32, f32); 2]) -> f32 {
+    let add = |x: f32, y: f32| {
+        let (larger, smaller) = if x.abs() < y.abs() { (y, x) } else { (x, y) };
+        let nearest = larger + smaller;
+        let (bits, error) = (nearest.to_bits(), smaller - (nearest - larger));
+        let is_final = !nearest.is_finite() || error == 0.0 || bits % 2 == 1;
+        flush(f32::from_bits(if is_final {
+            bits
+        } else if (error > 0.0) == (nearest > 0.0) {
+            bits + 1
+        } else {
+            bits - 1
+        }))
+    };
+    let [upper, lower] = products.map(|(x, y)| flush(x * y));
+    add(sum, add(lower, upper))
+}
+
+fn check_bf16_pairs<T: Bf16Dot>(isa: Isa, add: fn(f32, [(f32, f32); 2]) -> f32) {
     let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
-    let flush = |x: f32| if x.is_subnormal() { 0.0 } else { x };
     let halves = |x: f32| [x.to_bits() & !0xffff, x.to_bits() << 16].map(f32::from_bits).map(flush);
-    let scalar =
-        |x, y| halves(x).into_iter().zip(halves(y)).fold(0.1, |sum, (x, y)| flush(x.mul_add(y, sum)));
+    let scalar = |x, y| add(0.1, [0, 1].map(|half| (halves(x)[half], halves(y)[half])));
     let values = [&random_values(1, 48)[..], &SPECIAL].concat();
     agree(
         simd,
@@ -321,16 +356,65 @@ fn check_bf16_pairs<T: Bf16Dot>(isa: Isa) {
     );
 }
 
+/// Compares a product of 2×2 matrices with the two dot products that it stands for.
+fn check_matrix<S: Simd>(
+    simd: S,
+    matrix: impl Fn(S::F32, S::I32, S::I32) -> S::F32,
+    dot: impl Fn(S::F32, S::I32, S::I32) -> S::F32,
+) {
+    for seed in 0..200 {
+        let [sums, a, b] = [0, 1, 2].map(|operand| random_values(3 * seed + operand, S::LANES));
+        let load = |values: &[f32], index: &dyn Fn(usize) -> usize| {
+            simd.load_slice(
+                &(0..S::LANES).map(|lane| values[lane / 4 * 4 + index(lane % 4)]).collect::<Vec<_>>(),
+            )
+            .to_bits()
+        };
+        let sums = simd.load_slice(&sums);
+        let expected = (0..2)
+            .fold(sums, |sums, k| dot(sums, load(&a, &|i| i / 2 * 2 + k), load(&b, &|i| i % 2 * 2 + k)));
+        let found = matrix(sums, load(&a, &|i| i), load(&b, &|i| i));
+        assert_eq!(bits(&lanes(simd, found)), bits(&lanes(simd, expected)));
+    }
+}
+
+fn check_quad_matrix<T: QuadMatrix>(isa: Isa) {
+    let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
+    check_matrix(
+        simd,
+        |sums, a, b| target.multiply_quads(sums.to_bits(), a, b).as_floats(),
+        |sums, a, b| target.dot_quads(sums.to_bits(), a, b).as_floats(),
+    );
+}
+
+fn check_bf16_matrix<T: Bf16Matrix>(isa: Isa) {
+    let Some((target, simd)) = T::detect().zip(T::Simd::detect()) else { return report_skipped(isa) };
+    check_matrix(
+        simd,
+        |sums, a, b| target.multiply_bf16(sums, a, b),
+        |sums, a, b| target.dot_bf16(sums, a, b),
+    );
+}
+
 #[test]
 fn dot_products() {
     check_quads::<Lanes<16, true>>(Isa::Portable);
-    check_bf16_pairs::<Lanes<16, true>>(Isa::Portable);
+    check_bf16_pairs::<Lanes<16, true>>(Isa::Portable, add_to_even);
+    check_quad_matrix::<Lanes<16, true>>(Isa::Portable);
+    check_bf16_matrix::<Lanes<16, true>>(Isa::Portable);
     #[cfg(target_arch = "aarch64")]
-    check_quads::<zendnnl_simd::NeonDotprod>(Isa::NeonDotprod);
+    {
+        use zendnnl_simd::{NeonBf16, NeonDotprod, NeonI8mm};
+        check_quads::<NeonDotprod>(Isa::NeonDotprod);
+        check_quads::<NeonI8mm>(Isa::NeonI8mm);
+        check_quad_matrix::<NeonI8mm>(Isa::NeonI8mm);
+        check_bf16_pairs::<NeonBf16>(Isa::NeonBf16, add_to_odd);
+        check_bf16_matrix::<NeonBf16>(Isa::NeonBf16);
+    }
     #[cfg(target_arch = "x86_64")]
     {
         check_quads::<zendnnl_simd::AvxVnni>(Isa::AvxVnni);
         check_quads::<zendnnl_simd::Avx512Vnni>(Isa::Avx512Vnni);
-        check_bf16_pairs::<zendnnl_simd::Avx512Bf16>(Isa::Avx512Bf16);
+        check_bf16_pairs::<zendnnl_simd::Avx512Bf16>(Isa::Avx512Bf16, add_to_even);
     }
 }

@@ -129,6 +129,7 @@ impl Brgemm {
         let plan = Plan::new(&problem, Kernels::of(machine), &machine.cpu);
         let layout = PackedLayout::new(plan.selection.kernel.rhs, &info, k, n);
         let is_small = plan.blocking.lhs_stride.is_none()
+            && plan.selection.matrix.is_none()
             && !plan.blocking.prefetches
             && plan.selection.nr == layout.rhs.nr;
         Ok(Self {

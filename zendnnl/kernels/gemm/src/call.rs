@@ -220,10 +220,11 @@ impl<'a> Gemm<'a> {
             .in_place
             .as_ref()
             .map_or((selection.mr, selection.nr), |plan| (plan.kernel.mr, plan.kernel.nr));
+        let (name, features) = selection.identity();
         KernelInfo {
-            isa: machine.isa.narrowed_to(selection.kernel.features),
+            isa: machine.isa.narrowed_to(features),
             tiling: Some((mr, nr, selection.route.name())),
-            ..KernelInfo::new(machine, threads, selection.kernel.name)
+            ..KernelInfo::new(machine, threads, name)
         }
     }
 }

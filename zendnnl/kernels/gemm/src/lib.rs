@@ -8,6 +8,7 @@
 //! | `small`, `split_k` | A shorter way for small GEMMs, and a longer one for a long K by few columns |
 //! | [`epilogue`] | From accumulators to output: compensation, bias, post-ops and rounding |
 //! | [`call`], [`grouped`], [`brgemm`] | One GEMM, several in one parallel region, and the batch-reduce form |
+//! | `amx` | Asks for AMX, and tries it out |
 //! | [`block`], [`foreign`] | The parts that attention and the back ends borrow |
 //!
 //! Packing absorbs the storage formats and the epilogue absorbs the output type, so the numbers of formats add instead
@@ -16,7 +17,8 @@
 //! Each accumulator is one chain of multiply-adds in the order of K, and a later block of K continues from the stored
 //! value. So no choice of blocks, tiles or threads changes a bit of the result. Narrow weights and split-K have orders
 //! of their own, which depend only on K and N. The GEMV route has one too. It only serves a few rows by weights that are
-//! not packed, and a batch-invariant request rules it out.
+//! not packed, and a batch-invariant request rules it out. AMX adds bf16 up 32 values of K at a time, so its blocks start at
+//! multiples of that.
 //!
 //! This crate is internal: only what the `zendnnl` crate re-exports is stable.
 
@@ -25,6 +27,7 @@
     reason = "loops with constant counts over indices keep arrays of vectors in registers"
 )]
 
+mod amx;
 pub mod block;
 pub mod brgemm;
 pub mod call;
@@ -48,6 +51,7 @@ use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
 use zendnnl_ukernel::{Activations, Registry};
 use zendnnl_util::{KernelInfo, Machine};
 
+pub use self::amx::best_isa;
 use self::kernels::Kernels;
 pub use self::pack::packer::{Destination, Packer};
 pub use self::pack::weights::{GivenMemory, Packed};

@@ -197,7 +197,7 @@ impl<S: Simd> Dequantizer<S> {
 ///
 /// # Safety
 /// The CPU has the kernel's features, the panel and its parameters have those steps, and the target has room for
-/// whole vectors of their lanes.
+/// whole vectors of their lanes, in an even number of rows.
 pub type UnpackFn = unsafe fn(&MicroPanels, &RhsParams, usize, *mut u8) -> MicroPanels;
 
 /// An [`UnpackFn`].

@@ -71,7 +71,7 @@ impl<S: Simd> Dot for Fma<S> {
     }
 }
 
-/// The dot product of two bf16: `vdpbf16ps`.
+/// The dot product of two bf16: `vdpbf16ps`, or Arm's `bfdot`.
 pub struct DotBf16x2<T>(PhantomData<T>);
 
 impl<T: Bf16Dot> Dot for DotBf16x2<T> {
@@ -99,7 +99,7 @@ impl<S: Simd> Dot for DotI16x2<S> {
     }
 }
 
-/// The dot product of four bytes, with B as the unsigned side: `vpdpbusd`, or Arm's `sdot`.
+/// The dot product of four bytes, with B as the unsigned side: `vpdpbusd`, or Arm's `sdot` or `usdot`.
 pub struct DotI8x4<T>(PhantomData<T>);
 
 impl<T: QuadDot> Dot for DotI8x4<T> {

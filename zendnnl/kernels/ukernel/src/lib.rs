@@ -12,6 +12,7 @@
 //! | [`small`] | The same for floats whose B stays in the caches, with the loops over its tiles inside |
 //! | [`narrow`] | Dot products, for float weights that have a few columns |
 //! | [`strip`] | The micro-kernel for many rows by weights with groups |
+//! | [`matrix`] | The kernels for AMX, and for Arm's matrix instructions |
 //! | [`in_place`] | The generic micro-kernel for a small M and a B that is not packed |
 //! | [`blocks`] | The kernels for GGML's block formats, packed or not |
 //! | `gemv` | Dot products, for a transposed float B that is not packed |
@@ -29,7 +30,6 @@
     clippy::needless_range_loop,
     reason = "loops with constant counts over indices keep arrays of vectors in registers"
 )]
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has every dot product"))]
 
 pub mod blocks;
 pub mod column_sums;
@@ -40,6 +40,7 @@ pub mod fused;
 mod gemv;
 pub mod in_place;
 pub mod layout;
+pub mod matrix;
 pub mod narrow;
 pub mod pack;
 pub mod params;

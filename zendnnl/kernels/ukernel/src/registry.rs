@@ -1,7 +1,8 @@
 //! The descriptor of each kernel, and the list of them by priority.
 //!
 //! A new instruction set adds a set of descriptors to [`SETS`]. The planner takes the first kernel that the CPU can
-//! run and that accepts the operands, and reads everything else about it from its descriptor.
+//! run and that accepts the operands, and reads everything else about it from its descriptor. A matrix unit's go in
+//! [`MATRIX_SETS`], and stand in for those.
 
 use zendnnl_base::format::Format;
 use zendnnl_base::{Element, bf16, f16};
@@ -14,6 +15,7 @@ use crate::gemv::{self, GEMV_MR};
 use crate::in_place::InPlaceKernels;
 use crate::layout::rhs::{BF16, F16, F32, FP8, INT4, INT8};
 use crate::layout::{LhsFormat, RhsFormat, RhsLayout};
+use crate::matrix::{self, MatrixKernel};
 use crate::narrow::NarrowKernels;
 use crate::pack::RhsPacker;
 use crate::rescale::QuantsSeen;
@@ -144,6 +146,11 @@ static SETS: &[KernelSet] = {
 
 #[cfg(target_arch = "aarch64")]
 static SETS: &[KernelSet] = &[
+    if_built(
+        zendnnl_simd::BUILDS_ARM_MATRIX,
+        &const { Tiling::<6, 4, 4>::bf16_dot::<zendnnl_simd::NeonBf16>() },
+    ),
+    &Tiling::<6, 4, 4>::int8_dot::<zendnnl_simd::NeonI8mm>(),
     &Tiling::<6, 4, 4>::int8_dot::<zendnnl_simd::NeonDotprod>(),
     &Tiling::<6, 4, 4>::floats::<Portable>(),
     &Tiling::<6, 4, 4>::integers::<Portable>(),
@@ -153,8 +160,36 @@ static SETS: &[KernelSet] = &[
 static SETS: &[KernelSet] =
     &[&Tiling::<4, 4, 2>::floats::<Portable>(), &Tiling::<4, 4, 2>::integers::<Portable>()];
 
+/// Matrix kernels that need the same features.
+pub type MatrixSet = &'static [MatrixKernel];
+
+/// Every matrix kernel of this build.
+static MATRIX_SETS: &[MatrixSet] = &[
+    #[cfg(target_arch = "x86_64")]
+    if_built(
+        zendnnl_simd::BUILDS_AVX512,
+        &const { matrix::amx::int8_kernels::<zendnnl_simd::Avx512Vnni, zendnnl_simd::Amx>(Features::AMX) },
+    ),
+    #[cfg(target_arch = "x86_64")]
+    if_built(
+        zendnnl_simd::BUILDS_AVX512,
+        &const { matrix::amx::bf16_kernels::<zendnnl_simd::Avx512Bf16, zendnnl_simd::Amx>(Features::AMX) },
+    ),
+    #[cfg(target_arch = "aarch64")]
+    if_built(
+        zendnnl_simd::BUILDS_ARM_MATRIX,
+        &const { matrix::mmla::int8_kernels::<zendnnl_simd::NeonI8mm>() },
+    ),
+    #[cfg(target_arch = "aarch64")]
+    if_built(
+        zendnnl_simd::BUILDS_ARM_MATRIX,
+        &const { matrix::mmla::bf16_kernels::<zendnnl_simd::NeonBf16>() },
+    ),
+];
+
 /// No code is generated for a set that is left out.
-const fn if_built(is_built: bool, set: KernelSet) -> KernelSet {
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+const fn if_built<T>(is_built: bool, set: &'static [T]) -> &'static [T] {
     if is_built { set } else { &[] }
 }
 
@@ -162,6 +197,7 @@ const fn if_built(is_built: bool, set: KernelSet) -> KernelSet {
 #[derive(Clone, Copy)]
 pub struct Registry {
     sets: &'static [KernelSet],
+    matrix_sets: &'static [MatrixSet],
     isa: CpuIsa,
 }
 
@@ -169,13 +205,13 @@ impl Registry {
     /// Those of this build.
     #[inline]
     pub fn new(isa: CpuIsa) -> Self {
-        Self::with_sets(SETS, isa)
+        Self::with_sets(SETS, MATRIX_SETS, isa)
     }
 
     /// Other kernels, such as those of a wider CPU on the lane model.
     #[inline]
-    pub fn with_sets(sets: &'static [KernelSet], isa: CpuIsa) -> Self {
-        Self { sets, isa }
+    pub fn with_sets(sets: &'static [KernelSet], matrix_sets: &'static [MatrixSet], isa: CpuIsa) -> Self {
+        Self { sets, matrix_sets, isa }
     }
 
     /// The best kernel for these activations, by weights of a format whose quants go up to `max_quant`.
@@ -186,6 +222,19 @@ impl Registry {
         };
         let mut usable =
             self.sets.iter().filter(|set| set.first().is_some_and(|kernel| self.isa.has(kernel.features)));
+        usable.find_map(|set| set.iter().find(accepts))
+    }
+
+    /// The matrix kernel that can stand in for one that [`find`](Self::find) gave.
+    #[inline]
+    pub fn matrix_for(self, kernel: &Kernel) -> Option<&'static MatrixKernel> {
+        let accepts = |matrix: &&MatrixKernel| {
+            matrix.format == kernel.rhs.format && matrix.activations == kernel.activations
+        };
+        let mut usable = self
+            .matrix_sets
+            .iter()
+            .filter(|set| set.first().is_some_and(|matrix| self.isa.has(matrix.features)));
         usable.find_map(|set| set.iter().find(accepts))
     }
 

@@ -1,13 +1,16 @@
-//! What is particular to an operating system.
+//! What is particular to an operating system. Each has a module with the same items. Only x86 lets a program ask the CPU
+//! itself for the sizes of its caches, so elsewhere those include `data_cache`.
 
-#[cfg(not(target_arch = "x86_64"))]
-mod cpu_info;
+#[cfg(not(target_os = "linux"))]
+mod portable;
+#[cfg(not(any(target_arch = "x86_64", target_vendor = "apple", windows)))]
+mod sysfs;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "other.rs")]
+#[cfg_attr(target_vendor = "apple", path = "apple.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+#[cfg_attr(not(any(target_os = "linux", target_vendor = "apple", windows)), path = "other.rs")]
 mod system;
 
-#[cfg(not(target_arch = "x86_64"))]
-pub use cpu_info::data_cache;
 pub use system::*;
 
 /// The size of a huge page, where pages have 4 KiB.

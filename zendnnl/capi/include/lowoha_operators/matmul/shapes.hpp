@@ -23,7 +23,8 @@ inline bool is_flat(const zendnnl_tensor& tensor) {
   for (int axis = tensor.rank; axis-- > 0;) {
     const int64_t size = tensor.shape[axis];
     if (size < 0 || (has_strides && size > 1 && tensor.strides[axis] != span)) return false;
-    if (__builtin_mul_overflow(span, size, &span)) return false;
+    if (size > 0 && span > INT64_MAX / size) return false;
+    span *= size;
   }
   return true;
 }

@@ -5,11 +5,12 @@
 use std::ops::Range;
 
 use zendnnl_ukernel::layout::{LANE_BYTES, MicroPanels};
+use zendnnl_ukernel::matrix::Functions;
 use zendnnl_ukernel::params::RhsParams;
 use zendnnl_ukernel::prefetch::Prefetcher;
 use zendnnl_ukernel::rescale::Rescales;
 use zendnnl_ukernel::tile::{K_UNROLL, Segments, TileArgs, TileFn, Tiles};
-use zendnnl_util::partition::Partition;
+use zendnnl_util::partition::{Partition, chunks};
 use zendnnl_util::{Rows, Span};
 
 use super::{Pass, Task};
@@ -89,6 +90,11 @@ impl Task<'_> {
             // SAFETY: with strips, a column is one panel.
             return unsafe { self.multiply_by_strips(pass, kernels, column, prefetcher) };
         }
+        if let Some(Functions::Panels(functions)) = self.plan.selection.matrix.map(|matrix| &matrix.functions)
+        {
+            // SAFETY: on a matrix unit too, a column is one panel.
+            return unsafe { self.multiply_on_matrix_unit(pass, functions, column, prefetcher) };
+        }
         let (blocking, format, (tiles, unpacks)) =
             (&self.plan.blocking, self.kernel.rhs.format, self.choose_tiles(column));
         // Slices keep B in L1 from one tile to the next, and bound the memory for unpacking it.
@@ -149,17 +155,12 @@ impl Task<'_> {
         params: &RhsParams,
         steps: usize,
     ) -> MicroPanels {
-        let Some(unpacking) = &self.kernel.unpacking else { return *panel };
-        let lanes = self.kernel.lhs.lanes(steps * self.kernel.rhs.format.kr())
+        let Some(unpack) = self.plan.selection.unpack_to_memory() else { return *panel };
+        let lanes = self.kernel.lhs.lanes(steps * self.kernel.rhs.format.kr()).next_multiple_of(2)
             * self.kernel.rhs.whole_vectors(panel.cols);
         // SAFETY: the address is taken with the extent of those lanes.
         unsafe {
-            (unpacking.to_memory)(
-                panel,
-                params,
-                steps,
-                self.scratch.get(self.plan.scratch.unpacked_rhs).at(0, lanes).cast(),
-            )
+            unpack(panel, params, steps, self.scratch.get(self.plan.scratch.unpacked_rhs).at(0, lanes).cast())
         }
     }
 
@@ -189,10 +190,7 @@ impl Task<'_> {
             true => unsafe { self.integer_sums(pass, cols, slice.params) },
             false => None,
         };
-        let needs_wide_sums = integer_sums.as_ref().is_some_and(|sums| wide::exceeds_i32(sums.wide.bound));
-        let fused = self.fused.as_ref().filter(|fused| {
-            slice.is_last && width == cols.len() && (fused.in_registers.keeps_integers || !needs_wide_sums)
-        });
+        let fused = self.fused_for(cols, integer_sums.as_ref()).filter(|_| slice.is_last);
         let (stored, mut args) =
             (Rows::new(self.stored_accumulators(cols.start), width), self.shared_args(pass, slice, fused));
 
@@ -237,6 +235,20 @@ impl Task<'_> {
         }
     }
 
+    /// The epilogue that the micro-kernel can run on some columns, once K is complete.
+    #[inline(always)]
+    pub(super) fn fused_for(
+        &self,
+        cols: &Range<usize>,
+        integer_sums: Option<&IntegerSums>,
+    ) -> Option<&Fused> {
+        let needs_wide_sums = integer_sums.is_some_and(|sums| wide::exceeds_i32(sums.wide.bound));
+        self.fused.as_ref().filter(|fused| {
+            self.kernel.rhs.whole_vectors(cols.len()) == cols.len()
+                && (fused.in_registers.keeps_integers || !needs_wide_sums)
+        })
+    }
+
     /// The arguments that are the same for every tile of a slice.
     #[inline(always)]
     fn shared_args<'s>(&'s self, pass: &Pass, slice: &Slice<'s>, fused: Option<&'s Fused>) -> TileArgs<'s> {
@@ -278,6 +290,29 @@ impl Task<'_> {
             (Route::Narrow, _, Some(narrow)) => narrow.tile,
             _ if width > self.kernel.rhs.nr => tiles.multi_panel(rows),
             _ => tiles.single_panel(rows, width >> self.kernel.rhs.lanes.trailing_zeros()),
+        }
+    }
+
+    /// Finishes all the task's rows of some columns, from their stored accumulators.
+    #[inline]
+    pub(super) unsafe fn finish_stored(
+        &self,
+        fused: Option<&Fused>,
+        integer_sums: Option<&IntegerSums>,
+        cols: &Range<usize>,
+    ) {
+        let width = self.kernel.rhs.whole_vectors(cols.len());
+        let stored = Rows::new(self.stored_accumulators(cols.start), width);
+        for rows in chunks(0..self.rows.len(), MAX_TILE_VALUES / width) {
+            let memory = TileMemory { accumulators: stored.row(rows.start), ..self.tile };
+            let position = TilePosition {
+                row: self.rows.start + rows.start,
+                col: cols.start,
+                rows: rows.len(),
+                cols: cols.len(),
+            };
+            // SAFETY: the memory holds those rows.
+            unsafe { self.finish_tile(fused, integer_sums, position, &memory) };
         }
     }
 

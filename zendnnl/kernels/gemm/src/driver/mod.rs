@@ -9,13 +9,14 @@
 //!                 micro-kernel, and after the last block of K the epilogue
 //! ```
 //!
-//! With groups and many rows, `strips` takes the place of the last two loops. A block format takes `blocks` or `unpacking`,
-//! and a few rows of floats `tile_row`.
+//! With groups and many rows, `strips` takes the place of the last two loops, and otherwise a matrix unit has `matrix`.
+//! A block format takes `blocks` or `unpacking`, and a few rows of floats `tile_row`.
 
 mod blocks;
 mod in_place;
 mod integers;
 mod macro_kernel;
+mod matrix;
 mod plain;
 mod prefetch;
 mod strips;

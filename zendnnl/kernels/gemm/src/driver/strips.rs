@@ -1,4 +1,4 @@
-//! Integer activations by weights with groups, a [strip](zendnnl_ukernel::strip) at a time.
+//! Weights with groups, a [strip](zendnnl_ukernel::strip) at a time.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use zendnnl_util::partition::{Partition, chunks};
 
 use super::macro_kernel::TileColumn;
 use super::{Pass, Task};
-use crate::epilogue::{Fused, MAX_TILE_VALUES, TileMemory, TilePosition};
+use crate::epilogue::Fused;
 
 impl Task<'_> {
     /// Computes a column of one panel, which is packed over the pass's K.
@@ -23,7 +23,7 @@ impl Task<'_> {
         prefetcher: &mut Prefetcher,
     ) {
         let (blocking, format) = (&self.plan.blocking, self.kernel.rhs.format);
-        let block = column.quantized.expect("integer activations have quants as weights");
+        let block = column.quantized.expect("weights with groups are quantised");
         let strips = Partition::at_most(pass.k.len(), blocking.k_unit, blocking.strip_k);
         let mut strips_left = column.panels_left * strips.count() * column.cols.len().div_ceil(kernels.nr);
         for cols in chunks(column.cols.clone(), kernels.nr) {
@@ -76,7 +76,7 @@ impl Task<'_> {
     ) {
         let (rows, k, width) = (self.rows.len(), pass.k.len(), self.kernel.rhs.whole_vectors(cols.len()));
         let stored = Rows::new(self.stored_accumulators(cols.start), width);
-        let fused = self.fused.as_ref().filter(|_| pass.is_last && width == cols.len());
+        let fused = self.fused_for(cols, None).filter(|_| pass.is_last);
         let output = fused.and_then(Fused::direct_output);
         let target = output.map_or(stored, |output| output.skip(self.rows.start, cols.start));
         let row_bytes = self.kernel.lhs.lanes(k.next_multiple_of(self.kernel.rhs.format.kr())) * LANE_BYTES;
@@ -101,16 +101,7 @@ impl Task<'_> {
         unsafe {
             kernels.select(&args, width / self.kernel.rhs.lanes)(&args, prefetcher);
             if pass.is_last && output.is_none() {
-                for rows in chunks(0..rows, MAX_TILE_VALUES / width) {
-                    let memory = TileMemory { accumulators: stored.row(rows.start), ..self.tile };
-                    let position = TilePosition {
-                        row: self.rows.start + rows.start,
-                        col: cols.start,
-                        rows: rows.len(),
-                        cols: cols.len(),
-                    };
-                    self.finish_tile(fused, None, position, &memory);
-                }
+                self.finish_stored(fused, None, cols);
             }
         }
     }

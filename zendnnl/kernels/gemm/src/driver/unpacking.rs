@@ -22,8 +22,9 @@ impl Task<'_> {
         let strips =
             Partition::at_most(pass.k.len(), blocking.k_unit.max(b.format.block_len), blocking.strip_k);
         // Unpacking gives the parameters in the very form that these read, unless they need more than it gives.
-        let has_all_params =
-            selection.rescale_k == self.driver.b_info.group_size && !self.driver.a.is_asymmetric();
+        let has_all_params = selection.rescale_k == self.driver.b_info.group_size
+            && self.kernel.lhs.is_integer()
+            && !self.driver.a.is_asymmetric();
         for cols in chunks(self.cols.clone(), selection.nr) {
             let mut prefetcher = self.next_blocks_prefetcher(pass, b, cols.end);
             for (index, k) in strips.parts().enumerate() {

@@ -44,6 +44,8 @@ pub const KC_UNIT: usize = 16;
 const L1_WAY_BYTES: usize = 4 << 10;
 /// With this many panels, packing A pays if its rows would share a set of L1.
 const MIN_PANELS_TO_PACK_LHS: usize = 32;
+/// Likewise for a matrix unit, whose loads are much slower from rows that are not aligned to cache lines.
+const MIN_PANELS_TO_ALIGN_LHS: usize = 4;
 /// Below this length of a window's segments, im2col is faster than the indirection buffer.
 const MIN_INDIRECT_SEGMENT: usize = 16;
 
@@ -260,7 +262,8 @@ impl Blocking {
             None if self.sums_columns => (selection.nr, l2_lanes / 4),
             None => (selection.nr, n),
         };
-        TaskGrid { rows: Partition::at_most(m, 1, mc), cols: Partition::at_most(n, col_unit, max_cols) }
+        let rows = Partition::at_most(m, if m <= mc { 1 } else { selection.row_unit() }, mc);
+        TaskGrid { rows, cols: Partition::at_most(n, col_unit, max_cols) }
     }
 }
 
@@ -276,11 +279,13 @@ fn lhs_bytes(kernel: &Kernel, kc: usize) -> usize {
     kernel.lhs.lanes(kc.next_multiple_of(KC_UNIT)) * LANE_BYTES
 }
 
-/// Blocks of K never cut a span of rescales, or a reader's chunk.
+/// Blocks of K never cut a span of rescales, a reader's chunk, or what a matrix unit takes at once.
 #[inline]
 fn k_unit(selection: &Selection) -> usize {
     match selection.rescale_k {
-        0 => KC_UNIT.max(MIN_CHUNK_LANES * reader::lane_k(selection.kernel.rhs.format)),
+        0 => KC_UNIT
+            .max(MIN_CHUNK_LANES * reader::lane_k(selection.kernel.rhs.format))
+            .max(selection.matrix.map_or(0, |matrix| matrix.instruction_k)),
         _ => selection.span,
     }
 }
@@ -321,7 +326,7 @@ fn l1_strip(kernel: &Kernel, nr: usize, cpu: &Cpu) -> usize {
 }
 
 #[inline]
-fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, rescale_k, .. }: &Selection) -> bool {
+fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, matrix, route, rescale_k, .. }: &Selection) -> bool {
     let (Shape { m, k, n, .. }, a) = (problem.shape, raw::of(&problem.a.matrix));
     let is_readable = problem.a.encoding == Encoding::AsStored
         && kernel.lhs.holds(problem.a.matrix.data_type())
@@ -334,16 +339,18 @@ fn packs_lhs(problem: &Problem<'_>, &Selection { kernel, route, rescale_k, .. }:
     let thrashes_l1 = m > SMALL_M
         && n >= MIN_PANELS_TO_PACK_LHS * kernel.rhs.nr
         && a.data_type.bytes_for(a.row_stride).is_multiple_of(L1_WAY_BYTES);
-    !is_readable || thrashes_l1
+    let needs_alignment = matrix.is_some() && n >= MIN_PANELS_TO_ALIGN_LHS * kernel.rhs.nr;
+    !is_readable || thrashes_l1 || needs_alignment
 }
 
 #[inline]
 fn suits_indirection(
     problem: &Problem<'_>,
-    &Selection { kernel, route, .. }: &Selection,
+    &Selection { kernel, matrix, route, .. }: &Selection,
     segment: usize,
 ) -> bool {
     problem.shape.m > SMALL_M
+        && matrix.is_none()
         && kernel.unpacking.is_none()
         && kernel.lhs.holds(problem.a.matrix.data_type())
         && segment >= MIN_INDIRECT_SEGMENT

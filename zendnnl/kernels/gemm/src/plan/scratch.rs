@@ -71,7 +71,8 @@ impl Regions {
         let (rescales, in_place_mr) =
             (Rescale::count(kc, selection.rescale_k), in_place.map_or(0, |plan| plan.kernel.mr));
         let reads_where_it_lies = in_place.is_some() || selection.blocks.is_some();
-        let unpacks = kernel.unpacking.is_some() && (!reads_where_it_lies || blocking.rhs_block.is_some());
+        let unpacks =
+            selection.unpack_to_memory().is_some() && (!reads_where_it_lies || blocking.rhs_block.is_some());
         let unpacked_rows = kernel.lhs.lanes(
             if selection.strips.is_some() { blocking.strip_k } else { kc.min(blocking.slice_k) } + KC_UNIT,
         );

@@ -4,7 +4,10 @@ use zendnnl_base::DataType::{Bf16, F32};
 use zendnnl_base::format::Format;
 use zendnnl_base::matmul::Shape;
 use zendnnl_base::raw::RawMatrix;
+use zendnnl_simd::Features;
+use zendnnl_ukernel::dequant::UnpackFn;
 use zendnnl_ukernel::layout::{LhsFormat, RhsFormat};
+use zendnnl_ukernel::matrix::{Functions, MatrixKernel};
 use zendnnl_ukernel::narrow::{MAX_DOTS, is_narrow};
 use zendnnl_ukernel::strip::StripKernels;
 use zendnnl_ukernel::tile::Tiles;
@@ -17,6 +20,10 @@ use crate::epilogue::MAX_TILE_VALUES;
 
 /// Up to this M, GEMV is the fastest way to read column-major floats that are not packed.
 const MAX_GEMV_M: usize = 4;
+/// Below this M, the vector kernels keep up with memory, and a matrix unit would gain nothing.
+const MIN_MATRIX_M: usize = 8;
+/// The same where B must first be prepared in scratch memory, which the vector kernels can do without.
+const MIN_MATRIX_M_TO_PREPARE: usize = 16;
 
 /// How B reaches the micro-kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +104,8 @@ pub fn takes_gemv(
 #[derive(Clone)]
 pub struct Selection {
     pub kernel: &'static Kernel,
+    /// If this does the arithmetic in its place.
+    pub matrix: Option<&'static MatrixKernel>,
     pub route: Route,
     /// The values of K between two per-group rescales, or zero if there are none.
     pub rescale_k: usize,
@@ -125,6 +134,11 @@ impl Selection {
             kernel = registry.float(kernel.rhs.format);
         } else if route == Route::Narrow {
             kernel = registry.float(RhsFormat::F32);
+        }
+        if let Some(matrix) =
+            registry.matrix_for(kernel).filter(|matrix| takes_matrix(problem, matrix, rescale_k))
+        {
+            return Self::on_matrix_unit(kernel, matrix, route, [rescale_k, span]);
         }
         let mut in_place = None;
         if let (Route::Packing, Some(b)) = (route, &problem.plain_b) {
@@ -170,7 +184,62 @@ impl Selection {
             (choose_mr(m, kernel, tiles, cpu.tuning), panels * kernel.rhs.nr)
         };
         assert!(mr * nr <= MAX_TILE_VALUES, "the epilogue has room for one tile");
-        Self { kernel, route, rescale_k, span, strips, blocks, in_place, unpacks_in_registers, mr, nr }
+        Self {
+            kernel,
+            matrix: None,
+            route,
+            rescale_k,
+            span,
+            strips,
+            blocks,
+            in_place,
+            unpacks_in_registers,
+            mr,
+            nr,
+        }
+    }
+
+    fn on_matrix_unit(
+        kernel: &'static Kernel,
+        matrix: &'static MatrixKernel,
+        route: Route,
+        [rescale_k, span]: [usize; 2],
+    ) -> Self {
+        let strips = if let Functions::Strips(strips) = &matrix.functions { Some(strips) } else { None };
+        Self {
+            kernel,
+            matrix: Some(matrix),
+            route: if route == Route::SmallM { Route::Packed } else { route },
+            rescale_k,
+            span,
+            strips,
+            blocks: None,
+            in_place: None,
+            unpacks_in_registers: false,
+            mr: matrix.mr,
+            nr: strips.filter(|_| route == Route::Unpacking).map_or(kernel.rhs.nr, |strips| strips.nr),
+        }
+    }
+
+    /// The name and the features of the kernel that does the arithmetic.
+    #[inline]
+    pub fn identity(&self) -> (&'static str, Features) {
+        self.matrix.map_or((self.kernel.name, self.kernel.features), |matrix| (matrix.name, matrix.features))
+    }
+
+    /// What unpacks a micro-panel into memory for that kernel, if it cannot read it as it is.
+    #[inline]
+    pub fn unpack_to_memory(&self) -> Option<UnpackFn> {
+        match self.matrix {
+            Some(matrix) => matrix.unpack,
+            None => self.kernel.unpacking.as_ref().map(|unpacking| unpacking.to_memory),
+        }
+    }
+
+    /// What the rows of a task are best a multiple of.
+    #[inline]
+    pub fn row_unit(&self) -> usize {
+        self.matrix.map_or(1, |matrix| matrix.instruction_rows)
     }
 
     /// Whether the accumulators stay `i32` to the end of K.
@@ -178,6 +247,16 @@ impl Selection {
     pub fn has_integer_sums(&self) -> bool {
         self.kernel.activations == Activations::Int8
     }
+}
+
+/// A unit that rounds in its own way must take any M, if a row is to get the same bits in any batch.
+fn takes_matrix(problem: &Problem<'_>, matrix: &MatrixKernel, rescale_k: usize) -> bool {
+    let min_m = match problem.plain_b.is_some() || matrix.unpack.is_some() || rescale_k > 0 {
+        _ if problem.is_batch_invariant && !matrix.has_vector_bits => 0,
+        true => MIN_MATRIX_M_TO_PREPARE,
+        false => MIN_MATRIX_M,
+    };
+    problem.shape.m >= min_m && problem.shape.k > 0 && rescale_k.is_multiple_of(matrix.stretch_unit)
 }
 
 /// Tiles take neither an asymmetric A nor spans. Otherwise they are faster for a small M, as they unpack in registers,

@@ -30,6 +30,10 @@ const EPILOGUE_CYCLES: f64 = 0.5;
 pub struct Cost {
     shape: Shape,
     mr: usize,
+    /// Tasks are a multiple of these rows.
+    row_unit: usize,
+    /// The rows that are multiplied in the time that a vector kernel takes for one.
+    speedup: usize,
     /// Tasks are best a multiple of these columns.
     preferred_cols: usize,
     /// They must be a multiple of these.
@@ -53,10 +57,12 @@ impl Cost {
             None => [selection.mr, selection.nr, selection.nr.min(kernel.rhs.nr)],
         };
         let unpacks_to_memory = selection.route == Route::Unpacking
-            || (kernel.unpacking.is_some() && !selection.unpacks_in_registers);
+            || (selection.unpack_to_memory().is_some() && !selection.unpacks_in_registers);
         Self {
             shape,
             mr,
+            row_unit: selection.row_unit(),
+            speedup: selection.matrix.map_or(1, |matrix| matrix.speedup),
             preferred_cols,
             panel_cols,
             multiply_adds_per_cycle: 2 * kernel.rhs.lanes * kernel.lhs.kr(),
@@ -73,7 +79,8 @@ impl Cost {
         if m == 0 {
             return 0.0;
         }
-        let per_column = m.max(self.rhs_rows).max(RHS_STREAM_ROWS) as f64 * k as f64
+        let per_column = (m >> self.speedup.ilog2()).max(self.rhs_rows).max(RHS_STREAM_ROWS) as f64
+            * k as f64
             / self.multiply_adds_per_cycle as f64
             + m as f64 * EPILOGUE_CYCLES;
         batch as f64 * n as f64 * per_column
@@ -90,7 +97,7 @@ impl Cost {
         (fewest..=most).flat_map(move |row_parts| {
             // The caches may force more tasks than were asked for. A multiple of the threads keeps all of them busy.
             let tasks = tasks.max((row_parts * largest.cols.count()).next_multiple_of(threads));
-            let rows = Partition::into_parts(m, 1, row_parts);
+            let rows = Partition::into_parts(m, self.row_unit, row_parts);
             self.col_partitions(tasks, row_parts).map(move |cols| TaskGrid { rows, cols })
         })
     }

@@ -81,7 +81,10 @@ pub fn run(
     // SAFETY: the outputs are borrowed exclusively. The merge reads only what the first step wrote, and needs no more
     // scratch memory, so it cannot fail.
     unsafe {
-        let info = parallel::run(machine, &op, work)?;
+        let mut info = parallel::run(machine, &op, work)?;
+        if plan.most_prefilled_rows > 0 {
+            info.isa = machine.isa.narrowed_to(op.prefill.features());
+        }
         if let Some(merges) = &plan.merges {
             let cycles = plan.partials_len as f64 / 4.0;
             parallel::run(machine, &Merge(&op, merges), Work { units: merges.count(), cycles, ..work })?;

@@ -10,7 +10,7 @@ use zendnnl_base::attention::Checked;
 use zendnnl_base::raw::RawMatrix;
 use zendnnl_base::raw_tensor::RawTensor;
 use zendnnl_gemm::block::BlockGemm;
-use zendnnl_simd::{Floats, MAX_LANES, Simd, for_vectors, io, with_target};
+use zendnnl_simd::{Features, Floats, MAX_LANES, Simd, for_vectors, io, with_target};
 use zendnnl_util::partition::chunks;
 use zendnnl_util::scratch::{Region, ScratchLayout};
 use zendnnl_util::{Block, Machine, Rows, Span, convert, map_rows};
@@ -77,6 +77,10 @@ impl Prefill {
             staging: reserve(gemm.nr(), odd_stride(key.size.max(value.size).max(block_keys)) + MAX_LANES),
             of_keys: reserve(1, block_keys + MAX_LANES),
         }
+    }
+
+    pub fn features(&self) -> Features {
+        self.gemm.features()
     }
 
     pub fn name(&self) -> &'static str {
@@ -202,7 +206,11 @@ impl<'a, S: Simd> Pass<'a, S> {
             Some(mask) if !keys.is_empty() => unsafe {
                 let survey = self.survey(mask, &panel.rows, block, &keys);
                 let seen = if panel.has_scores(self.simd) { survey.above_lowest } else { survey.seen };
-                let (seen, changed) = (hull(seen, &keys), hull(survey.changed, &keys));
+                let (mut seen, changed) = (hull(seen, &keys), hull(survey.changed, &keys));
+                // One row's NaN decides what is skipped, and must not change how the others are added up.
+                if !seen.is_empty() {
+                    seen.start -= (seen.start - keys.start) & (self.op.gemm.k_unit() - 1);
+                }
                 (seen.clone(), changed.start.max(seen.start)..changed.end.min(seen.end))
             },
             _ => (keys, 0..0),

@@ -58,7 +58,7 @@ pub struct StripArgs<'a> {
 /// The CPU has the kernel's features, and the memory is as [`StripArgs`] describes it.
 pub type StripFn = unsafe fn(&StripArgs<'_>, &mut Prefetcher);
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Functions {
     /// By vectors from 1.
     any: [Option<StripFn>; 4],
@@ -115,6 +115,19 @@ impl StripKernels {
         }
     }
 
+    /// From functions that each take any strip of their width, by vectors from 1.
+    pub(crate) const fn for_any_form<S: Simd, const BITS: usize>(
+        mr: usize,
+        any: [Option<StripFn>; 4],
+    ) -> Self {
+        Self {
+            mr,
+            nr: vectors::<S>() * S::LANES,
+            functions: [Functions { any, short: [[None; 2]; 2] }; 2],
+            prepare: params::prepare::<S, BITS>,
+        }
+    }
+
     /// The one for a strip of so many vectors of columns.
     #[inline]
     pub fn select(&self, args: &StripArgs<'_>, vectors: usize) -> StripFn {
@@ -130,7 +143,7 @@ impl StripKernels {
 }
 
 /// The vectors in a row of a tile.
-const fn vectors<S: Simd>() -> usize {
+pub(crate) const fn vectors<S: Simd>() -> usize {
     if S::REGISTERS > 16 && S::LANES == 4 { 4 } else { 2 }
 }
 

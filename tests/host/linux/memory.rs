@@ -9,7 +9,8 @@ use zendnnl::{
     Weights,
 };
 
-use crate::{alone, context, eventually, of_workers, status_of_child};
+use super::{eventually, of_workers, status_of_child};
+use crate::{alone, context};
 
 thread_local! {
     /// The bytes that this thread has asked for.

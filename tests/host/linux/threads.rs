@@ -4,7 +4,8 @@ use std::{fs, thread};
 
 use zendnnl::{Config, Context, ParallelFor};
 
-use crate::{alone, assert_multiplies, context, eventually, of_workers, status_of_child};
+use super::{eventually, of_workers, status_of_child};
+use crate::{alone, assert_multiplies, context};
 
 fn thread_count() -> usize {
     fs::read_dir("/proc/self/task").unwrap().count()

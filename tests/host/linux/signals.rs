@@ -1,6 +1,7 @@
 use std::ptr::null_mut;
 
-use crate::{alone, assert_multiplies, context, eventually, of_this_thread, of_workers, status_of_child};
+use super::{eventually, of_this_thread, of_workers, status_of_child};
+use crate::{alone, assert_multiplies, context};
 
 #[test]
 fn a_host_can_wait_for_a_signal_that_it_blocks_after_the_workers_started() {

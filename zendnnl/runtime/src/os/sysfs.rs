@@ -1,6 +1,6 @@
-//! What the system says of the CPU.
+//! The caches of an Arm CPU, as Linux and Android describe them.
 
-/// The size of the first CPU's L1, L2 or other data cache. Only x86 lets a program ask the CPU itself.
+/// The size of the first CPU's L1, L2 or other data cache.
 pub fn data_cache(level: u8) -> Option<usize> {
     std::fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?.flatten().find_map(|cache| {
         let read = |name: &str| std::fs::read_to_string(cache.path().join(name)).ok();

@@ -1,6 +1,7 @@
 use zendnnl::{Config, Context};
 
-use crate::{alone, assert_multiplies, context, eventually, of_this_thread, of_workers};
+use super::{eventually, of_this_thread, of_workers};
+use crate::{alone, assert_multiplies, context};
 
 fn pin_this_thread() {
     // SAFETY: the set is initialised, and has the size that is given.

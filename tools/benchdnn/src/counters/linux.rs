@@ -1,26 +1,11 @@
-//! `--perf-counters`: the events of the timed calls, on all their threads.
+//! The counters of `perf_event_open`.
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 use perf_event::events::{Cache, CacheOp, CacheResult, Event, Hardware, Software, WhichCache};
 use perf_event::{Builder, CountAndTime, Counter};
 
+use super::{Counts, Set};
 use crate::warning::warn;
-
-/// The most events in a set. A core has at least as many counters.
-const MAX_EVENTS: usize = 4;
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Set {
-    /// Loads and misses in L1, and references and misses in what the kernel calls the last level
-    Cache,
-    /// Loads and misses in the data TLB, cycles and instructions
-    Tlb,
-    /// Cycles, instructions, and stalls of the front end and the back end
-    Stalls,
-    /// CPU time and page faults, which need no hardware counters
-    Software,
-}
 
 impl Set {
     /// These are Linux's generic events, which it maps to those of each CPU.
@@ -51,24 +36,6 @@ impl Set {
                 vec![("CPU ns", Software::TASK_CLOCK.into()), ("Page faults", Software::PAGE_FAULTS.into())]
             }
         }
-    }
-}
-
-/// The total of each event over some calls, by the name of its column. NaN is an event that the kernel had no
-/// counter free for.
-#[derive(Clone, Copy, Default)]
-pub struct Counts([Option<(&'static str, f64)>; MAX_EVENTS]);
-
-impl Counts {
-    pub fn plus(mut self, other: Self) -> Self {
-        for (sum, term) in self.0.iter_mut().zip(other.0) {
-            *sum = term.map(|(name, count)| (name, count + sum.map_or(0.0, |(_, sum)| sum))).or(*sum);
-        }
-        self
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.0.into_iter().flatten()
     }
 }
 

@@ -1,4 +1,5 @@
-use crate::{alone, assert_multiplies, context, eventually, of_this_thread, of_workers, status_of_child};
+use super::{eventually, of_this_thread, of_workers, status_of_child};
+use crate::{alone, assert_multiplies, context};
 
 /// Asks for 64 threads under a limit that leaves `spare` bytes, and expects at least `workers` to start.
 fn multiply_with(spare: usize, is_data: bool, workers: usize) {

@@ -1,20 +1,22 @@
 //! What the public API cannot reach: the tiles of other CPUs, tiny blocks, and many cores.
 
+mod matrix_units;
+
 use proptest::prelude::*;
 use zendnnl_base::DataType::{self, *};
 use zendnnl_base::matmul::{Encoding, Epilogue, Source};
 use zendnnl_base::raw::{self, RawMatrix};
-use zendnnl_base::{Granularity, Isa, Matrix};
+use zendnnl_base::{Granularity, Isa, Matrix, MatrixMut};
 use zendnnl_runtime::{Executor, Lifetime};
 use zendnnl_simd::{CpuIsa, Features, Lanes};
 use zendnnl_test_support::check_property;
 use zendnnl_test_support::formats::{Format, Formats, Spread};
-use zendnnl_test_support::matmul::{Case, in_f32, shapes_up_to};
+use zendnnl_test_support::matmul::{Case, Operands, in_f32, shapes_up_to};
 use zendnnl_ukernel::Registry;
 use zendnnl_ukernel::registry::{KernelSet, Tiling};
-use zendnnl_util::Machine;
 use zendnnl_util::machine::VectorOps;
 use zendnnl_util::tuning::{Cpu, Tuning};
+use zendnnl_util::{KernelInfo, Machine};
 
 use crate::call::{Gemm, run, share_out};
 use crate::kernels::{Kernels, Routines};
@@ -57,36 +59,18 @@ impl Target {
             Executor::new(Some(1)),
         )
     }
-}
 
-/// AVX-512 on the lane model, without its dot products and with them.
-fn models() -> [Target; 2] {
-    let (isa, vector, routines) = (
-        CpuIsa::best(Some(Isa::Portable)),
-        &const { VectorOps::new::<Model>() },
-        &const { Routines::new::<Model>() },
-    );
-    [&MODEL_SETS[2..], &MODEL_SETS].map(|sets| Target {
-        isa,
-        kernels: Kernels { registry: Registry::with_sets(sets, isa), vector, routines },
-        tuned_for: Features::AVX512,
-    })
-}
-
-fn native_targets() -> impl Iterator<Item = Target> {
-    Isa::ALL.iter().copied().filter_map(CpuIsa::detect).map(|isa| {
-        let machine = Machine::new(isa, Cpu::detect(isa, None), Executor::new(Some(1)));
-        Target { isa, kernels: Kernels::of(&machine), tuned_for: isa.vector_features() }
-    })
-}
-
-/// Checks that the plans for each of `cores` give the same right answer.
-fn check(case: &Case, target: Target, cores: &[Core]) {
-    case.check(cores, |&&core, operands, output| {
-        let machine = target.machine(core);
+    fn multiply(
+        &self,
+        core: Core,
+        case: &Case,
+        operands: &Operands<'_>,
+        output: MatrixMut<'_>,
+    ) -> KernelInfo {
+        let machine = self.machine(core);
         let packed = case.packed.then(|| {
             let (n, destination) = (operands.b.matrix.cols(), Destination::Allocated(Lifetime::Brief));
-            Packer::with_kernels(target.kernels, &machine, &operands.b, n, destination)
+            Packer::with_kernels(self.kernels, &machine, &operands.b, n, destination)
                 .unwrap()
                 .whole(&operands.b)
                 .unwrap()
@@ -100,8 +84,34 @@ fn check(case: &Case, target: Target, cores: &[Core]) {
             epilogue: operands.epilogue,
         };
         // SAFETY: this CPU can run the kernels, and the output is borrowed exclusively.
-        unsafe { run(target.kernels, &machine, &request, &output.as_matrix()) }.unwrap();
-    });
+        unsafe { run(self.kernels, &machine, &request, &output.as_matrix()) }.unwrap()
+    }
+}
+
+/// AVX-512 on the lane model, without its dot products and with them.
+fn models() -> [Target; 2] {
+    let (isa, vector, routines) = (
+        CpuIsa::best(Some(Isa::Portable)),
+        &const { VectorOps::new::<Model>() },
+        &const { Routines::new::<Model>() },
+    );
+    [&MODEL_SETS[2..], &MODEL_SETS].map(|sets| Target {
+        isa,
+        kernels: Kernels { registry: Registry::with_sets(sets, &[], isa), vector, routines },
+        tuned_for: Features::AVX512,
+    })
+}
+
+fn native_targets() -> impl Iterator<Item = Target> {
+    Isa::ALL.iter().copied().filter_map(CpuIsa::detect).map(|isa| {
+        let machine = Machine::new(isa, Cpu::detect(isa, None), Executor::new(Some(1)));
+        Target { isa, kernels: Kernels::of(&machine), tuned_for: isa.vector_features() }
+    })
+}
+
+/// Checks that the plans for each of `cores` give the same right answer.
+fn check(case: &Case, target: Target, cores: &[Core]) {
+    case.check(cores, |&&core, operands, output| _ = target.multiply(core, case, operands, output));
 }
 
 fn formats() -> impl Strategy<Value = Formats> {
