@@ -33,7 +33,8 @@ Build:
   --no-deps                fetches nothing, and fails if something is missing
   --verbose                shows each command
 Target machine:
-  --platform NAME          linux-x86_64, or linux-arm64, which is cross-built
+  --platform NAME          linux-x86_64; or linux-arm64 or windows-x86_64, which are cross-built.
+                           For Windows, the library and benchdnn go into a zip in build/
   --chip cpu               the only kind so far
   --chip-extension NAME    the highest instruction set compiled in: x86_64, avx2 or avx512
 Size:
@@ -51,8 +52,8 @@ Also:
 declare -A replacements=([aocldlp]="zendnnl's own kernels, unless --inject-aocldlp names its install folder"
   [aoclutils]="the raw-cpuid crate" [json]="the serde_json crate" [parlooper]="zendnnl's own thread pool")
 parts=() flags=() formats=() cleaning=() environment=()
-prefix="" cc="" cxx="" is_dry=false has_coverage=false
-platform=linux-x86_64 extension="" checks_code=false
+prefix="" jobs="" cc="" cxx="" is_dry=false has_coverage=false
+platform=linux-x86_64 linux_only="" extension="" checks_code=false
 declare -A modes=()
 
 # As in ZenDNN, --enable-DEP may stand beside a flag that says where DEP is.
@@ -81,6 +82,9 @@ while (($#)); do
       ;;
   esac
 
+  [[ $flag =~ ^--(zendnnl|benchdnn|shared|clean|clean-all|nproc|no-deps|verbose|packaging|platform|chip|dry-run)$ ]] ||
+    linux_only=$flag
+
   case $flag in
     --zendnnl) parts+=(library) ;;
     --zendnnl-gtest) parts+=(library gtests) ;;
@@ -95,7 +99,7 @@ while (($#)); do
     --shared) ;;
     --nproc)
       [[ $value =~ ^[1-9][0-9]{0,3}$ ]] || die "--nproc is '$value'; expected 1 to 9999"
-      flags+=("--jobs=$value")
+      flags+=("--jobs=$value") jobs=$value
       ;;
     --cc | --cxx)
       compiler=$(command -v -- "$value") || die "$flag names '$value', which is not a program"
@@ -104,7 +108,7 @@ while (($#)); do
     --no-deps) environment+=(ZENDNNL_NO_FETCH=1) flags+=(--repository_disable_download) ;;
     --verbose) flags+=(--subcommands --verbose_failures) ;;
     --packaging)
-      [[ $value =~ ^(tar|deb|rpm)$ ]] || die "--packaging is '$value'; expected tar, deb or rpm"
+      [[ $value =~ ^(tar|deb|rpm|zip)$ ]] || die "--packaging is '$value'; expected tar, deb or rpm, or for Windows zip"
       formats+=("$value")
       ;;
     --enable-* | --local-* | --inject-*)
@@ -119,8 +123,8 @@ while (($#)); do
       ;;
     --platform)
       platform=${value,,}
-      [[ $platform =~ ^linux-(x86_64|arm64)$ ]] ||
-        die "the platform '$value' is not supported; expected linux-x86_64 or linux-arm64"
+      [[ $platform =~ ^(linux-(x86_64|arm64)|windows-x86_64)$ ]] ||
+        die "the platform '$value' is not supported; expected linux-x86_64, linux-arm64 or windows-x86_64. Cargo builds for others"
       ;;
     --chip) [[ ${value,,} == cpu ]] || die "the chip '$value' is not supported; expected cpu" ;;
     --chip-extension)
@@ -140,6 +144,16 @@ while (($#)); do
     *) die "unknown flag '$flag'; see --help" ;;
   esac
 done
+if [[ $platform == windows-x86_64 ]]; then
+  [[ -z $linux_only ]] || die "$linux_only is not for windows-x86_64, which has one zip of the library and benchdnn"
+  [[ ! ${formats[*]} =~ tar|deb|rpm ]] || die "the package for windows-x86_64 is a zip"
+  # Cargo builds it, and takes none of Bazel's flags.
+  parts=() flags=() formats=(zip)
+  [[ -z $jobs ]] || environment+=("CARGO_BUILD_JOBS=$jobs")
+  [[ ${environment[*]} != *NO_FETCH* ]] || environment+=(CARGO_NET_OFFLINE=true)
+else
+  [[ ${formats[*]} != *zip* ]] || die "--packaging is 'zip'; expected tar, deb or rpm, except with --platform windows-x86_64"
+fi
 ((${#parts[@]} + ${#formats[@]} + ${#cleaning[@]})) || $has_coverage || $checks_code ||
   die "nothing to do: name a target; see --help"
 [[ -z $prefix || ${#parts[@]} -gt 0 ]] || say "ignoring --install-prefix: no target is installed, and packages go to build/"
