@@ -76,6 +76,7 @@ DISPATCHERS = {
     "Task<NormOp>": "<NormOp>::run_as<",
     "Task<EmbeddingOp>": "<Kernel<",
     "Task<AttentionOp>": "<Segment>::score<",
+    "Task<Direct>": "<Tiles>::slide_tiles<",
     "Task<Merge>": "<Merger>::run<",
 }
 CALL = re.compile(r"(call|blr?) ")
