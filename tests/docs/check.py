@@ -11,7 +11,7 @@ HOMES = {
     # tests/llama/slow and tests/python/slow run them straight from the page.
     "python": ["README.md", "docs/llama.md", "docs/python.md"],
     "rust": ["tests/docs/blocks.rs"],
-    "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh"],
+    "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh", "tests/windows/run"],
     "starlark": ["examples/monorepo/MODULE.bazel"],
 }
 
