@@ -12,15 +12,15 @@ use zendnnl_simd::io::{self, NonFinite};
 use zendnnl_simd::{
     Floats, MAX_LANES, Simd, array_of, for_accuracy, for_type, math, opaque_pointer, with_target,
 };
-use zendnnl_util::partition::chunks;
 use zendnnl_util::scratch::{Region, ScratchLayout};
 use zendnnl_util::{Machine, Rows, Span};
 
 use super::mask::{CHUNK, Survey, masked};
 use super::prefetch::{Lookahead, MAX_WINDOW, Prefetcher};
 use super::scores::{capped, scaled, with_alibi, within};
+use super::streams::{self, Streams};
 use super::tiles::{self, QUAD, TILE_ROWS, Tokens, fold_four, fold_two};
-use super::{NO_SCORE, Partial, Unit, streams};
+use super::{NO_SCORE, Partial, Unit};
 
 /// The keys in a segment.
 pub const SEGMENT: usize = 256;
@@ -32,7 +32,6 @@ const HIDDEN: f32 = -0.0;
 /// The regions are described in [`Segment`].
 pub struct Decode {
     lookahead: Lookahead,
-    interleaved_lookahead: Lookahead,
     addresses: Region<*const u8>,
     /// For [`Segment::upcoming`], unless that is a part of the addresses.
     reordered: Region<*const u8>,
@@ -54,7 +53,6 @@ impl Decode {
         let token_bytes = problem.key.format.bytes_for(problem.key.size);
         Self {
             lookahead: Lookahead::new(machine.cpu.tuning, token_bytes),
-            interleaved_lookahead: Lookahead::for_interleaved(token_bytes),
             addresses: scratch.reserve(once * 2 * (SEGMENT + MAX_WINDOW)),
             reordered: scratch.reserve(once * 2 * SEGMENT),
             queries: scratch.reserve(rows.saturating_mul(width)),
@@ -82,10 +80,9 @@ impl Decode {
                 Some(mask) => Survey::new::<S>(group, mask, rows, keys, scratch.get(self.mask)),
                 None => Survey::of_no_mask(keys.len()),
             };
-            let is_interleaved = streams::suit::<S>(rows.len());
             let mut segment = Segment {
                 unit,
-                lookahead: if is_interleaved { self.interleaved_lookahead } else { self.lookahead },
+                lookahead: self.lookahead,
                 upcoming: scratch.get(self.reordered),
                 survey,
                 slots: survey.seen.count_ones() as usize * CHUNK,
@@ -99,24 +96,14 @@ impl Decode {
                 partial,
             };
             partial.sums.data.zero(rows.len() * partial.sums.stride);
-            let Segment { slots, addresses, scores, .. } = segment;
+            let Segment { slots, addresses, .. } = segment;
             if slots > 0 {
                 segment.load::<S>();
-                if is_interleaved {
-                    streams::interleave(addresses, slots);
-                    streams::interleave(addresses.skip(slots), slots);
-                }
                 segment.upcoming = segment.lookahead.order(addresses, 2 * slots, segment.upcoming);
                 segment.score::<S>();
                 segment.load_scales::<S>();
             }
-            if is_interleaved {
-                streams::restore(scores.data, slots);
-                segment.softmax::<S>();
-                streams::interleave(scores.data, slots);
-            } else {
-                segment.softmax::<S>();
-            }
+            segment.softmax::<S>();
             segment.add_values::<S>();
             if unit.shared.is_none() {
                 unit.merger.run::<S>(group, rows.clone(), partial, 1, *scratch);
@@ -181,8 +168,9 @@ impl Segment<'_> {
                 group.prefetch_scales(cache, keys);
             }
             let window = self.lookahead.window;
-            let upcoming = keys.end.min(end - 1)..(*end).min(keys.end + window);
-            self.list(&problem.key, &upcoming, self.addresses.skip(2 * self.slots), 2 * window);
+            let ahead = if self.is_in_streams::<S>() { self.slots } else { window };
+            let upcoming = keys.end.min(end - 1)..(*end).min(keys.end + ahead);
+            self.list(&problem.key, &upcoming, self.addresses.skip(2 * self.slots), ahead.max(2 * window));
 
             group.load::<S>(&problem.query, rows, &(0..problem.key.size), self.queries);
             if problem.query.strides[3] == 0 {
@@ -248,6 +236,26 @@ impl Segment<'_> {
         }
     }
 
+    /// Whether [`Streams`] does the arithmetic.
+    #[inline(always)]
+    fn is_in_streams<S: Simd>(&self) -> bool {
+        let problem = self.unit.group.problem;
+        streams::suit::<S>(self.unit.rows.len())
+            && !self.reading::<S>(&problem.key).1
+            && !self.reading::<S>(&problem.value).1
+    }
+
+    /// The tokens of a cache, whose part of the list starts at `first`.
+    #[inline(always)]
+    fn streams(&self, cache: &RawCache, first: usize) -> Streams {
+        Streams {
+            addresses: self.addresses.skip(first),
+            slots: self.slots,
+            data_type: cache.format,
+            len: cache.size,
+        }
+    }
+
     /// For the work on a cache, whose part of the list starts at `first`.
     #[inline(always)]
     fn prefetcher(&self, cache: &RawCache, first: usize) -> Prefetcher {
@@ -258,6 +266,11 @@ impl Segment<'_> {
     unsafe fn score<S: Simd>(&self) {
         // SAFETY: each quad is in the list, and each row is one of the group's.
         unsafe {
+            if self.is_in_streams::<S>() {
+                return self
+                    .streams(&self.unit.group.problem.key, 0)
+                    .dot::<S>(self.queries.data, self.scores.data);
+            }
             with_target!(|simd: S| {
                 let (this, cache, rows) = (*self, self.unit.group.problem.key, self.unit.rows.len());
                 let ((data_type, stages), quads) = (this.reading::<S>(&cache), S::LANES / QUAD);
@@ -374,14 +387,18 @@ impl Segment<'_> {
                 let (data_type, stages) = this.reading::<S>(&cache);
                 let (len, mut upcoming) =
                     (cache.size.next_multiple_of(S::LANES), this.prefetcher(&cache, this.slots));
-                for_type!(t = data_type, [F32, Bf16, F16, S8] => for slot in (0..this.slots / CHUNK).map(|chunk| chunk * CHUNK) {
-                    let mut values = this.values(slot);
-                    if t == F32 && stages {
-                        tiles::stage::<S>(&cache, &mut values, &mut upcoming, Rows::new(this.staged, len));
-                    }
-                    let (values, upcoming) = (Tokens { rows: &values, data_type: t, len }, (t != F32 || !stages).then_some(&mut upcoming));
-                    values.add_to(simd, this.scores.skip(0, slot), rows, this.partial.sums, upcoming);
-                });
+                if this.is_in_streams::<S>() {
+                    this.streams(&cache, this.slots).add_to::<S>(this.scores.data, this.partial.sums.data);
+                } else {
+                    for_type!(t = data_type, [F32, Bf16, F16, S8] => for slot in (0..this.slots / CHUNK).map(|chunk| chunk * CHUNK) {
+                        let mut values = this.addresses.cast::<[_; CHUNK]>().read((this.slots + slot) / CHUNK);
+                        if t == F32 && stages {
+                            tiles::stage::<S>(&cache, &mut values, &mut upcoming, Rows::new(this.staged, len));
+                        }
+                        let (values, upcoming) = (Tokens { rows: &values, data_type: t, len }, (t != F32 || !stages).then_some(&mut upcoming));
+                        values.add_to(simd, this.scores.skip(0, slot), rows, this.partial.sums, upcoming);
+                    });
+                }
                 if !this.unit.group.may_hide(&this.unit.rows, &this.unit.keys) {
                     return;
                 }
@@ -396,13 +413,6 @@ impl Segment<'_> {
         }
     }
 
-    /// The addresses of the values of a chunk of slots.
-    #[inline(always)]
-    unsafe fn values(&self, first: usize) -> [*const u8; CHUNK] {
-        // SAFETY: the list has them.
-        unsafe { self.addresses.cast::<[_; CHUNK]>().read((self.slots + first) / CHUNK) }
-    }
-
     /// Replaces the sums by those over only the keys that each row sees, in the same order.
     #[cold]
     #[inline(never)]
@@ -411,15 +421,20 @@ impl Segment<'_> {
         // SAFETY: as for `add_values`.
         unsafe {
             sums.data.zero(self.unit.rows.len() * sums.stride);
-            with_target!(|simd: S| for slots in chunks(0..self.slots, CHUNK) {
-                let (mut values, len) = (self.values(slots.start), cache.size.next_multiple_of(S::LANES));
+            with_target!(|simd: S| for first in (0..self.slots).step_by(CHUNK) {
+                let mut slots: [_; CHUNK] = std::array::from_fn(|index| first + index);
+                if self.is_in_streams::<S>() {
+                    slots = slots.map(|index| streams::slot(index, self.slots));
+                }
+                let mut values = slots.map(|slot| self.addresses.read(self.slots + slot));
+                let len = cache.size.next_multiple_of(S::LANES);
                 tiles::stage::<S>(
                     cache,
                     &mut values,
-                    &mut self.prefetcher(cache, self.slots + slots.start),
+                    &mut self.prefetcher(cache, self.slots + first),
                     Rows::new(self.staged, len),
                 );
-                for (slot, value) in slots.zip(values) {
+                for (slot, value) in slots.into_iter().zip(values) {
                     for row in self.unit.rows.clone() {
                         let weight = self.scores.row(row).read(slot);
                         for col in (0..len).step_by(S::LANES).filter(|_| weight.to_bits() != HIDDEN.to_bits())

@@ -29,16 +29,6 @@ impl Lookahead {
         Self { window, is_in_streams, is_to_l1: tuning.prefetches_to_l1 }
     }
 
-    /// For a list that is in [streams](super::streams) already.
-    pub fn for_interleaved(token_bytes: usize) -> Self {
-        const BYTES: usize = 8 << 10;
-        Self {
-            window: (BYTES / token_bytes.max(1)).clamp(CHUNK, MAX_WINDOW),
-            is_in_streams: false,
-            is_to_l1: false,
-        }
-    }
-
     /// The addresses from the second window of a list on, in the order in which they are prefetched.
     ///
     /// # Safety
