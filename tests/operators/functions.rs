@@ -112,6 +112,7 @@ fn ids_name_the_functions_that_onednn_gives_them() {
 #[test]
 fn a_parameter_out_of_range_is_refused() {
     for (function, expected) in [
+        (HardSwish { alpha: 1e-45, beta: 0.0 }, "an alpha that is not subnormal, found 1e-45"),
         (SoftRelu { alpha: 0.0 }, "a finite alpha that is neither zero nor subnormal, found 0"),
         (Elu { alpha: NAN }, "a finite alpha, found NaN"),
         (Pow { alpha: 1.0, beta: INF }, "a finite alpha and beta, found 1 and inf"),

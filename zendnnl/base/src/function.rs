@@ -103,13 +103,19 @@ pub enum Eltwise {
 }
 
 impl Eltwise {
-    pub(crate) fn check(self, argument: impl Display) -> Result<()> {
+    /// Checks its parameters.
+    #[doc(hidden)]
+    pub fn check(self, argument: impl Display) -> Result<()> {
         match self {
             Self::LeakyRelu { slope } if !slope.is_finite() => {
                 Err(invalid(argument, "a finite slope", slope))
             }
             Self::SoftRelu { alpha } if !alpha.is_normal() => {
                 Err(invalid(argument, "a finite alpha that is neither zero nor subnormal", alpha))
+            }
+            // The gate would be subnormal, and x would magnify its rounding error.
+            Self::HardSwish { alpha, .. } if alpha.is_subnormal() => {
+                Err(invalid(argument, "an alpha that is not subnormal", format_args!("{alpha:e}")))
             }
             Self::Swish { alpha } | Self::Elu { alpha } if !alpha.is_finite() => {
                 Err(invalid(argument, "a finite alpha", alpha))
