@@ -35,7 +35,8 @@ Build:
 Target machine:
   --platform NAME          linux-x86_64; or linux-arm64 or windows-x86_64, which are cross-built.
                            For Windows, the library and benchdnn go into a zip in build/
-  --chip cpu               the only kind so far
+  --chip NAME              cpu; or opencl or cuda, which install the library and its functions for GPUs
+  --compute N,...          for cuda, the compute capabilities: by default 80,90
   --chip-extension NAME    the highest instruction set compiled in: x86_64, avx2 or avx512
 Size:
   --ops NAME,...           only these operators: matmul, grp_matmul, micro_kernel, reorder, embag,
@@ -51,9 +52,9 @@ Also:
 
 declare -A replacements=([aocldlp]="zendnnl's own kernels, unless --inject-aocldlp names its install folder"
   [aoclutils]="the raw-cpuid crate" [json]="the serde_json crate" [parlooper]="zendnnl's own thread pool")
-parts=() flags=() formats=() cleaning=() environment=()
+parts=() flags=() formats=() capabilities=() cleaning=() environment=()
 prefix="" jobs="" cc="" cxx="" is_dry=false has_coverage=false
-platform=linux-x86_64 linux_only="" extension="" checks_code=false
+platform=linux-x86_64 chip=cpu linux_only="" extension="" checks_code=false
 declare -A modes=()
 
 # As in ZenDNN, --enable-DEP may stand beside a flag that says where DEP is.
@@ -71,7 +72,7 @@ while (($#)); do
   shift
   case ${flag%%=*} in
     --install-prefix | --nproc | --cc | --cxx | --packaging | --local-*-dir | --inject-* | \
-      --platform | --chip | --chip-extension | --ops | --name)
+      --platform | --chip | --compute | --chip-extension | --ops | --name)
       if [[ $flag == *=* ]]; then
         value=${flag#*=} flag=${flag%%=*}
       elif [[ $# -gt 0 && $1 != --* ]]; then
@@ -126,7 +127,15 @@ while (($#)); do
       [[ $platform =~ ^(linux-(x86_64|arm64)|windows-x86_64)$ ]] ||
         die "the platform '$value' is not supported; expected linux-x86_64, linux-arm64 or windows-x86_64. Cargo builds for others"
       ;;
-    --chip) [[ ${value,,} == cpu ]] || die "the chip '$value' is not supported; expected cpu" ;;
+    --chip)
+      chip=${value,,}
+      [[ $chip =~ ^(cpu|opencl|cuda)$ ]] || die "the chip '$value' is not supported; expected cpu, opencl or cuda"
+      ;;
+    --compute)
+      IFS=',; ' read -ra capabilities <<<"${value,,}"
+      capabilities=("${capabilities[@]#sm_}") capabilities=("${capabilities[@]/./}")
+      [[ ${capabilities[*]} =~ ^[0-9]{2,3}( [0-9]{2,3})*$ ]] || die "--compute is '$value'; expected such as 80,90"
+      ;;
     --chip-extension)
       extension=${value,,}
       [[ $extension =~ ^(x86_64|avx2|avx512)$ ]] || die "--chip-extension is '$value'; expected x86_64, avx2 or avx512"
@@ -144,6 +153,12 @@ while (($#)); do
     *) die "unknown flag '$flag'; see --help" ;;
   esac
 done
+[[ $chip == cuda || ${#capabilities[@]} -eq 0 ]] || die "--compute is for --chip cuda"
+[[ ${#capabilities[@]} -gt 0 ]] || capabilities=(80 90)
+if [[ $chip != cpu ]]; then
+  [[ $platform != windows-* && ${#formats[@]} -eq 0 ]] || die "--chip $chip is installed on Linux, and is in no package"
+  parts+=(library "$chip")
+fi
 if [[ $platform == windows-x86_64 ]]; then
   [[ -z $linux_only ]] || die "$linux_only is not for windows-x86_64, which has one zip of the library and benchdnn"
   [[ ! ${formats[*]} =~ tar|deb|rpm ]] || die "the package for windows-x86_64 is a zip"
@@ -192,9 +207,10 @@ run() {
 cd "$root"
 [[ ${#cleaning[@]} -eq 0 ]] || run tools/bazel "${cleaning[@]}"
 ! $checks_code || run tools/vectorization/check "${flags[@]}"
-for part in library gtests examples benchdnn doxygen; do
+for part in library gtests examples benchdnn doxygen opencl; do
   [[ " ${parts[*]} " != *" $part "* ]] || run tools/bazel run "${flags[@]}" "//tools/install:$part" -- "$prefix"
 done
+[[ $chip != cuda ]] || run tools/cuda/install "$prefix" "${capabilities[@]}"
 if $has_coverage; then
   run tools/bazel coverage "${flags[@]}" //tests/...
   run tools/coverage/html

@@ -5,13 +5,19 @@ import sys
 from pathlib import Path
 
 HOMES = {
-    "c": ["tests/docs/blocks.c"],
+    "c": ["examples/gpu/gated_activation.c", "tests/docs/blocks.c"],
     "cmake": ["tests/install/framework/CMakeLists.txt"],
     "nginx": [".ci/slow.d/hermetic.sh"],
     # tests/llama/slow and tests/python/slow run them straight from the page.
     "python": ["README.md", "docs/llama.md", "docs/python.md"],
     "rust": ["tests/docs/blocks.rs"],
-    "sh": [".ci/run", ".ci/slow.d/docs.sh", ".ci/slow.d/launcher.sh", "tests/windows/run"],
+    "sh": [
+        ".ci/run",
+        ".ci/slow.d/docs.sh",
+        ".ci/slow.d/gpu.sh",
+        ".ci/slow.d/launcher.sh",
+        "tests/windows/run",
+    ],
     "starlark": ["examples/monorepo/MODULE.bazel"],
 }
 

@@ -42,6 +42,7 @@ stdenv.mkDerivation {
     runHook preInstall
     mkdir -p $out/lib/{cmake/zendnnl,pkgconfig}
     cp -r zendnnl/capi/include tools/install/lib $out
+    cp zendnnl/gpu/include/zendnnl_device.h $out/include
     cp libzendnnl_archive.a libzendnnl.so.${abi} $out/lib
     ln -s libzendnnl.so.${abi} $out/lib/libzendnnl.so
     for name in ${toString backends}; do
