@@ -66,7 +66,7 @@ unsafe extern "C" fn zendnnl_opencl_run(
             0 => &[],
             _ if operands.is_null() => return Err(invalid("operands", "a pointer", "null")),
             // SAFETY: the array has that many.
-            ..=MAX_OPERANDS => unsafe { std::slice::from_raw_parts(operands, operand_count) },
+            1..=MAX_OPERANDS => unsafe { std::slice::from_raw_parts(operands, operand_count) },
             _ => return Err(invalid("operand_count", format_args!("at most {MAX_OPERANDS}"), operand_count)),
         };
         // SAFETY: each buffer is valid, or null.
