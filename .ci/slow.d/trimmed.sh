@@ -1,13 +1,14 @@
 # shellcheck shell=bash disable=SC2154 # .ci/slow sets $work
 # The sizes of the whole library and of a trimmed one, and what the trimmed one still does.
 
-# fits LIBRARY MIB
+# fits LIBRARY MIB. A miss fails this part at its end, so that it hides no other fault.
+too_large=''
 fits() {
   local bytes
   strip -o "$work/stripped" "$1"
   bytes=$(stat --format=%s "$work/stripped")
   echo "${1##*/}: $bytes bytes"
-  ((bytes < $2 << 20)) || die "that is not under $2 MiB"
+  ((bytes < $2 << 20)) || too_large+="${too_large:+; }${1##*/} is not under $2 MiB"
 }
 
 tools/zendnnl_build.sh --zendnnl --install-prefix "$work/whole"
@@ -32,3 +33,5 @@ tools/zendnnl_build.sh --benchdnn --ops softmax --chip-extension x86_64 --instal
 "$work/least/benchdnn/benchdnn" --info >"$work/info"
 expect passes "" grep -x "Usable ISAs:   portable" "$work/info"
 expect passes "" grep -x "Operators: *softmax" "$work/info"
+
+[[ -z $too_large ]] || die "$too_large"
